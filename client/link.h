@@ -1,0 +1,35 @@
+/* The client's connection to a supervisor: blocking Varlink calls. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <jansson.h>
+
+/* A supervisor to connect to. `socket` is --socket or NULL. With no socket named (there or in
+ * TOOLJAIL_SOCKET) and none at the default path, root gets an embedded supervisor if `may_embed`;
+ * anyone else an error that says how to get one. endpoint_close stops an embedded supervisor and
+ * waits for it; it also stops when every copy of this process has gone. */
+struct endpoint;
+int endpoint_open(const char *socket, bool may_embed, struct endpoint **ret_endpoint,
+                  struct error *err);
+int endpoint_connect(struct endpoint *endpoint, struct error *err); /* a new socket */
+void endpoint_close(struct endpoint *endpoint);
+
+struct link;
+struct link *link_new(int fd); /* takes the socket */
+int link_fd(const struct link *link);
+void link_free(struct link *link);
+
+/* `method` is the short name ("Run"). `parameters` and `fds` are borrowed. */
+int link_send(struct link *link, const char *method, json_t *parameters, bool more, const int *fds,
+              size_t fd_count, struct error *err);
+
+/* Gives one reply's parameters, which the caller owns. Returns 1 if more replies follow and 0 for
+ * the last. A Varlink error becomes its code (proto/error.h) and message; a lost supervisor is
+ * ECONNRESET. Without `wait`, *ret_parameters is NULL (and 1 is returned) until a reply is whole;
+ * call it until then, since several replies may have been read at once. */
+int link_receive(struct link *link, bool wait, json_t **ret_parameters, struct error *err);
+
+/* link_send, then the one reply. */
+int link_call(struct link *link, const char *method, json_t *parameters, json_t **ret_parameters,
+              struct error *err);

@@ -1,0 +1,33 @@
+/* The options of `tooljail run`, which `why`, `mcp` and `mcp-shell` share. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <jansson.h>
+
+/* A subcommand's own flag. A table of them ends with a NULL name. */
+struct flag {
+    const char *name;   /* without the dashes */
+    const char **value; /* for a flag with an argument */
+    bool *set;          /* for one without */
+};
+
+struct options {
+    json_t *request;     /* Run's parameters without argv and streams: absolute paths, policy files
+                          * read, toolchain grants and environment added */
+    const char *socket;  /* or NULL */
+    const char *receipt; /* --receipt FILE, or NULL */
+    bool stats;
+    char **operands; /* what follows the options; ends with NULL */
+};
+
+/* Both take argv[0] as the subcommand's name, and return 1 after printing `help` for --help.
+ * flags_parse is for subcommands without run's options; it knows --socket besides `flags`. */
+int options_parse(int argc, char **argv, const struct flag *flags, const char *help,
+                  struct options *ret_options, struct error *err);
+int flags_parse(int argc, char **argv, const struct flag *flags, const char *help,
+                const char **ret_socket, char ***ret_operands, struct error *err);
+void options_done(struct options *options);
+
+/* Sets "policy" or "policyFiles" in `request` from a NAME or FILE, and removes the other. */
+int options_set_policy(json_t *request, const char *name_or_file, struct error *err);

@@ -1,0 +1,30 @@
+/* seccomp filters, compiled once from the lists in policies/syscalls. */
+#pragma once
+
+#include "proto/error.h"
+#include "proto/strv.h"
+
+#define FILTER_CALLS_MAX 1024
+
+struct filter {
+    char *name;
+    /* Sealed memfds of struct sock_filter. Both forbid the setuid bit; the second, for calls whose
+     * files land as group 0, forbids the setgid bit too. */
+    int program_fd, root_group_program_fd;
+    bool has_sockets; /* some rule allows socket(): the call needs a network of its own */
+    bool has_fatal;
+    bool fatal[FILTER_CALLS_MAX]; /* by number: being forbidden this call ends the call */
+};
+
+struct filter_set {
+    struct filter *items;
+    size_t count;
+};
+
+/* Compiles FOLDER/syscalls/NAME.list of each folder; a missing folder is skipped. */
+int filter_set_load(const struct strv *folders, struct filter_set *ret_set, struct error *err);
+const struct filter *filter_set_find(const struct filter_set *set, const char *name,
+                                     struct error *err); /* NULL: EINVAL, with the nearest name */
+void filter_set_done(struct filter_set *set);
+
+char *filter_call_name(int number); /* the caller frees it */

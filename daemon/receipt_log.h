@@ -1,0 +1,42 @@
+/* The receipt log under --state-dir, and the memory of caller-chosen ids that it backs. */
+#pragma once
+
+#include "proto/config.h"
+
+#include <event2/event.h>
+#include <jansson.h>
+
+struct receipt_log;
+struct log_entry; /* a call that has begun and not ended */
+
+/* Locks the folder (EBUSY if another supervisor has it), survives a torn last record, and logs the
+ * calls that a crashed predecessor left open as `interrupted`. */
+int receipt_log_open(struct event_base *base, const char *state_dir, const struct config *config,
+                     struct receipt_log **ret_log, struct error *err);
+void receipt_log_configure(struct receipt_log *log, const struct config *config); /* on reload */
+void receipt_log_close(struct receipt_log *log); /* syncs; call after background_finish */
+
+/* Whether a new call may use this caller-chosen id: EEXIST if it began or ended within the window,
+ * EAGAIN if the caller has too many ids in the window. */
+int receipt_log_check_id(struct receipt_log *log, uid_t uid, const char *id, struct error *err);
+
+/* Before a call is launched. `if_crashed` (borrowed) is its receipt should the supervisor die.
+ * Reserves room for the real one; ENOSPC refuses the call. */
+int receipt_log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_id,
+                      struct log_entry **ret_entry, struct error *err);
+
+/* The call was refused after all: it leaves no receipt, and its id is free. Frees `entry`. */
+void receipt_log_void(struct receipt_log *log, struct log_entry *entry);
+
+/* Writes `receipt` (borrowed; it holds no output yet) before the reply is sent. Frees `entry`. */
+int receipt_log_end(struct receipt_log *log, struct log_entry *entry, json_t *receipt,
+                    struct error *err);
+
+/* GetReceipt and ReadReceipts, with their unchecked parameters (borrowed), for caller `uid`.
+ * `answer` is called exactly once, perhaps before these return, with a reply that it then owns or
+ * with NULL and an error. */
+typedef void log_answer_fn(void *data, json_t *reply, const struct error *err);
+void receipt_log_get(struct receipt_log *log, uid_t uid, json_t *parameters, log_answer_fn *answer,
+                     void *data);
+void receipt_log_read(struct receipt_log *log, uid_t uid, json_t *parameters, log_answer_fn *answer,
+                      void *data);

@@ -1,0 +1,39 @@
+#include "proto/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+
+/* Formats into a copy first, so that a caller may quote the error's own message. */
+static int record(struct error *err, int code, const char *cause, const char *format, va_list list)
+{
+    struct error made = { .code = code > 0 ? code : EIO };
+
+    vsnprintf(made.message, sizeof(made.message), format, list);
+    if (cause) {
+        size_t length = MIN(strlen(made.message), sizeof(made.message) - 64);
+        snprintf(made.message + length, sizeof(made.message) - length, ": %s", cause);
+    }
+    *err = made;
+    return -made.code;
+}
+
+int error_set(struct error *err, int code, const char *format, ...)
+{
+    va_list list;
+
+    va_start(list, format);
+    int r = record(err, code, NULL, format, list);
+    va_end(list);
+    return r;
+}
+
+int error_system(struct error *err, int code, const char *format, ...)
+{
+    va_list list;
+
+    va_start(list, format);
+    int r = record(err, code, strerrordesc_np(code), format, list);
+    va_end(list);
+    return r;
+}

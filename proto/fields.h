@@ -1,0 +1,18 @@
+/* Checks the fields of a JSON object from the wire against a table. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <jansson.h>
+
+enum field_type { FIELD_STRING, FIELD_BYTES, FIELD_INT, FIELD_BOOL, FIELD_ARRAY, FIELD_OBJECT };
+
+struct field {
+    const char *name;     /* NULL ends the table */
+    enum field_type type; /* FIELD_BYTES is a string that may hold NUL */
+    bool required;
+};
+
+/* Fails with EINVAL for an unknown, missing or mistyped field, and names it after `prefix` (such
+ * as "limits."). Null fields are removed, so that they read as absent. `object` may be NULL. */
+int fields_check(json_t *object, const struct field *fields, const char *prefix, struct error *err);

@@ -1,0 +1,14 @@
+#include "proto/layout.h"
+
+#include "proto/util.h"
+
+#include <libgen.h>
+#include <stdlib.h>
+
+char *layout_path(const char *relative)
+{
+    AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+    const char *prefix = program ? dirname(dirname(program)) : "/usr";
+
+    return must_printf("%s/%s", str_equal(prefix, "/") ? "" : prefix, relative);
+}

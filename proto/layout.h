@@ -1,0 +1,22 @@
+/* Where an installation keeps its files. */
+#pragma once
+
+#define DEFAULT_SOCKET "/run/tooljail/socket"
+#define DEFAULT_CONFIG "/etc/tooljail/config.json"
+#define DEFAULT_POLICY_DIR "/etc/tooljail/policies"
+#define DEFAULT_STATE_DIR "/var/lib/tooljail"
+
+/* Relative to the prefix. */
+#define LAYOUT_DAEMON "sbin/tooljaild"
+#define LAYOUT_HELPERS "libexec/tooljail"
+#define LAYOUT_WORKER LAYOUT_HELPERS "/tooljail-worker"
+#define LAYOUT_EGRESS LAYOUT_HELPERS "/tooljail-egress"
+#define LAYOUT_POLICIES "share/tooljail/policies"
+
+/* Inside every jail. */
+#define JAIL_HOME "/jail/home"
+#define JAIL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define JAIL_PROXY_PORT 61080 /* on 127.0.0.1, if the call was granted hosts */
+
+/* PREFIX/`relative`, where the running program is in PREFIX/bin or PREFIX/sbin. Caller frees. */
+char *layout_path(const char *relative);

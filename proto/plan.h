@@ -1,0 +1,42 @@
+/* The launch plan: all that a worker needs to finish one jail, except the command. libc only. */
+#pragma once
+
+#include "proto/error.h"
+#include "proto/strv.h"
+
+enum rule_kind { RULE_WORKSPACE, RULE_HOME, RULE_WRITE, RULE_READ, RULE_PROTECT, RULE_HIDE };
+#define RULE_KINDS 6
+extern const char *const rule_kind_names[RULE_KINDS]; /* as Explain spells them */
+
+#define PLAN_RULES_MAX 512
+#define PLAN_GROUPS_MAX 1024
+
+struct rule {
+    enum rule_kind kind;
+    bool optional; /* a read or write grant that may be missing */
+    /* Absolute. Protect and hide rules may be relative: they then hold in the workspace and in
+     * every other granted folder but the lasting home. */
+    char *path;
+    char *origin; /* for messages */
+};
+
+struct plan {
+    struct plan_numbers {
+        uint32_t caller_uid, caller_gid, group_count;
+        uint32_t workspace_writable;
+        uint32_t any_path;            /* the ceiling sets no roots */
+        uint32_t allow_root_identity; /* the call may run as uid 0 if nothing can be id-mapped */
+        uint32_t own_network, proxy;
+        uint32_t watch_memory, watch_tasks; /* the leaf lacks that controller */
+        uint64_t memory_bytes, tasks;
+    } n;
+    gid_t *groups;
+    struct rule *rules; /* the workspace, if there is one, comes first */
+    size_t rule_count;
+    struct strv read_roots, write_roots;
+    char *socket; /* the control socket, which no grant may cover; "" if it has no path */
+};
+
+void plan_add_rule(struct plan *plan, enum rule_kind kind, const char *path, const char *origin,
+                   bool optional);
+void plan_done(struct plan *plan);

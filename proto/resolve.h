@@ -1,0 +1,22 @@
+/* Opens a path without letting the kernel follow any link, and says which links were on the way. */
+#pragma once
+
+#include "proto/strv.h"
+
+struct found {
+    int fd;     /* O_PATH, or -1 */
+    char *path; /* absolute, without links, "." or ".." */
+    mode_t mode;
+    uid_t uid;
+    gid_t gid;
+    uint64_t device, inode, mount_id;
+};
+
+/* Opens `path`, which has no links but perhaps its last part, below `root_fd`. */
+int resolve_exact(int root_fd, const char *path, struct found *ret_found);
+
+/* Follows links by reading them, and adds the path and the target of each to `links`. On failure
+ * (a negative errno) `ret_found` is the last thing reached, if it has a path. */
+int resolve(int root_fd, const char *path, struct found *ret_found, struct strv *links);
+
+void found_done(struct found *found);

@@ -1,0 +1,40 @@
+#include "proto/strv.h"
+
+#include <stdlib.h>
+
+void strv_take(struct strv *list, char *owned)
+{
+    size_t used = list->count + 1; /* with the final NULL; the capacity is a power of two */
+
+    if ((used & (used - 1)) == 0)
+        list->items = must(reallocarray(list->items, 2 * used, sizeof(char *)));
+    list->items[list->count++] = owned;
+    list->items[list->count] = NULL;
+}
+
+void strv_add(struct strv *list, const char *text)
+{
+    strv_take(list, must_strdup(text));
+}
+
+void strv_add_all(struct strv *list, const struct strv *more)
+{
+    STRV_FOREACH (item, more)
+        strv_add(list, *item);
+}
+
+bool strv_contains(const struct strv *list, const char *text)
+{
+    STRV_FOREACH (item, list)
+        if (str_equal(*item, text))
+            return true;
+    return false;
+}
+
+void strv_done(struct strv *list)
+{
+    STRV_FOREACH (item, list)
+        free(*item);
+    free(list->items);
+    *list = (struct strv){ 0 };
+}

@@ -1,0 +1,18 @@
+/* A growing list of owned strings. Zeroed means empty; otherwise `items` ends with NULL. */
+#pragma once
+
+#include "proto/util.h"
+
+struct strv {
+    char **items;
+    size_t count;
+};
+
+#define AUTO_STRV __attribute__((cleanup(strv_done)))
+#define STRV_FOREACH(item, list) for (char **item = (list)->items; (item) && *(item); (item)++)
+
+void strv_take(struct strv *list, char *owned);
+void strv_add(struct strv *list, const char *text);
+void strv_add_all(struct strv *list, const struct strv *more);
+bool strv_contains(const struct strv *list, const char *text);
+void strv_done(struct strv *list);

@@ -1,0 +1,37 @@
+/* Turns a plan's rules into the mounts that will enforce them, by looking at the caller's files.
+ *
+ * A survey changes nothing and runs with the caller's credentials. The worker mounts its result,
+ * takes it again to see whether a waiting jail is still right, and `tooljail why` explains it. */
+#pragma once
+
+#include "proto/plan.h"
+#include "proto/resolve.h"
+
+enum access { ACCESS_WRITE, ACCESS_READ, ACCESS_NONE };
+
+struct place {
+    struct found at; /* opened once; `at.path` has no links in it */
+    enum access access;
+    const struct rule *rule; /* the rule that decided */
+    bool nested;             /* lies inside another place */
+    uid_t uid;               /* who owns what the tool creates here */
+    gid_t gid;
+};
+
+struct survey {
+    struct place *places; /* each after the places that contain it */
+    size_t count;
+    struct strv links;   /* pairs of path and target: links that lead to grants from outside them */
+    struct strv watched; /* protected paths in writable places, whether they exist or not */
+    char *workspace, *home; /* without links; NULL if the plan has none */
+};
+
+/* `root_fd` is the caller's root folder. Fails with EPERM for a grant that is not allowed and
+ * EINVAL for one that cannot be opened; survey_done is needed in either case. */
+int survey_take(const struct plan *plan, int root_fd, struct survey *survey, struct error *err);
+
+/* The innermost place that holds `path` (absolute, without links), or NULL. */
+const struct place *survey_find(const struct survey *survey, const char *path);
+
+bool survey_equal(const struct survey *a, const struct survey *b);
+void survey_done(struct survey *survey);

@@ -1,0 +1,17 @@
+# tests/unit/FOLDER/test_NAME.c is a cmocka program linked to the library of FOLDER.
+file(GLOB units CONFIGURE_DEPENDS unit/*/test_*.c)
+foreach(source ${units})
+  get_filename_component(name ${source} NAME_WE)
+  get_filename_component(folder ${source} DIRECTORY)
+  get_filename_component(folder ${folder} NAME)
+  add_executable(${folder}_${name} ${source})
+  target_link_libraries(${folder}_${name} ${folder} jansson cmocka)
+  target_compile_definitions(${folder}_${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  add_test(NAME ${folder}_${name} COMMAND ${folder}_${name})
+endforeach()
+
+foreach(folder system bench)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
