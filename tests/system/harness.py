@@ -1,0 +1,439 @@
+"""Starts real supervisors and talks to them over their socket. Needs root, but not pytest.
+
+TOOLJAIL_BUILD       the build folder (default: build/ in the checkout)
+TOOLJAIL_TEST_DIR    where workspaces and sockets are made (default: /var/tmp)
+TOOLJAIL_TEST_SLOW   multiplies every timeout, for emulated guests (default: 1)
+"""
+
+import base64
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TOOLJAIL_BUILD", SOURCE / "build")).resolve()
+TOOLJAIL = BUILD / "bin/tooljail"
+TOOLJAILD = BUILD / "sbin/tooljaild"
+PROBES = BUILD / "probes"
+
+SLOW = float(os.environ.get("TOOLJAIL_TEST_SLOW", "1"))
+TIMEOUT = 60 * SLOW  # seconds; only a failing test waits this long
+
+INTERFACE = "io.tooljail.Supervisor"
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+SECOND = 1_000_000  # in the wire's microseconds
+USER, OTHER_USER = 4242, 4243  # ordinary uids (and gids) that need no passwd entry
+
+SANITIZER_REPORT = re.compile(r"ERROR: \w+Sanitizer|runtime error:")
+
+# Connects the socket that it inherits, then lives until its input ends: the supervisor takes the
+# process that connected for the caller, and looks at that process's mounts with every request.
+CALLER = """
+import _socket, os, sys
+fd, uid, gid, *groups = map(int, sys.argv[2:])
+os.setgroups(groups)
+os.setgid(gid)
+os.setuid(uid)
+_socket.socket(fileno=fd).connect(sys.argv[1])
+os.write(1, b"connected")
+os.read(0, 1)
+"""
+
+
+class Refused(Exception):
+    """A Varlink error. `name` is its last part, such as "InvalidRequest"."""
+
+    def __init__(self, reply):
+        self.error = reply["error"]
+        self.name = self.error.rpartition(".")[2]
+        self.parameters = reply.get("parameters") or {}
+        self.message = self.parameters.get("message")
+        self.retry = self.parameters.get("retry")
+        super().__init__(f"{self.name}: {self.message or self.parameters}")
+
+
+class Closed(ConnectionError):
+    """The supervisor closed the connection."""
+
+
+def wait_until(condition, what=None, timeout=TIMEOUT / 2):
+    """Polls `condition` until it gives something true, and returns that."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
+        time.sleep(0.01 * SLOW)
+    return result
+
+
+@contextlib.contextmanager
+def scratch():
+    """A temporary folder that every uid can reach."""
+    parent = os.environ.get("TOOLJAIL_TEST_DIR", "/var/tmp")
+    with tempfile.TemporaryDirectory(prefix="tooljail-test-", dir=parent) as name:
+        os.chmod(name, 0o755)
+        yield Path(name).resolve()
+
+
+def give(path, uid, gid=None):
+    """Hands a file or a whole tree to `uid`, and returns it."""
+    owner = f"{uid}:{uid if gid is None else gid}"
+    subprocess.run(["chown", "-hR", owner, path], check=True)
+    return path
+
+
+def pipe(uid=None):
+    """The (read, write) files of an anonymous pipe that `uid` owns."""
+    reader, writer = os.pipe()
+    if uid is not None:
+        os.fchown(reader, uid, uid)
+    return open(reader, "rb", buffering=0), open(writer, "wb", buffering=0)
+
+
+def decode(output):
+    """The bytes of a Bytes or Output object."""
+    if output.get("base64") is not None:
+        return base64.b64decode(output["base64"], validate=True)
+    return (output.get("text") or "").encode()
+
+
+def encode(method, parameters=None, **flags):
+    """One message. A method without a dot is the supervisor's own; paths become strings."""
+    name = method if "." in method else f"{INTERFACE}.{method}"
+    message = {"method": name, "parameters": parameters or {}, **flags}
+    return json.dumps(message, default=os.fspath).encode() + b"\0"
+
+
+def output(receipt):
+    """The text that a call printed, which must have exited with status 0."""
+    assert (receipt["outcome"], receipt["exitCode"]) == ("exited", 0), receipt
+    return receipt["stdout"]["text"]
+
+
+def cli(*args, **options):
+    """Runs `tooljail ARGS`. Output is captured, as text unless `input` is bytes or text=False."""
+    options.setdefault("stdout", subprocess.PIPE)
+    options.setdefault("stderr", subprocess.PIPE)
+    options.setdefault("text", not isinstance(options.get("input"), bytes))
+    options.setdefault("timeout", TIMEOUT)
+    options.pop("capture_output", None)
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    return subprocess.run([TOOLJAIL, *map(str, args)], **options)
+
+
+def with_mounts(script):
+    """A command prefix: a private mount namespace, in which the shell `script` has run."""
+    return ["unshare", "--mount", "--propagation=private",
+            "sh", "-ec", f'{script}\nexec "$@"', "sh"]
+
+
+def cgroup_root():
+    """Where the cgroup v2 tree is mounted."""
+    hybrid = Path("/sys/fs/cgroup/unified")
+    return hybrid if (hybrid / "cgroup.procs").exists() else hybrid.parent
+
+
+def cgroup_of(pid="self"):
+    lines = Path(f"/proc/{pid}/cgroup").read_text()
+    return cgroup_root() / re.search(r"^0::/(.*)$", lines, re.M)[1]
+
+
+def has_controllers():
+    return {"memory", "pids", "cpu"} <= set(
+        (cgroup_root() / "cgroup.controllers").read_text().split())
+
+
+def has_systemd():
+    return Path("/run/systemd/system").is_dir()
+
+
+def status(pid):
+    """/proc/PID/status as a dictionary; empty once the process has been reaped."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    except (FileNotFoundError, ProcessLookupError):
+        return {}
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def is_running(pid):
+    return status(pid).get("State", "Z")[0] not in "ZX"
+
+
+class Connection:
+    """One Varlink connection.
+
+    With `uid`, `groups` or `mounts` (see with_mounts), the caller is a separate process, `caller`.
+    """
+
+    def __init__(self, path, uid=None, gid=None, groups=(), mounts=None):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.caller = None
+        self._buffer = bytearray()
+        try:
+            if uid is None and not groups and mounts is None:
+                self.socket.connect(str(path))
+            else:
+                uid = uid or 0
+                self._connect_as(path, [uid, uid if gid is None else gid, *groups], mounts)
+        except BaseException:
+            self.close()
+            raise
+        self.socket.settimeout(TIMEOUT)
+
+    def _connect_as(self, path, ids, mounts):
+        fd = self.socket.fileno()
+        prefix = with_mounts(mounts) if mounts else []
+        self.caller = subprocess.Popen(
+            [*prefix, sys.executable, "-ISc", CALLER, path, *map(str, [fd, *ids])],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=[fd])
+        if self.caller.stdout.read(9) != b"connected":
+            raise ConnectionError(f"uid {ids[0]} could not connect to {path}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        self.socket.close()
+        self.end_caller()
+
+    def end_caller(self):
+        if self.caller:
+            self.caller.kill()
+            self.caller.communicate()
+            self.caller = None
+
+    def send_bytes(self, data, fds=()):
+        """Sends raw bytes, with `fds` (numbers or files) attached to the first of them."""
+        if fds:
+            numbers = [fd if isinstance(fd, int) else fd.fileno() for fd in fds]
+            data = data[socket.send_fds(self.socket, [data], numbers):]
+        if data:
+            self.socket.sendall(data)
+
+    def send(self, method, parameters=None, fds=(), **flags):
+        """Sends a call without waiting. `flags` are Varlink's: more=True, oneway=True."""
+        self.send_bytes(encode(method, parameters, **flags), fds)
+
+    def receive(self):
+        """The next whole reply, error or not. Raises Closed at the end of the stream."""
+        searched = 0
+        while (end := self._buffer.find(0, searched)) < 0:
+            searched = len(self._buffer)
+            try:
+                data = self.socket.recv(256 * KIB)
+            except ConnectionResetError:
+                data = b""
+            if not data:
+                raise Closed("the supervisor closed the connection")
+            self._buffer += data
+        reply = json.loads(self._buffer[:end].decode())
+        del self._buffer[:end + 1]
+        return reply
+
+    def reply(self):
+        """The next reply's parameters. Raises Refused for an error."""
+        reply = self.receive()
+        if "error" in reply:
+            raise Refused(reply)
+        return reply.get("parameters") or {}
+
+    def call(self, method, /, **parameters):
+        self.send(method, parameters)
+        return self.reply()
+
+    def run(self, argv, fds=(), **fields):
+        self.send("Run", {"argv": argv, **fields}, fds)
+        return self.reply()
+
+    def start(self, argv, fds=(), **fields):
+        """Starts a streamed call, and returns it once the tool runs."""
+        self.send("Run", {"argv": argv, **fields}, fds, more=True)
+        return Stream(self)
+
+
+class Stream:
+    """A streamed call: `id`, the `stdout` and `stderr` read so far, and at last the `receipt`."""
+
+    def __init__(self, connection):
+        self.connection = connection
+        self.stdout, self.stderr, self.receipt = bytearray(), bytearray(), None
+        first = connection.reply()
+        assert first.get("started"), f"the call did not start: {first}"
+        self.id = first["id"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.connection.close()
+
+    def read(self):
+        reply = self.connection.receive()
+        if "error" in reply:
+            raise Refused(reply)
+        if reply.get("continues"):
+            self.stdout += decode(reply["parameters"].get("stdout") or {})
+            self.stderr += decode(reply["parameters"].get("stderr") or {})
+        else:
+            self.receipt = reply["parameters"]
+
+    def expect(self, data):
+        """Reads until the tool has printed `data`."""
+        while data not in self.stdout:
+            assert not self.receipt, (data, self.stdout, self.stderr, self.receipt)
+            self.read()
+
+    def finish(self):
+        while not self.receipt:
+            self.read()
+        return self.receipt
+
+
+class Supervisor:
+    """A running tooljaild, in a folder of its own. Use it in a `with`, or call stop().
+
+    `config` is a dictionary, JSON text or a Path; `policies` maps names to dictionaries, installed
+    beside it; `wrapper` is a command prefix that ends by executing its arguments.
+    """
+
+    def __init__(self, config=None, args=(), state_dir=None, policies=None, wrapper=(), env=None):
+        self._cleanup = contextlib.ExitStack()
+        self.folder = self._cleanup.enter_context(scratch())
+        self.socket = self.folder / "socket"
+        self.state_dir = Path(state_dir or self.folder / "state")
+        self.config = config if isinstance(config, Path) else self.folder / "config.json"
+        if not isinstance(config, Path):
+            self.write_config(config or {})
+        for name, policy in (policies or {}).items():
+            self.write_policy(name, policy)
+        with open(self.folder / "stderr", "ab") as log:
+            self.process = subprocess.Popen(
+                [*wrapper, TOOLJAILD, "--socket", self.socket, "--config", self.config,
+                 "--state-dir", self.state_dir, *map(str, args)],
+                stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
+        self.pid = self.process.pid
+        self._final_log = None
+        try:
+            wait_until(self._answers, "the supervisor to answer")
+            self.cgroup = cgroup_of(self.pid).parent
+        except BaseException:
+            self.kill()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def _answers(self):
+        assert self.process.poll() is None, f"tooljaild did not start:\n{self.log()}"
+        try:
+            return self.call("org.varlink.service.GetInfo")
+        except (FileNotFoundError, ConnectionRefusedError):
+            return False
+
+    def write_config(self, config):
+        self.config.write_text(config if isinstance(config, str) else json.dumps(
+            config, default=os.fspath))
+
+    def write_policy(self, name, policy):
+        folder = self.config.parent / "policies"
+        folder.mkdir(exist_ok=True)
+        (folder / f"{name}.json").write_text(json.dumps(policy, default=os.fspath))
+
+    def reload(self):
+        """Sends SIGHUP. Wait for the effect that you expect."""
+        self.process.send_signal(signal.SIGHUP)
+
+    def log(self):
+        """What the supervisor has written to stderr."""
+        if self._final_log is not None:
+            return self._final_log
+        return (self.folder / "stderr").read_text(errors="replace")
+
+    def connect(self, uid=None, gid=None, groups=(), mounts=None):
+        return Connection(self.socket, uid, gid, groups, mounts)
+
+    def call(self, method, /, uid=None, **parameters):
+        with self.connect(uid) as connection:
+            return connection.call(method, **parameters)
+
+    def run(self, argv, uid=None, **fields):
+        """Runs one call on a connection of its own, and returns the receipt."""
+        with self.connect(uid) as connection:
+            return connection.run(argv, **fields)
+
+    def sh(self, script, *args, **fields):
+        return self.run(["sh", "-c", script, "sh", *args], **fields)
+
+    def start(self, argv, uid=None, **fields):
+        """A Stream on a connection of its own. Leaving its `with` hangs up."""
+        connection = self._cleanup.enter_context(self.connect(uid))
+        return connection.start(argv, **fields)
+
+    def leaves(self, tenant=None):
+        """The cgroups of calls and of standby jails."""
+        found = []
+        for parent, folders, _ in os.walk(self.cgroup / "calls"):
+            if tenant is None or Path(parent).name == f"tenant-{tenant}":
+                found += [Path(parent, name) for name in folders if name.startswith("call-")]
+        return sorted(found)
+
+    def processes(self, tenant=None):
+        """The pids in leaves(), as the host knows them."""
+        pids = []
+        for leaf in self.leaves(tenant):
+            with contextlib.suppress(OSError):  # the leaf is being removed
+                pids += map(int, (leaf / "cgroup.procs").read_text().split())
+        return pids
+
+    def children(self):
+        """The pids of the supervisor's children, zombies included."""
+        pids = filter(str.isdigit, os.listdir("/proc"))
+        return sorted(int(pid) for pid in pids if status(pid).get("PPid") == str(self.pid))
+
+    def descriptors(self):
+        """What each of the supervisor's open descriptors refers to."""
+        targets = []
+        for link in Path(f"/proc/{self.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                targets.append(os.readlink(link))
+        return sorted(targets)
+
+    def memory(self):
+        """The supervisor's resident memory, in bytes."""
+        return int(status(self.pid)["VmRSS"].split()[0]) * KIB
+
+    def is_sanitized(self):
+        return b"__asan_init" in TOOLJAILD.read_bytes()
+
+    def kill(self):
+        """SIGKILL, with nothing checked. A later stop() does nothing."""
+        self.process.kill()
+        self.process.wait()
+        self._final_log = self.log()
+        self._cleanup.close()
+
+    def stop(self):
+        """SIGTERM; the supervisor must exit with 0 and without a sanitizer's report."""
+        if self._final_log is not None:
+            return
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(TIMEOUT)
+        self.kill()
+        assert self.process.returncode == 0, f"exit {self.process.returncode}:\n{self.log()}"
+        assert not SANITIZER_REPORT.search(self.log()), self.log()
