@@ -15,6 +15,8 @@ struct flag {
 struct options {
     json_t *request;     /* Run's parameters without argv and streams: absolute paths, policy files
                           * read, toolchain grants and environment added */
+    json_t *fallback;    /* the same without the toolchain grants, to send if `request` is refused
+                          * with EPERM; NULL if there were none */
     const char *socket;  /* or NULL */
     const char *receipt; /* --receipt FILE, or NULL */
     bool stats;
@@ -22,7 +24,9 @@ struct options {
 };
 
 /* Both take argv[0] as the subcommand's name, and return 1 after printing `help` for --help.
- * flags_parse is for subcommands without run's options; it knows --socket besides `flags`. */
+ * flags_parse is for subcommands without run's options; it knows --socket besides `flags`, and
+ * takes flags after operands too (it reorders argv). options_parse stops at the first operand and
+ * lists run's options after `help`. `flags` and `ret_socket` may be NULL. */
 int options_parse(int argc, char **argv, const struct flag *flags, const char *help,
                   struct options *ret_options, struct error *err);
 int flags_parse(int argc, char **argv, const struct flag *flags, const char *help,
@@ -31,3 +35,6 @@ void options_done(struct options *options);
 
 /* Sets "policy" or "policyFiles" in `request` from a NAME or FILE, and removes the other. */
 int options_set_policy(json_t *request, const char *name_or_file, struct error *err);
+
+/* The member `key` of `object`, borrowed; `make` (json_array or json_object) adds it if missing. */
+json_t *options_member(json_t *object, const char *key, json_t *(*make)(void));

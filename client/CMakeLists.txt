@@ -1,0 +1,13 @@
+tooljail_library(client)
+target_link_libraries(client PUBLIC proto jansson seccomp event_core)
+
+tooljail_program(tooljail bin main.c)
+target_link_libraries(tooljail -Wl,--whole-archive client -Wl,--no-whole-archive)
+
+# The command starts once per call, so it is static wherever its libraries can be.
+find_library(JANSSON_ARCHIVE libjansson.a)
+find_library(SECCOMP_ARCHIVE libseccomp.a)
+find_library(EVENT_ARCHIVE libevent_core.a)
+if(JANSSON_ARCHIVE AND SECCOMP_ARCHIVE AND EVENT_ARCHIVE)
+  target_link_options(tooljail PRIVATE ${LINK_ALONE})
+endif()

@@ -1,0 +1,182 @@
+#include "client/link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define INTERFACE "io.tooljail.Supervisor."
+#define FDS_MAX 3
+#define READ_BYTES (64 * KIB)
+#define REPLY_MAX (256 * MIB) /* two full captures in which every byte needs an escape */
+
+struct link {
+    int fd;
+    char *buffer;
+    size_t start, scanned, end, capacity; /* no NUL lies between `start` and `scanned` */
+};
+
+static const struct {
+    const char *name;
+    int code;
+} refusals[] = {
+    { INTERFACE "InvalidRequest", EINVAL }, { INTERFACE "NotPermitted", EPERM },
+    { INTERFACE "Busy", EAGAIN },           { INTERFACE "DuplicateId", EEXIST },
+    { INTERFACE "NoSuchCall", ESRCH },      { INTERFACE "CursorExpired", ESTALE },
+};
+
+struct link *link_new(int fd)
+{
+    struct link *link = must_calloc(1, sizeof(*link));
+
+    link->fd = fd;
+    link->capacity = READ_BYTES;
+    link->buffer = must(malloc(link->capacity));
+    return link;
+}
+
+int link_fd(const struct link *link)
+{
+    return link->fd;
+}
+
+void link_free(struct link *link)
+{
+    if (!link)
+        return;
+    fd_close(&link->fd);
+    free(link->buffer);
+    free(link);
+}
+
+static int lost(struct error *err)
+{
+    return error_set(err, ECONNRESET, "lost the connection to the supervisor");
+}
+
+static ssize_t send_some(int fd, const char *data, size_t size, const int *fds, size_t fd_count)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(FDS_MAX * sizeof(int))] = { 0 };
+    struct iovec part = { .iov_base = (void *)data, .iov_len = size };
+    struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
+
+    if (fd_count > 0) {
+        message.msg_control = control;
+        message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
+        struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+        header->cmsg_level = SOL_SOCKET;
+        header->cmsg_type = SCM_RIGHTS;
+        header->cmsg_len = CMSG_LEN(fd_count * sizeof(int));
+        memcpy(CMSG_DATA(header), fds, fd_count * sizeof(int));
+    }
+    return TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL));
+}
+
+/* A supervisor that hangs up on a request may have said why first. */
+static int explain_hang_up(struct link *link, struct error *err)
+{
+    json_auto_t *reply = NULL;
+    int r = link_receive(link, false, &reply, err);
+
+    return r < 0 ? r : lost(err);
+}
+
+int link_send(struct link *link, const char *method, json_t *parameters, bool more, const int *fds,
+              size_t fd_count, struct error *err)
+{
+    json_auto_t *call =
+        must(json_pack("{s:s+, s:O*}", "method", INTERFACE, method, "parameters", parameters));
+
+    if (fd_count > FDS_MAX)
+        return error_set(err, EINVAL, "a request takes at most %d descriptors", FDS_MAX);
+    if (more)
+        json_object_set_new(call, "more", json_true());
+
+    AUTO_FREE char *text = must(json_dumps(call, JSON_COMPACT));
+    for (size_t done = 0, size = strlen(text) + 1; done < size;) {
+        ssize_t n = send_some(link->fd, text + done, size - done, fds, done ? 0 : fd_count);
+        if (n < 0 && (errno == EPIPE || errno == ECONNRESET))
+            return explain_hang_up(link, err);
+        if (n < 0)
+            return error_system(err, errno, "cannot write to the supervisor");
+        done += (size_t)n;
+    }
+    return 0;
+}
+
+/* Returns 1 if bytes came, and 0 if there are none yet. */
+static int read_more(struct link *link, bool wait, struct error *err)
+{
+    if (link->start > 0) {
+        memmove(link->buffer, link->buffer + link->start, link->end - link->start);
+        link->end -= link->start;
+        link->scanned -= link->start;
+        link->start = 0;
+    }
+    if (link->end == link->capacity) {
+        if (link->capacity >= REPLY_MAX)
+            return error_set(err, EMSGSIZE, "the supervisor's reply is too large");
+        link->capacity *= 2;
+        link->buffer = must(realloc(link->buffer, link->capacity));
+    }
+
+    ssize_t n = TEMP_FAILURE_RETRY(recv(link->fd, link->buffer + link->end,
+                                        link->capacity - link->end, wait ? 0 : MSG_DONTWAIT));
+    if (n < 0 && errno == EAGAIN && !wait)
+        return 0;
+    if (n <= 0)
+        return lost(err);
+    link->end += (size_t)n;
+    return 1;
+}
+
+static int refusal(const char *name, const json_t *parameters, struct error *err)
+{
+    const char *message = json_string_value(json_object_get(parameters, "message"));
+    int code = EIO;
+
+    for (size_t i = 0; i < ARRAY_LEN(refusals); i++)
+        if (str_equal(name, refusals[i].name))
+            code = refusals[i].code;
+    return error_set(err, code, "%s", message ? message : name);
+}
+
+static int decode(const char *text, json_t **ret_parameters, struct error *err)
+{
+    json_auto_t *reply = json_loads(text, JSON_ALLOW_NUL, NULL);
+    json_t *parameters = json_object_get(reply, "parameters");
+    const char *name = json_string_value(json_object_get(reply, "error"));
+
+    if (!json_is_object(reply) || (parameters && !json_is_object(parameters)))
+        return error_set(err, EPROTO, "the reply is not Varlink: is this a supervisor's socket?");
+    if (name)
+        return refusal(name, parameters, err);
+    *ret_parameters = parameters ? json_incref(parameters) : must(json_object());
+    return json_is_true(json_object_get(reply, "continues"));
+}
+
+int link_receive(struct link *link, bool wait, json_t **ret_parameters, struct error *err)
+{
+    const char *nul = NULL;
+
+    *ret_parameters = NULL;
+    while (!(nul = memchr(link->buffer + link->scanned, '\0', link->end - link->scanned))) {
+        link->scanned = link->end;
+        int r = read_more(link, wait, err);
+        if (r <= 0)
+            return r < 0 ? r : 1;
+    }
+
+    const char *text = link->buffer + link->start;
+    link->start = link->scanned = (size_t)(nul - link->buffer) + 1;
+    return decode(text, ret_parameters, err);
+}
+
+int link_call(struct link *link, const char *method, json_t *parameters, json_t **ret_parameters,
+              struct error *err)
+{
+    int r = link_send(link, method, parameters, false, NULL, 0, err);
+
+    return r < 0 ? r : link_receive(link, true, ret_parameters, err);
+}

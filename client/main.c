@@ -1,0 +1,98 @@
+/* tooljail: the command line. It runs with the caller's own rights and asks a supervisor for all
+ * else. As root with no supervisor to ask, it starts one as its child (endpoint.c). */
+#include "client/commands.h"
+#include "proto/spelling.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#pragma weak command_run
+#pragma weak command_why
+#pragma weak command_policy
+#pragma weak command_doctor
+#pragma weak command_ps
+#pragma weak command_kill
+#pragma weak command_receipts
+#pragma weak command_usage
+#pragma weak command_metrics
+#pragma weak command_mcp
+#pragma weak command_mcp_shell
+
+static const struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    { "run", command_run, "run a command in a jail" },
+    { "why", command_why, "say whether a call could use a path or a host, and why" },
+    { "policy", command_policy, "list, show or check policies" },
+    { "mcp", command_mcp, "run an MCP server in a jail" },
+    { "mcp-shell", command_mcp_shell, "serve a jailed shell tool over MCP" },
+    { "ps", command_ps, "list running and queued calls" },
+    { "kill", command_kill, "cancel or signal calls" },
+    { "receipts", command_receipts, "print the receipts of past calls" },
+    { "usage", command_usage, "add up what calls have cost" },
+    { "metrics", command_metrics, "print the supervisor's metrics" },
+    { "doctor", command_doctor, "check what this host can enforce" },
+};
+
+static void print_help(FILE *stream)
+{
+    fputs("Usage: tooljail COMMAND [OPTIONS]\n\n"
+          "Runs tool calls in jails that the kernel enforces, and says what they did and cost.\n\n",
+          stream);
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+        fprintf(stream, "  %-11s%s\n", commands[i].name, commands[i].summary);
+    fputs("\n`tooljail COMMAND --help` lists a command's options; --version prints the version.\n\n"
+          "Example:\n  tooljail run --memory 512M --timeout 30s -- git status\n",
+          stream);
+}
+
+/* Otherwise the next descriptor opened, say the supervisor's socket, would pass for a stream. */
+static bool fill_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return false;
+    return true;
+}
+
+static int dispatch(int argc, char **argv)
+{
+    const char *names[ARRAY_LEN(commands)];
+
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+        if (str_equal(argv[0], commands[i].name) && commands[i].run)
+            return commands[i].run(argc, argv);
+        names[i] = commands[i].name;
+    }
+    if (argv[0][0] == '-')
+        return complain("options follow the command, as in `tooljail run %s`", argv[0]);
+
+    const char *nearest = spelling_nearest(argv[0], names, ARRAY_LEN(names));
+    if (nearest)
+        return complain("unknown command \"%s\"; did you mean \"%s\"?", argv[0], nearest);
+    return complain("unknown command \"%s\"; to jail it, use `tooljail run -- %s`", argv[0],
+                    argv[0]);
+}
+
+int main(int argc, char **argv)
+{
+    if (!fill_closed_streams())
+        return EXIT_REFUSED;
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_REFUSED;
+    }
+    if (str_equal(argv[1], "--version")) {
+        puts("tooljail " TOOLJAIL_VERSION);
+        return 0;
+    }
+    if (str_equal(argv[1], "help") && argc > 2)
+        return dispatch(2, (char *[]){ argv[2], "--help", NULL });
+    if (str_equal(argv[1], "help") || str_equal(argv[1], "--help") || str_equal(argv[1], "-h")) {
+        print_help(stdout);
+        return 0;
+    }
+    return dispatch(argc - 1, argv + 1);
+}

@@ -1,0 +1,363 @@
+#include "client/options.h"
+
+#include "client/toolchains.h"
+#include "proto/file.h"
+#include "proto/limits.h"
+#include "proto/policy.h"
+#include "proto/spelling.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FLAGS_MAX 64
+#pragma weak policy_file_extends
+
+static const char run_options_help[] =
+    "What the call may use:\n"
+    "  --policy NAME|FILE        workspace (default), readonly, strict, or a file of yours\n"
+    "  --workspace DIR           the folder to work in (default: the current one)\n"
+    "  --cwd DIR                 where to start, relative to the workspace\n"
+    "  --home DIR                a lasting HOME (default: an empty one for each call)\n"
+    "  --read PATH               also read this (repeatable, like the next four)\n"
+    "  --write PATH              also read and write this\n"
+    "  --hide PATH               never read this\n"
+    "  --env NAME[=VALUE]        set a variable, or pass yours on\n"
+    "  --allow-host HOST[:PORT]  reach this host through the proxy\n"
+    "  --no-toolchains           take nothing from your PATH (pyenv, rustup, nvm and so on)\n"
+    "Limits (\"max\" is the most that you are allowed):\n"
+    "  --memory 512M  --memory-high 256M  --tasks 64  --cpu 150%  --cpu-weight 100\n"
+    "  --cpu-time 10s  --timeout 30s  --grace 2s\n"
+    "Accounting:\n"
+    "  --tenant NAME             whose budget the call counts against\n"
+    "  --id ID                   the call's id (default: a random one)\n"
+    "  --label KEY=VALUE         recorded in the receipt (repeatable)\n"
+    "  --receipt FILE            write the receipt there, as JSON\n"
+    "  --stats                   print a summary of the receipt on stderr\n"
+    "  --socket PATH             the supervisor's socket (default: $TOOLJAIL_SOCKET)\n";
+
+enum kind { AS_TEXT, AS_PATH, AS_TEXTS, AS_PATHS, AS_ENV, AS_LABEL, AS_POLICY, AS_LIMIT };
+
+/* The flags that set a field of the request. */
+static const struct request_flag {
+    const char *name, *field;
+    enum kind kind;
+    enum limit limit;
+} request_flags[] = {
+    { "policy", .kind = AS_POLICY },
+    { "workspace", "workspace", .kind = AS_PATH },
+    { "cwd", "cwd", .kind = AS_TEXT },
+    { "home", "home", .kind = AS_PATH },
+    { "tenant", "tenant", .kind = AS_TEXT },
+    { "id", "id", .kind = AS_TEXT },
+    { "label", "labels", .kind = AS_LABEL },
+    { "read", "read", .kind = AS_PATHS },
+    { "write", "write", .kind = AS_PATHS },
+    { "hide", "hide", .kind = AS_PATHS },
+    { "env", "env", .kind = AS_ENV },
+    { "allow-host", "allowHosts", .kind = AS_TEXTS },
+    { "memory", "limits", AS_LIMIT, LIMIT_MEMORY },
+    { "memory-high", "limits", AS_LIMIT, LIMIT_MEMORY_HIGH },
+    { "tasks", "limits", AS_LIMIT, LIMIT_TASKS },
+    { "cpu", "limits", AS_LIMIT, LIMIT_CPU },
+    { "cpu-weight", "limits", AS_LIMIT, LIMIT_CPU_WEIGHT },
+    { "cpu-time", "limits", AS_LIMIT, LIMIT_CPU_TIME },
+    { "timeout", "limits", AS_LIMIT, LIMIT_TIMEOUT },
+    { "grace", "limits", AS_LIMIT, LIMIT_GRACE },
+};
+
+struct parser {
+    const char *command;
+    struct flag flags[FLAGS_MAX]; /* with neither `value` nor `set`: request_flags[same index] */
+    size_t count;
+    json_t *request; /* NULL without run's options */
+};
+
+json_t *options_member(json_t *object, const char *key, json_t *(*make)(void))
+{
+    if (!json_object_get(object, key))
+        json_object_set_new(object, key, must(make()));
+    return json_object_get(object, key);
+}
+
+static int not_utf8(const char *text, struct error *err)
+{
+    return error_set(err, EINVAL, "\"%s\" is not UTF-8", text);
+}
+
+static int set_text(json_t *object, const char *key, const char *text, struct error *err)
+{
+    return json_object_set_new(object, key, json_string(text)) < 0 ? not_utf8(text, err) : 0;
+}
+
+static bool names_file(const char *policy)
+{
+    size_t length = strlen(policy);
+
+    return strchr(policy, '/') || (length >= 5 && str_equal(policy + length - 5, ".json"));
+}
+
+/* Adds the file at `path` to `files`, and gives the path of the file that it extends, or NULL. */
+static int add_policy_file(json_t *files, const char *path, char **ret_next, struct error *err)
+{
+    AUTO_FREE char *text = NULL;
+    AUTO_FREE char *extends = NULL;
+    AUTO_FREE char *folder = must_strdup(path);
+    size_t size = 0;
+
+    if (file_load(path, POLICY_FILE_MAX, false, &text, &size, err) < 0 ||
+        policy_file_extends(&(struct policy_file){ path, text, size }, &extends, err) < 0)
+        return -err->code;
+    if (json_array_append_new(files, json_pack("{s:s, s:s%}", "name", path, "text", text, size)))
+        return error_set(err, EINVAL, "%s: the name or the text is not UTF-8", path);
+    if (extends && names_file(extends))
+        *ret_next = extends[0] == '/' || !strchr(path, '/')
+                        ? must_strdup(extends)
+                        : must_printf("%s/%s", dirname(folder), extends);
+    return 0;
+}
+
+int options_set_policy(json_t *request, const char *name_or_file, struct error *err)
+{
+    if (!names_file(name_or_file)) {
+        json_object_del(request, "policyFiles");
+        return set_text(request, "policy", name_or_file, err);
+    }
+
+    json_auto_t *files = must(json_array());
+    for (char *next = must_strdup(name_or_file); next;) {
+        AUTO_FREE char *path = next;
+        next = NULL;
+        if (json_array_size(files) == POLICY_CHAIN_MAX)
+            return error_set(err, EINVAL, "%s: \"extends\" loops, or chains more than %d files",
+                             name_or_file, POLICY_CHAIN_MAX);
+        if (add_policy_file(files, path, &next, err) < 0)
+            return -err->code;
+    }
+    json_object_del(request, "policy");
+    json_object_set(request, "policyFiles", files);
+    return 0;
+}
+
+/* Links are left alone: only the worker can tell which of them are safe to follow. */
+static char *absolute_path(const char *path, struct error *err)
+{
+    const char *home = getenv("HOME");
+
+    if (path[0] == '/')
+        return must_strdup(path);
+    if (home && home[0] == '/' && (str_equal(path, "~") || str_starts(path, "~/")))
+        return must_printf("%s%s", home, path + 1);
+
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    if (!here) {
+        error_system(err, errno, "cannot find the current folder");
+        return NULL;
+    }
+    if (str_equal(path, "."))
+        return must_strdup(here);
+    return must_printf("%s/%s", str_equal(here, "/") ? "" : here,
+                       str_starts(path, "./") ? path + 2 : path);
+}
+
+static int set_pair(json_t *object, enum kind kind, const char *pair, struct error *err)
+{
+    const char *equals = strchrnul(pair, '=');
+    AUTO_FREE char *name = must(strndup(pair, (size_t)(equals - pair)));
+
+    if (!*name || (kind == AS_LABEL && !*equals))
+        return error_set(err, EINVAL, "\"%s\" is not NAME=VALUE", pair);
+
+    const char *value = *equals ? equals + 1 : getenv(name);
+    if (value && json_object_set_new(object, name, json_string(value)) < 0)
+        return error_set(err, EINVAL, "%s or its value is not UTF-8", name);
+    return 0;
+}
+
+static int set_field(json_t *request, const struct request_flag *flag, const char *value,
+                     struct error *err)
+{
+    AUTO_FREE char *path = NULL;
+    int64_t number = 0;
+
+    if (!*value)
+        return error_set(err, EINVAL, "the value is empty");
+    if (flag->kind == AS_PATH || flag->kind == AS_PATHS) {
+        value = path = absolute_path(value, err);
+        if (!path)
+            return -err->code;
+    }
+    switch (flag->kind) {
+    case AS_POLICY:
+        return options_set_policy(request, value, err);
+    case AS_ENV:
+    case AS_LABEL:
+        return set_pair(options_member(request, flag->field, json_object), flag->kind, value, err);
+    case AS_LIMIT:
+        if (limit_parse(flag->limit, value, &number, err) < 0)
+            return -err->code;
+        return json_object_set_new(options_member(request, flag->field, json_object),
+                                   limit_infos[flag->limit].wire_name, json_integer(number));
+    case AS_TEXTS:
+    case AS_PATHS:
+        if (json_array_append_new(options_member(request, flag->field, json_array),
+                                  json_string(value)) < 0)
+            return not_utf8(value, err);
+        return 0;
+    default:
+        return set_text(request, flag->field, value, err);
+    }
+}
+
+static void add_flags(struct parser *parser, const struct flag *flags)
+{
+    for (; flags && flags->name && parser->count < FLAGS_MAX; flags++)
+        parser->flags[parser->count++] = *flags;
+}
+
+/* The last flag of that name wins, so a subcommand's own comes before a shared one. */
+static int find_flag(const struct parser *parser, const char *word, struct error *err)
+{
+    const char *names[FLAGS_MAX];
+    const char *name = word + strspn(word, "-");
+
+    for (size_t i = parser->count; i-- > 0;) {
+        names[i] = parser->flags[i].name;
+        if (name == word + 2 && str_equal(name, names[i]))
+            return (int)i;
+    }
+
+    const char *nearest = spelling_nearest(name, names, parser->count);
+    if (nearest)
+        return error_set(err, EINVAL, "unknown option %s; did you mean --%s?", word, nearest);
+    return error_set(err, EINVAL, "unknown option %s; see `tooljail %s --help`", word,
+                     parser->command);
+}
+
+/* Returns how many of `words` the flag took. */
+static int take_flag(const struct parser *parser, char **words, struct error *err)
+{
+    const char *equals = strchrnul(words[0], '=');
+    AUTO_FREE char *word = must(strndup(words[0], (size_t)(equals - words[0])));
+    int index = find_flag(parser, word, err);
+
+    if (index < 0)
+        return index;
+
+    const struct flag *flag = &parser->flags[index];
+    if (flag->set) {
+        *flag->set = true;
+        return *equals ? error_set(err, EINVAL, "%s takes no value", word) : 1;
+    }
+
+    const char *value = *equals ? equals + 1 : words[1];
+    if (!value || (!*equals && str_equal(value, "--")))
+        return error_set(err, EINVAL, "%s needs a value", word);
+    if (flag->value)
+        *flag->value = value;
+    else if (set_field(parser->request, &request_flags[index], value, err) < 0)
+        return error_set(err, err->code, "%s: %s", word, err->message);
+    return *equals ? 1 : 2;
+}
+
+/* Gathers the operands at argv + 1. Returns 1 for --help. */
+static int parse(const struct parser *parser, int argc, char **argv, struct error *err)
+{
+    int kept = 1;
+    bool flags_ended = false;
+
+    for (int i = 1, taken = 1; i < argc; i += taken) {
+        taken = 1;
+        if (flags_ended || argv[i][0] != '-' || !argv[i][1]) {
+            argv[kept++] = argv[i];
+            flags_ended |= parser->request != NULL; /* the rest belongs to the tool */
+        } else if (str_equal(argv[i], "--")) {
+            flags_ended = true;
+        } else if (str_equal(argv[i], "--help") || str_equal(argv[i], "-h")) {
+            return 1;
+        } else {
+            taken = take_flag(parser, argv + i, err);
+            if (taken < 0)
+                return taken;
+        }
+    }
+    argv[kept] = NULL;
+    return 0;
+}
+
+int flags_parse(int argc, char **argv, const struct flag *flags, const char *help,
+                const char **ret_socket, char ***ret_operands, struct error *err)
+{
+    const char *socket = NULL;
+    struct parser parser = { argv[0], { { "socket", .value = &socket } }, .count = 1 };
+
+    add_flags(&parser, flags);
+    int r = parse(&parser, argc, argv, err);
+    if (r > 0)
+        fputs(help, stdout);
+    if (ret_socket)
+        *ret_socket = socket;
+    *ret_operands = argv + 1;
+    return r;
+}
+
+/* What the request takes from the calling process without being told to. */
+static int add_surroundings(struct options *options, bool toolchains, struct error *err)
+{
+    json_t *request = options->request;
+    const char *home = getenv("HOME");
+    mode_t mask = umask(0);
+
+    umask(mask);
+    json_object_set_new(request, "umask", json_integer(mask));
+    if (home && home[0] == '/')
+        json_object_set_new(request, "callerHome", json_string(home));
+    if (!json_object_get(request, "workspace")) {
+        AUTO_FREE char *here = absolute_path(".", err);
+        if (!here || set_text(request, "workspace", here, err) < 0)
+            return -err->code;
+    }
+    if (toolchains)
+        options->fallback = toolchains_add(request);
+    return 0;
+}
+
+int options_parse(int argc, char **argv, const struct flag *flags, const char *help,
+                  struct options *ret_options, struct error *err)
+{
+    struct options options = { .request = must(json_object()), .operands = argv + 1 };
+    struct parser parser = { argv[0], .request = options.request };
+    bool no_toolchains = false;
+    const struct flag shared[] = {
+        { "socket", .value = &options.socket },
+        { "receipt", .value = &options.receipt },
+        { "stats", .set = &options.stats },
+        { "no-toolchains", .set = &no_toolchains },
+        { NULL },
+    };
+
+    for (; parser.count < ARRAY_LEN(request_flags); parser.count++)
+        parser.flags[parser.count].name = request_flags[parser.count].name;
+    add_flags(&parser, shared);
+    add_flags(&parser, flags);
+
+    int r = parse(&parser, argc, argv, err);
+    if (r > 0)
+        printf("%s\n%s", help, run_options_help);
+    if (r == 0)
+        r = add_surroundings(&options, !no_toolchains, err);
+    if (r != 0)
+        options_done(&options);
+    *ret_options = options;
+    return r;
+}
+
+void options_done(struct options *options)
+{
+    json_decref(options->request);
+    json_decref(options->fallback);
+    options->request = options->fallback = NULL;
+}
