@@ -6,6 +6,8 @@
 
 #define POLICY_FILE_MAX (64 * KIB)
 #define POLICY_CHAIN_MAX 8
+#define POLICY_LIST_MAX 256             /* entries of each list, after folding */
+#define POLICY_DEFAULT_ORIGIN "default" /* of a value that no file gave */
 
 /* Values, and for each the "FILE:LINE" that gave it. */
 struct traced_list {
@@ -45,6 +47,10 @@ struct policy_file {
  * replaces the same name in an earlier one. `trusted`: refuse files as file_load does. */
 int policy_set_load(const struct strv *folders, bool trusted, struct policy_set *ret_set,
                     struct error *err);
+
+/* The same from texts: each file's `name` is its path, which ends in NAME.json. */
+int policy_set_from_files(const struct policy_file *files, size_t count, struct policy_set *ret_set,
+                          struct error *err);
 const struct policy *policy_set_find(const struct policy_set *set, const char *name,
                                      struct error *err); /* NULL: EINVAL, with the nearest name */
 void policy_set_done(struct policy_set *set);
@@ -57,5 +63,6 @@ int policy_from_files(const struct policy_set *set, const struct policy_file *fi
 /* The `extends` of one file, or NULL. A value with a slash or ending in ".json" is a file, relative
  * to the file that names it. The caller frees it. */
 int policy_file_extends(const struct policy_file *file, char **ret_extends, struct error *err);
+bool policy_names_file(const char *name_or_file);
 
 void policy_free(struct policy *policy);
