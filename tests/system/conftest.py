@@ -2,6 +2,9 @@
 
 import contextlib
 import os
+import shutil
+import socket
+import subprocess
 
 import pytest
 
@@ -60,3 +63,43 @@ def cli(supervisor):
         options.setdefault("env", {**os.environ, "TOOLJAIL_SOCKET": str(supervisor.socket)})
         return harness.cli(*args, **options)
     return run
+
+
+@pytest.fixture(params=[0, harness.USER], ids=["root", "user"])
+def uid(request, workspace):
+    """Runs a test as root and as an ordinary caller, who then owns the workspace."""
+    harness.give(workspace, request.param)
+    return request.param or None
+
+
+@pytest.fixture(scope="session")
+def probes():
+    """A copy of the built probes that any caller can grant."""
+    with harness.scratch() as folder:
+        yield shutil.copytree(harness.PROBES, folder / "probes")
+
+
+@pytest.fixture
+def attempt(supervisor, probes):
+    """Runs probes/attempt.c in a jail; gives "ok" or an errno's name. `via` is who runs it."""
+    def run(*args, via=supervisor, read=(), **fields):
+        argv = [probes / "attempt", *map(str, args)]
+        return harness.output(via.run(argv, read=[probes, *read], **fields)).strip()
+    return run
+
+
+@pytest.fixture
+def attempt_bare(probes):
+    """The control for `attempt`: the same probe with no jail."""
+    def run(*args, uid=None, cwd=None):
+        return subprocess.check_output([probes / "attempt", *map(str, args)], text=True, cwd=cwd,
+                                       user=uid, group=uid, extra_groups=[]).strip()
+    return run
+
+
+@pytest.fixture
+def listener():
+    """A listening TCP socket on the host's loopback, which does not block."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        yield server
