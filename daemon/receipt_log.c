@@ -1,0 +1,369 @@
+/* A call is logged twice: BEGIN before it may run, then END or VOID. A BEGIN that has neither at
+ * the next start gets its END then, so a crash at any point leaves exactly one receipt.
+ *
+ * Before a segment is deleted, what recovery would still need of it is appended again: the BEGIN of
+ * each open call, and each chosen id that is still in the window. */
+#include "daemon/receipt_log.h"
+
+#include "daemon/receipt_log_ids.h"
+#include "daemon/receipt_log_query.h"
+#include "proto/fields.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SEGMENTS_PER_LOG 16
+#define SEGMENT_BYTES_MAX (8 * MIB)
+/* Ids are bounded by the log's size, so that their ID records always fit in it. */
+#define LOG_BYTES_PER_ID KIB
+#define IDS_PER_UID_MAX (1024 * KIB)
+
+struct log_entry {
+    TAILQ_ENTRY(log_entry) link;
+    uint64_t position; /* of its last BEGIN */
+    struct record begin;
+    char receipt[]; /* what `begin` points to */
+};
+
+struct receipt_log {
+    uint64_t log_bytes, segment_bytes;
+    struct segments *segments;
+    struct used_ids ids;
+    struct queries queries;
+    TAILQ_HEAD(, log_entry) open;
+    size_t open_count;
+    char receipt_text[RECORD_MAX - RECORD_HEAD_MAX];
+};
+
+static struct log_entry *entry_new(struct receipt_log *log, const struct record *begin,
+                                   uint64_t position)
+{
+    struct log_entry *entry = must_calloc(1, sizeof(*entry) + begin->receipt_size);
+
+    entry->position = position;
+    entry->begin = *begin;
+    entry->begin.receipt = memcpy(entry->receipt, begin->receipt, begin->receipt_size);
+    TAILQ_INSERT_HEAD(&log->open, entry, link);
+    log->open_count++;
+    return entry;
+}
+
+static void entry_free(struct receipt_log *log, struct log_entry *entry)
+{
+    TAILQ_REMOVE(&log->open, entry, link);
+    log->open_count--;
+    free(entry);
+}
+
+static bool id_is_open(const struct receipt_log *log, uid_t uid, const char *id)
+{
+    const struct log_entry *entry = NULL;
+
+    TAILQ_FOREACH (entry, &log->open, link)
+        if (entry->begin.uid == uid && str_equal(entry->begin.id, id))
+            return true;
+    return false;
+}
+
+static int log_append(struct receipt_log *log, const struct record *record)
+{
+    AUTO_FREE char *line = NULL;
+    size_t size = 0;
+    FILE *stream = must(open_memstream(&line, &size));
+
+    record_print(record, stream);
+    return fclose(stream) != 0 ? -ENOMEM : segments_append(log->segments, line, size);
+}
+
+/* The text is good until the next use. */
+static int log_dump_receipt(struct receipt_log *log, json_t *receipt, struct record *record)
+{
+    size_t size = json_dumpb(receipt, log->receipt_text, sizeof(log->receipt_text), JSON_COMPACT);
+
+    if (size == 0 || size > sizeof(log->receipt_text))
+        return -EMSGSIZE;
+    record->receipt = log->receipt_text;
+    record->receipt_size = size;
+    return 0;
+}
+
+/* Not the usual code for the cause, which could pick an unrelated Varlink error. */
+static int log_error(struct error *err, int r)
+{
+    if (r == -ENOSPC || r == -EDQUOT)
+        return error_set(err, ENOSPC, "the disk of the receipt log is full: %s",
+                         strerrordesc_np(-r));
+    return error_set(err, EIO, "write the receipt log: %s", strerrordesc_np(-r));
+}
+
+/* Writes the END of `entry`, with the receipt in `end`, and frees the entry. */
+static int entry_end(struct receipt_log *log, struct log_entry *entry, struct record *end)
+{
+    uint64_t position = segments_end(log->segments);
+
+    end->type = RECORD_END;
+    end->at_usec = realtime_usec();
+    int r = log_append(log, end);
+    if (end->chosen)
+        used_ids_add(&log->ids, end, position);
+    entry_free(log, entry);
+    return r;
+}
+
+/* Appends again what is still needed of the records before `position`. */
+static int log_carry(struct receipt_log *log, uint64_t position)
+{
+    uint64_t new_position = segments_end(log->segments);
+    struct log_entry *entry = NULL;
+    AUTO_FREE char *lines = NULL;
+    size_t size = 0;
+    FILE *stream = must(open_memstream(&lines, &size));
+
+    TAILQ_FOREACH (entry, &log->open, link)
+        if (entry->position < position)
+            record_print(&entry->begin, stream);
+    used_ids_print(&log->ids, position, stream);
+    if (fclose(stream) != 0)
+        return -ENOMEM;
+    if (size == 0)
+        return 0;
+
+    int r = segments_reserve(log->segments, size + log->open_count * RECORD_MAX);
+    if (r == 0)
+        r = segments_append(log->segments, lines, size);
+    if (r < 0)
+        return r;
+    TAILQ_FOREACH (entry, &log->open, link)
+        if (entry->position < position)
+            entry->position = new_position;
+    used_ids_move(&log->ids, position, new_position);
+    return 0;
+}
+
+/* Stays two segments short of the bound: one for what is carried, one for the receipts to come. */
+static int log_trim(struct receipt_log *log)
+{
+    struct segment_list view = segments_view(log->segments);
+    uint64_t end = segments_end(log->segments);
+    size_t count = 0;
+
+    while (count + 1 < view.count &&
+           end - view.items[count].start + 2 * log->segment_bytes > log->log_bytes)
+        count++;
+    if (count == 0)
+        return 0;
+    int r = log_carry(log, view.items[count].start);
+    if (r == 0)
+        segments_drop(log->segments, count);
+    return r;
+}
+
+/* Makes room for a BEGIN, and for the END of that call and of every open one. */
+static int log_make_room(struct receipt_log *log, size_t begin_bytes)
+{
+    uint64_t room_bytes = RECORD_HEAD_MAX + begin_bytes + (log->open_count + 1) * RECORD_MAX;
+
+    int r = log_trim(log);
+    if (r < 0)
+        return r;
+    struct segment_list view = segments_view(log->segments);
+    const struct segment *last = &view.items[view.count - 1];
+    if (last->end - last->start >= log->segment_bytes)
+        return segments_rotate(log->segments, room_bytes);
+    return segments_reserve(log->segments, room_bytes);
+}
+
+static int recover_record(void *data, const struct record *record, uint64_t position)
+{
+    struct receipt_log *log = data;
+    struct log_entry *entry = NULL;
+
+    if (!record)
+        return 0;
+    if (record->chosen && (record->type == RECORD_END || record->type == RECORD_ID))
+        used_ids_add(&log->ids, record, position);
+    if (record->type == RECORD_ID)
+        return 0;
+
+    TAILQ_FOREACH (entry, &log->open, link)
+        if (entry->begin.call == record->call)
+            break;
+    if (entry)
+        entry_free(log, entry);
+    if (record->type == RECORD_BEGIN)
+        entry_new(log, record, position);
+    return 0;
+}
+
+static int log_recover(struct receipt_log *log, const char *state_dir, struct error *err)
+{
+    struct segment_list view = segments_view(log->segments);
+    uint64_t position = 0;
+    int r = 0;
+
+    for (size_t i = 0; i < view.count && r == 0; i++)
+        r = segment_scan(&view, i, false, &position, recover_record, log);
+    if (r == -EPROTONOSUPPORT)
+        return error_set(err, -r, "the receipt log in %s was written by a later version",
+                         state_dir);
+    if (r < 0)
+        return error_system(err, -r, "read the receipt log in %s", state_dir);
+
+    for (struct log_entry *entry = TAILQ_FIRST(&log->open), *next; entry && r == 0; entry = next) {
+        struct record end = entry->begin;
+        next = TAILQ_NEXT(entry, link);
+        r = entry_end(log, entry, &end);
+    }
+    return r < 0 ? log_error(err, r) : 0;
+}
+
+int receipt_log_open(struct event_base *base, const char *state_dir, const struct config *config,
+                     struct receipt_log **ret_log, struct error *err)
+{
+    struct receipt_log *log = must_calloc(1, sizeof(*log));
+
+    TAILQ_INIT(&log->open);
+    TAILQ_INIT(&log->queries.all);
+    used_ids_init(&log->ids);
+    receipt_log_configure(log, config);
+    int r = segments_open(base, state_dir, &log->segments, err);
+    if (r == 0)
+        r = log_recover(log, state_dir, err);
+    if (r < 0) {
+        receipt_log_close(log);
+        return r;
+    }
+    log->queries.segments = log->segments;
+    *ret_log = log;
+    return 0;
+}
+
+void receipt_log_configure(struct receipt_log *log, const struct config *config)
+{
+    log->log_bytes = (uint64_t)config->log_bytes;
+    log->segment_bytes = MIN(log->log_bytes / SEGMENTS_PER_LOG, SEGMENT_BYTES_MAX);
+    log->ids.limit = MIN(log->log_bytes / LOG_BYTES_PER_ID, IDS_PER_UID_MAX);
+    log->ids.window_usec = config->id_window_usec;
+}
+
+void receipt_log_close(struct receipt_log *log)
+{
+    if (!log)
+        return;
+    for (struct log_entry *entry = TAILQ_FIRST(&log->open), *next; entry; entry = next) {
+        next = TAILQ_NEXT(entry, link);
+        free(entry);
+    }
+    used_ids_done(&log->ids);
+    segments_close(log->segments);
+    free(log);
+}
+
+int receipt_log_check_id(struct receipt_log *log, uid_t uid, const char *id, struct error *err)
+{
+    if (id_is_open(log, uid, id))
+        return error_set(err, EEXIST, "the call with the id %s has not ended yet", id);
+    if (used_ids_find(&log->ids, uid, id))
+        return error_set(err, EEXIST, "a call with the id %s has run; GetReceipt has its receipt",
+                         id);
+    if (!used_ids_has_room(&log->ids, uid))
+        return error_set(err, EAGAIN,
+                         "too many ids were chosen within idWindow; wait, or leave the id out");
+    return 0;
+}
+
+int receipt_log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_id,
+                      struct log_entry **ret_entry, struct error *err)
+{
+    const char *id = json_string_value(json_object_get(if_crashed, "id"));
+    const json_t *uid = json_object_get(if_crashed, "callerUid");
+    struct record begin = { .type = RECORD_BEGIN, .at_usec = realtime_usec(), .chosen = chosen_id };
+
+    if (!id || !record_id_valid(id) || !json_is_integer(uid))
+        return error_set(err, EINVAL, "a receipt needs an id and a callerUid");
+    snprintf(begin.id, sizeof(begin.id), "%s", id);
+    begin.uid = (uid_t)json_integer_value(uid);
+
+    int r = log_dump_receipt(log, if_crashed, &begin);
+    if (r == 0)
+        r = log_make_room(log, begin.receipt_size);
+    begin.call = segments_end(log->segments); /* no other call of this log began there */
+    if (r == 0)
+        r = log_append(log, &begin);
+    if (r < 0)
+        return log_error(err, r);
+    *ret_entry = entry_new(log, &begin, begin.call);
+    return 0;
+}
+
+void receipt_log_void(struct receipt_log *log, struct log_entry *entry)
+{
+    struct record record = entry->begin;
+
+    record.type = RECORD_VOID;
+    record.at_usec = realtime_usec();
+    record.receipt = NULL;
+    int r = log_append(log, &record);
+    if (r < 0)
+        fprintf(stderr, "tooljaild: write the receipt log: %s\n", strerrordesc_np(-r));
+    entry_free(log, entry);
+}
+
+int receipt_log_end(struct receipt_log *log, struct log_entry *entry, json_t *receipt,
+                    struct error *err)
+{
+    struct record end = entry->begin;
+
+    /* A receipt that cannot be written leaves the one from BEGIN in its place. */
+    int dumped = log_dump_receipt(log, receipt, &end);
+    int r = entry_end(log, entry, &end);
+    return r < 0 || dumped < 0 ? log_error(err, r < 0 ? r : dumped) : 0;
+}
+
+static int log_get(struct receipt_log *log, struct asker asker, json_t *parameters,
+                   struct error *err)
+{
+    static const struct field fields[] = {
+        { "id", FIELD_STRING, true },
+        { "callerUid", FIELD_INT, false },
+        { 0 },
+    };
+    const char *id = "";
+    json_int_t owner = asker.uid;
+
+    int r = fields_check(parameters, fields, "", err);
+    if (r < 0)
+        return r;
+    json_unpack(parameters, "{s:s,s?I}", "id", &id, "callerUid", &owner);
+    if (!record_id_valid(id))
+        return error_set(err, EINVAL, "id must be 1 to %d printable ASCII characters, no spaces",
+                         RECORD_ID_MAX);
+    if (owner < 0 || owner > UINT32_MAX)
+        return error_set(err, EINVAL, "callerUid is not a uid");
+    if (asker.uid != 0 && owner != asker.uid)
+        return error_set(err, EPERM, "only root may name another callerUid");
+    if (id_is_open(log, (uid_t)owner, id))
+        return error_set(err, EAGAIN, "the call with the id %s has not ended yet", id);
+
+    const struct used_id *used = used_ids_find(&log->ids, (uid_t)owner, id);
+    return queries_get(&log->queries, asker, (uid_t)owner, id, used ? used->position : 0, err);
+}
+
+void receipt_log_get(struct receipt_log *log, uid_t uid, json_t *parameters, log_answer_fn *answer,
+                     void *data)
+{
+    struct error err;
+
+    if (log_get(log, (struct asker){ uid, answer, data }, parameters, &err) < 0)
+        answer(data, NULL, &err);
+}
+
+void receipt_log_read(struct receipt_log *log, uid_t uid, json_t *parameters, log_answer_fn *answer,
+                      void *data)
+{
+    struct error err;
+
+    if (queries_read(&log->queries, (struct asker){ uid, answer, data }, parameters, &err) < 0)
+        answer(data, NULL, &err);
+}

@@ -1,0 +1,250 @@
+/* Each uid has one search running at a time, so that a busy reader delays only itself. */
+#include "daemon/receipt_log_query.h"
+
+#include "daemon/background.h"
+#include "proto/fields.h"
+#include "proto/timestamp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define QUERIES_MAX 4096
+#define QUERIES_PER_UID_MAX 1024
+#define TENANT_MAX 64
+/* One ReadReceipts stops at the first of these. */
+#define READ_RECEIPTS_MAX 1000
+#define READ_REPLY_BYTES (512 * KIB)
+#define READ_SCAN_BYTES (8 * MIB)
+
+struct query {
+    TAILQ_ENTRY(query) link; /* these two are not for the thread */
+    struct queries *queue;
+
+    background_fn *work;
+    struct asker asker;
+    struct segment_list list;
+    uint64_t position;
+    json_t *reply; /* NULL: see `err` */
+    struct error err;
+
+    /* GetReceipt */
+    uid_t owner;
+    char id[RECORD_ID_MAX + 1];
+
+    /* ReadReceipts */
+    bool has_cursor;
+    uint32_t identity;
+    uint64_t since_usec, first_end_usec, scan_end;
+    char tenant[TENANT_MAX + 1];
+    size_t limit, reply_bytes;
+    json_t *receipts;
+};
+
+static int get_visit(void *data, const struct record *record, UNUSED uint64_t position)
+{
+    struct query *query = data;
+
+    if (!record || record->type != RECORD_END || record->uid != query->owner ||
+        !str_equal(record->id, query->id))
+        return 0;
+    json_t *receipt = record_receipt(record);
+    if (receipt) {
+        json_decref(query->reply);
+        query->reply = must(json_pack("{s:o}", "receipt", receipt));
+    }
+    return 0;
+}
+
+static void get_work(void *data)
+{
+    struct query *query = data;
+    int r = 0;
+
+    for (size_t i = query->list.count; i > 0 && r == 0 && !query->reply; i--) {
+        uint64_t position = query->position;
+        r = segment_scan(&query->list, i - 1, false, &position, get_visit, query);
+    }
+    if (r < 0 && r != -ENOENT)
+        error_set(&query->err, EIO, "read the receipt log: %s", strerrordesc_np(-r));
+    else
+        error_set(&query->err, ESRCH, "the log holds no receipt with the id %s", query->id);
+}
+
+static void read_take(struct query *query, const struct record *record)
+{
+    if (query->first_end_usec == 0)
+        query->first_end_usec = record->at_usec;
+    if ((query->asker.uid != 0 && record->uid != query->asker.uid) ||
+        record->at_usec < query->since_usec ||
+        !memmem(record->receipt, record->receipt_size, query->tenant, strlen(query->tenant)))
+        return;
+
+    json_t *receipt = record_receipt(record);
+    const char *tenant = json_string_value(json_object_get(receipt, "tenant"));
+    if (tenant && (!query->tenant[0] || str_equal(tenant, query->tenant))) {
+        json_array_append(query->receipts, receipt);
+        query->reply_bytes += record->receipt_size;
+    }
+    json_decref(receipt);
+}
+
+static int read_visit(void *data, const struct record *record, uint64_t position)
+{
+    struct query *query = data;
+
+    if (record && record->type == RECORD_END)
+        read_take(query, record);
+    return json_array_size(query->receipts) >= query->limit ||
+           query->reply_bytes >= READ_REPLY_BYTES || position >= query->scan_end;
+}
+
+/* Syncs what it reads, so that neither a receipt nor a cursor that a reader holds can be taken back
+ * by a power cut. Gives the position where it began. */
+static int read_scan(struct query *query, uint64_t *ret_start)
+{
+    const struct segment_list *list = &query->list;
+    int r = 0;
+
+    if (!query->has_cursor)
+        query->position = list->items[0].start;
+    else if (query->identity != list->identity ||
+             query->position > list->items[list->count - 1].end)
+        return error_set(&query->err, ESTALE, "the cursor is not from this receipt log");
+    else if (query->position < list->items[0].start)
+        r = -ENOENT;
+
+    *ret_start = query->position;
+    for (size_t i = 0; i < list->count && r == 0; i++) {
+        query->scan_end = *ret_start + READ_SCAN_BYTES;
+        r = segment_scan(list, i, true, &query->position, read_visit, query);
+        /* The oldest segment was deleted meanwhile: the next one is now the oldest. */
+        if (r == -ENOENT && !query->has_cursor && query->position == *ret_start &&
+            i + 1 < list->count) {
+            query->position = *ret_start = list->items[i + 1].start;
+            r = 0;
+        }
+    }
+    if (r == -ENOENT)
+        return error_set(&query->err, ESTALE,
+                         "receipts after this cursor have been rotated away; read without a cursor "
+                         "for the oldest that are kept");
+    return r < 0 ? error_set(&query->err, EIO, "read the receipt log: %s", strerrordesc_np(-r)) : 0;
+}
+
+static void read_work(void *data)
+{
+    struct query *query = data;
+    const struct segment_list *list = &query->list;
+    uint64_t start = 0;
+
+    query->receipts = must(json_array());
+    if (read_scan(query, &start) < 0) {
+        json_decref(query->receipts);
+        return;
+    }
+    query->reply = must(json_pack("{s:o,s:s,s:b}", "receipts", query->receipts, "cursor",
+                                  position_format(list->identity, query->position, "").text,
+                                  "atEnd", query->position == list->items[list->count - 1].end));
+    if (!query->has_cursor && start > 0) {
+        uint64_t kept_usec = query->first_end_usec ? query->first_end_usec : realtime_usec();
+        json_object_set_new(query->reply, "keptSince",
+                            json_string(timestamp_format(kept_usec).text));
+    }
+}
+
+static void query_done(void *data);
+
+static void no_work(UNUSED void *data)
+{
+}
+
+static void query_start(struct query *query)
+{
+    int r = segments_copy(query->queue->segments, &query->list);
+
+    if (r < 0)
+        error_set(&query->err, EAGAIN, "read the receipt log: %s", strerrordesc_np(-r));
+    background_run(r < 0 ? no_work : query->work, query_done, query);
+}
+
+static void query_done(void *data)
+{
+    AUTO_FREE struct query *query = data;
+    struct query *next = TAILQ_NEXT(query, link);
+
+    while (next && next->asker.uid != query->asker.uid)
+        next = TAILQ_NEXT(next, link);
+    TAILQ_REMOVE(&query->queue->all, query, link);
+    segment_list_done(&query->list);
+    if (next)
+        query_start(next);
+    query->asker.answer(query->asker.data, query->reply, query->reply ? NULL : &query->err);
+}
+
+static int queries_add(struct queries *queries, const struct query *wanted, struct error *err)
+{
+    struct query *query = NULL;
+    size_t total = 0;
+    size_t own = 0;
+
+    TAILQ_FOREACH (query, &queries->all, link) {
+        total++;
+        own += query->asker.uid == wanted->asker.uid;
+    }
+    if (own >= QUERIES_PER_UID_MAX || (own > 0 && total >= QUERIES_MAX))
+        return error_set(err, EAGAIN, "too many reads of the receipt log are waiting");
+
+    query = must_calloc(1, sizeof(*query));
+    *query = *wanted;
+    query->queue = queries;
+    query->list.dir_fd = -1;
+    TAILQ_INSERT_TAIL(&queries->all, query, link);
+    if (own == 0)
+        query_start(query);
+    return 0;
+}
+
+int queries_get(struct queries *queries, struct asker asker, uid_t owner, const char *id,
+                uint64_t position, struct error *err)
+{
+    struct query query = { .work = get_work, .asker = asker, .owner = owner, .position = position };
+
+    snprintf(query.id, sizeof(query.id), "%s", id);
+    return queries_add(queries, &query, err);
+}
+
+int queries_read(struct queries *queries, struct asker asker, json_t *parameters, struct error *err)
+{
+    static const struct field fields[] = {
+        { "cursor", FIELD_STRING, false },
+        { "since", FIELD_STRING, false },
+        { "tenant", FIELD_STRING, false },
+        { "limit", FIELD_INT, false },
+        { 0 },
+    };
+    const char *cursor = NULL;
+    const char *since = NULL;
+    const char *tenant = NULL;
+    json_int_t limit = READ_RECEIPTS_MAX;
+
+    int r = fields_check(parameters, fields, "", err);
+    if (r < 0)
+        return r;
+    if (parameters)
+        json_unpack(parameters, "{s?s,s?s,s?s,s?I}", "cursor", &cursor, "since", &since, "tenant",
+                    &tenant, "limit", &limit);
+
+    struct query query = { .work = read_work, .asker = asker, .has_cursor = cursor != NULL };
+    if (cursor && !position_parse(cursor, "", &query.identity, &query.position))
+        return error_set(err, EINVAL, "cursor is not one that ReadReceipts gave");
+    if (since && !timestamp_parse(since, &query.since_usec))
+        return error_set(err, EINVAL, "since must be a time such as 2026-01-31T12:00:00Z");
+    if (tenant && (!tenant[0] || strlen(tenant) > TENANT_MAX))
+        return error_set(err, EINVAL, "tenant must have 1 to %d characters", TENANT_MAX);
+    if (limit < 1)
+        return error_set(err, EINVAL, "limit must be at least 1");
+    snprintf(query.tenant, sizeof(query.tenant), "%s", tenant ? tenant : "");
+    query.limit = (size_t)MIN(limit, READ_RECEIPTS_MAX);
+    return queries_add(queries, &query, err);
+}

@@ -1,0 +1,26 @@
+/* GetReceipt and ReadReceipts: searches of the segments, off the event loop. */
+#pragma once
+
+#include "daemon/receipt_log.h"
+#include "daemon/receipt_log_segments.h"
+
+#include <sys/queue.h>
+
+struct queries {
+    const struct segments *segments;
+    TAILQ_HEAD(, query) all; /* in order of arrival; each uid's first is running */
+};
+
+/* Who asks, and where the answer goes. */
+struct asker {
+    uid_t uid;
+    log_answer_fn *answer;
+    void *data;
+};
+
+/* Each either fails, or will answer exactly once. queries_get looks for the last receipt of
+ * `owner` with this id, at or after `position`. */
+int queries_get(struct queries *queries, struct asker asker, uid_t owner, const char *id,
+                uint64_t position, struct error *err);
+int queries_read(struct queries *queries, struct asker asker, json_t *parameters,
+                 struct error *err);
