@@ -1,0 +1,28 @@
+// index.d.ts says what each one means.
+
+export class TooljailError extends Error {
+  /** @param {string} message */
+  constructor(message, retry = false) {
+    super(message);
+    this.name = new.target.name;
+    this.retry = retry;
+  }
+}
+
+export class Refused extends TooljailError {}
+export class InvalidRequest extends Refused {}
+export class NotPermitted extends Refused {}
+export class Busy extends Refused {}
+export class Unavailable extends Refused {}
+export class DuplicateId extends Refused {}
+export class NoSuchCall extends Refused {}
+export class CursorExpired extends Refused {}
+
+export class ConnectionLost extends TooljailError {
+  /** @param {string | undefined} id */
+  constructor(id) {
+    const detail = id ? `; call ${id} may have run` : "";
+    super(`the connection to the supervisor closed before its reply${detail}`);
+    this.id = id;
+  }
+}

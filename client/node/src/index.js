@@ -1,0 +1,3 @@
+export { Client, run, stream } from "./client.js";
+export * from "./errors.js";
+export { MAX } from "./request.js";

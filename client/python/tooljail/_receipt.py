@@ -1,0 +1,171 @@
+"""The supervisor's replies as types. None means not measured. Unknown fields stay in `raw`."""
+from __future__ import annotations
+
+import base64
+import codecs
+import dataclasses
+import functools
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from ._errors import CallFailed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Output:
+    """`bytes` counts all that the tool wrote. If `truncated`, `data` is a head and a tail."""
+
+    data: bytes
+    bytes: int | None
+    truncated: bool
+    head_bytes: int | None
+
+    @property
+    def text(self) -> str:
+        """`data` as UTF-8, with U+FFFD for what is not."""
+        return self.data.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Usage:
+    queue_usec: int
+    launch_usec: int | None
+    wall_usec: int | None
+    cpu_usec: int | None
+    user_usec: int | None
+    system_usec: int | None
+    throttled_usec: int | None
+    memory_peak_bytes: int | None
+    resident_peak_bytes: int | None
+    page_cache_bytes: int | None
+    tasks_peak: int | None
+    read_bytes: int | None
+    written_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int | None
+    memory_high_bytes: int | None
+    tasks: int | None
+    cpu_percent: int | None
+    cpu_weight: int | None
+    cpu_time_usec: int | None
+    timeout_usec: int | None
+    grace_usec: int | None
+    output_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Denial:
+    kind: str
+    target: str
+    count: int
+
+
+@dataclass(frozen=True)
+class HostTraffic:
+    target: str
+    connections: int
+    sent_bytes: int
+    received_bytes: int
+
+
+@dataclass(frozen=True)
+class Enforced:
+    landlock_abi: int | None
+    memory: str | None
+    tasks: str | None
+    cpu: str | None
+    identity: str | None
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """How a call ended and what it cost. `raw` is the reply as it came, ready for `json.dump`."""
+
+    id: str
+    tenant: str
+    caller_uid: int
+    policy: str
+    policy_digest: str
+    labels: dict[str, str]
+    command: str
+    started_at: str
+    outcome: str
+    exit_code: int | None
+    signal: int | None
+    message: str
+    stdout: Output
+    stderr: Output
+    usage: Usage
+    limits: Limits
+    denials: list[Denial]
+    hosts: list[HostTraffic]
+    warnings: list[str]
+    enforced: Enforced
+    raw: dict[str, Any] = dataclasses.field(repr=False, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the tool exited by itself with status 0."""
+        return self.outcome == "exited" and self.exit_code == 0
+
+    def check(self) -> Receipt:
+        """Raises CallFailed unless `ok`; returns the receipt."""
+        if not self.ok:
+            raise CallFailed(self)
+        return self
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A piece of streamed output. A character split between two arrives in the later `text`."""
+
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+    text: str
+
+
+@functools.cache
+def _camel_case(name: str) -> str:
+    return re.sub("_(.)", lambda match: match[1].upper(), name)
+
+
+def _build(kind: type[T], wire: dict[str, Any], **parsed: object) -> T:
+    return kind(**{name: wire.get(_camel_case(name)) for name in kind.__annotations__} | parsed)
+
+
+def _parse_bytes(wire: dict[str, Any]) -> bytes:
+    if wire.get("base64") is not None:
+        return base64.b64decode(wire["base64"])
+    return str(wire.get("text") or "").encode()
+
+
+def parse_receipt(wire: dict[str, Any]) -> Receipt:
+    return _build(
+        Receipt, wire, raw=wire,
+        stdout=_build(Output, wire["stdout"], data=_parse_bytes(wire["stdout"])),
+        stderr=_build(Output, wire["stderr"], data=_parse_bytes(wire["stderr"])),
+        usage=_build(Usage, wire["usage"]),
+        limits=_build(Limits, wire["limits"]),
+        enforced=_build(Enforced, wire["enforced"]),
+        denials=[_build(Denial, denial) for denial in wire["denials"]],
+        hosts=[_build(HostTraffic, host) for host in wire["hosts"]])
+
+
+class ChunkParser:
+    """Turns the replies of one streamed call into chunks."""
+
+    _STREAMS: tuple[Literal["stdout", "stderr"], ...] = ("stdout", "stderr")
+
+    def __init__(self) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {stream: decoder("replace") for stream in self._STREAMS}
+
+    def parse(self, wire: dict[str, Any]) -> list[Chunk]:
+        pieces = [(name, _parse_bytes(wire[name])) for name in self._STREAMS if wire.get(name)]
+        return [Chunk(name, data, self._decoders[name].decode(data)) for name, data in pieces]

@@ -1,0 +1,149 @@
+"""Varlink framing and the pool of idle connections, for the blocking and the asyncio client.
+
+A request is sent again only if writing it failed: the supervisor acts on a message's last byte,
+so it cannot have acted. Once a request is written, a closed connection is ConnectionLost.
+"""
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import weakref
+from collections import deque
+from typing import NamedTuple
+
+from ._errors import ConnectionLost, InvalidRequest, NotPermitted, Unavailable, refusal
+from ._request import Parameters, Path, present
+
+DEFAULT_SOCKET = "/run/tooljail/socket"
+IDLE_CONNECTIONS = 16
+MESSAGE_BYTES = 64 << 20
+READ_BYTES = 1 << 16
+RECONNECT_SECONDS = 0.02
+
+
+class Reply(NamedTuple):
+    parameters: Parameters
+    continues: bool
+
+
+def encode_request(method: str, parameters: Parameters, more: bool) -> bytes:
+    message = {"method": f"io.tooljail.Supervisor.{method}", "parameters": present(parameters)}
+    data = json.dumps(message | {"more": True} if more else message).encode() + b"\0"
+    if len(data) > MESSAGE_BYTES:
+        raise InvalidRequest("the request is larger than 64 MiB")
+    return data
+
+
+class Connection:
+    """Carries one request at a time. Whoever takes it from the pool releases or closes it."""
+
+    def __init__(self, pool: Pool, key: object) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.key = key
+        self.reused = False
+        self.call_id: str | None = None
+        self.answered = False
+        self._pool = weakref.ref(pool)
+        self._buffer = bytearray()
+        self._searched = 0
+        _connections.add(self)
+
+    def feed(self, data: bytes) -> None:
+        if not data:
+            raise ConnectionLost(self.call_id)
+        self._buffer += data
+
+    def take_reply(self) -> Reply | None:
+        """The next whole reply, if it has arrived. Raises a refusal."""
+        end = self._buffer.find(0, self._searched)
+        if end < 0:
+            self._searched = len(self._buffer)
+            return None
+        message = json.loads(self._buffer[:end])
+        del self._buffer[:end + 1]
+        self._searched = 0
+        reply = Reply(message.get("parameters") or {}, bool(message.get("continues")))
+        if message.get("error"):
+            # Not reused: the supervisor closes a connection after some refusals.
+            raise refusal(message["error"], reply.parameters)
+        self.answered = not reply.continues
+        return reply
+
+    def hang_up(self) -> None:
+        """Cancels the call, and wakes whoever is reading."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def release(self) -> None:
+        pool = self._pool()
+        if self.answered and pool and len(pool.idle) < IDLE_CONNECTIONS:
+            self.reused, self.answered = True, False
+            pool.idle.append(self)
+        else:
+            self.socket.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "socket"):
+            self.socket.close()
+
+
+class Pool:
+    """Needs no lock, which a fork could leave held: a deque's append and pop are atomic."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self.idle: deque[Connection] = deque()
+
+    def take(self) -> Connection:
+        """An idle connection or a new one, in non-blocking mode if new. Never waits."""
+        path = os.fspath(self._path or os.environ.get("TOOLJAIL_SOCKET") or DEFAULT_SOCKET)
+        # A connection keeps the identity that it was opened with, whatever the process becomes.
+        key = (path, os.getpid(), os.geteuid(), os.getegid(), os.getgroups())
+        while connection := self._pop():
+            if connection.key == key:
+                return connection
+            connection.socket.close()
+        connection = Connection(self, key)
+        connection.socket.setblocking(False)
+        try:
+            connection.socket.connect(path)
+        except OSError as error:
+            connection.socket.close()
+            message = f"cannot connect to the supervisor at {path}: {error.strerror or error}"
+            if isinstance(error, PermissionError):
+                raise NotPermitted(message) from error
+            passing = (FileNotFoundError, ConnectionError, BlockingIOError)
+            raise Unavailable(message, isinstance(error, passing)) from error
+        return connection
+
+    def close(self) -> None:
+        while connection := self._pop():
+            connection.socket.close()
+
+    def _pop(self) -> Connection | None:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return None
+
+
+def unsent(connection: Connection) -> Unavailable:
+    """For a request that could not be written. Raises the supervisor's reason if it left one."""
+    try:
+        connection.feed(connection.socket.recv(READ_BYTES, socket.MSG_DONTWAIT))
+        connection.take_reply()
+    except (OSError, ConnectionLost):
+        pass
+    return Unavailable("the supervisor closed the connection before the request was sent", True)
+
+
+def _close_in_child() -> None:
+    # A child's copy of a busy connection would keep the call alive after its caller has gone.
+    for connection in list(_connections):
+        connection.socket.close()
+
+
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_close_in_child)

@@ -1,0 +1,79 @@
+"""Both clients install with no network, from a package and from a git URL, and then work."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import harness
+
+
+def run(*argv, cwd, **env):
+    return subprocess.run(argv, cwd=cwd, env={**os.environ, **env}, text=True, check=True,
+                          stdout=subprocess.PIPE, timeout=harness.TIMEOUT).stdout
+
+
+def documented(language):
+    """The examples in the manual, as one program."""
+    page = (harness.SOURCE / "docs/clients.md").read_text()
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.M | re.S))
+
+
+@pytest.fixture(scope="module")
+def repository():
+    """The clients as they are on disk, committed."""
+    with harness.scratch() as folder:
+        for part in ["client/python", "client/node"]:
+            shutil.copytree(harness.SOURCE / part, folder / part, ignore=shutil.ignore_patterns(
+                "node_modules", "build", "__pycache__", ".mypy_cache", "*.egg-info"))
+        shutil.copy(harness.SOURCE / "package.json", folder)
+        run("sh", "-ec", "git init -q; git add .; git -c user.name=t -c user.email=t commit -qm t",
+            cwd=folder)
+        yield folder
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_python(source, repository, supervisor, scratch, workspace):
+    pip = [sys.executable, "-m", "pip", "--quiet", "--no-cache-dir"]
+    offline = ["--no-index", "--no-build-isolation"]
+    package = f"git+file://{repository}#subdirectory=client/python"
+    if source == "wheel":
+        run(*pip, "wheel", *offline, repository / "client/python", cwd=scratch)
+        [package] = scratch.glob("tooljail-*.whl")
+    run(*pip, "install", *offline, "--target", "site", package, cwd=scratch)
+    assert (scratch / "site/tooljail/py.typed").exists()
+    printed = run(sys.executable, "-Sc", documented("python"), cwd=workspace,
+                  PYTHONPATH=str(scratch / "site"), TOOLJAIL_SOCKET=str(supervisor.socket))
+    assert printed == "exited a\nb\n\nHELLO\n0\nhi\n\n"
+
+
+@pytest.mark.parametrize("source", ["tarball", "git"])
+def test_node(source, repository, supervisor, scratch, workspace):
+    npm = ["npm", "--offline", "--no-audit", "--no-fund", f"--cache={scratch}/cache"]
+    package = f"git+file://{repository}"
+    if source == "tarball":
+        package = scratch / run(*npm, "pack", "--silent", repository / "client/node",
+                                cwd=scratch).strip()
+    (workspace / "package.json").write_text("{}")
+    run(*npm, "install", package, cwd=workspace)
+    installed = workspace / "node_modules/tooljail"
+    assert (installed / json.loads((installed / "package.json").read_text())["types"]).exists()
+    printed = run("node", "--input-type=module", "--eval", documented("js"), cwd=workspace,
+                  TOOLJAIL_SOCKET=str(supervisor.socket))
+    assert printed == "exited a\nb\n\nHELLO\n0\n"
+
+
+def test_versions_are_the_supervisors(supervisor):
+    version = supervisor.call("org.varlink.service.GetInfo")["version"]
+    for name in ["package.json", "client/node/package.json", "client/python/pyproject.toml"]:
+        assert re.search(r'version"?\s*[:=] "(.*)"', (harness.SOURCE / name).read_text())[
+            1] == version
+
+
+def test_the_lock_file_names_no_registry():
+    lock = json.loads((harness.SOURCE / "client/node/package-lock.json").read_text())
+    assert [name for name, entry in lock["packages"].items() if "resolved" in entry] == []
