@@ -1,14 +1,15 @@
-/* The launch plan: all that a worker needs to finish one jail, except the command. libc only. */
+/* The launch plan, from which a worker finishes one jail, and the command that it then runs.
+ * libc only. */
 #pragma once
 
 #include "proto/error.h"
-#include "proto/strv.h"
+#include "proto/pack.h"
 
 enum rule_kind { RULE_WORKSPACE, RULE_HOME, RULE_WRITE, RULE_READ, RULE_PROTECT, RULE_HIDE };
 #define RULE_KINDS 6
 extern const char *const rule_kind_names[RULE_KINDS]; /* as Explain spells them */
 
-#define PLAN_RULES_MAX 512
+#define PLAN_RULES_MAX 2048
 #define PLAN_GROUPS_MAX 1024
 
 struct rule {
@@ -40,3 +41,20 @@ struct plan {
 void plan_add_rule(struct plan *plan, enum rule_kind kind, const char *path, const char *origin,
                    bool optional);
 void plan_done(struct plan *plan);
+
+struct command {
+    struct command_numbers {
+        uint32_t umask;
+        uint32_t rows, columns; /* of the terminal; 0 without one */
+    } n;
+    struct strv argv, env;
+    char *cwd; /* absolute, or relative to where the call starts */
+};
+
+void command_done(struct command *command);
+
+/* After a failure to unpack (EBADMSG), the result still needs its _done. */
+void plan_pack(const struct plan *plan, struct pack *pack);
+int plan_unpack(const void *data, size_t size, struct plan *plan, struct error *err);
+void command_pack(const struct command *command, struct pack *pack);
+int command_unpack(const void *data, size_t size, struct command *command, struct error *err);

@@ -1,0 +1,83 @@
+/* What the supervisor and a worker say to each other, over a SOCK_SEQPACKET pair. libc only. */
+#pragma once
+
+#include "proto/error.h"
+
+/* The descriptors that a worker starts with. The first is the only one for `template`. */
+enum { WORKER_CONTROL_FD = 3, WORKER_VIEW_FD, WORKER_NETWORK_FD };
+
+enum message_type {
+    /* To the worker. */
+    MESSAGE_PLAN,      /* a packed plan; PLAN_FD_* */
+    MESSAGE_COMMAND,   /* a packed command; 0 to 2 are its streams, and COMMAND_FD_CALLER */
+    MESSAGE_SIGNAL,    /* an int, for the tool's process group */
+    MESSAGE_TERMINATE, /* SIGTERM for every process */
+    /* From the worker. */
+    MESSAGE_TEMPLATE, /* the mount namespace of the base view, and an empty network namespace */
+    MESSAGE_PROXY,    /* a listening socket on the jail's loopback */
+    MESSAGE_CONFINED, /* struct confinement; the seccomp listener */
+    MESSAGE_TERMINAL, /* the pty's master */
+    MESSAGE_STARTED,
+    MESSAGE_FAILED, /* struct failure; the tool has not run */
+    MESSAGE_ENDED,  /* struct ending; no process is left */
+};
+
+enum {
+    PLAN_FD_MOUNTS, /* the caller's mount namespace */
+    PLAN_FD_CALLER, /* the caller's /proc/PID; none for a jail made ahead of its request */
+    PLAN_FD_LEAF,
+    PLAN_FD_FILTER,
+    PLAN_FD_ROOT_GROUP_FILTER,
+    MESSAGE_FDS,
+};
+#define COMMAND_FD_CALLER 3 /* for a jail made ahead, which checks its survey against this caller  \
+                             */
+
+struct confinement {
+    int32_t landlock_abi;
+    uint32_t callers_uid; /* the grants could not be id-mapped */
+};
+
+enum failure_kind {
+    FAILURE_SETUP,
+    FAILURE_REFUSED, /* the request's fault */
+    FAILURE_STALE,   /* the caller's files have changed since this jail was made */
+    FAILURE_EXEC,
+};
+
+struct failure {
+    uint32_t kind;
+    struct error error;
+};
+
+struct ending {
+    int32_t wait_status;
+    uint32_t terminated;              /* MESSAGE_TERMINATE came before the main process ended */
+    uint32_t over_memory, over_tasks; /* the watchdog's findings */
+    int64_t wall_usec, resident_peak_bytes;
+    int64_t memory_peak_bytes, tasks_peak; /* the watchdog's; -1 if unknown */
+    uint32_t exposed_count;                /* protected paths that are now unprotected */
+    char exposed[8][256];                  /* the first of them; the end of a long path */
+};
+
+struct message {
+    uint32_t type;
+    int fds[MESSAGE_FDS]; /* -1 where there is none */
+    char *body;
+    size_t size;
+};
+
+#define MESSAGE_BODY_MAX (16 * MIB)
+#define AUTO_MESSAGE __attribute__((cleanup(message_done)))
+
+/* `fds` are borrowed and may have gaps of -1. A large body travels in a memfd. */
+int message_send(int socket, enum message_type type, const void *body, size_t size, const int *fds,
+                 size_t fd_count);
+
+/* ECONNRESET once the other side has gone. `message` needs message_done in either case. */
+int message_receive(int socket, struct message *message);
+
+/* Copies the body, which must have exactly this size. */
+bool message_read(const struct message *message, void *data, size_t size);
+
+void message_done(struct message *message);

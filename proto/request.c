@@ -1,0 +1,300 @@
+#include "proto/request.h"
+
+#include "proto/fields.h"
+#include "proto/host.h"
+#include "proto/varlink.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define STRING_MAX (128 * KIB - 1)
+#define ARGUMENTS_MAX (2 * MIB - 16 * KIB)
+#define ENV_MAX 4096
+#define LABELS_MAX 32
+#define LABEL_KEY_MAX 64
+#define LABEL_VALUE_MAX 256
+#define POLICY_NAME_MAX 1024
+
+static const struct field run_fields[] = {
+    { "argv", FIELD_ARRAY, false },
+    { "workspace", FIELD_STRING, false },
+    { "cwd", FIELD_STRING, false },
+    { "home", FIELD_STRING, false },
+    { "callerHome", FIELD_STRING, false },
+    { "policy", FIELD_STRING, false },
+    { "policyFiles", FIELD_ARRAY, false },
+    { "tenant", FIELD_STRING, false },
+    { "id", FIELD_STRING, false },
+    { "labels", FIELD_OBJECT, false },
+    { "env", FIELD_OBJECT, false },
+    { "umask", FIELD_INT, false },
+    { "stdin", FIELD_OBJECT, false },
+    { "pipes", FIELD_OBJECT, false },
+    { "terminal", FIELD_OBJECT, false },
+    { "read", FIELD_ARRAY, false },
+    { "write", FIELD_ARRAY, false },
+    { "hide", FIELD_ARRAY, false },
+    { "allowHosts", FIELD_ARRAY, false },
+    { "limits", FIELD_OBJECT, false },
+    { 0 },
+};
+
+static int decode_list(json_t *parameters, const char *name, size_t most, struct strv *list,
+                       struct error *err)
+{
+    json_t *array = json_object_get(parameters, name), *item;
+    size_t index;
+
+    if (json_array_size(array) > most)
+        return error_set(err, EINVAL, "\"%s\" has too many entries: the limit is %zu", name, most);
+    json_array_foreach (array, index, item) {
+        if (!field_has_type(item, FIELD_STRING))
+            return error_set(err, EINVAL, "\"%s[%zu]\" must be a string without NUL", name, index);
+        strv_add(list, json_string_value(item));
+    }
+    return 0;
+}
+
+static int check_path(const char *name, const char *path, bool absolute, struct error *err)
+{
+    if (path && (path[0] == '\0' || strlen(path) >= PATH_MAX))
+        return error_set(err, EINVAL, "a path in \"%s\" must have 1 to %d bytes", name,
+                         PATH_MAX - 1);
+    if (path && absolute && path[0] != '/')
+        return error_set(err, EINVAL, "\"%s\" must be an absolute path, not \"%s\"", name, path);
+    return 0;
+}
+
+static int decode_paths(json_t *parameters, struct request *request, struct error *err)
+{
+    const char *names[] = { "read", "write", "hide" };
+    struct strv *lists[] = { &request->read, &request->write, &request->hide };
+    size_t total = 0;
+
+    request->workspace = field_string(parameters, "workspace", NULL);
+    request->home = field_string(parameters, "home", NULL);
+    request->caller_home = field_string(parameters, "callerHome", NULL);
+    request->cwd = field_string(parameters, "cwd", ".");
+    if (check_path("workspace", request->workspace, true, err) < 0 ||
+        check_path("home", request->home, true, err) < 0 ||
+        check_path("callerHome", request->caller_home, true, err) < 0 ||
+        check_path("cwd", request->cwd, false, err) < 0)
+        return -EINVAL;
+    for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
+        if (decode_list(parameters, names[i], REQUEST_PATHS_MAX, lists[i], err) < 0)
+            return -EINVAL;
+        STRV_FOREACH (path, lists[i])
+            if (check_path(names[i], *path, false, err) < 0)
+                return -EINVAL;
+        total += lists[i]->count;
+    }
+    if (total > REQUEST_PATHS_MAX)
+        return error_set(err, EINVAL, "the request names more than %d paths", REQUEST_PATHS_MAX);
+    return 0;
+}
+
+static int decode_hosts(json_t *parameters, struct request *request, struct error *err)
+{
+    AUTO_STRV struct strv written = { 0 };
+
+    if (decode_list(parameters, "allowHosts", REQUEST_HOSTS_MAX, &written, err) < 0)
+        return -EINVAL;
+    STRV_FOREACH (host, &written) {
+        char *pattern;
+        if (host_pattern_normalize(*host, &pattern, err) < 0)
+            return error_set(err, EINVAL, "allowHosts: %s", err->message);
+        strv_take(&request->hosts, pattern);
+    }
+    return 0;
+}
+
+/* A tenant's name becomes part of a cgroup's name and of paths, and an id part of log lines. */
+static int decode_names(json_t *parameters, struct request *request, struct error *err)
+{
+    const char *tenant = request->tenant = field_string(parameters, "tenant", "default");
+    const char *id = request->id = field_string(parameters, "id", NULL);
+    bool good = isalnum((uint8_t)tenant[0]) && strlen(tenant) <= REQUEST_TENANT_MAX;
+
+    for (const char *c = tenant; good && *c; c++)
+        good = isalnum((uint8_t)*c) || strchr("._@-", *c);
+    if (!good)
+        return error_set(err, EINVAL,
+                         "\"tenant\" must be 1 to %d letters, digits and . _ @ -, "
+                         "starting with a letter or digit",
+                         REQUEST_TENANT_MAX);
+    good = !id || (id[0] && strlen(id) <= REQUEST_ID_MAX);
+    for (const char *c = id; good && c && *c; c++)
+        good = isgraph((uint8_t)*c);
+    if (!good)
+        return error_set(err, EINVAL,
+                         "\"id\" must be 1 to %d printable ASCII characters without spaces",
+                         REQUEST_ID_MAX);
+    return 0;
+}
+
+static int decode_labels(json_t *parameters, struct request *request, struct error *err)
+{
+    const char *key;
+    json_t *value;
+
+    request->labels = json_object_get(parameters, "labels");
+    if (json_object_size(request->labels) > LABELS_MAX)
+        return error_set(err, EINVAL, "\"labels\" has more than %d entries", LABELS_MAX);
+    json_object_foreach (request->labels, key, value)
+        if (!key[0] || strlen(key) > LABEL_KEY_MAX || !field_has_type(value, FIELD_STRING) ||
+            json_string_length(value) > LABEL_VALUE_MAX)
+            return error_set(err, EINVAL,
+                             "\"labels\": a key has 1 to %d bytes, and its value is a "
+                             "string of at most %d",
+                             LABEL_KEY_MAX, LABEL_VALUE_MAX);
+    return 0;
+}
+
+static int decode_command(json_t *parameters, struct request *request, struct error *err)
+{
+    json_t *env = json_object_get(parameters, "env"), *value;
+    const char *name;
+
+    if (decode_list(parameters, "argv", VARLINK_VALUES_MAX, &request->argv, err) < 0)
+        return -EINVAL;
+    if (json_object_size(env) > ENV_MAX)
+        return error_set(err, EINVAL, "\"env\" has more than %d entries", ENV_MAX);
+    json_object_foreach (env, name, value) {
+        if (!name[0] || strchr(name, '=') || !field_has_type(value, FIELD_STRING))
+            return error_set(err, EINVAL,
+                             "\"env.%.100s\" needs a name without = and a string without NUL",
+                             name);
+        strv_take(&request->env, must_printf("%s=%s", name, json_string_value(value)));
+    }
+    return field_int(parameters, "umask", 0, 0777, &request->umask, err);
+}
+
+static int decode_policy(json_t *parameters, struct request *request, struct error *err)
+{
+    static const struct field fields[] = { { "name", FIELD_STRING, true },
+                                           { "text", FIELD_BYTES, true },
+                                           { 0 } };
+    json_t *files = json_object_get(parameters, "policyFiles"), *file;
+    size_t index;
+
+    request->policy = field_string(parameters, "policy", files ? NULL : "workspace");
+    if (files && request->policy)
+        return error_set(err, EINVAL, "give \"policy\" or \"policyFiles\", not both");
+    if (request->policy && strlen(request->policy) > POLICY_NAME_MAX)
+        return error_set(err, EINVAL, "\"policy\" is longer than %d bytes", POLICY_NAME_MAX);
+    if (files && (json_array_size(files) == 0 || json_array_size(files) > POLICY_CHAIN_MAX))
+        return error_set(err, EINVAL, "\"policyFiles\" must have 1 to %d entries",
+                         POLICY_CHAIN_MAX);
+    json_array_foreach (files, index, file) {
+        if (fields_check(file, fields, "policyFiles[].", err) < 0)
+            return -EINVAL;
+        struct policy_file *own = &request->policy_files[request->policy_file_count++];
+        own->name = field_string(file, "name", "");
+        own->text = field_string(file, "text", "");
+        own->size = json_string_length(json_object_get(file, "text"));
+        if (strlen(own->name) > POLICY_NAME_MAX || own->size > POLICY_FILE_MAX)
+            return error_set(err, EINVAL, "a policy file has at most 64 KiB, and its name %d bytes",
+                             POLICY_NAME_MAX);
+    }
+    return 0;
+}
+
+static int decode_streams(json_t *parameters, struct request *request, struct error *err)
+{
+    static const struct field input_fields[] = { { "text", FIELD_BYTES, false },
+                                                 { "base64", FIELD_STRING, false },
+                                                 { "stream", FIELD_BOOL, false },
+                                                 { 0 } };
+    static const struct field pipe_fields[] = { { "stdin", FIELD_INT, false },
+                                                { "stdout", FIELD_INT, false },
+                                                { "stderr", FIELD_INT, false },
+                                                { 0 } };
+    static const struct field terminal_fields[] = { { "rows", FIELD_INT, true },
+                                                    { "columns", FIELD_INT, true },
+                                                    { 0 } };
+    json_t *input = json_object_get(parameters, "stdin"),
+           *pipes = json_object_get(parameters, "pipes");
+    json_t *terminal = json_object_get(parameters, "terminal");
+
+    if (fields_check(input, input_fields, "stdin.", err) < 0 ||
+        fields_check(pipes, pipe_fields, "pipes.", err) < 0 ||
+        (terminal && fields_check(terminal, terminal_fields, "terminal.", err) < 0) ||
+        field_int(terminal, "rows", 1, UINT16_MAX, &request->rows, err) < 0 ||
+        field_int(terminal, "columns", 1, UINT16_MAX, &request->columns, err) < 0 ||
+        varlink_get_bytes(input, &request->input, &request->input_size, err) < 0)
+        return -EINVAL;
+    for (size_t i = 0; i < 3; i++)
+        if (field_int(pipes, pipe_fields[i].name, 0, 2, &request->pipes[i], err) < 0)
+            return -EINVAL;
+    request->input_streams = json_is_true(json_object_get(input, "stream"));
+    if ((request->input != NULL) + request->input_streams + (request->pipes[0] >= 0) > 1)
+        return error_set(err, EINVAL, "stdin comes from only one of: bytes, a stream, a pipe");
+    return 0;
+}
+
+static int decode_limits(json_t *parameters, struct request *request, struct error *err)
+{
+    json_t *limits = json_object_get(parameters, "limits");
+    struct field fields[LIMIT_COUNT + 1] = { 0 };
+
+    for (enum limit i = 0; i < LIMIT_COUNT; i++)
+        fields[i] = (struct field){ .name = limit_infos[i].wire_name, .type = FIELD_INT };
+    if (fields_check(limits, fields, "limits.", err) < 0)
+        return -EINVAL;
+    for (enum limit i = 0; i < LIMIT_COUNT; i++) {
+        json_t *given = json_object_get(limits, fields[i].name);
+        int64_t value = request->limits.value[i] = json_integer_value(given);
+        if (given && value != LIMIT_CEILING && limit_check(i, value, err) < 0)
+            return error_set(err, EINVAL, "limits.%s: %s", fields[i].name, err->message);
+    }
+    return 0;
+}
+
+int request_decode(json_t *parameters, bool needs_argv, struct request *request, struct error *err)
+{
+    static int (*const parts[])(json_t *, struct request *, struct error *) = {
+        decode_command, decode_paths,  decode_hosts,   decode_names,
+        decode_labels,  decode_policy, decode_streams, decode_limits,
+    };
+
+    *request = (struct request){ .umask = 022, .pipes = { -1, -1, -1 } };
+    int r = fields_check(parameters, run_fields, "", err);
+    for (size_t i = 0; i < ARRAY_LEN(parts) && r == 0; i++)
+        r = parts[i](parameters, request, err);
+    if (r == 0 && needs_argv && (request->argv.count == 0 || !request->argv.items[0][0]))
+        return error_set(err, EINVAL, "\"argv\" must name a command");
+    return r;
+}
+
+void request_done(struct request *request)
+{
+    struct strv *lists[] = { &request->argv,  &request->env,  &request->read,
+                             &request->write, &request->hide, &request->hosts };
+
+    for (size_t i = 0; i < ARRAY_LEN(lists); i++)
+        strv_done(lists[i]);
+    free(request->input);
+    request->input = NULL;
+}
+
+int request_check_size(const struct strv *argv, const struct strv *env, struct error *err)
+{
+    size_t total = 0;
+
+    for (size_t i = 0; i < argv->count + env->count; i++) {
+        size_t length = strlen(i < argv->count ? argv->items[i] : env->items[i - argv->count]);
+        if (length > STRING_MAX)
+            return error_set(err, EINVAL,
+                             "a string in \"%s\" reaches the kernel's limit of 128 KiB; "
+                             "pass it as input",
+                             i < argv->count ? "argv" : "env");
+        total += length + 1 + sizeof(char *);
+    }
+    if (total > ARGUMENTS_MAX)
+        return error_set(err, EINVAL,
+                         "\"argv\" and \"env\" together reach the kernel's limit of 2 MiB");
+    return 0;
+}

@@ -1,0 +1,36 @@
+/* The parameters of Run, checked for form and size. What the caller may ask for is decided later.
+ */
+#pragma once
+
+#include "proto/policy.h"
+
+#include <jansson.h>
+
+#define REQUEST_PATHS_MAX 256
+#define REQUEST_HOSTS_MAX 256
+#define REQUEST_ID_MAX 128
+#define REQUEST_TENANT_MAX 64
+
+/* Plain pointers point into the parameters, and are NULL for an absent field. */
+struct request {
+    struct strv argv, env; /* NAME=VALUE */
+    struct strv read, write, hide, hosts;
+    const char *workspace, *cwd, *home, *caller_home;
+    const char *policy, *tenant, *id;
+    struct policy_file policy_files[POLICY_CHAIN_MAX];
+    size_t policy_file_count;
+    json_t *labels;
+    int64_t umask, rows, columns;
+    int64_t pipes[3]; /* indexes into the passed descriptors, or -1 */
+    char *input;      /* owned */
+    size_t input_size;
+    bool input_streams;
+    struct limits limits;
+};
+
+/* Fails with EINVAL; request_done is needed in either case. */
+int request_decode(json_t *parameters, bool needs_argv, struct request *request, struct error *err);
+void request_done(struct request *request);
+
+/* Whether execve can take these: one string 128 KiB, all with their pointers just under 2 MiB. */
+int request_check_size(const struct strv *argv, const struct strv *env, struct error *err);

@@ -1,0 +1,143 @@
+#include "proto/varlink.h"
+
+#include "proto/fields.h"
+#include "proto/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A parsed value takes fifty times the bytes of "[]", so values are counted before any is made. */
+static int check_shape(const char *text, size_t size, struct error *err)
+{
+    size_t values = 0;
+    long depth = 0;
+    bool in_string = false;
+
+    for (size_t i = 0; i < size; i++) {
+        char c = text[i];
+        if (in_string) {
+            i += c == '\\';
+            in_string = c != '"';
+            continue;
+        }
+        in_string = c == '"';
+        depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+        values += c == '[' || c == '{' || c == ',';
+        if (depth > VARLINK_DEPTH_MAX)
+            return error_set(err, EINVAL, "the message is nested more than %d deep",
+                             VARLINK_DEPTH_MAX);
+        if (values > VARLINK_VALUES_MAX)
+            return error_set(err, EINVAL, "the message has more than %d values",
+                             VARLINK_VALUES_MAX);
+    }
+    return 0;
+}
+
+int varlink_parse(const char *text, size_t size, struct varlink_call *ret_call, struct error *err)
+{
+    static const struct field fields[] = {
+        { "method", FIELD_STRING, true }, { "parameters", FIELD_OBJECT, false },
+        { "more", FIELD_BOOL, false },    { "oneway", FIELD_BOOL, false },
+        { "upgrade", FIELD_BOOL, false }, { 0 },
+    };
+    json_error_t fault;
+
+    if (check_shape(text, size, err) < 0)
+        return -EINVAL;
+    json_auto_t *message = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
+    if (!message)
+        return error_set(err, EINVAL, "the message is not JSON: %s at byte %d", fault.text,
+                         fault.position);
+    if (!json_is_object(message))
+        return error_set(err, EINVAL, "the message must be a JSON object");
+    if (fields_check(message, fields, "", err) < 0)
+        return -EINVAL;
+    if (json_is_true(json_object_get(message, "upgrade")))
+        return error_set(err, EINVAL, "no method takes \"upgrade\"");
+    *ret_call = (struct varlink_call){
+        .message = json_incref(message),
+        .method = field_string(message, "method", ""),
+        .parameters = json_object_get(message, "parameters"),
+        .more = json_is_true(json_object_get(message, "more")),
+        .oneway = json_is_true(json_object_get(message, "oneway")),
+    };
+    return 0;
+}
+
+static const struct refusal {
+    const char *name;
+    int code;
+    bool retry;
+} refusals[] = {
+    { "InvalidRequest", EINVAL, false },
+    { "NotPermitted", EPERM, false },
+    { "Busy", EAGAIN, true },
+    { "DuplicateId", EEXIST, false },
+    { "NoSuchCall", ESRCH, false },
+    { "CursorExpired", ESTALE, false },
+    { "Unavailable", 0, true },
+};
+
+static const struct refusal *refusal_for(int code)
+{
+    const struct refusal *refusal = refusals;
+
+    while (refusal->code != code && refusal->code != 0)
+        refusal++;
+    return refusal;
+}
+
+const char *varlink_error_name(int code)
+{
+    return refusal_for(code)->name;
+}
+
+json_t *varlink_error(const struct error *err)
+{
+    const struct refusal *refusal = refusal_for(err->code);
+
+    return must(json_pack("{ss+ s{so sb}}", "error", VARLINK_INTERFACE ".", refusal->name,
+                          "parameters", "message", varlink_printable(err->message), "retry",
+                          refusal->retry));
+}
+
+json_t *varlink_printable(const char *text)
+{
+    AUTO_FREE char *printable = text_printable(text);
+
+    return must(json_string(printable));
+}
+
+void varlink_set_bytes(json_t *object, const void *data, size_t size)
+{
+    if (text_valid_prefix(data, size) == size) {
+        json_object_set_new(object, "text", must(json_stringn_nocheck(size ? data : "", size)));
+    } else {
+        AUTO_FREE char *encoded = base64_encode(data, size);
+        json_object_set_new(object, "base64", must(json_string_nocheck(encoded)));
+    }
+}
+
+int varlink_get_bytes(const json_t *object, char **ret_data, size_t *ret_size, struct error *err)
+{
+    const json_t *text = json_object_get(object, "text"),
+                 *encoded = json_object_get(object, "base64");
+    size_t size = json_string_length(text);
+    char *data = NULL;
+
+    if (text && encoded)
+        return error_set(err, EINVAL, "give \"text\" or \"base64\", not both");
+    if (text)
+        data = memcpy(must_calloc(size, 1), json_string_value(text), size);
+    if (encoded &&
+        !(data = base64_decode(json_string_value(encoded), json_string_length(encoded), &size)))
+        return error_set(err, EINVAL, "\"base64\" is not padded base64");
+    if (size > VARLINK_BYTES_MAX) {
+        free(data);
+        return error_set(err, EINVAL, "the input is larger than 16 MiB; stream it or pass a pipe");
+    }
+    *ret_data = data;
+    *ret_size = size;
+    return 0;
+}
