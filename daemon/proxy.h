@@ -20,9 +20,11 @@ struct proxy_setup {
     void *data;
 };
 
+/* Close `listen_fd` afterwards: if the proxy dies, the tool is then refused and does not hang. */
 int proxy_start(const struct proxy_setup *setup, struct proxy **ret_proxy, struct error *err);
 
-/* The jail is empty: the proxy reports its last figures and ends, or is killed within a second. */
+/* The jail is empty: the proxy passes on what it can without waiting and ends, or is killed within
+ * a second. May be called twice, or after `gone`. */
 void proxy_stop(struct proxy *proxy);
 
 /* Appends Denial and HostTraffic objects, and a warning if the proxy ended by itself. */

@@ -1,0 +1,53 @@
+#include "daemon/proxy_traffic.h"
+
+#include <string.h>
+
+#define OTHERS "(others)"
+#define COUNT_MAX ((UINT64_C(1) << 53) - 1) /* every JSON reader holds this exactly */
+
+static json_int_t bounded(uint64_t count)
+{
+    return (json_int_t)MIN(count, COUNT_MAX);
+}
+
+/* Only what parses as a target gets into a receipt, and then in our own spelling. */
+static const char *row_target(const struct traffic_row *row, char buffer[HOST_TEXT_SIZE])
+{
+    struct error ignored;
+    struct host host;
+
+    if (!memchr(row->target, '\0', sizeof(row->target)) ||
+        host_parse_target(row->target, &host, &ignored) < 0)
+        return OTHERS;
+    host_format(&host, buffer);
+    return buffer;
+}
+
+static void add_denial(json_t *denials, const char *kind, const char *target, uint64_t count)
+{
+    if (count > 0)
+        json_array_append_new(denials, must(json_pack("{ss ss sI}", "kind", kind, "target", target,
+                                                      "count", bounded(count))));
+}
+
+static void add_host(json_t *hosts, const char *target, const struct traffic_row *row)
+{
+    if (row->count > 0)
+        json_array_append_new(
+            hosts, must(json_pack("{ss sI sI sI}", "target", target, "connections",
+                                  bounded(row->count), "sentBytes", bounded(row->sent_bytes),
+                                  "receivedBytes", bounded(row->received_bytes))));
+}
+
+void proxy_traffic_report(const struct traffic *traffic, json_t *denials, json_t *hosts)
+{
+    char buffer[HOST_TEXT_SIZE];
+
+    for (size_t i = 0; i <= TRAFFIC_TARGETS; i++) {
+        const struct traffic_row *denied = &traffic->denied[i], *reached = &traffic->reached[i];
+
+        add_denial(denials, "host", row_target(denied, buffer), denied->count);
+        add_host(hosts, row_target(reached, buffer), reached);
+    }
+    add_denial(denials, "limit", "connections", traffic->turned_away);
+}

@@ -1,0 +1,21 @@
+/* What one call's proxy has refused and carried. It lives in a memfd of fixed size: the proxy maps
+ * it and counts as things happen, so a crash loses nothing and a flood of requests costs the
+ * supervisor nothing. The supervisor reads a copy, and trusts no byte of it. */
+#pragma once
+
+#include "proto/host.h"
+
+#define TRAFFIC_TARGETS 64 /* named in each list; one more row sums up the rest */
+
+/* The descriptors that tooljail-egress starts with. End of file on the last one stops it. */
+enum { EGRESS_LISTEN_FD = 3, EGRESS_TRAFFIC_FD, EGRESS_STOP_FD };
+
+struct traffic_row {
+    char target[HOST_TEXT_SIZE];
+    uint64_t count, sent_bytes, received_bytes;
+};
+
+struct traffic {
+    struct traffic_row denied[TRAFFIC_TARGETS + 1], reached[TRAFFIC_TARGETS + 1];
+    uint64_t turned_away; /* connections above the limit */
+};
