@@ -1,0 +1,47 @@
+"""Calls of /bin/true without a pause, four in parallel."""
+
+import contextlib
+import time
+
+from measure import TRUE, Driver, call, main, rivals, spawn, spread, turns, verdict
+
+PARALLEL = 4
+TARGETS = {"workspace": 1.25, "strict": 2}
+SETTLE_SECONDS = 0.3  # the kernel frees namespaces late, at the cost of whoever runs next
+
+
+def burst(drivers, job, usec):
+    """The time of each run, and the seconds that all took."""
+    time.sleep(SETTLE_SECONDS)
+    start = time.monotonic()
+    for driver in drivers:
+        driver.start(job, repeat_usec=usec)
+    samples = [sample for driver in drivers for sample in driver.finish()]
+    return samples, time.monotonic() - start
+
+
+def sustained(supervisor, workspaces, quick):
+    workspace = next(workspaces)
+    jobs = {"bare spawn": spawn(TRUE)}
+    jobs |= {name: job() for name, job in rivals(lambda: workspace).items()}
+    ours = {f"tooljail, `{policy}`": policy for policy in TARGETS}
+    jobs |= {name: call(supervisor, TRUE, workspace=workspace, policy=policy)
+             for name, policy in ours.items()}
+    times, seconds = {name: [] for name in jobs}, dict.fromkeys(jobs, 0)
+    with contextlib.ExitStack() as stack:
+        drivers = [stack.enter_context(Driver()) for _ in range(PARALLEL)]
+        for name in turns(jobs, 1 if quick else 3):
+            samples, elapsed = burst(drivers, jobs[name], 500_000 if quick else 2_000_000)
+            times[name] += samples
+            seconds[name] += elapsed
+    rates = {name: len(times[name]) / seconds[name] for name in jobs}
+    for name in jobs:
+        line = [name, f"{rates[name]:.0f}", *spread(times[name])]
+        if name in ours:
+            target, ratio = TARGETS[ours[name]], rates[name] / rates["bubblewrap"]
+            line += [f"at least {target} x bubblewrap", verdict(ratio >= target, f"{ratio:.2f} x")]
+        yield line
+
+
+if __name__ == "__main__":
+    main(__doc__, ["contender", "calls/s", "p50 ms", "p99 ms", "target", "verdict"], [sustained])
