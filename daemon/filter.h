@@ -11,7 +11,7 @@ struct filter {
     /* Sealed memfds of struct sock_filter. Both forbid the setuid bit; the second, for calls whose
      * files land as group 0, forbids the setgid bit too. */
     int program_fd, root_group_program_fd;
-    bool has_sockets; /* some rule allows socket(): the call needs a network of its own */
+    bool has_sockets; /* more than stream pairs are allowed: the call needs its own network */
     bool has_fatal;
     bool fatal[FILTER_CALLS_MAX]; /* by number: being forbidden this call ends the call */
 };
@@ -21,7 +21,9 @@ struct filter_set {
     size_t count;
 };
 
-/* Compiles FOLDER/syscalls/NAME.list of each folder; a missing folder is skipped. */
+/* Compiles FOLDER/syscalls/NAME.list of each folder; a missing folder is skipped, and a name in a
+ * later folder replaces the same name in an earlier one. The first folder is part of the
+ * installation, like this program; only root may be able to change the others. */
 int filter_set_load(const struct strv *folders, struct filter_set *ret_set, struct error *err);
 const struct filter *filter_set_find(const struct filter_set *set, const char *name,
                                      struct error *err); /* NULL: EINVAL, with the nearest name */

@@ -1,0 +1,328 @@
+/* Compiles a system call list into seccomp programs.
+ *
+ * libseccomp has no "else": in one program, a rule without conditions swallows those that have
+ * some. So each stage below is compiled alone, and the stages are joined by turning the default
+ * verdict of each into a jump to the next. The first stage that knows a call decides it. */
+#include "daemon/filter.h"
+
+#include "daemon/filter_list.h"
+#include "proto/file.h"
+#include "proto/spelling.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/sched.h>
+#include <linux/seccomp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#if !defined(__x86_64__) && !defined(__aarch64__)
+#error "check the guards against this architecture's system calls and their argument order"
+#endif
+
+#define LIST_FILE_MAX (64 * KIB)
+#define UNDECIDED SCMP_ACT_TRACE(0x7a11) /* no rule gives this, and no finished program has it */
+#define SOCKET_TYPE_MASK 0xf
+
+enum stage { STAGE_FORBID_IF, STAGE_FAIL_IF, STAGE_ALLOW, STAGE_REST, STAGE_COUNT };
+
+struct program {
+    struct sock_filter code[BPF_MAXINSNS];
+    size_t count;
+};
+
+/* What the worker calls between attaching the filter and the tool's first instruction. */
+static const char *const worker_calls[] = {
+    "sendmsg", "recvmsg",    "read", "write",  "close", "dup2",  "dup3",   "chdir",
+    "execve",  "exit_group", "mmap", "munmap", "brk",   "ioctl", "openat", "newfstatat",
+};
+
+static void write_mode_guards(FILE *out, unsigned bit)
+{
+    static const unsigned creating[] = { O_CREAT, O_TMPFILE & ~O_DIRECTORY };
+
+    fprintf(out, "forbid chmod fchmod creat mknod if a1&%u=%u\n", bit, bit);
+    fprintf(out, "forbid fchmodat mknodat if a2&%u=%u\n", bit, bit);
+    for (size_t i = 0; i < ARRAY_LEN(creating); i++) {
+        fprintf(out, "forbid open if a1&%u=%u a2&%u=%u\n", creating[i], creating[i], bit, bit);
+        fprintf(out, "forbid openat if a2&%u=%u a3&%u=%u\n", creating[i], creating[i], bit, bit);
+    }
+}
+
+/* The rules that the jail's promises rest on. They come after every list, so none can lift them. */
+static int add_guards(struct call_list *list, unsigned mode_bit, struct error *err)
+{
+    static const unsigned namespaces[] = { CLONE_NEWNS,  CLONE_NEWCGROUP, CLONE_NEWUTS,
+                                           CLONE_NEWIPC, CLONE_NEWUSER,   CLONE_NEWPID,
+                                           CLONE_NEWNET };
+    AUTO_FREE char *text = NULL;
+    size_t size = 0;
+    FILE *out = must(open_memstream(&text, &size));
+
+    /* New files belong to the caller, so a setuid file would carry the caller's rights. */
+    write_mode_guards(out, mode_bit);
+    for (size_t i = 0; i < ARRAY_LEN(namespaces); i++)
+        fprintf(out, "forbid clone unshare if a0&%u=%u\n", namespaces[i], namespaces[i]);
+    fprintf(out, "forbid unshare if a0&%u=%u\n", CLONE_NEWTIME, CLONE_NEWTIME);
+    fprintf(out, "forbid setns\n");
+    /* Typing into a terminal. */
+    fprintf(out, "forbid ioctl if a1=%u\n", TIOCSTI);
+    fprintf(out, "forbid ioctl if a1=%u\n", TIOCLINUX);
+    /* A listener of the tool's own could answer for forbidden calls. */
+    fprintf(out, "forbid seccomp if a1&%lu=%lu\n", SECCOMP_FILTER_FLAG_NEW_LISTENER,
+            SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    /* These would get round the rules above. Programs fall back to the older calls. */
+    fprintf(out, "fail ENOSYS clone3 openat2 fchmodat2\n");
+    fprintf(out, "fail ENOSYS io_uring_setup io_uring_enter io_uring_register\n");
+    fclose(out);
+    return call_list_parse(list, &(struct list_sources){ 0 }, "guards", must(text), err);
+}
+
+static enum stage stage_of(const struct call_rule *rule)
+{
+    if (rule->verb == VERB_ALLOW)
+        return STAGE_ALLOW;
+    if (rule->condition_count == 0)
+        return STAGE_REST;
+    return rule->verb == VERB_FORBID ? STAGE_FORBID_IF : STAGE_FAIL_IF;
+}
+
+static uint32_t action_of(const struct call_rule *rule)
+{
+    if (rule->verb == VERB_FAIL)
+        return SCMP_ACT_ERRNO(rule->error);
+    return rule->verb == VERB_ALLOW ? SCMP_ACT_ALLOW : SCMP_ACT_NOTIFY;
+}
+
+static const struct call_rule *plain_rule(const struct call_list *list, int call)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (list->rules[i].call == call && list->rules[i].condition_count == 0)
+            return &list->rules[i];
+    return NULL;
+}
+
+/* Returns the number of rules added. */
+static int add_stage_rules(scmp_filter_ctx context, const struct call_list *list, enum stage stage)
+{
+    bool forbidden[FILTER_CALLS_MAX];
+    int added = 0, r = 0;
+
+    memcpy(forbidden, list->fatal, sizeof(forbidden));
+    for (size_t i = 0; r >= 0 && i < list->count; i++) {
+        const struct call_rule *rule = &list->rules[i];
+        forbidden[rule->call] |= rule->verb == VERB_ALLOW;
+        if (stage_of(rule) != stage || (stage == STAGE_REST && rule->error == ENOSYS))
+            continue;
+        r = seccomp_rule_add_exact_array(context, action_of(rule), rule->call,
+                                         rule->condition_count, rule->conditions);
+        added++;
+    }
+    /* What is left of a call that is fatal, or allowed only under conditions, is forbidden. */
+    for (int call = 0; r >= 0 && stage == STAGE_REST && call < FILTER_CALLS_MAX; call++)
+        if (forbidden[call] && !plain_rule(list, call))
+            r = seccomp_rule_add_exact(context, SCMP_ACT_NOTIFY, call, 0);
+    return r < 0 ? r : added;
+}
+
+static int append_exported(struct program *program, scmp_filter_ctx context)
+{
+    AUTO_CLOSE int fd = memfd_create("stage", MFD_CLOEXEC);
+    int r = fd < 0 ? -errno : seccomp_export_bpf(context, fd);
+    size_t room = (BPF_MAXINSNS - program->count) * sizeof(struct sock_filter);
+
+    if (r < 0)
+        return r;
+    ssize_t size = pread(fd, program->code + program->count, room, 0);
+    if (size <= 0 || (size_t)size == room)
+        return size < 0 ? -errno : -E2BIG;
+    size_t end = program->count + (size_t)size / sizeof(struct sock_filter);
+    for (; program->count < end; program->count++) {
+        struct sock_filter *step = &program->code[program->count];
+        if (step->code == (BPF_RET | BPF_K) && step->k == UNDECIDED)
+            *step = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, end - program->count - 1);
+    }
+    return 0;
+}
+
+static int append_stage(struct program *program, const struct call_list *list, enum stage stage)
+{
+    scmp_filter_ctx context =
+        seccomp_init(stage == STAGE_REST ? SCMP_ACT_ERRNO(ENOSYS) : UNDECIDED);
+
+    if (!context)
+        return -EOPNOTSUPP;
+    int r = seccomp_attr_set(context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+    if (r >= 0) /* a binary tree: the kernel walks the program for every number as it attaches it */
+        r = seccomp_attr_set(context, SCMP_FLTATR_CTL_OPTIMIZE, 2);
+    if (r >= 0)
+        r = add_stage_rules(context, list, stage);
+    if (r > 0 || (r == 0 && stage == STAGE_REST))
+        r = append_exported(program, context);
+    seccomp_release(context);
+    return r;
+}
+
+/* Adds the guards for one more mode bit to `list`, and gives its program as a sealed memfd. */
+static int compile(struct call_list *list, unsigned mode_bit, const char *path, struct error *err)
+{
+    AUTO_FREE struct program *program = must_calloc(1, sizeof(*program));
+    int r = add_guards(list, mode_bit, err);
+
+    if (r < 0)
+        return error_set(err, -r, "%s: %s", path, err->message);
+    for (enum stage stage = 0; r >= 0 && stage < STAGE_COUNT; stage++)
+        r = append_stage(program, list, stage);
+    if (r == -EEXIST)
+        return error_set(err, EINVAL, "%s: two \"fail\" rules overlap with different errors", path);
+    if (r < 0)
+        return error_system(err, -r, "cannot compile %s", path);
+
+    AUTO_CLOSE int fd = memfd_create("filter", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || write_all(fd, program->code, program->count * sizeof(program->code[0])) < 0 ||
+        lseek(fd, 0, SEEK_SET) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
+        return error_system(err, errno, "cannot store the filter of %s", path);
+    return fd_take(&fd);
+}
+
+/* A connected stream pair is the only socket that can neither take an address nor send to one. */
+static bool reaches_network(const struct call_rule *rule)
+{
+    if (rule->verb != VERB_ALLOW)
+        return false;
+    if (rule->call != SCMP_SYS(socketpair))
+        return rule->call == SCMP_SYS(socket) || rule->call == SCMP_SYS(bind);
+    for (unsigned i = 0; i < rule->condition_count; i++) {
+        const struct scmp_arg_cmp *test = &rule->conditions[i];
+        if (test->arg == 1 && (test->datum_a & SOCKET_TYPE_MASK) == SOCKET_TYPE_MASK &&
+            (test->datum_b & SOCKET_TYPE_MASK) == SOCK_STREAM)
+            return false;
+    }
+    return true;
+}
+
+static int filter_init(struct filter *filter, struct call_list *list, const char *path,
+                       struct error *err)
+{
+    for (size_t i = 0; i < ARRAY_LEN(worker_calls); i++) {
+        int call = call_number(worker_calls[i]);
+        const struct call_rule *rule = plain_rule(list, call);
+        if (call >= 0 && (!rule || rule->verb != VERB_ALLOW))
+            return error_set(err, EINVAL, "%s must allow %s: no tool can be started without it",
+                             path, worker_calls[i]);
+    }
+    for (size_t i = 0; i < list->count; i++)
+        filter->has_sockets |= reaches_network(&list->rules[i]);
+    for (size_t call = 0; call < FILTER_CALLS_MAX; call++) {
+        filter->fatal[call] = list->fatal[call];
+        filter->has_fatal |= list->fatal[call];
+    }
+    int fd = compile(list, S_ISUID, path, err);
+    if (fd < 0)
+        return fd;
+    filter->program_fd = fd;
+    fd = compile(list, S_ISGID, path, err);
+    if (fd < 0)
+        return fd;
+    filter->root_group_program_fd = fd;
+    return 0;
+}
+
+static int set_add(struct filter_set *set, const struct list_sources *sources, size_t index,
+                   struct error *err)
+{
+    __attribute__((cleanup(call_list_done))) struct call_list list = { 0 };
+    const char *name = sources->names.items[index], *path = sources->paths.items[index];
+
+    for (size_t later = index + 1; later < sources->names.count; later++)
+        if (str_equal(sources->names.items[later], name))
+            return 0;
+    if (call_list_parse(&list, sources, path, sources->texts.items[index], err) < 0)
+        return -EINVAL;
+    if (list.partial)
+        return 0;
+
+    struct filter *filter = &set->items[set->count++];
+    *filter = (struct filter){ must_strdup(name), .program_fd = -1, .root_group_program_fd = -1 };
+    return filter_init(filter, &list, path, err);
+}
+
+static int sources_add(struct list_sources *sources, const char *parent, bool trusted,
+                       struct error *err)
+{
+    AUTO_FREE char *folder = must_printf("%s/syscalls", parent);
+    int r = file_list(folder, ".list", trusted, &sources->names, err);
+
+    for (size_t i = sources->paths.count; r >= 0 && i < sources->names.count; i++) {
+        char *text = NULL;
+        size_t size = 0;
+        strv_take(&sources->paths, must_printf("%s/%s.list", folder, sources->names.items[i]));
+        r = file_load(sources->paths.items[i], LIST_FILE_MAX, trusted, &text, &size, err);
+        if (r < 0)
+            return r;
+        strv_take(&sources->texts, text);
+        if (strlen(text) != size)
+            return error_set(err, EINVAL, "%s has a NUL byte", sources->paths.items[i]);
+    }
+    return r;
+}
+
+int filter_set_load(const struct strv *folders, struct filter_set *ret_set, struct error *err)
+{
+    struct list_sources sources = { 0 };
+    int r = 0;
+
+    for (size_t i = 0; r >= 0 && i < folders->count; i++)
+        r = sources_add(&sources, folders->items[i], i > 0, err);
+
+    struct filter_set set = { .items = must_calloc(sources.names.count, sizeof(struct filter)) };
+    for (size_t i = 0; r >= 0 && i < sources.names.count; i++)
+        r = set_add(&set, &sources, i, err);
+    strv_done(&sources.names);
+    strv_done(&sources.paths);
+    strv_done(&sources.texts);
+    if (r < 0)
+        filter_set_done(&set);
+    else
+        *ret_set = set;
+    return r;
+}
+
+const struct filter *filter_set_find(const struct filter_set *set, const char *name,
+                                     struct error *err)
+{
+    for (size_t i = 0; i < set->count; i++)
+        if (str_equal(set->items[i].name, name))
+            return &set->items[i];
+
+    AUTO_STRV struct strv names = { 0 };
+    for (size_t i = 0; i < set->count; i++)
+        strv_add(&names, set->items[i].name);
+    spelling_refuse(err, "system call list", name, (const char *const *)names.items, names.count);
+    return NULL;
+}
+
+void filter_set_done(struct filter_set *set)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        free(set->items[i].name);
+        fd_close(&set->items[i].program_fd);
+        fd_close(&set->items[i].root_group_program_fd);
+    }
+    free(set->items);
+    *set = (struct filter_set){ 0 };
+}
+
+char *filter_call_name(int number)
+{
+    char *name = number < 0 ? NULL : seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
+
+    return name ? name : must_printf("%d", number);
+}
