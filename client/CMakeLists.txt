@@ -1,5 +1,5 @@
 tooljail_library(client)
-target_link_libraries(client PUBLIC proto jansson seccomp event_core)
+target_link_libraries(client PUBLIC proto jansson seccomp event_core Threads::Threads)
 
 tooljail_program(tooljail bin main.c)
 target_link_libraries(tooljail -Wl,--whole-archive client -Wl,--no-whole-archive)

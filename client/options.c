@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define FLAGS_MAX 64
-#pragma weak policy_file_extends
+#define BOM "\xef\xbb\xbf"
 
 static const char run_options_help[] =
     "What the call may use:\n"
@@ -142,8 +142,28 @@ int options_set_policy(json_t *request, const char *name_or_file, struct error *
     return 0;
 }
 
+bool options_policy_sets(const json_t *request, const char *section, const char *key)
+{
+    const json_t *files = json_object_get(request, "policyFiles");
+
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const char *text = json_string_value(json_object_get(json_array_get(files, i), "text"));
+        json_auto_t *policy = json_loads(text + (str_starts(text, BOM) ? strlen(BOM) : 0), 0, NULL);
+        if (json_object_get(json_object_get(policy, section), key))
+            return true;
+    }
+    return false;
+}
+
+void options_default_variable(json_t *request, const char *name, const char *value)
+{
+    if (value && !json_object_get(json_object_get(request, "env"), name) &&
+        !options_policy_sets(request, "env", name))
+        json_object_set_new(options_member(request, "env", json_object), name, json_string(value));
+}
+
 /* Links are left alone: only the worker can tell which of them are safe to follow. */
-static char *absolute_path(const char *path, struct error *err)
+char *options_absolute_path(const char *path, struct error *err)
 {
     const char *home = getenv("HOME");
 
@@ -186,7 +206,7 @@ static int set_field(json_t *request, const struct request_flag *flag, const cha
     if (!*value)
         return error_set(err, EINVAL, "the value is empty");
     if (flag->kind == AS_PATH || flag->kind == AS_PATHS) {
-        value = path = absolute_path(value, err);
+        value = path = options_absolute_path(value, err);
         if (!path)
             return -err->code;
     }
@@ -316,7 +336,7 @@ static int add_surroundings(struct options *options, bool toolchains, struct err
     if (home && home[0] == '/')
         json_object_set_new(request, "callerHome", json_string(home));
     if (!json_object_get(request, "workspace")) {
-        AUTO_FREE char *here = absolute_path(".", err);
+        AUTO_FREE char *here = options_absolute_path(".", err);
         if (!here || set_text(request, "workspace", here, err) < 0)
             return -err->code;
     }

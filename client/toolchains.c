@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #define GRANTS_MAX 64
-#define BOM "\xef\xbb\xbf"
 
 /* A toolchain is in use if a folder on PATH lies in ROOT/`programs`, or has the file `marker`. */
 static const struct toolchain {
@@ -54,26 +53,6 @@ static bool is_seen(const struct search *search, const char *path)
         if (path_within(path, *folder))
             return true;
     return false;
-}
-
-static bool policy_sets(const json_t *request, const char *name)
-{
-    const json_t *files = json_object_get(request, "policyFiles");
-
-    for (size_t i = 0; i < json_array_size(files); i++) {
-        const char *text = json_string_value(json_object_get(json_array_get(files, i), "text"));
-        json_auto_t *policy = json_loads(text + (str_starts(text, BOM) ? strlen(BOM) : 0), 0, NULL);
-        if (json_object_get(json_object_get(policy, "env"), name))
-            return true;
-    }
-    return false;
-}
-
-static void set_variable(json_t *request, const char *name, const char *value)
-{
-    if (value && !json_object_get(json_object_get(request, "env"), name) &&
-        !policy_sets(request, name))
-        json_object_set_new(options_member(request, "env", json_object), name, json_string(value));
 }
 
 /* Returns whether the jail will see `path`. Never the whole home, whatever a variable says. */
@@ -142,9 +121,9 @@ static void add_toolchain(struct search *search, const struct toolchain *toolcha
         if (!belongs_to(search, toolchain, root, *entry))
             continue;
         if (toolchain->grant_root && access(root, F_OK) == 0 && grant(search, root))
-            set_variable(search->request, toolchain->variable, root);
+            options_default_variable(search->request, toolchain->variable, root);
         if (toolchain->choice)
-            set_variable(search->request, toolchain->choice, getenv(toolchain->choice));
+            options_default_variable(search->request, toolchain->choice, getenv(toolchain->choice));
         if (toolchain->grant_links)
             grant_links(search, *entry, root);
 
@@ -188,7 +167,7 @@ static void add_environment(const struct search *search, json_t *request)
     for (size_t i = 0; i < ARRAY_LEN(folder_variables); i++) {
         const char *folder = getenv(folder_variables[i]);
         if (folder && is_seen(search, folder))
-            set_variable(request, folder_variables[i], folder);
+            options_default_variable(request, folder_variables[i], folder);
     }
     add_entries(&standard, JAIL_PATH);
     STRV_FOREACH (entry, &search->entries)
@@ -201,7 +180,7 @@ static void add_environment(const struct search *search, json_t *request)
         AUTO_FREE char *before = path;
         path = before ? must_printf("%s:%s", before, *entry) : must_strdup(*entry);
     }
-    set_variable(request, "PATH", path);
+    options_default_variable(request, "PATH", path);
 }
 
 static void add_seen(struct search *search, const json_t *path)

@@ -1,0 +1,183 @@
+#include "client/outside.h"
+
+#include "proto/strv.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SHEBANG_MAX 256 /* as in the kernel */
+#define BLANKS " \t"
+
+struct inquiry {
+    struct strv view;   /* what the jail can see */
+    struct strv grants; /* what it lacks */
+    char *first;        /* the first file found outside the view */
+};
+
+static bool is_program(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
+/* Where the caller's own shell would find `name`. */
+static char *find_program(const char *name, const char *folder)
+{
+    const char *variable = getenv("PATH");
+    AUTO_FREE char *copy = must_strdup(variable ? variable : "");
+
+    if (strchr(name, '/')) {
+        AUTO_FREE char *path =
+            name[0] == '/' ? must_strdup(name) : must_printf("%s/%s", folder, name);
+        return is_program(path) ? must_strdup(path) : NULL;
+    }
+    for (char *rest = copy, *entry; (entry = strsep(&rest, ":"));) {
+        AUTO_FREE char *path = must_printf("%s/%s", entry, name);
+        if (entry[0] == '/' && is_program(path))
+            return must_strdup(path);
+    }
+    return NULL;
+}
+
+/* What a script's first line names; for `#!/usr/bin/env NAME`, NAME. */
+static char *find_interpreter(const char *script, const char *folder)
+{
+    AUTO_CLOSE int fd = open(script, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    char line[SHEBANG_MAX + 1] = "";
+    char *rest = NULL;
+
+    if (fd < 0 || read(fd, line, SHEBANG_MAX) < 0 || !str_starts(line, "#!"))
+        return NULL;
+    line[strcspn(line, "\n")] = '\0';
+
+    const char *word = strtok_r(line + 2, BLANKS, &rest);
+    if (word && (str_equal(word, "/usr/bin/env") || str_equal(word, "/bin/env")))
+        do
+            word = strtok_r(NULL, BLANKS, &rest);
+        while (word && (word[0] == '-' || strchr(word, '=')));
+    return word ? find_program(word, folder) : NULL;
+}
+
+static bool holds(const struct strv *folders, const char *path)
+{
+    STRV_FOREACH (folder, folders)
+        if (path_within(path, *folder))
+            return true;
+    return false;
+}
+
+/* Suggests the program's folder, with the lib beside a bin; but never a home or a top folder. */
+static void examine_path(struct inquiry *inquiry, const char *path)
+{
+    const char *home = getenv("HOME");
+    AUTO_FREE char *copy = must_strdup(path);
+    const char *folder = dirname(copy);
+    const char *last = strrchr(folder, '/');
+
+    if (holds(&inquiry->view, path) || holds(&inquiry->grants, path))
+        return;
+    if (!inquiry->first)
+        inquiry->first = must_strdup(path);
+    if (last == folder || (home && path_within(home, folder))) {
+        strv_add(&inquiry->grants, path);
+        return;
+    }
+    strv_add(&inquiry->grants, folder);
+
+    AUTO_FREE char *lib = must_printf("%.*s/lib", (int)(last - folder), folder);
+    if (str_equal(last, "/bin") && access(lib, F_OK) == 0)
+        strv_add(&inquiry->grants, lib);
+}
+
+/* Both the name, which may be a link, and the file behind it must be in the view. */
+static void examine(struct inquiry *inquiry, const char *path)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+
+    if (!strstr(path, "/../"))
+        examine_path(inquiry, path);
+    if (real)
+        examine_path(inquiry, real);
+}
+
+static void add_view(struct strv *view, const char *path)
+{
+    char *real = path && path[0] == '/' ? realpath(path, NULL) : NULL;
+
+    if (real) {
+        strv_add(view, path);
+        strv_take(view, real);
+    }
+}
+
+static bool load_view(struct link *link, json_t *request, struct strv *view)
+{
+    json_auto_t *asked = must(json_copy(request));
+    json_auto_t *question = must(json_pack("{s:O}", "request", asked));
+    json_auto_t *plan = NULL;
+    const json_t *item = NULL;
+    struct error err;
+    size_t i = 0;
+
+    json_object_del(asked, "pipes");
+    if (link_call(link, "Explain", question, &plan, &err) < 0)
+        return false;
+    json_array_foreach (json_object_get(plan, "view"), i, item)
+        add_view(view, json_string_value(item));
+    json_array_foreach (json_object_get(plan, "rules"), i, item) {
+        const char *kind = json_string_value(json_object_get(item, "kind"));
+        if (kind && !str_equal(kind, "hide") && !str_equal(kind, "protect"))
+            add_view(view, json_string_value(json_object_get(item, "path")));
+    }
+    return true;
+}
+
+static char *start_folder(const json_t *request)
+{
+    const char *workspace = json_string_value(json_object_get(request, "workspace"));
+    const char *cwd = json_string_value(json_object_get(request, "cwd"));
+
+    if (!cwd || cwd[0] == '/')
+        return must_strdup(cwd ? cwd : workspace);
+    return must_printf("%s/%s", workspace, cwd);
+}
+
+static char *describe(const struct inquiry *inquiry, bool is_interpreter)
+{
+    char *text = must_printf("%s%s exists, but lies outside the jail's view; add",
+                             is_interpreter ? "the script's interpreter " : "", inquiry->first);
+
+    STRV_FOREACH (grant, &inquiry->grants) {
+        AUTO_FREE char *before = text;
+        const char *quote = strpbrk(*grant, BLANKS) ? "'" : "";
+        text = must_printf("%s --read %s%s%s", before, quote, *grant, quote);
+    }
+    return text;
+}
+
+char *outside_explain(struct link *link, json_t *request, const char *command)
+{
+    AUTO_FREE char *folder = start_folder(request);
+    AUTO_FREE char *program = find_program(command, folder);
+    AUTO_FREE char *interpreter = program ? find_interpreter(program, folder) : NULL;
+    struct inquiry inquiry = { 0 };
+
+    if (!program || !load_view(link, request, &inquiry.view))
+        return NULL;
+    examine(&inquiry, program);
+
+    bool program_is_seen = !inquiry.first;
+    if (interpreter)
+        examine(&inquiry, interpreter);
+
+    char *text = inquiry.first ? describe(&inquiry, program_is_seen) : NULL;
+    strv_done(&inquiry.view);
+    strv_done(&inquiry.grants);
+    free(inquiry.first);
+    return text;
+}

@@ -1,0 +1,8 @@
+/* Explains a "not found" for a command that the caller can see and the jail cannot. */
+#pragma once
+
+#include "client/link.h"
+
+/* A sentence with the flags that would help, which the caller frees; or NULL if the command and its
+ * interpreter are in the view or do not exist. `link` is idle. */
+char *outside_explain(struct link *link, json_t *request, const char *command);

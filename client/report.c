@@ -1,0 +1,196 @@
+#include "client/report.h"
+
+#include "client/commands.h"
+#include "proto/limits.h"
+#include "proto/text.h"
+
+#include <signal.h>
+#include <string.h>
+
+#define EXIT_TIMEOUT 124
+#define EXIT_SIGNAL(number) (128 + (number))
+
+/* The outcomes that a limit causes. */
+static const struct ending {
+    const char *outcome, *what, *flag;
+    enum limit limit;
+    int status;
+} endings[] = {
+    { "memory", "memory limit", "--memory", LIMIT_MEMORY, EXIT_SIGNAL(SIGKILL) },
+    { "tasks", "limit on tasks", "--tasks", LIMIT_TASKS, EXIT_SIGNAL(SIGKILL) },
+    { "timeout", "timeout", "--timeout", LIMIT_TIMEOUT, EXIT_TIMEOUT },
+    { "cpu_time", "CPU time limit", "--cpu-time", LIMIT_CPU_TIME, EXIT_TIMEOUT },
+};
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text ? text : "";
+}
+
+static int64_t number_of(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static struct unit_text limit_of(const json_t *receipt, enum limit limit)
+{
+    return unit_format(limit_infos[limit].unit,
+                       number_of(json_object_get(receipt, "limits"), limit_infos[limit].wire_name));
+}
+
+static const struct ending *find_ending(const char *outcome)
+{
+    for (size_t i = 0; i < ARRAY_LEN(endings); i++)
+        if (str_equal(outcome, endings[i].outcome))
+            return &endings[i];
+    return NULL;
+}
+
+/* The target of the last denial of this kind (and target, unless NULL), or NULL. */
+static const char *find_denial(const json_t *receipt, const char *kind, const char *target)
+{
+    const json_t *denials = json_object_get(receipt, "denials");
+
+    for (size_t i = json_array_size(denials); i-- > 0;) {
+        const json_t *denial = json_array_get(denials, i);
+        if (str_equal(text_of(denial, "kind"), kind) &&
+            (!target || str_equal(text_of(denial, "target"), target)))
+            return text_of(denial, "target");
+    }
+    return NULL;
+}
+
+int report_exit_status(const json_t *receipt)
+{
+    const char *outcome = text_of(receipt, "outcome");
+    const struct ending *ending = find_ending(outcome);
+    int signal = (int)number_of(receipt, "signal");
+
+    if (ending)
+        return ending->status;
+    if ((str_equal(outcome, "exited") || str_equal(outcome, "exec_failed")) &&
+        json_is_integer(json_object_get(receipt, "exitCode")))
+        return (int)number_of(receipt, "exitCode");
+    if (str_equal(outcome, "signaled") || str_equal(outcome, "canceled"))
+        return EXIT_SIGNAL(signal ? signal : SIGTERM);
+    return str_equal(outcome, "syscall") ? EXIT_SIGNAL(SIGSYS) : EXIT_REFUSED;
+}
+
+/* The tool ended by itself, but failed. */
+static void report_likely_cause(const json_t *receipt)
+{
+    const char *host = find_denial(receipt, "host", NULL);
+
+    if (find_denial(receipt, "limit", "tasks"))
+        complain("the call reached its limit on tasks (%s); raise it with --tasks",
+                 limit_of(receipt, LIMIT_TASKS).text);
+    else if (host)
+        complain("the call was refused the host %s; --allow-host grants hosts", host);
+}
+
+void report_ending(const json_t *receipt, const char *explanation)
+{
+    const char *outcome = text_of(receipt, "outcome");
+    const char *syscall = find_denial(receipt, "syscall", NULL);
+    const struct ending *ending = find_ending(outcome);
+    const json_t *warnings = json_object_get(receipt, "warnings");
+
+    if (explanation)
+        complain("%s", explanation);
+    else if (ending)
+        complain("the call was ended by its %s (%s); raise it with %s", ending->what,
+                 limit_of(receipt, ending->limit).text, ending->flag);
+    else if (str_equal(outcome, "syscall") && syscall)
+        complain("the call was ended for the system call %s, which the policy %s forbids; choose "
+                 "another with --policy",
+                 syscall, text_of(receipt, "policy"));
+    else if (!str_equal(outcome, "exited") && !str_equal(outcome, "signaled"))
+        complain("%s", text_of(receipt, "message"));
+    else if (report_exit_status(receipt) != 0)
+        report_likely_cause(receipt);
+
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        if (json_is_string(json_array_get(warnings, i)))
+            complain("warning: %s", json_string_value(json_array_get(warnings, i)));
+}
+
+static void print_row(FILE *stream, const char *label, const char *text)
+{
+    AUTO_FREE char *printable = text_printable(text);
+
+    fprintf(stream, use_colour(stream) ? "\033[1m%-9s\033[0m%s\n" : "%-9s%s\n", label, printable);
+}
+
+static struct unit_text measured(const json_t *object, const char *key, enum unit unit)
+{
+    if (!json_is_integer(json_object_get(object, key)))
+        return (struct unit_text){ "n/a" };
+    return unit_format(unit, number_of(object, key));
+}
+
+static void print_outcome(const json_t *receipt, FILE *stream)
+{
+    AUTO_FREE char *call = must_printf("%s (tenant %s, policy %s)", text_of(receipt, "id"),
+                                       text_of(receipt, "tenant"), text_of(receipt, "policy"));
+    AUTO_FREE char *outcome =
+        must_printf("%s, status %d", text_of(receipt, "outcome"), report_exit_status(receipt));
+
+    print_row(stream, "call", call);
+    print_row(stream, "outcome", outcome);
+}
+
+static void print_usage(const json_t *receipt, FILE *stream)
+{
+    const json_t *usage = json_object_get(receipt, "usage");
+    AUTO_FREE char *time = must_printf(
+        "%s wall, %s CPU, %s queued", measured(usage, "wallUsec", UNIT_USEC).text,
+        measured(usage, "cpuUsec", UNIT_USEC).text, measured(usage, "queueUsec", UNIT_USEC).text);
+    AUTO_FREE char *peak = must_printf(
+        "memory %s of %s, tasks %s of %s", measured(usage, "memoryPeakBytes", UNIT_BYTES).text,
+        limit_of(receipt, LIMIT_MEMORY).text, measured(usage, "tasksPeak", UNIT_COUNT).text,
+        limit_of(receipt, LIMIT_TASKS).text);
+    AUTO_FREE char *disk =
+        must_printf("%s read, %s written", measured(usage, "readBytes", UNIT_BYTES).text,
+                    measured(usage, "writtenBytes", UNIT_BYTES).text);
+
+    print_row(stream, "time", time);
+    print_row(stream, "peak", peak);
+    if (number_of(usage, "readBytes") > 0 || number_of(usage, "writtenBytes") > 0)
+        print_row(stream, "disk", disk);
+}
+
+static void print_guards(const json_t *receipt, FILE *stream)
+{
+    const json_t *enforced = json_object_get(receipt, "enforced");
+    const json_t *item = NULL;
+    size_t i = 0;
+
+    json_array_foreach (json_object_get(receipt, "hosts"), i, item) {
+        AUTO_FREE char *row = must_printf("%s: %s sent, %s received", text_of(item, "target"),
+                                          measured(item, "sentBytes", UNIT_BYTES).text,
+                                          measured(item, "receivedBytes", UNIT_BYTES).text);
+        print_row(stream, "host", row);
+    }
+    json_array_foreach (json_object_get(receipt, "denials"), i, item) {
+        AUTO_FREE char *row =
+            must_printf("%s %s (%s)", text_of(item, "kind"), text_of(item, "target"),
+                        measured(item, "count", UNIT_COUNT).text);
+        print_row(stream, "denied", row);
+    }
+    if (number_of(enforced, "landlockAbi") > 0) {
+        AUTO_FREE char *row = must_printf(
+            "Landlock ABI %d; memory: %s, tasks: %s, cpu: %s, identity: %s",
+            (int)number_of(enforced, "landlockAbi"), text_of(enforced, "memory"),
+            text_of(enforced, "tasks"), text_of(enforced, "cpu"), text_of(enforced, "identity"));
+        print_row(stream, "enforced", row);
+    }
+}
+
+void report_stats(const json_t *receipt, FILE *stream)
+{
+    print_outcome(receipt, stream);
+    print_usage(receipt, stream);
+    print_guards(receipt, stream);
+}

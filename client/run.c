@@ -1,0 +1,307 @@
+/* tooljail run: one call, made to behave like `env` or `timeout` in a pipeline. The main thread
+ * waits for replies and signals; streams that need relaying have threads (pump.h). */
+#include "client/commands.h"
+#include "client/options.h"
+#include "client/outside.h"
+#include "client/receipt_file.h"
+#include "client/report.h"
+#include "client/streams.h"
+#include "client/terminal.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#define EXIT_NOT_FOUND 127
+#define START_NEWS_MSEC 200 /* a tool can be running before the reply that says so arrives */
+
+static const char help[] =
+    "Usage: tooljail run [OPTIONS] -- COMMAND [ARG...]\n\n"
+    "Runs COMMAND in a jail that holds the workspace and the system's programs, and no network.\n\n"
+    "Example:\n"
+    "  tooljail run --read ~/data --memory 512M --stats -- python3 report.py\n\n"
+    "Exit status: the tool's; 128+N for signal N; 137 memory; 159 forbidden system call;\n"
+    "124 timeout or CPU time; 125 refused or set-up failed; 126 cannot execute; 127 not found.\n";
+
+static const int watched_signals[] = { SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1,
+                                       SIGUSR2, SIGALRM, SIGTSTP, SIGWINCH };
+
+struct run {
+    struct options options;
+    json_t *request; /* the one of the two in `options` that was sent last */
+    struct endpoint *endpoint;
+    struct link *link;
+    struct streams streams;
+    struct terminal terminal;
+    struct receipt_file file;
+    sigset_t watched;
+    int signals;      /* a signalfd */
+    char *id;         /* once the tool has started */
+    json_t *receipt;  /* once it has ended */
+    bool interrupted; /* SIGINT was passed on */
+    int hung_up;      /* the signal that came before the start, or 0 */
+};
+
+/* A signal that the caller ignores, as under nohup, stays ignored. */
+static int watch_signals(struct run *run, struct error *err)
+{
+    struct sigaction action;
+
+    sigemptyset(&run->watched);
+    for (size_t i = 0; i < ARRAY_LEN(watched_signals); i++)
+        if (sigaction(watched_signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&run->watched, watched_signals[i]);
+
+    /* The pumps want errors from the system calls in place of these three. */
+    sigset_t blocked = run->watched;
+    sigaddset(&blocked, SIGPIPE);
+    sigaddset(&blocked, SIGTTIN);
+    sigaddset(&blocked, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &blocked, NULL);
+    run->signals = signalfd(-1, &run->watched, SFD_CLOEXEC);
+    return run->signals < 0 ? error_system(err, errno, "cannot watch for signals") : 0;
+}
+
+/* Takes the default action of a watched signal. */
+static void suffer(int number)
+{
+    sigset_t one;
+
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    raise(number);
+    pthread_sigmask(SIG_UNBLOCK, &one, NULL);
+    pthread_sigmask(SIG_BLOCK, &one, NULL);
+}
+
+/* Calls a method about the running call, on a second connection. Takes `parameters`. */
+static int tell(const struct run *run, const char *method, json_t *parameters, struct error *err)
+{
+    json_auto_t *owned = must(parameters);
+    json_auto_t *reply = NULL;
+
+    if (!run->id)
+        return 0;
+
+    int fd = endpoint_connect(run->endpoint, err);
+    if (fd < 0)
+        return fd;
+
+    struct link *link = link_new(fd);
+    json_object_set_new(owned, "id", json_string(run->id));
+    int r = link_call(link, method, owned, &reply, err);
+    link_free(link);
+    return r == -ESRCH ? 0 : r; /* it has just ended */
+}
+
+static int send_signal(const struct run *run, int number, struct error *err)
+{
+    return tell(run, "Signal", json_pack("{s:i}", "signal", number), err);
+}
+
+static void resize(const struct run *run)
+{
+    struct error ignored;
+
+    if (run->streams.terminal)
+        tell(run, "Resize", terminal_size(), &ignored);
+}
+
+/* The tool gets SIGSTOP: the kernel drops SIGTSTP for the leader of a session. */
+static int suspend(struct run *run, struct error *err)
+{
+    bool was_raw = run->terminal.raw;
+    struct error ignored;
+
+    send_signal(run, SIGSTOP, &ignored);
+    terminal_restore(&run->terminal, false);
+    suffer(SIGTSTP);
+    if (was_raw && terminal_make_raw(&run->terminal, err) < 0)
+        return -err->code;
+    resize(run);
+    send_signal(run, SIGCONT, &ignored);
+    return 0;
+}
+
+/* An error makes the command hang up, which cancels the call. */
+static int take_signal(struct run *run, struct error *err)
+{
+    struct signalfd_siginfo info;
+
+    if (read(run->signals, &info, sizeof(info)) != sizeof(info))
+        return error_system(err, errno, "cannot read a signal");
+
+    int number = (int)info.ssi_signo;
+    if (number == SIGWINCH) {
+        resize(run);
+        return 0;
+    }
+    if (number == SIGTSTP)
+        return suspend(run, err);
+    run->interrupted |= number == SIGINT;
+    if (run->id && send_signal(run, number, err) == 0)
+        return 0;
+    run->hung_up = number;
+    return error_set(err, EINTR, "interrupted");
+}
+
+static int take_reply(struct run *run, const json_t *reply, struct error *err)
+{
+    const char *id = json_string_value(json_object_get(reply, "id"));
+
+    if (!run->id && id) {
+        run->id = must_strdup(id);
+        if (run->streams.terminal && terminal_make_raw(&run->terminal, err) < 0)
+            return -err->code;
+        return streams_start(&run->streams, run->endpoint, run->id, err);
+    }
+    terminal_print(json_object_get(reply, "stdout"));
+    return 0;
+}
+
+/* Signals are looked at between any two replies, so that a flood of output cannot keep them out. */
+static int await_receipt(struct run *run, struct error *err)
+{
+    struct pollfd watched[] = { { .fd = link_fd(run->link), .events = POLLIN },
+                                { .fd = run->signals, .events = POLLIN } };
+
+    for (;;) {
+        json_auto_t *reply = NULL;
+        int r = link_receive(run->link, false, &reply, err);
+        if (r <= 0) {
+            run->receipt = json_incref(reply);
+            return r;
+        }
+        if (reply && take_reply(run, reply, err) < 0)
+            return -err->code;
+        if (TEMP_FAILURE_RETRY(poll(watched, 2, reply ? 0 : -1)) < 0)
+            return error_system(err, errno, "cannot wait for the supervisor");
+        if (watched[1].revents && (run->id || poll(watched, 1, START_NEWS_MSEC) <= 0) &&
+            take_signal(run, err) < 0)
+            return -err->code;
+    }
+}
+
+static int attempt(struct run *run, json_t *request, struct error *err)
+{
+    json_t *argv = options_member(request, "argv", json_array);
+
+    run->request = request;
+    for (char **word = run->options.operands; *word; word++)
+        if (json_array_append_new(argv, json_string(*word)) < 0)
+            return error_set(err, EINVAL, "the argument \"%s\" is not UTF-8", *word);
+    streams_describe(&run->streams, request);
+    if (run->streams.terminal)
+        terminal_describe(request);
+
+    int r = link_send(run->link, "Run", request, true, run->streams.passed,
+                      run->streams.passed_count, err);
+    return r < 0 ? r : await_receipt(run, err);
+}
+
+static int call(struct run *run, struct error *err)
+{
+    if (streams_init(&run->streams, terminal_wanted(), err) < 0 || watch_signals(run, err) < 0 ||
+        receipt_file_open(&run->file, run->options.receipt, run->options.request, err) < 0 ||
+        endpoint_open(run->options.socket, true, &run->endpoint, err) < 0)
+        return -err->code;
+
+    int fd = endpoint_connect(run->endpoint, err);
+    if (fd < 0)
+        return fd;
+    run->link = link_new(fd);
+
+    int r = attempt(run, run->options.request, err);
+    if (r == -EPERM && !run->id && run->options.fallback)
+        r = attempt(run, run->options.fallback, err);
+    return r;
+}
+
+static bool has_outcome(const json_t *receipt, const char *outcome)
+{
+    const char *text = json_string_value(json_object_get(receipt, "outcome"));
+
+    return text && str_equal(text, outcome);
+}
+
+static int report(const struct run *run)
+{
+    int status = report_exit_status(run->receipt);
+    AUTO_FREE char *explanation = NULL;
+
+    if (status == EXIT_NOT_FOUND || has_outcome(run->receipt, "exec_failed"))
+        explanation = outside_explain(run->link, run->request, run->options.operands[0]);
+    report_ending(run->receipt, explanation);
+    if (run->options.stats)
+        report_stats(run->receipt, stderr);
+    return status;
+}
+
+/* Draining may block for as long as a reader likes, so signals get their usual effect back. What
+ * must not be left undone, the terminal and a receipt in a file, comes before that. */
+static int finish(struct run *run, const struct error *failure)
+{
+    struct error file_err = { 0 }, stream_err = { 0 };
+    int status = EXIT_REFUSED;
+
+    if (!run->receipt) {
+        link_free(run->link);
+        run->link = NULL;
+    }
+    terminal_restore(&run->terminal, !has_outcome(run->receipt, "exited"));
+    if (run->file.path)
+        receipt_file_close(&run->file, run->receipt, &file_err);
+    pthread_sigmask(SIG_UNBLOCK, &run->watched, NULL);
+    streams_finish(&run->streams, &stream_err);
+    receipt_file_close(&run->file, run->receipt, &file_err);
+
+    if (run->receipt)
+        status = report(run);
+    else if (!run->hung_up)
+        complain("%s", failure->message);
+    if (stream_err.code)
+        status = complain("%s", stream_err.message);
+    if (file_err.code)
+        status = complain("%s", file_err.message);
+    return status;
+}
+
+/* A shell leaves a loop on Ctrl-C only if its child died of it. */
+static int fatal_signal(const struct run *run)
+{
+    if ((run->interrupted || run->streams.terminal) && has_outcome(run->receipt, "signaled") &&
+        json_integer_value(json_object_get(run->receipt, "signal")) == SIGINT)
+        return SIGINT;
+    return run->hung_up;
+}
+
+int command_run(int argc, char **argv)
+{
+    struct run run = { .signals = -1, .file.stream = -1 };
+    struct error err = { 0 };
+    int r = options_parse(argc, argv, NULL, help, &run.options, &err);
+
+    if (r != 0)
+        return r < 0 ? complain("%s", err.message) : 0;
+    if (!run.options.operands[0]) {
+        options_done(&run.options);
+        return complain("no command given; try `tooljail run -- git status`");
+    }
+
+    call(&run, &err);
+    int status = finish(&run, &err);
+    int fatal = fatal_signal(&run);
+
+    link_free(run.link);
+    endpoint_close(run.endpoint);
+    fd_close(&run.signals);
+    json_decref(run.receipt);
+    free(run.id);
+    options_done(&run.options);
+    if (fatal)
+        suffer(fatal);
+    return status;
+}

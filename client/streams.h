@@ -1,0 +1,31 @@
+/* Connects the caller's standard streams to a tool, which only ever gets anonymous pipes or a pty.
+ * The caller's own pipes are passed as they are; files, sockets and terminals are relayed. */
+#pragma once
+
+#include "client/pump.h"
+
+#define STREAM_COUNT 3
+
+struct streams {
+    bool terminal;            /* a pty stands in for stdin, stdout and perhaps stderr */
+    int passed[STREAM_COUNT]; /* the descriptors to send with Run */
+    size_t passed_count;
+    int indexes[STREAM_COUNT];       /* into `passed`, or -1 */
+    int tool_ends[STREAM_COUNT];     /* of the pipes made here, or -1 */
+    struct pump pumps[STREAM_COUNT]; /* `from` is -1 if the stream is not relayed */
+    int stop;
+};
+
+/* streams_finish is needed whether streams_init fails or not. */
+int streams_init(struct streams *streams, bool terminal, struct error *err);
+
+/* Sets "pipes" in Run's parameters. */
+void streams_describe(const struct streams *streams, json_t *request);
+
+/* Call it once the tool runs, so that a refused call takes no input. `id` is borrowed. */
+int streams_start(struct streams *streams, struct endpoint *endpoint, const char *id,
+                  struct error *err);
+
+/* Waits until all output is written, and gives unread input back to a file. Fails if data was lost,
+ * as on a full disk. */
+int streams_finish(struct streams *streams, struct error *err);

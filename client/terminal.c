@@ -1,0 +1,84 @@
+#include "client/terminal.h"
+
+#include "client/options.h"
+#include "client/pump.h"
+#include "proto/limits.h"
+#include "proto/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+/* Plain text, a visible cursor, the main screen, and no mouse, focus or paste reports. */
+static const char reset_modes[] = "\033[0m\033[?25h\033[?1047l\033[?1000l\033[?1002l\033[?1003l"
+                                  "\033[?1006l\033[?1004l\033[?2004l";
+
+bool terminal_wanted(void)
+{
+    return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && !in_background(STDIN_FILENO);
+}
+
+json_t *terminal_size(void)
+{
+    struct winsize size = { 0 };
+
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+    return must(json_pack("{s:i, s:i}", "rows", size.ws_row ? size.ws_row : 24, "columns",
+                          size.ws_col ? size.ws_col : 80));
+}
+
+void terminal_describe(json_t *request)
+{
+    json_t *limits = options_member(request, "limits", json_object);
+    const char *timeout = limit_infos[LIMIT_TIMEOUT].wire_name;
+
+    json_object_set_new(request, "terminal", terminal_size());
+    json_object_set_new(request, "stdin", json_pack("{s:b}", "stream", true));
+    if (!json_object_get(limits, timeout) && !options_policy_sets(request, "limits", "timeout"))
+        json_object_set_new(limits, timeout, json_integer(LIMIT_CEILING));
+    options_default_variable(request, "TERM", getenv("TERM"));
+    options_default_variable(request, "COLORTERM", getenv("COLORTERM"));
+    options_default_variable(request, "NO_COLOR", getenv("NO_COLOR"));
+}
+
+int terminal_make_raw(struct terminal *terminal, struct error *err)
+{
+    /* From the background this stops the job until it has the terminal, and so the right modes. */
+    tcdrain(STDIN_FILENO);
+    if (tcgetattr(STDIN_FILENO, &terminal->saved) < 0)
+        return error_system(err, errno, "cannot read the terminal's modes");
+
+    struct termios raw = terminal->saved;
+    cfmakeraw(&raw);
+    if (tcsetattr(STDIN_FILENO, TCSANOW, &raw) < 0)
+        return error_system(err, errno, "cannot put the terminal in raw mode");
+    terminal->raw = true;
+    return 0;
+}
+
+void terminal_restore(struct terminal *terminal, bool reset)
+{
+    if (!terminal->raw)
+        return;
+    if (reset)
+        write_waiting(STDOUT_FILENO, reset_modes, sizeof(reset_modes) - 1);
+    /* Pending input was meant for the tool, or asked for by it: keep it from the caller's shell. */
+    tcsetattr(STDIN_FILENO, TCSAFLUSH, &terminal->saved);
+    terminal->raw = false;
+}
+
+void terminal_print(const json_t *bytes)
+{
+    const json_t *text = json_object_get(bytes, "text");
+    const json_t *encoded = json_object_get(bytes, "base64");
+    size_t size = 0;
+
+    if (json_is_string(text))
+        write_waiting(STDOUT_FILENO, json_string_value(text), json_string_length(text));
+    if (json_is_string(encoded)) {
+        AUTO_FREE char *data =
+            base64_decode(json_string_value(encoded), json_string_length(encoded), &size);
+        write_waiting(STDOUT_FILENO, data, data ? size : 0);
+    }
+}

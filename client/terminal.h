@@ -1,0 +1,28 @@
+/* The caller's terminal while a pty in the jail stands in for it. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <jansson.h>
+#include <termios.h>
+
+struct terminal {
+    bool raw;
+    struct termios saved;
+};
+
+/* Whether stdin and stdout are terminals, and this job is in the foreground. */
+bool terminal_wanted(void);
+
+/* Asks for a pty in Run's parameters, with TERM and no timeout unless they say otherwise. */
+void terminal_describe(json_t *request);
+
+json_t *terminal_size(void); /* a new {"rows", "columns"} */
+
+int terminal_make_raw(struct terminal *terminal, struct error *err);
+
+/* Does nothing unless raw. `reset` also undoes what a killed full-screen program leaves behind. */
+void terminal_restore(struct terminal *terminal, bool reset);
+
+/* Prints the Bytes of a streamed reply. */
+void terminal_print(const json_t *bytes);
