@@ -103,15 +103,28 @@ static int open_empty(const struct receipt_file *file, int folder, struct error 
     return fd_take(&fd);
 }
 
+/* A link where the tool can write is replaced. One elsewhere is somebody's own, and is left. */
+static int check_link(const struct receipt_file *file, struct error *err)
+{
+    AUTO_FREE char *copy = must_strdup(file->path);
+    AUTO_FREE char *folder = realpath(dirname(copy), NULL);
+
+    if (folder && may_be_planted(folder, file->request))
+        return 0;
+    return error_set(err, ELOOP, "--receipt %s is a link; name the file itself", file->path);
+}
+
 static int open_path(struct receipt_file *file, struct error *err)
 {
     AUTO_CLOSE int folder = open_folder(file, err);
-    struct stat status;
+    struct stat status = { .st_mode = S_IFREG };
 
     if (folder < 0)
         return folder;
-    if (fstatat(folder, name_of(file), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)) {
+    fstatat(folder, name_of(file), &status, AT_SYMLINK_NOFOLLOW);
+    if (S_ISLNK(status.st_mode) && check_link(file, err) < 0)
+        return -err->code;
+    if (!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)) {
         file->stream = openat(folder, name_of(file), OPEN_FLAGS);
         return file->stream < 0 ? error_system(err, errno, "--receipt %s", file->path) : 0;
     }
