@@ -306,12 +306,14 @@ class Supervisor:
 
     `config` is a dictionary, JSON text or a Path; `policies` maps names to dictionaries, installed
     beside it; `wrapper` is a command prefix that ends by executing its arguments.
+    `socket` replaces the socket in its own folder.
     """
 
-    def __init__(self, config=None, args=(), state_dir=None, policies=None, wrapper=(), env=None):
+    def __init__(self, config=None, args=(), state_dir=None, policies=None, wrapper=(), env=None,
+                 socket=None):
         self._cleanup = contextlib.ExitStack()
         self.folder = self._cleanup.enter_context(scratch())
-        self.socket = self.folder / "socket"
+        self.socket = Path(socket or self.folder / "socket")
         self.state_dir = Path(state_dir or self.folder / "state")
         self.config = config if isinstance(config, Path) else self.folder / "config.json"
         if not isinstance(config, Path):

@@ -1,0 +1,198 @@
+"""Protected paths stay as they are inside a writable workspace; hidden ones cannot be read."""
+
+import subprocess
+
+import pytest
+
+from harness import Refused, give, output
+
+PROTECTED = [".git/config", ".git/hooks/pre-commit", ".vscode/settings.json", ".mcp.json"]
+UNPROTECTED = [{"name": "unprotected", "text": '{"workspace": "write"}'}]
+
+
+def plant(workspace, *names, uid=None):
+    for name in names:
+        (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / name).write_text("original")
+    give(workspace, uid or 0)
+
+
+def holds(supervisor, workspace, script, name, **fields):
+    """`script` does not change what the host finds at `name`; without protection it does."""
+    supervisor.sh(script, workspace=workspace, **fields)
+    assert (workspace / name).read_text() == "original"
+    supervisor.sh(script, workspace=workspace, policyFiles=UNPROTECTED, **fields)
+    assert (workspace / name).read_text() == "changed"
+
+
+@pytest.mark.parametrize("name", PROTECTED)
+def test_protected_file_can_be_read_but_not_written(supervisor, workspace, uid, name):
+    plant(workspace, name, uid=uid)
+    assert output(supervisor.run(["cat", name], workspace=workspace, uid=uid)) == "original"
+    holds(supervisor, workspace, f"printf changed >{name}", name, uid=uid)
+
+
+@pytest.mark.parametrize("script", [
+    pytest.param("mv .git old && mkdir .git && printf changed >.git/config",
+                 marks=pytest.mark.guest, id="rename-parent"),
+    pytest.param("rm -rf .git; mkdir -p .git; printf changed >.git/config", id="remove"),
+    pytest.param("printf changed >.git/new && mv -f .git/new .git/config", id="rename-over"),
+    pytest.param("ln .git/config .git/alias && printf changed >.git/alias", id="hard-link"),
+    pytest.param("ln -s .git/config alias && printf changed >alias", id="symbolic-link"),
+    pytest.param("exec 3<.git/config; printf changed >/proc/self/fd/3", id="reopen"),
+])
+def test_protected_file_cannot_be_replaced(supervisor, workspace, script):
+    plant(workspace, ".git/config")
+    holds(supervisor, workspace, script, ".git/config")
+
+
+def test_nothing_can_be_added_to_a_protected_folder(attempt, workspace):
+    plant(workspace, ".git/hooks/sample")
+    assert attempt("write", ".git/hooks/pre-commit", workspace=workspace) == "EROFS"
+    assert attempt("write", ".git/index", workspace=workspace) == "ok"
+
+
+@pytest.mark.parametrize("script", [
+    "printf changed >.mcp.json", "printf changed >shared/mcp.json",
+    "mv shared old && mkdir shared && printf changed >shared/mcp.json",
+    "rm .mcp.json && printf changed >.mcp.json",
+], ids=["through-link", "target", "targets-parent", "link-itself"])
+def test_protected_link_is_held_with_its_target(supervisor, workspace, script):
+    plant(workspace, "shared/mcp.json")
+    (workspace / ".mcp.json").symlink_to("shared/mcp.json")
+    holds(supervisor, workspace, script, ".mcp.json")
+
+
+@pytest.mark.parametrize("script", [
+    "printf changed >store/config", "rm .git && mkdir .git && printf changed >.git/config",
+], ids=["target", "link-itself"])
+def test_protected_path_may_lead_through_a_link(supervisor, workspace, script):
+    plant(workspace, "store/config")
+    (workspace / ".git").symlink_to("store")
+    holds(supervisor, workspace, script, ".git/config")
+
+
+def test_protected_link_to_the_outside_grants_nothing(supervisor, scratch, workspace):
+    plant(scratch, "outside/key")
+    (workspace / ".vscode").symlink_to(scratch / "outside")
+    receipt = supervisor.run(["cat", ".vscode/key", scratch / "outside/key"], workspace=workspace)
+    assert (receipt["exitCode"], receipt["stdout"]["text"]) == (1, "")
+
+
+@pytest.mark.parametrize("target", ["missing", ".vscode", "/", "."])
+def test_odd_protected_link_does_not_stop_later_calls(supervisor, workspace, target):
+    (workspace / ".vscode").symlink_to(target)
+    assert output(supervisor.run(["echo", "ran"], workspace=workspace)) == "ran\n"
+
+
+@pytest.mark.parametrize("script", ["printf changed >.git", "rm .git && printf changed >.git"])
+def test_git_as_a_file_cannot_be_pointed_elsewhere(supervisor, workspace, script):
+    plant(workspace, ".git")
+    holds(supervisor, workspace, script, ".git")
+
+
+@pytest.mark.parametrize("closed", [".git", "."])
+def test_closing_a_parent_in_one_call_does_not_unprotect_the_next(supervisor, workspace, uid,
+                                                                  closed):
+    plant(workspace, ".git/config", ".cargo/credentials.toml", uid=uid)
+    output(supervisor.run(["chmod", "000", ".cargo", closed], workspace=workspace, uid=uid))
+    script = 'chmod 755 "$1" "$1/.git" "$1/.cargo"; cat "$1"/.cargo/*; echo x >"$1/.git/config"'
+    try:
+        receipt = supervisor.sh(script, workspace, write=[workspace], uid=uid)
+        assert receipt["stdout"]["text"] == ""
+    except Refused as refusal:
+        assert str(workspace) in refusal.message
+    assert (workspace / ".git/config").read_text() == "original"
+
+
+def test_write_grant_lifts_the_protection_of_that_path_alone(attempt, workspace):
+    plant(workspace, *PROTECTED, ".vscode/tasks.json")
+    grants = {"workspace": workspace, "write": [".git/config", workspace / ".vscode/tasks.json"]}
+    assert [attempt("write", name, **grants) for name in [*PROTECTED, ".vscode/tasks.json"]] == [
+        "ok", "EROFS", "EROFS", "EROFS", "ok"]
+
+
+def test_write_grant_on_a_parent_lifts_nothing(attempt, scratch, workspace):
+    plant(workspace, ".git/config")
+    for parent in [scratch, workspace, workspace / ".git"]:
+        assert attempt("write", ".git/config", workspace=workspace, write=[parent]) == "EROFS"
+
+
+def test_workspace_inside_a_write_grant_cannot_be_moved_aside(attempt, scratch):
+    plant(scratch, "jobs/a/.git/config")
+    grants = {"workspace": scratch / "jobs/a", "write": [scratch]}
+    assert attempt("rename", scratch / "jobs", scratch / "old", **grants) == "EBUSY"
+    assert attempt("rename", scratch / "jobs", scratch / "old", write=[scratch]) == "ok"
+
+
+def test_protection_holds_in_other_write_grants(attempt, scratch, workspace):
+    plant(scratch, "other/.git/config")
+    other = scratch / "other"
+    assert attempt("write", other / ".git/config", workspace=workspace, write=[other]) == "EROFS"
+
+
+@pytest.mark.parametrize("script, name", [
+    ("echo {} >.mcp.json", ".mcp.json"), ("ln -s missing .envrc", ".envrc"),
+    ("mkdir -p new/hooks && mv new .git", ".git/hooks"),
+    ("mkdir -p new/hooks && ln -s new .git", ".git"),
+    ("echo 'gitdir: elsewhere' >.git", ".git"),
+    ("mkdir -p .git/hooks && chmod 000 .git", ".git"),
+    ("touch .mcp.json && kill -KILL $$", ".mcp.json"),
+])
+def test_newly_made_protected_path_is_named_in_a_warning(supervisor, workspace, uid, script, name):
+    warnings = supervisor.sh(script, workspace=workspace, uid=uid)["warnings"]
+    assert any(name in warning for warning in warnings), warnings
+
+
+def test_newly_made_protected_path_is_named_after_a_timeout_or_cancel(supervisor, workspace):
+    script = "trap '' TERM; touch .mcp.json; echo ready; sleep 600"
+    with supervisor.start(["sh", "-c", script], workspace=workspace,
+                          limits={"graceUsec": 1000}) as call:
+        call.expect(b"ready")
+        supervisor.call("Cancel", id=call.id)
+        assert ".mcp.json" in " ".join(call.finish()["warnings"])
+
+
+def test_nothing_is_created_or_warned_of_otherwise(supervisor, workspace):
+    plant(workspace, ".git/config")
+    with supervisor.start(["cat"], workspace=workspace, hide=["absent"],
+                          stdin={"stream": True}) as call:
+        assert subprocess.check_output(["find"], cwd=workspace).split() == [
+            b".", b"./.git", b"./.git/config"]
+        supervisor.call("Input", id=call.id, close=True)
+        assert call.finish()["warnings"] == []
+
+
+@pytest.mark.parametrize("hidden", [pytest.param("deep/secrets/key", marks=pytest.mark.guest),
+                                    "deep/secrets", "alias"])
+def test_hidden_path_cannot_be_read_changed_or_moved(supervisor, workspace, uid, hidden):
+    plant(workspace, "deep/secrets/key", uid=uid)
+    (workspace / "alias").symlink_to("deep/secrets")
+    script = ("chmod -R u+rwx deep; cat deep/secrets/key alias/key; ln deep/secrets/key copy;"
+              "cat copy; echo x >deep/secrets/key; mv deep/secrets moved; mv deep moved; grep -r .")
+    receipt = supervisor.sh(script, workspace=workspace, uid=uid, hide=[hidden])
+    assert "original" not in receipt["stdout"]["text"]
+    assert (workspace / "deep/secrets/key").read_text() == "original"
+    assert "original" in supervisor.sh(script, workspace=workspace, uid=uid)["stdout"]["text"]
+
+
+def test_reading_a_hidden_file_is_an_error_not_an_empty_file(attempt, workspace):
+    plant(workspace, ".env", ".ssh/id")
+    assert attempt("read", ".env", workspace=workspace, hide=[".env"]) == "EACCES"
+    assert attempt("read", ".ssh/id", workspace=workspace) == "EACCES"
+    assert attempt("read", ".env", workspace=workspace) == "ok"
+
+
+def test_hide_beats_every_grant(supervisor, workspace):
+    plant(workspace, "secrets/key")
+    for grant in ["secrets", "secrets/key"]:
+        receipt = supervisor.run(["cat", "secrets/key"], workspace=workspace, hide=["secrets"],
+                                 write=[grant])
+        assert (receipt["exitCode"], receipt["stdout"]["text"]) == (1, "")
+
+
+def test_hide_works_in_read_grants_and_in_the_base_view(attempt, scratch):
+    plant(scratch, "data/key")
+    for path in [scratch / "data/key", "/usr/bin/env"]:
+        assert attempt("read", path, read=[scratch / "data"], hide=[path]) == "EACCES"
+        assert attempt("read", path, read=[scratch / "data"]) == "ok"
