@@ -53,6 +53,14 @@ static void name_literal(struct host *host)
     host->literal = true;
 }
 
+struct host host_from_address(const struct in6_addr *address, uint16_t port)
+{
+    struct host host = { .address = *address, .port = port };
+
+    name_literal(&host);
+    return host;
+}
+
 /* Resolvers take a name that ends in a number, such as 0x7f.1 or 2130706433, for an address. */
 static bool is_number(const char *label)
 {

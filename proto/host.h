@@ -45,3 +45,4 @@ bool host_range_contains(const struct host_range *range, const struct in6_addr *
 /* Takes dotted decimal, or IPv6 without brackets and zone, and no other spelling. */
 bool host_address_parse(const char *text, struct in6_addr *ret_address);
 struct in6_addr host_address_from_ipv4(const void *four_bytes);
+struct host host_from_address(const struct in6_addr *address, uint16_t port);

@@ -1,0 +1,108 @@
+/* tooljail-egress: one call's proxy for its granted hosts.
+ *
+ * The supervisor starts it in the host's network namespace, under a uid and in a cgroup of its own,
+ * with the rules as arguments and three descriptors (proto/traffic.h): a socket that listens inside
+ * the jail, the table in which it counts, and a pipe whose end stops it. It reads /etc/hosts and
+ * /etc/resolv.conf, confines itself, and only then accepts a connection. */
+#include "egress/accept.h"
+#include "egress/address.h"
+#include "egress/confine.h"
+#include "egress/dial.h"
+
+#include <errno.h>
+#include <event2/listener.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define OPEN_FILES (8 * (rlim_t)CONNECTIONS_MAX) /* each has two sockets and two pipes */
+#define CALLBACKS_A_TURN 64
+
+static int parse_arguments(char **argv, struct rules *rules, struct strv *dns, struct error *err)
+{
+    int r = 0;
+
+    for (; r == 0 && argv[0]; argv += 2) {
+        if (argv[1] && str_equal(argv[0], "--host"))
+            r = rules_add_grant(rules, argv[1], err);
+        else if (argv[1] && str_equal(argv[0], "--private"))
+            r = rules_add_private(rules, argv[1], err);
+        else if (argv[1] && str_equal(argv[0], "--dns"))
+            strv_add(dns, argv[1]);
+        else
+            return error_set(err, EINVAL, "unknown argument: only tooljaild starts this program");
+    }
+    return r;
+}
+
+static void on_accept(UNUSED struct evconnlistener *listener, evutil_socket_t fd,
+                      UNUSED struct sockaddr *address, UNUSED int size, void *server)
+{
+    accept_connection(server, fd);
+}
+
+static void on_stop(UNUSED evutil_socket_t fd, UNUSED short what, void *base)
+{
+    event_base_loopbreak(base);
+}
+
+/* Standard error is the supervisor's log, which a tool must not be able to fill. */
+static void drop_message(UNUSED int severity, UNUSED const char *message)
+{
+}
+
+static int open_loop(struct server *server, struct error *err)
+{
+    struct event_config *config = must(event_config_new());
+
+    event_set_log_callback(drop_message);
+    /* A flow that always has work must not keep the loop from looking at the others. */
+    event_config_set_max_dispatch_interval(config, NULL, CALLBACKS_A_TURN, 0);
+    server->base = event_base_new_with_config(config);
+    event_config_free(config);
+    if (!server->base || evutil_make_socket_nonblocking(EGRESS_LISTEN_FD) < 0 ||
+        !evconnlistener_new(server->base, on_accept, server, 0, 0, EGRESS_LISTEN_FD) ||
+        event_base_once(server->base, EGRESS_STOP_FD, EV_READ, on_stop, server->base, NULL) < 0)
+        return error_system(err, errno, "set up the event loop");
+    return 0;
+}
+
+static int set_up(struct server *server, char **argv, struct error *err)
+{
+    AUTO_STRV struct strv dns = { 0 };
+
+    if (geteuid() == 0)
+        return error_set(err, EPERM, "will not run as root: only tooljaild starts this program");
+    signal(SIGPIPE, SIG_IGN);
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){ OPEN_FILES, OPEN_FILES }) < 0)
+        return error_system(err, errno, "allow %d open files", (int)OPEN_FILES);
+    server->traffic = mmap(NULL, sizeof(struct traffic), PROT_READ | PROT_WRITE, MAP_SHARED,
+                           EGRESS_TRAFFIC_FD, 0);
+    if (server->traffic == MAP_FAILED)
+        return error_system(err, errno, "map the supervisor's table");
+    server->rules.routes_fd = address_open_routes();
+    if (server->rules.routes_fd < 0)
+        return error_system(err, -server->rules.routes_fd, "open the routing table");
+    if (parse_arguments(argv, &server->rules, &dns, err) < 0 || open_loop(server, err) < 0 ||
+        dial_open_resolver(server, &dns, err) < 0)
+        return -err->code;
+    return confine(err);
+}
+
+/* Ends with _exit: exit handlers, such as a sanitizer's, need more than the filter allows. */
+int main(UNUSED int argc, char **argv)
+{
+    struct server server = { 0 };
+    struct error err;
+
+    if (set_up(&server, argv + 1, &err) < 0) {
+        fprintf(stderr, "tooljail-egress: %s\n", err.message);
+        _exit(1);
+    }
+    if (event_base_dispatch(server.base) < 0)
+        _exit(1);
+    /* The tool is gone. What it sent last is passed on, as far as that takes no waiting. */
+    event_base_loop(server.base, EVLOOP_NONBLOCK);
+    _exit(0);
+}
