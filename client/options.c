@@ -356,7 +356,7 @@ int options_parse(int argc, char **argv, const struct flag *flags, const char *h
         { "receipt", .value = &options.receipt },
         { "stats", .set = &options.stats },
         { "no-toolchains", .set = &no_toolchains },
-        { NULL },
+        { 0 },
     };
 
     for (; parser.count < ARRAY_LEN(request_flags); parser.count++)

@@ -66,7 +66,7 @@ int report_exit_status(const json_t *receipt)
 {
     const char *outcome = text_of(receipt, "outcome");
     const struct ending *ending = find_ending(outcome);
-    int signal = (int)number_of(receipt, "signal");
+    int signal = (uint8_t)number_of(receipt, "signal");
 
     if (ending)
         return ending->status;

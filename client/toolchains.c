@@ -120,7 +120,7 @@ static void add_toolchain(struct search *search, const struct toolchain *toolcha
     STRV_FOREACH (entry, &search->entries) {
         if (!belongs_to(search, toolchain, root, *entry))
             continue;
-        if (toolchain->grant_root && access(root, F_OK) == 0 && grant(search, root))
+        if (root && toolchain->grant_root && access(root, F_OK) == 0 && grant(search, root))
             options_default_variable(search->request, toolchain->variable, root);
         if (toolchain->choice)
             options_default_variable(search->request, toolchain->choice, getenv(toolchain->choice));

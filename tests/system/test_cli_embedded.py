@@ -1,0 +1,68 @@
+"""With no supervisor to ask, root's command starts one for its own lifetime."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import harness
+from cli_support import Caller
+
+pytestmark = pytest.mark.skipif(Path("/run/tooljail/socket").exists(),
+                                reason="a supervisor is installed at the default path")
+
+
+@pytest.fixture
+def alone(scratch, workspace):
+    return Caller("", scratch, workspace)
+
+
+def supervisor_of(process):
+    child, = [pid for pid in os.listdir("/proc") if pid.isdigit()
+              and harness.status(pid).get("PPid") == str(process.pid)]
+    return int(child)
+
+
+@pytest.mark.guest
+def test_the_call_is_jailed(alone, scratch):
+    key = scratch / "key"
+    key.write_text("secret")
+    assert alone.output("--read", key, "cat", key) == "secret"
+    done = alone.run("cat", key)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert alone.receipt("true")["enforced"]["landlockAbi"] >= 2
+
+
+def test_ctrl_c_reaches_the_tool_and_spares_the_supervisor(alone):
+    text = "trap 'echo caught; exit 5' INT; echo ready; while :; do sleep 0.05; done"
+    with alone.start("sh", "-c", text, start_new_session=True) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.communicate(timeout=harness.TIMEOUT) == ("caught\n", "")
+        assert process.returncode == 5
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_nothing_outlives_the_command(alone, number):
+    with alone.start("sh", "-c", "echo ready; exec sleep 600") as process:
+        process.stdout.readline()
+        pid = supervisor_of(process)
+        cgroup = harness.cgroup_of(pid).parent
+        assert cgroup.name == f"tooljail-{pid}"
+        process.send_signal(number)
+        process.communicate(timeout=harness.TIMEOUT)
+    harness.wait_until(lambda: not harness.is_running(pid) and not cgroup.exists())
+
+
+def test_anyone_else_is_told_how_to_get_a_supervisor(alone):
+    alone.become(harness.USER)
+    done = alone.run("true")
+    assert done.returncode == 125
+    assert "systemctl" in done.stderr and "as root" in done.stderr
+
+
+def test_a_named_socket_is_never_replaced_by_an_embedded_run(alone, scratch, workspace):
+    alone.env["TOOLJAIL_SOCKET"] = str(scratch / "missing")
+    assert alone.run("touch", "ran").returncode == 125
+    assert not (workspace / "ran").exists()
