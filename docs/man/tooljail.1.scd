@@ -1,0 +1,146 @@
+tooljail(1)
+
+# NAME
+
+tooljail - run a tool call in a jail that the kernel enforces
+
+# SYNOPSIS
+
+*tooljail run* [_options_] -- _command_ [_argument_...]
+
+*tooljail* _subcommand_ [_options_]
+
+# DESCRIPTION
+
+*tooljail run* runs a command that sees only the system folders and its
+workspace, has no network, and is held to limits on memory, tasks and time. It
+asks *tooljaild*(8) for the jail. With no supervisor to ask, root gets one that
+lasts as long as the command.
+
+Every subcommand has *--help*, with an example. *--socket* _path_ names the
+supervisor's socket, and *--json* prints data as JSON.
+
+# SUBCOMMANDS
+
+*run* [_options_] -- _command_ [_argument_...]
+	Run a command in a jail.
+
+*why* [_options_] _path_|_host_:_port_
+	Say whether a call with these options could read, write or reach something,
+	which rule decides, and what would change that.
+
+*policy* *list*|*show*|*check*
+	List the installed policies, print one as it is after _extends_, or check
+	policy files.
+
+*mcp* [_options_] [*--tools* _file_] [*--per-call*] -- _server_ [_argument_...]
+	Run an MCP server in a jail. *--per-call* gives each tool call a fresh jail,
+	and *--tools* gives each tool its own rights.
+
+*mcp-shell* [_options_]
+	Serve a shell tool over MCP, with a jail for each command.
+
+*ps*
+	List running and queued calls.
+
+*kill*
+	Cancel or signal calls.
+
+*receipts* [*--since* _time_] [*--tenant* _name_] [*--follow*]
+	Print the receipts of past calls.
+
+*usage*
+	Add up what calls have cost.
+
+*metrics*
+	Print the supervisor's metrics in Prometheus's text format.
+
+*doctor* [*--workspace* _dir_] [*--tenant* _name_] [*--policy* _name_]
+	Try what a jail needs; say what is weaker on this host and how to mend it.
+	Exits with 1 if a call cannot run.
+
+# OPTIONS OF RUN
+
+*why*, *mcp* and *mcp-shell* take them too.
+
+*--policy* _name_|_file_
+	_workspace_ (the default), _readonly_, _strict_, another installed policy,
+	or a file of yours.
+
+*--workspace* _dir_, *--cwd* _dir_
+	The folder to work in (by default the current one), and where in it to start.
+
+*--home* _dir_
+	A lasting HOME. By default each call gets an empty one.
+
+*--read* _path_, *--write* _path_, *--hide* _path_
+	Also read, also write, or never read a path. Repeatable.
+
+*--env* _name_[=_value_]
+	Set a variable, or pass yours on. Repeatable.
+
+*--allow-host* _host_[:_port_]
+	Reach a host through the proxy. Repeatable.
+
+*--no-toolchains*
+	Do not grant the toolchains in your home that are on your PATH.
+
+*--memory* _size_, *--memory-high* _size_
+	End the call above the first; reclaim its memory above the second.
+
+*--tasks* _n_
+	The most processes and threads at once.
+
+*--cpu* _percent_, *--cpu-weight* _n_
+	The most CPU (100% is one processor), and the call's share when they are busy.
+
+*--timeout* _time_, *--cpu-time* _time_, *--grace* _time_
+	The most wall-clock time, the most CPU time, and the wait between SIGTERM
+	and the kill.
+
+*--tenant* _name_
+	Whose budget the call counts against.
+
+*--id* _id_, *--label* _key_=_value_
+	The call's id, and labels for its receipt.
+
+*--receipt* _file_, *--stats*
+	Write the receipt as JSON, or a summary of it to stderr.
+
+Sizes and times read as in _512M_, _0.5G_, _90s_ and _2min_. The limit _max_ is
+the most that you are allowed.
+
+# EXIT STATUS
+
+That of the tool, or 128 plus the signal that ended it, or:
+
+[[ 124
+:[ timeout or CPU time
+|  125
+:  refused, or set-up failed
+|  126
+:  cannot execute
+|  127
+:  not found
+|  137
+:  out of memory
+|  159
+:  forbidden system call
+
+# ENVIRONMENT
+
+*TOOLJAIL_SOCKET*
+	The supervisor's socket, in place of _/run/tooljail/socket_.
+
+*NO_COLOR*
+	Print no colour.
+
+# EXAMPLE
+
+```
+tooljail run --policy strict --timeout 30s --stats -- shellcheck build.sh
+```
+
+# SEE ALSO
+
+*tooljaild*(8), and _cli.md_ and _policies.md_ in _/usr/share/doc/tooljail/docs_

@@ -1,0 +1,78 @@
+tooljaild(8)
+
+# NAME
+
+tooljaild - the supervisor that runs tool calls in jails
+
+# SYNOPSIS
+
+*tooljaild* [*--socket* _path_] [*--config* _file_] [*--state-dir* _dir_]
+\[*--max-running* _n_]
+
+*tooljaild* *--check* [*--config* _file_]
+
+# DESCRIPTION
+
+*tooljaild* runs as root, in the foreground. It takes Varlink requests on a Unix
+socket, builds a fresh jail for each call, holds its limits and answers with a
+receipt. Usually *tooljail.socket* starts it, and members of the group
+_tooljail_ may connect.
+
+# OPTIONS
+
+*--socket* _path_
+	Listen here. The socket gets mode 0666, so its folder decides who may connect.
+
+*--config* _file_
+	The configuration. Only root may be able to change it.
+
+*--state-dir* _dir_
+	Where the receipt log is kept.
+
+*--max-running* _n_
+	How many calls may run at once. Further calls wait in a queue.
+
+*--check*
+	Load the configuration and the policies, report what is wrong, and exit.
+
+*--service*
+	For the unit: take the socket from systemd, notify it, and log to the
+	journal. Unless the configuration allows it, refuse to start without the
+	cgroup v2 controllers, and refuse calls that would run as uid 0.
+
+*--embedded*
+	For *tooljail*(1), when root has no supervisor to ask.
+
+# SIGNALS
+
+*SIGHUP*
+	Read the configuration and the policies anew. If one is bad, say why and keep
+	the old ones.
+
+*SIGTERM*
+	Give running calls _drainTimeout_ to finish, end the rest as _interrupted_,
+	and exit with 0.
+
+# JOURNAL FIELDS
+
+*TOOLJAIL_CALL_ID*, *TOOLJAIL_TENANT*, *TOOLJAIL_OUTCOME*
+
+# FILES
+
+_/run/tooljail/socket_
+	The default socket.
+
+_/etc/tooljail/config.json_
+	The default configuration. Without one, a caller gets its own file access
+	and no network.
+
+_/etc/tooljail/policies/_
+	The operator's policies.
+
+_/var/lib/tooljail/_
+	The default state folder.
+
+# SEE ALSO
+
+*tooljail*(1), and _operating.md_, _configuration.md_ and _protocol.md_ in
+_/usr/share/doc/tooljail/docs_

@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# Commands and options are read from --help, so they are always those of the installed program.
+_tooljail() {
+    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words i
+    for ((i = 2; i < COMP_CWORD; i++)); do
+        if [[ ${COMP_WORDS[i]} == -- ]]; then
+            ((i + 1 < COMP_CWORD)) || mapfile -t COMPREPLY < <(compgen -c -- "$current")
+            return
+        fi
+    done
+    if ((COMP_CWORD == 1)); then
+        words=$("$1" --help | sed -n 's/^  \([a-z-]*\)  .*/\1/p')
+    elif [[ $previous == --policy ]]; then
+        words="workspace readonly strict"
+    elif [[ $current == -* ]]; then
+        words=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*')
+    elif [[ $previous == policy ]]; then
+        words="list show check"
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current" | sort -u)
+}
+complete -o default -F _tooljail tooljail

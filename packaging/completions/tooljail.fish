@@ -1,0 +1,19 @@
+# Commands and options are read from --help, so they are always those of the installed program.
+function __tooljail_words
+    set -l words (commandline -opc)
+    set -l current (commandline -ct)
+    if set -l end (contains -i -- -- $words)
+        __fish_complete_subcommand --commandline $words[(math $end + 1)..]
+    else if test (count $words) = 1
+        $words[1] --help | string replace -rf '^  ([a-z-]+)  +(.*)' '$1\t$2'
+    else if test "$words[-1]" = --policy
+        printf '%s\n' workspace readonly strict
+    else if string match -q -- '-*' "$current"
+        $words[1..2] --help 2>/dev/null | string match -re '^ *--' | string match -ra -- '--[a-z][a-z-]*'
+    else if test "$words[-1]" = policy
+        printf '%s\n' list show check
+    else
+        __fish_complete_path "$current"
+    end
+end
+complete -c tooljail -f -a '(__tooljail_words)'
