@@ -1,0 +1,142 @@
+#include "client/policy_catalog.h"
+
+#include "client/link.h"
+#include "client/options.h"
+#include "proto/file.h"
+#include "proto/layout.h"
+#include "proto/spelling.h"
+
+#include <errno.h>
+#include <regex.h>
+#include <stdlib.h>
+
+/* Borrows the strings of `array`. The caller frees the result. */
+static struct policy_file *files_of(const json_t *array, const char *name_key)
+{
+    struct policy_file *files = must_calloc(json_array_size(array), sizeof(*files));
+
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        files[i] = (struct policy_file){ "", "", 0 };
+        json_unpack(json_array_get(array, i), "{s:s, s:s%}", name_key, &files[i].name, "text",
+                    &files[i].text, &files[i].size);
+    }
+    return files;
+}
+
+static int ask_supervisor(const char *socket, json_t **ret_reply, struct error *err)
+{
+    struct endpoint *endpoint = NULL;
+
+    if (endpoint_open(socket, false, &endpoint, err) < 0)
+        return -err->code;
+    int r = endpoint_connect(endpoint, err);
+    if (r >= 0) {
+        json_auto_t *nothing = must(json_object());
+        struct link *link = link_new(r);
+        r = link_call(link, "GetPolicies", nothing, ret_reply, err);
+        link_free(link);
+    }
+    endpoint_close(endpoint);
+    return r;
+}
+
+static int load_reply(const json_t *reply, struct catalog *catalog, struct error *err)
+{
+    const json_t *policies = json_object_get(reply, "policies"), *name = NULL;
+    AUTO_FREE struct policy_file *files = files_of(policies, "path");
+    size_t i = 0;
+
+    json_array_foreach (json_object_get(reply, "syscallLists"), i, name)
+        if (json_is_string(name))
+            strv_add(&catalog->syscall_lists, json_string_value(name));
+    return policy_set_from_files(files, json_array_size(policies), &catalog->policies, err);
+}
+
+/* A list that is marked as partial is only for other lists to include. */
+static bool is_partial(const char *text)
+{
+    regex_t line;
+
+    if (regcomp(&line, "^[ \t]*partial[ \t\r]*(#|$)", REG_EXTENDED | REG_NEWLINE | REG_NOSUB) != 0)
+        return false;
+    bool found = regexec(&line, text, 0, NULL, 0) == 0;
+    regfree(&line);
+    return found;
+}
+
+static int add_syscall_lists(const char *parent, struct strv *lists, struct error *err)
+{
+    AUTO_FREE char *folder = must_printf("%s/syscalls", parent);
+    AUTO_STRV struct strv names = { 0 };
+    int r = file_list(folder, ".list", false, &names, err);
+
+    for (size_t i = 0; r >= 0 && i < names.count; i++) {
+        AUTO_FREE char *path = must_printf("%s/%s.list", folder, names.items[i]);
+        AUTO_FREE char *text = NULL;
+        size_t size = 0;
+        r = file_load(path, POLICY_FILE_MAX, false, &text, &size, err);
+        if (r >= 0 && !is_partial(text) && !strv_contains(lists, names.items[i]))
+            strv_add(lists, names.items[i]);
+    }
+    return r;
+}
+
+int catalog_load(const char *socket, struct catalog *catalog, struct error *err)
+{
+    const char *variable = getenv("TOOLJAIL_SOCKET");
+    AUTO_STRV struct strv folders = { 0 };
+    json_auto_t *reply = NULL;
+
+    *catalog = (struct catalog){ 0 };
+    if (ask_supervisor(socket, &reply, err) >= 0)
+        return load_reply(reply, catalog, err);
+    if (socket || (variable && *variable))
+        return -err->code;
+
+    char *shipped = layout_path(LAYOUT_POLICIES);
+    if (!shipped)
+        return error_set(err, ENOENT, "cannot find this installation's policies");
+    strv_take(&folders, shipped);
+    strv_add(&folders, DEFAULT_POLICY_DIR);
+    STRV_FOREACH (folder, &folders)
+        if (add_syscall_lists(*folder, &catalog->syscall_lists, err) < 0)
+            return -err->code;
+    return policy_set_load(&folders, false, &catalog->policies, err);
+}
+
+void catalog_done(struct catalog *catalog)
+{
+    policy_set_done(&catalog->policies);
+    strv_done(&catalog->syscall_lists);
+}
+
+static struct policy *load_file(const struct catalog *catalog, const char *path, struct error *err)
+{
+    json_auto_t *request = must(json_object());
+    struct policy *policy = NULL;
+
+    if (options_set_policy(request, path, err) < 0)
+        return NULL;
+    const json_t *array = json_object_get(request, "policyFiles");
+    AUTO_FREE struct policy_file *files = files_of(array, "name");
+    policy_from_files(&catalog->policies, files, json_array_size(array), &policy, err);
+    return policy;
+}
+
+const struct policy *catalog_find(const struct catalog *catalog, const char *name_or_file,
+                                  struct policy **ret_owned, struct error *err)
+{
+    const struct strv *lists = &catalog->syscall_lists;
+    const struct policy *policy = NULL;
+
+    if (policy_names_file(name_or_file))
+        policy = *ret_owned = load_file(catalog, name_or_file, err);
+    else
+        policy = policy_set_find(&catalog->policies, name_or_file, err);
+    if (!policy || strv_contains(lists, policy->syscalls))
+        return policy;
+    spelling_refuse(err, "system call list", policy->syscalls, (const char *const *)lists->items,
+                    lists->count);
+    error_set(err, EINVAL, "%s: %s", policy->syscalls_origin, err->message);
+    return NULL;
+}
