@@ -10,7 +10,7 @@ foreach(source ${units})
   add_test(NAME ${folder}_${name} COMMAND ${folder}_${name})
 endforeach()
 
-foreach(folder system bench)
+foreach(folder system bench soak)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -1,0 +1,48 @@
+"""The long endurance runs. Each part ends with a traceback at the first promise that is broken."""
+
+import argparse
+import errno
+import os
+
+import endurance
+import faults
+
+
+def mixed(options):
+    endurance.mixed(options.calls, options.seed)
+
+
+def kills(options):
+    endurance.killed_children(max(options.calls // 20, 100), options.seed)
+    endurance.killed_supervisors(max(options.calls // 1000, 3), options.seed)
+
+
+def syscalls(options):
+    for variant in faults.VARIANTS:
+        faults.system_calls(variant, [errno.EIO, errno.ENOMEM], options.seed)
+
+
+def exhaustion(_):
+    for variant in faults.VARIANTS:
+        faults.descriptors(variant)
+    faults.disk()
+
+
+def main():
+    parts = {part.__name__: part for part in [mixed, kills, syscalls, exhaustion]}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=100_000, help="mixed calls; scales kills too")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--part", choices=parts, action="append", help="only this (repeatable)")
+    options = parser.parse_args()
+    if options.calls < endurance.BATCHES:
+        parser.error(f"--calls must be at least {endurance.BATCHES}")
+    if os.geteuid() != 0:
+        parser.error("this starts a supervisor, so it needs root")
+    for name in options.part or parts:
+        print(f"== {name}, seed {options.seed}", flush=True)
+        parts[name](options)
+
+
+if __name__ == "__main__":
+    main()
