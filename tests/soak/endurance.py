@@ -34,7 +34,8 @@ def mixed(calls, seed, batches=BATCHES):
             audit.wait_idle(supervisor)
             ledger.check(supervisor, audit.take_runs(workspaces))
             if batch == 0:
-                baseline, first_heap = audit.settled_census(supervisor), audit.heap_bytes(supervisor)
+                baseline = audit.settled_census(supervisor)
+                first_heap = audit.heap_bytes(supervisor)
             counts = audit.check_flat(supervisor, baseline)
             heap, dying = audit.heap_bytes(supervisor), audit.dying_cgroups(supervisor)
             print(f"{numbers.stop} calls:", *(f"{key} {count}," for key, count in counts.items()),
