@@ -3,6 +3,7 @@
 #include "proto/landlock.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -28,6 +29,9 @@ static int add_rules(scmp_filter_ctx filter)
     int r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 1,
                              SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
 
+    if (r == 0)
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
+                             SCMP_A1(SCMP_CMP_EQ, F_SETPIPE_SZ));
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(plain_calls); i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, plain_calls[i], 0);
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(families); i++)

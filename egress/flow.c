@@ -6,8 +6,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define SPLICE_BYTES MIB
-#define SPLICES_A_TURN 32
+#define SPLICES_A_TURN 16
+
+/* What a pipe may hold. Wide ones are faster; few get one, to bound the kernel's memory. */
+#define PIPE_BYTES (64 * KIB)
+#define WIDE_PIPE_BYTES MIB
+#define WIDE_PIPES 8
+
+static unsigned wide_pipes;
 
 /* A `work` function returns FINISHED, EV_READ or EV_WRITE to wait for that, or a negative errno. */
 #define FINISHED 0
@@ -39,6 +45,7 @@ void flow_init(struct flow *flow, struct event_base *base, struct connection *co
 
 void flow_done(struct flow *flow)
 {
+    wide_pipes -= flow->wide;
     event_free(flow->event);
     evbuffer_free(flow->out);
     fd_close(&flow->pipe[0]);
@@ -112,8 +119,9 @@ static int fill_pipe(struct flow *flow)
 {
     if (flow->pipe[0] < 0 && pipe2(flow->pipe, O_CLOEXEC | O_NONBLOCK) < 0)
         return -errno;
-    ssize_t n = splice(flow->from, NULL, flow->pipe[1], NULL, MIN(flow->wanted, SPLICE_BYTES),
-                       SPLICE_F_NONBLOCK);
+    ssize_t n =
+        splice(flow->from, NULL, flow->pipe[1], NULL,
+               MIN(flow->wanted, flow->wide ? WIDE_PIPE_BYTES : PIPE_BYTES), SPLICE_F_NONBLOCK);
     if (n == 0 && flow->wanted == FLOW_ALL)
         flow->wanted = 0;
     else if (n <= 0)
@@ -121,6 +129,10 @@ static int fill_pipe(struct flow *flow)
     if (flow->wanted != FLOW_ALL)
         flow->wanted -= (uint64_t)n;
     flow->piped = (size_t)n;
+    if (!flow->wide && flow->piped == PIPE_BYTES && wide_pipes < WIDE_PIPES) {
+        flow->wide = fcntl(flow->pipe[0], F_SETPIPE_SZ, (int)WIDE_PIPE_BYTES) >= 0;
+        wide_pipes += flow->wide;
+    }
     count(flow, flow->read_bytes, n);
     return FINISHED;
 }

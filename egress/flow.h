@@ -33,6 +33,7 @@ struct flow {
     uint64_t wanted;
     int pipe[2];
     size_t piped;
+    bool wide;
 
     flow_step *after_body; /* these two are body_copy's */
     unsigned trailers;
