@@ -1,0 +1,132 @@
+#include "client/ask.h"
+
+#include "client/commands.h"
+#include "proto/text.h"
+#include "proto/timestamp.h"
+#include "proto/units.h"
+
+#include <errno.h>
+#include <string.h>
+
+int ask_parse(struct ask *ask, int argc, char **argv, const struct flag *flags, const char *help,
+              bool takes_operands)
+{
+    int r = flags_parse(argc, argv, flags, help, &ask->socket, &ask->operands, &ask->err);
+
+    ask->parameters = must(json_object());
+    if (r == 0 && !takes_operands && ask->operands[0])
+        return error_set(&ask->err, EINVAL, "`tooljail %s` takes only options, not \"%s\"", argv[0],
+                         ask->operands[0]);
+    return r;
+}
+
+int ask_set(struct ask *ask, const char *key, const char *text)
+{
+    if (text && json_object_set_new(ask->parameters, key, json_string(text)) < 0)
+        return error_set(&ask->err, EINVAL, "the %s \"%s\" is not UTF-8", key, text);
+    return 0;
+}
+
+int ask_set_since(struct ask *ask, const char *time_or_age, uint64_t *ret_usec)
+{
+    int64_t age_usec = 0;
+
+    *ret_usec = 0;
+    if (!time_or_age)
+        return 0;
+    AUTO_FREE char *midnight = must_printf("%sT00:00:00Z", time_or_age);
+    if (!timestamp_parse(time_or_age, ret_usec) && !timestamp_parse(midnight, ret_usec)) {
+        /* A bare number is more likely a year or a Unix time than an age in seconds. */
+        if (!time_or_age[strspn(time_or_age, "0123456789")] ||
+            unit_parse(UNIT_USEC, time_or_age, &age_usec, &ask->err) < 0)
+            return error_set(&ask->err, EINVAL,
+                             "--since takes an age such as 2h, a day such as 2026-01-31 or a time "
+                             "such as 2026-01-31T12:00:00Z, not \"%s\"",
+                             time_or_age);
+        uint64_t now = realtime_usec();
+        *ret_usec = now - MIN(now, (uint64_t)age_usec);
+    }
+    return ask_set(ask, "since", timestamp_format(*ret_usec).text);
+}
+
+int ask_call(struct ask *ask, const char *method)
+{
+    if (!ask->link) {
+        struct endpoint *endpoint = NULL;
+        int r = endpoint_open(ask->socket, false, &endpoint, &ask->err);
+        if (r < 0)
+            return r;
+        int fd = endpoint_connect(endpoint, &ask->err);
+        endpoint_close(endpoint);
+        if (fd < 0)
+            return fd;
+        ask->link = link_new(fd);
+    }
+    json_decref(ask->reply);
+    ask->reply = NULL;
+    return link_call(ask->link, method, ask->parameters, &ask->reply, &ask->err);
+}
+
+void ask_done(struct ask *ask)
+{
+    if (ask->link)
+        link_free(ask->link);
+    json_decref(ask->parameters);
+    json_decref(ask->reply);
+}
+
+int ask_receipts(struct ask *ask)
+{
+    int r = ask_call(ask, "ReadReceipts");
+
+    if (r < 0)
+        return r;
+    json_t *cursor = json_object_get(ask->reply, "cursor");
+    if (!json_is_string(cursor))
+        return error_set(&ask->err, EPROTO, "the supervisor's reply has no cursor");
+    json_object_set(ask->parameters, "cursor", cursor);
+    return json_is_true(json_object_get(ask->reply, "atEnd"));
+}
+
+int ask_flush(struct ask *ask)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return error_system(&ask->err, errno, "write the output");
+    return 0;
+}
+
+int ask_finish(struct ask *ask, int r)
+{
+    if (r >= 0)
+        r = ask_flush(ask);
+    return r < 0 ? complain("%s", ask->err.message) : 0;
+}
+
+void print_json_line(const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
+    putchar('\n');
+}
+
+static char *cell_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text_printable(text ? text : "-");
+}
+
+void print_cell(const json_t *object, const char *key, int width)
+{
+    AUTO_FREE char *text = cell_text(object, key);
+
+    printf("%-*s%s", width, text, width > 0 ? "  " : "\n");
+}
+
+int column_width(const json_t *rows, const char *key, int least)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        AUTO_FREE char *text = cell_text(json_array_get(rows, i), key);
+        least = MAX(least, (int)strlen(text));
+    }
+    return least;
+}

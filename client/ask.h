@@ -1,0 +1,44 @@
+/* What the subcommands that only ask a running supervisor have in common. */
+#pragma once
+
+#include "client/link.h"
+#include "client/options.h"
+
+#define AUTO_ASK __attribute__((cleanup(ask_done)))
+
+struct ask {
+    struct link *link;
+    json_t *parameters; /* for the next call */
+    json_t *reply;      /* of the last one */
+    char **operands;
+    const char *socket;
+    struct error err;
+};
+
+/* Every function that returns an int leaves its failure in `err`. ask_parse returns 1 for --help.
+ * ask_call connects when first used, and never starts a supervisor: a new one has nothing to tell.
+ */
+int ask_parse(struct ask *ask, int argc, char **argv, const struct flag *flags, const char *help,
+              bool takes_operands);
+int ask_set(struct ask *ask, const char *key, const char *text); /* NULL text: leaves it out */
+int ask_set_since(struct ask *ask, const char *time_or_age, uint64_t *ret_usec);
+int ask_call(struct ask *ask, const char *method);
+void ask_done(struct ask *ask);
+
+/* The next ReadReceipts. Returns 1 if that reached the end of the log. */
+int ask_receipts(struct ask *ask);
+
+int ask_flush(struct ask *ask);
+
+/* The exit status for a subcommand's result `r`, after flushing the output or complaining. */
+int ask_finish(struct ask *ask, int r);
+
+/* Prints a JSON value as one line of ASCII. */
+void print_json_line(const json_t *value);
+
+/* Prints a string member as printable text, padded to `width` and followed by a gap; with a width
+ * of 0, it ends the line. */
+void print_cell(const json_t *object, const char *key, int width);
+
+/* The width that print_cell needs for a column of `rows`, and at least `least`. */
+int column_width(const json_t *rows, const char *key, int least);
