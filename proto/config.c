@@ -220,6 +220,8 @@ static int read_id(const struct node *node, const struct key *key, void *field)
 {
     const char *name = json_string_value(node->json);
 
+    if (!name && !json_is_integer(node->json))
+        return node_refuse(node, "\"%s\" needs a name or a number", key->name);
     if (!name || (name[0] && !name[strspn(name, "0123456789")]))
         return key_quantity(node, key, field);
     const struct passwd *user = str_equal(key->name, "user") ? getpwnam(name) : NULL;

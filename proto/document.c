@@ -59,6 +59,8 @@ static int make_plain(struct document *document, size_t max_values)
         bool opens = *at == '{' || *at == '[', closes = *at == '}' || *at == ']';
         if (*at == '#' || *at == '/')
             return refuse_at(document, at, "a comment starts with //");
+        if (*at == '`' || *at == '\'')
+            return refuse_at(document, at, "JSON has only double quotes, and no Markdown fence");
         if (opens && ++depth > DOCUMENT_DEPTH_MAX)
             return refuse_at(document, at, "this is nested too deeply");
         if ((opens || *at == ',') && ++values > max_values) {

@@ -40,13 +40,16 @@ static int list_put(struct traced_list *list, const struct node *node, const cha
     return 0;
 }
 
-/* What a shell would expand is refused: taken as it stands, it would hide or protect nothing. */
+/* What a shell would expand or trim is refused: taken as it stands, it would hide or protect
+ * nothing. */
 static const char *path_problem(const char *path)
 {
     if (!path[0])
         return "a path cannot be empty; \".\" is the workspace";
     if (strlen(path) >= PATH_MAX)
         return "this path is too long";
+    if (path[0] == ' ' || path[strlen(path) - 1] == ' ')
+        return "this path starts or ends with a space";
     if (strchr(path, '*'))
         return "a path cannot have wildcards: name each file, or their folder";
     if (path[0] == '$' || (path[0] == '~' && path[1] && path[1] != '/'))

@@ -114,6 +114,8 @@ static void mistakes_are_refused_with_their_position(UNUSED void **state)
         { "{\"read\": [[[[[[[[1]]]]]]]]}", "nested too deeply" },
         { "# no\n{}", "starts with //" },
         { "{\"a\\", "p.json:1:" },
+        { "```json\n{}\n```", "Markdown fence" },
+        { "{\"hide\": [\".env \"]}", "ends with a space" },
         { "[]", "one object" },
         { " // nothing", "empty" },
     };

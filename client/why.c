@@ -1,0 +1,227 @@
+/* tooljail why: the supervisor explains the launch plan for these options, and the answer is read
+ * off that plan with the code that enforces it. Nothing is run and no connection is made. */
+#include "client/why.h"
+
+#include "client/commands.h"
+#include "client/link.h"
+#include "client/options.h"
+#include "proto/host.h"
+#include "proto/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char help[] =
+    "Usage: tooljail why [--json] [OPTIONS] PATH|HOST:PORT\n\n"
+    "Says whether `tooljail run` with these options could read or write a path, or reach a host,\n"
+    "which rule decides, and what would change that. It exits with 0 whatever the answer.\n\n"
+    "Examples:\n"
+    "  tooljail why .git/hooks/pre-commit\n"
+    "  tooljail why --allow-host '*.example.com' api.example.com:443\n";
+
+const char *why_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text ? text : "";
+}
+
+void answer_set_rule(struct answer *answer, const char *kind, const char *rule, const char *origin)
+{
+    answer->kind = must_strdup(kind);
+    answer->rule = must_strdup(rule);
+    answer->origin = must_strdup(origin);
+}
+
+static void answer_done(struct answer *answer)
+{
+    free(answer->target);
+    free(answer->kind);
+    free(answer->rule);
+    free(answer->origin);
+    free(answer->reason);
+    free(answer->change);
+}
+
+static int explain(struct link *link, json_t *request, json_t **ret_explained, struct error *err)
+{
+    json_auto_t *parameters = must(json_pack("{s:O}", "request", request));
+
+    return link_call(link, "Explain", parameters, ret_explained, err);
+}
+
+/* The supervisor says whether it would accept the grant. */
+static char *suggest_host(struct link *link, const json_t *request, const char *target)
+{
+    json_auto_t *wider = must(json_deep_copy(request));
+    json_auto_t *explained = NULL;
+    struct error err;
+
+    json_array_append_new(options_member(wider, "allowHosts", json_array), json_string(target));
+    if (explain(link, wider, &explained, &err) < 0)
+        return must_printf("--allow-host would be refused: %s", err.message);
+    return must_printf(
+        "to reach it, add --allow-host %s, or list it under \"allowHosts\" in a policy", target);
+}
+
+static int why_host(struct link *link, json_t *request, const struct host *host,
+                    struct answer *answer, struct error *err)
+{
+    json_auto_t *explained = NULL;
+    const json_t *grant = NULL;
+    char target[HOST_TEXT_SIZE];
+    size_t i = 0;
+
+    if (explain(link, request, &explained, err) < 0)
+        return -err->code;
+    host_format(host, target);
+    answer->target = must_strdup(target);
+    json_array_foreach (json_object_get(explained, "hosts"), i, grant) {
+        if (!host_pattern_covers(why_text(grant, "pattern"), target))
+            continue;
+        answer->reach = true;
+        answer_set_rule(answer, "allowHosts", why_text(grant, "pattern"),
+                        why_text(grant, "origin"));
+        answer->reason = must_printf(
+            "it is granted, through the proxy%s",
+            host->literal ? ""
+                          : ", unless the name leads to a private address that is not allowed");
+        return 0;
+    }
+    answer->reason = must_strdup("nothing grants it, and a jail has only a loopback of its own");
+    answer->change = suggest_host(link, request, target);
+    return 0;
+}
+
+static int ask_path(struct link *link, json_t *request, const char *operand, struct answer *answer,
+                    struct error *err)
+{
+    json_auto_t *explained = NULL;
+    AUTO_FREE char *path = options_absolute_path(operand, err);
+
+    if (!path || explain(link, request, &explained, err) < 0)
+        return -err->code;
+    return why_path(explained, path, answer, err);
+}
+
+/* HOST:PORT has no slash and ends in a number. A file of such a name comes first. */
+static bool names_host(const char *operand)
+{
+    const char *colon = strrchr(operand, ':');
+
+    return colon && colon[1] && !colon[1 + strspn(colon + 1, "0123456789")] &&
+           !strchr(operand, '/') && access(operand, F_OK) < 0;
+}
+
+static int ask(struct link *link, json_t *request, const char *operand, struct answer *answer,
+               struct error *err)
+{
+    struct host host;
+
+    if (!names_host(operand))
+        return ask_path(link, request, operand, answer, err);
+    if (host_parse_target(operand, &host, err) < 0)
+        return -EINVAL;
+    return why_host(link, request, &host, answer, err);
+}
+
+static int ask_supervisor(const struct options *options, struct answer *answer, struct error *err)
+{
+    struct endpoint *endpoint = NULL;
+
+    if (endpoint_open(options->socket, true, &endpoint, err) < 0)
+        return -err->code;
+    int r = endpoint_connect(endpoint, err);
+    if (r >= 0) {
+        struct link *link = link_new(r);
+        r = ask(link, options->request, options->operands[0], answer, err);
+        if (r == -EPERM && options->fallback) /* as `run` does */
+            r = ask(link, options->fallback, options->operands[0], answer, err);
+        link_free(link);
+    }
+    endpoint_close(endpoint);
+    return r;
+}
+
+static int print_json(const struct answer *answer, bool is_host)
+{
+    json_t *rule = answer->kind ? json_pack("{s:s, s:s, s:s}", "kind", answer->kind, "value",
+                                            answer->rule, "origin", answer->origin)
+                                : json_null();
+    json_auto_t *object = json_pack("{s:s, s:o, s:s, s:s?}", "target", answer->target, "rule", rule,
+                                    "reason", answer->reason, "change", answer->change);
+
+    if (!object)
+        return complain("%s is not UTF-8, which JSON needs", answer->target);
+    json_object_update_new(object, is_host ? json_pack("{s:b}", "reach", answer->reach)
+                                           : json_pack("{s:b, s:b, s:b, s:b}", "read", answer->read,
+                                                       "write", answer->write, "exists",
+                                                       answer->exists, "own", answer->own));
+    json_dumpf(object, stdout, JSON_ENSURE_ASCII);
+    putchar('\n');
+    return 0;
+}
+
+static void print_line(const char *label, const char *text)
+{
+    AUTO_FREE char *printable = text ? text_printable(text) : NULL;
+
+    if (printable)
+        printf("%s%s\n", label, printable);
+}
+
+static void print_verdict(const char *label, bool yes)
+{
+    const char *colour = yes ? "\033[32m" : "\033[31m";
+
+    if (use_colour(stdout))
+        printf("%s%s%s\033[m\n", label, colour, yes ? "yes" : "no");
+    else
+        print_line(label, yes ? "yes" : "no");
+}
+
+static int print_text(const struct answer *answer, bool is_host)
+{
+    AUTO_FREE char *rule =
+        answer->kind ? must_printf("%s %s (%s)", answer->kind, answer->rule, answer->origin) : NULL;
+    AUTO_FREE char *title = must_printf(
+        "%s%s", answer->target, is_host || answer->exists || answer->own ? "" : " (not found)");
+
+    print_line("", title);
+    if (is_host) {
+        print_verdict("  reach   ", answer->reach);
+    } else if (answer->own) {
+        print_line("  access  ", "no, not to the host's");
+    } else {
+        print_verdict("  read    ", answer->read);
+        print_verdict("  write   ", answer->write);
+    }
+    print_line("  why     ", answer->reason);
+    print_line("  rule    ", rule);
+    print_line("  change  ", answer->change);
+    return 0;
+}
+
+int command_why(int argc, char **argv)
+{
+    __attribute__((cleanup(options_done))) struct options options = { 0 };
+    __attribute__((cleanup(answer_done))) struct answer answer = { 0 };
+    bool json = false;
+    const struct flag flags[] = { { "json", .set = &json }, { NULL } };
+    struct error err;
+    int r = options_parse(argc, argv, flags, help, &options, &err);
+
+    if (r != 0)
+        return r > 0 ? 0 : complain("%s", err.message);
+
+    const char *operand = options.operands[0];
+    if (!operand || !operand[0] || options.operands[1])
+        return complain("give one PATH or HOST:PORT, after the options");
+    if (strstr(operand, "://"))
+        return complain("give HOST:PORT, such as example.com:443, not a URL");
+    if (ask_supervisor(&options, &answer, &err) < 0)
+        return complain("%s", err.message);
+    return (json ? print_json : print_text)(&answer, names_host(operand));
+}

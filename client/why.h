@@ -1,0 +1,25 @@
+/* What `tooljail why` finds out. why.c asks and prints; why_path.c looks at the files. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <jansson.h>
+
+/* All strings are owned, and all but `target` and `reason` may be NULL. */
+struct answer {
+    char *target;
+    bool read, write; /* of the host's file; for one that is missing, as if it were made */
+    bool exists;
+    bool own; /* the jail has a file or folder of its own at this path */
+    bool reach;
+    char *kind, *rule, *origin; /* of the rule that decides */
+    char *reason, *change;
+};
+
+/* `explained` is Explain's reply and `path` is absolute. Fails if Run would refuse the grants. */
+int why_path(const json_t *explained, const char *path, struct answer *answer, struct error *err);
+
+void answer_set_rule(struct answer *answer, const char *kind, const char *rule, const char *origin);
+
+/* The string `key` of `object`, or "". */
+const char *why_text(const json_t *object, const char *key);

@@ -1,0 +1,294 @@
+/* Takes the survey that the worker would take for a launch plan, and reads an answer off it. */
+#include "client/why.h"
+
+#include "proto/layout.h"
+#include "proto/survey.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <libgen.h>
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define NOBODY 65534
+#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+@"
+#define SCRATCH "which starts empty, is writable and ends with the call"
+#define MADE_UP "which is made for the call and is read-only"
+
+static const struct own_path {
+    const char *path, *description;
+} own_paths[] = {
+    { "/tmp", SCRATCH },
+    { "/var/tmp", SCRATCH },
+    { "/dev/shm", SCRATCH },
+    { JAIL_HOME, SCRATCH },
+    { "/dev", "which has only the basic devices" },
+    { "/proc", "which shows only the call's processes" },
+    { "/sys/fs/cgroup", "which shows only the call's cgroup, read-only" },
+    { "/etc/passwd", MADE_UP },
+    { "/etc/group", MADE_UP },
+    { "/etc/hosts", MADE_UP },
+    { "/etc/hostname", MADE_UP },
+    { "/etc/resolv.conf", MADE_UP },
+    { "/etc/nsswitch.conf", MADE_UP },
+    { "/etc/mtab", MADE_UP },
+};
+
+struct inquiry {
+    const json_t *explained;
+    int root_fd;
+    struct plan plan;
+    struct survey survey;
+    struct found at;   /* the file, or the last folder on the way to it */
+    struct strv links; /* on the way: pairs of path and target */
+};
+
+static void inquiry_done(struct inquiry *inquiry)
+{
+    found_done(&inquiry->at);
+    strv_done(&inquiry->links);
+    survey_done(&inquiry->survey);
+    plan_done(&inquiry->plan);
+}
+
+static void add_strings(struct strv *list, const json_t *array)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_is_string(json_array_get(array, i)))
+            strv_add(list, json_string_value(json_array_get(array, i)));
+}
+
+static void plan_from_reply(const json_t *explained, struct plan *plan)
+{
+    const json_t *rule = NULL;
+    size_t i = 0;
+
+    plan->n.caller_uid = geteuid();
+    plan->n.caller_gid = getegid();
+    plan->n.workspace_writable = json_is_true(json_object_get(explained, "workspaceWritable"));
+    plan->n.any_path = !json_is_array(json_object_get(explained, "readRoots")) &&
+                       !json_is_array(json_object_get(explained, "writeRoots"));
+    plan->socket = must_strdup(why_text(explained, "socket"));
+    add_strings(&plan->read_roots, json_object_get(explained, "readRoots"));
+    add_strings(&plan->write_roots, json_object_get(explained, "writeRoots"));
+    json_array_foreach (json_object_get(explained, "rules"), i, rule)
+        for (enum rule_kind kind = 0; kind < RULE_KINDS; kind++)
+            if (str_equal(why_text(rule, "kind"), rule_kind_names[kind]))
+                plan_add_rule(plan, kind, why_text(rule, "path"), why_text(rule, "origin"),
+                              json_is_true(json_object_get(rule, "optional")));
+}
+
+/* The entry of the view that holds `path`, or NULL. */
+static const char *view_find(const struct inquiry *inquiry, const char *path)
+{
+    const json_t *entry = NULL;
+    size_t i = 0;
+
+    json_array_foreach (json_object_get(inquiry->explained, "view"), i, entry)
+        if (json_is_string(entry) && path_within(path, json_string_value(entry)))
+            return json_string_value(entry);
+    return NULL;
+}
+
+static const struct own_path *own_find(const char *path)
+{
+    for (size_t i = 0; i < ARRAY_LEN(own_paths); i++)
+        if (path_within(path, own_paths[i].path))
+            return &own_paths[i];
+    return NULL;
+}
+
+/* The first link on the way that the jail does not have, or NULL. */
+static const char *missing_link(const struct inquiry *inquiry)
+{
+    for (size_t i = 0; i < inquiry->links.count; i += 2) {
+        const char *link = inquiry->links.items[i];
+        const struct place *place = survey_find(&inquiry->survey, link);
+        if (place ? place->access == ACCESS_NONE
+                  : !view_find(inquiry, link) && !strv_contains(&inquiry->survey.links, link))
+            return link;
+    }
+    return NULL;
+}
+
+/* Asks the kernel about `path` below `place` (NULL: the view). Root's calls have no capabilities
+ * and act as the owner of the grant, so a child takes on that identity to ask. */
+static bool is_permitted(const struct place *place, const char *path, int mode)
+{
+    const char *below = place ? path + strlen(place->at.path) : path;
+    int fd = place ? place->at.fd : AT_FDCWD, status = 1;
+    uid_t uid = place ? place->uid : NOBODY;
+    gid_t gid = place ? place->gid : NOBODY;
+    pid_t child = fork();
+
+    if (child == 0) {
+        struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+        struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+        if (geteuid() == 0 && (setgroups(0, NULL) < 0 || setgid(gid) < 0 || setuid(uid) < 0 ||
+                               syscall(SYS_capset, &header, none) < 0))
+            _exit(1);
+        _exit(faccessat(fd, below + (place && *below), mode, AT_EACCESS | AT_EMPTY_PATH) < 0);
+    }
+    return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+/* The same, with the way through each place around this one. */
+static bool is_usable(const struct inquiry *inquiry, const struct place *place, int mode)
+{
+    bool usable = is_permitted(place, inquiry->at.path, mode);
+
+    while (usable && place && place->nested) {
+        AUTO_FREE char *parent = must_strdup(place->at.path);
+        place = survey_find(&inquiry->survey, dirname(parent));
+        usable = is_permitted(place, parent, X_OK);
+    }
+    return usable;
+}
+
+/* Tries the grant out, so that it is suggested only if it would be accepted and would help. */
+static char *suggest_grant(const struct inquiry *inquiry, enum rule_kind kind)
+{
+    __attribute__((cleanup(inquiry_done))) struct inquiry trial = { 0 };
+    const char *path = inquiry->at.path, *name = rule_kind_names[kind];
+    const char *quote = !path[strspn(path, SHELL_SAFE)] ? "" : strchr(path, '\'') ? "\"" : "'";
+    struct error err;
+
+    plan_from_reply(inquiry->explained, &trial.plan);
+    plan_add_rule(&trial.plan, kind, path, "no grant can change that", false);
+    if (survey_take(&trial.plan, inquiry->root_fd, &trial.survey, &err) < 0)
+        return must_strdup(err.message);
+
+    const struct place *place = survey_find(&trial.survey, path);
+    if (place && place->access == ACCESS_NONE)
+        return must_printf("no grant can change that: it is hidden by %s", place->rule->origin);
+    if (!place || !is_permitted(place, path, kind == RULE_WRITE ? W_OK : R_OK))
+        return must_printf("no grant would let it %s: the file's permissions forbid that", name);
+    return must_printf("to %s it, add --%s %s%s%s, or list it under \"%s\" in a policy", name, name,
+                       quote, path, quote, name);
+}
+
+static bool is_watched(const struct inquiry *inquiry, const char *path)
+{
+    STRV_FOREACH (watched, &inquiry->survey.watched)
+        if (path_within(path, *watched))
+            return true;
+    return false;
+}
+
+static const char *describe_place(const struct place *place)
+{
+    static const char *const phrases[RULE_KINDS] = {
+        [RULE_WORKSPACE] = "the workspace is writable",
+        [RULE_HOME] = "the lasting home is writable",
+        [RULE_WRITE] = "it is granted for writing",
+        [RULE_READ] = "it is granted for reading",
+        [RULE_PROTECT] = "it is protected",
+        [RULE_HIDE] = "it is hidden",
+    };
+    enum rule_kind kind = place->rule->kind;
+
+    if (kind == RULE_WORKSPACE && place->access == ACCESS_READ)
+        return "the workspace is read-only";
+    /* The way to a hidden file is held in place. */
+    return kind == RULE_HIDE && place->access != ACCESS_NONE ? phrases[RULE_PROTECT]
+                                                             : phrases[kind];
+}
+
+/* For a path in a place or, without one, in the view. */
+static void answer_inside(const struct inquiry *inquiry, const struct place *place,
+                          struct answer *answer)
+{
+    int search = S_ISDIR(inquiry->at.mode) ? X_OK : 0;
+    bool writable = place && place->access == ACCESS_WRITE;
+    const char *but = "";
+
+    answer->read = is_usable(inquiry, place, answer->exists ? R_OK : X_OK);
+    answer->write = writable && is_usable(inquiry, place, W_OK | search);
+    if (!answer->read || answer->write != writable)
+        but = ", but file permissions stand in the way, and a call has no privilege";
+    else if (writable && !answer->exists && is_watched(inquiry, answer->target))
+        but = "; this path is protected once it exists, and the receipt warns if a call makes it";
+    answer->reason =
+        must_printf("%s%s", place ? describe_place(place) : "every jail sees it, read-only", but);
+    if (!writable && answer->read)
+        answer->change = suggest_grant(inquiry, RULE_WRITE);
+    else if (answer->write && answer->exists && !str_equal(inquiry->at.path, place->at.path))
+        answer->change = must_strdup("to keep it from the call, use --hide or --read, or list it "
+                                     "under \"hide\" or \"protect\" in a policy");
+}
+
+static void answer_outside(const struct inquiry *inquiry, const char *link, struct answer *answer)
+{
+    const struct own_path *own = own_find(link ? link : inquiry->at.path);
+    const char *path = inquiry->at.path;
+
+    if (!own && !answer->exists)
+        own = own_find(answer->target);
+    answer->own = own != NULL;
+    if (own)
+        answer->reason = must_printf("the jail has its own %s, %s", own->path, own->description);
+    else if (link)
+        answer->reason = must_printf("the way leads through the link %s, which is not there", link);
+    else
+        answer->reason = must_strdup("nothing grants it, so it is not in the jail");
+    if (link && (survey_find(&inquiry->survey, path) || view_find(inquiry, path)))
+        answer->change = must_printf("ask about its real path, %s", path);
+    else if (answer->exists && (!own || str_equal(own->description, SCRATCH)))
+        answer->change = suggest_grant(inquiry, RULE_READ);
+}
+
+static void answer_found(const struct inquiry *inquiry, struct answer *answer)
+{
+    const char *link = missing_link(inquiry);
+    const struct place *place = survey_find(&inquiry->survey, link ? link : inquiry->at.path);
+    const char *entry = link ? NULL : view_find(inquiry, inquiry->at.path);
+
+    if (place) {
+        const struct rule *rule = place->rule;
+        answer_set_rule(answer, rule_kind_names[rule->kind], rule->path,
+                        rule->kind == RULE_WORKSPACE
+                            ? why_text(inquiry->explained, "workspaceOrigin")
+                            : rule->origin);
+    } else if (entry) {
+        answer_set_rule(answer, "view", entry, "view.list or the configuration");
+    }
+    if (place && place->access == ACCESS_NONE) {
+        answer->reason = must_strdup(describe_place(place));
+        answer->change = must_strdup("hiding beats every grant: only dropping that rule helps");
+    } else if (place || entry) {
+        answer_inside(inquiry, place, answer);
+    } else {
+        answer_outside(inquiry, link, answer);
+    }
+}
+
+int why_path(const json_t *explained, const char *path, struct answer *answer, struct error *err)
+{
+    AUTO_CLOSE int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    __attribute__((cleanup(inquiry_done))) struct inquiry inquiry = { explained,
+                                                                      .root_fd = root_fd };
+
+    if (root_fd < 0)
+        return error_system(err, errno, "open /");
+    plan_from_reply(explained, &inquiry.plan);
+    if (survey_take(&inquiry.plan, root_fd, &inquiry.survey, err) < 0)
+        return -err->code;
+
+    int r = resolve(root_fd, path, &inquiry.at, &inquiry.links);
+    if (!inquiry.at.path)
+        return error_system(err, -r, "open %s", path);
+    answer->target = must_strdup(path);
+    answer->exists = r == 0;
+    if (r == 0 || r == -ENOENT || path_within(inquiry.at.path, "/proc"))
+        answer_found(&inquiry, answer);
+    else
+        answer->reason = must_printf("you cannot open it yourself (%s), so neither can a call",
+                                     strerrordesc_np(-r));
+    return 0;
+}
