@@ -46,7 +46,6 @@ static size_t string_span(const char *quote)
 static int make_plain(struct document *document, size_t max_values)
 {
     char *comma = NULL;
-    size_t values = 0;
     int depth = 0;
 
     for (char *at = document->text; *(at += strspn(at, BLANKS)); at++) {
@@ -63,7 +62,7 @@ static int make_plain(struct document *document, size_t max_values)
             return refuse_at(document, at, "JSON has only double quotes, and no Markdown fence");
         if (opens && ++depth > DOCUMENT_DEPTH_MAX)
             return refuse_at(document, at, "this is nested too deeply");
-        if ((opens || *at == ',') && ++values > max_values) {
+        if ((opens || *at == ',') && ++document->value_count > max_values) {
             error_set(document->err, EINVAL, "the file has more than %zu values", max_values);
             return locate(document, at);
         }

@@ -27,6 +27,7 @@ struct node {
 struct document {
     const char *name;
     char *text; /* plain JSON, with everything else blanked out */
+    size_t value_count;
     struct node root;
     struct error *err;
 };

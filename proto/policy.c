@@ -104,10 +104,15 @@ static int chain_add_own(struct chain *chain, const struct policy_set *set,
                          struct error *err)
 {
     struct node extends = { 0 };
+    size_t values = 0;
 
     for (size_t i = 0; i < chain->own_count; i++) {
         if (chain_add(chain, &files[i], &extends, err) < 0)
             return -EINVAL;
+        values += chain->documents[i].value_count;
+        if (values > VALUES_MAX)
+            return node_refuse(&chain->documents[i].root,
+                               "these files have more than %d values together", VALUES_MAX);
         bool wants_file = extends.json && policy_names_file(json_string_value(extends.json));
         if (wants_file && i + 1 == chain->own_count)
             return node_refuse(&extends, "the file that this extends was not sent with it");
@@ -243,7 +248,7 @@ int policy_set_load(const struct strv *folders, bool trusted, struct policy_set 
     int r = 0;
 
     for (size_t i = 0; r >= 0 && i < folders->count; i++)
-        r = set_put_folder(&set, folders->items[i], trusted, err);
+        r = set_put_folder(&set, folders->items[i], trusted && i > 0, err);
     return set_fold(&set, r, ret_set, err);
 }
 

@@ -44,7 +44,8 @@ struct policy_file {
 };
 
 /* Loads DIR/NAME.json from each folder; a missing folder is skipped, and a name in a later folder
- * replaces the same name in an earlier one. `trusted`: refuse files as file_load does. */
+ * replaces the same name in an earlier one. `trusted`: refuse files as file_load does, but not
+ * those of the first folder, which is part of the installation like the program itself. */
 int policy_set_load(const struct strv *folders, bool trusted, struct policy_set *ret_set,
                     struct error *err);
 

@@ -165,6 +165,22 @@ static void sizes_are_bounded(UNUSED void **state)
     policy_free(policy);
 }
 
+static void a_chain_shares_one_bound_on_values(UNUSED void **state)
+{
+    char items[1500 * 4 + 1] = "";
+    struct policy *policy = NULL;
+
+    for (size_t i = 0; i < sizeof(items) - 1; i++)
+        items[i] = "\"a\","[i % 4];
+    AUTO_FREE char *first = must_printf("{\"extends\": \"b.json\", \"read\": [%s]}", items);
+    AUTO_FREE char *second = must_printf("{\"read\": [%s]}", items);
+    struct policy_file files[] = { file("a.json", first), file("b.json", second) };
+
+    assert_true(is_accepted(second));
+    assert_int_equal(policy_from_files(&shipped, files, 2, &policy, &err), -EINVAL);
+    expect_message("2048 values together");
+}
+
 static bool same_digest(const char *a, const char *b)
 {
     struct policy *left = must(parse(a)), *right = must(parse(b));
@@ -222,6 +238,7 @@ int main(void)
         cmocka_unit_test(a_chain_is_folded_with_origins),
         cmocka_unit_test(mistakes_are_refused_with_their_position),
         cmocka_unit_test(sizes_are_bounded),
+        cmocka_unit_test(a_chain_shares_one_bound_on_values),
         cmocka_unit_test(the_digest_follows_the_meaning),
         cmocka_unit_test(installed_policies_replace_and_do_not_loop),
     };
