@@ -1,0 +1,316 @@
+/* The commands `mcp` and `mcp-shell`, up to the point where the first MCP byte is read: they fix
+ * every request that the session can make, and hand over to the broker (mcp_broker.h). */
+#include "client/commands.h"
+#include "client/mcp_gateway.h"
+#include "client/mcp_shell.h"
+#include "client/options.h"
+#include "client/outside.h"
+#include "client/receipt_file.h"
+#include "proto/file.h"
+#include "proto/limits.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SPARES_DEFAULT 2
+#define START_TIMEOUT_LEAST (5 * USEC_PER_SEC)
+#define START_TIMEOUT_MOST (30 * USEC_PER_SEC)
+#define SHELL_OUTPUT_BYTES ((int64_t)(64 * KIB))
+
+static const char mcp_help[] =
+    "Usage: tooljail mcp [OPTIONS] -- SERVER [ARG...]\n\n"
+    "Runs a stdio MCP server in a jail, and relays between it and the client on stdin and stdout.\n"
+    "--timeout is the deadline of each request. --receipt gets one line for each jail.\n\n"
+    "  --per-call                run every tool call in a new jail\n"
+    "  --spares N                started servers that wait for such calls (default: 2)\n"
+    "  --tools FILE              the rights of each tool, and which tools to hide\n"
+    "  --start-timeout 30s       how long a server may take to answer the handshake\n\n"
+    "Example:\n"
+    "  tooljail mcp --workspace ~/project --per-call -- mcp-server-filesystem ~/project\n";
+
+static const char shell_help[] =
+    "Usage: tooljail mcp-shell [OPTIONS]\n\n"
+    "A stdio MCP server with one tool, `run`, which runs a shell command in a new jail.\n"
+    "--receipt gets one line for each command.\n\n"
+    "  --output 64K              how much of each stream a result holds\n\n"
+    "Example:\n"
+    "  tooljail mcp-shell --workspace ~/project --timeout 2m\n";
+
+struct setup {
+    struct options options;
+    struct mcp_broker broker;
+    struct link *link;
+};
+
+static int64_t limit_in(const json_t *holder, enum limit limit)
+{
+    return json_integer_value(
+        json_object_get(json_object_get(holder, "limits"), limit_infos[limit].wire_name));
+}
+
+static void set_limit(json_t *request, enum limit limit, int64_t value)
+{
+    json_object_set_new(options_member(request, "limits", json_object),
+                        limit_infos[limit].wire_name, json_integer(value));
+}
+
+/* Also finds out now, and not at the first call, whether the supervisor would refuse. */
+static int explain(struct setup *setup, json_t *request, json_t **ret_plan, struct error *err)
+{
+    json_auto_t *parameters = must(json_pack("{sO}", "request", request));
+
+    return link_call(setup->link, "Explain", parameters, ret_plan, err);
+}
+
+static bool lies_within(const json_t *path, const json_t *folders)
+{
+    AUTO_FREE char *real = realpath(json_string_value(path), NULL);
+    const json_t *folder;
+    size_t i;
+
+    json_array_foreach (folders, i, folder)
+        if (real && json_is_string(folder) && path_within(real, json_string_value(folder)))
+            return true;
+    return false;
+}
+
+/* Like `run`, goes without the toolchains on PATH if the caller's ceiling does not cover them. */
+static void check_toolchains(struct setup *setup)
+{
+    struct options *options = &setup->options;
+    json_t *grants = json_object_get(options->request, "read");
+    json_auto_t *plan = NULL;
+    struct error err;
+
+    if (!options->fallback)
+        return;
+    bool refused = explain(setup, options->request, &plan, &err) == -EPERM;
+    const json_t *roots = json_object_get(plan, "readRoots");
+    for (size_t i = 0; json_is_array(roots) && i < json_array_size(grants); i++)
+        refused |= !lies_within(json_array_get(grants, i), roots) &&
+                   !lies_within(json_array_get(grants, i), json_object_get(plan, "writeRoots"));
+    if (refused) {
+        json_decref(options->request);
+        options->request = json_incref(options->fallback);
+    }
+}
+
+static int setup_connect(struct setup *setup, struct error *err)
+{
+    if (json_object_get(setup->options.request, "id"))
+        return error_set(err, EINVAL, "--id names one call, and this makes many; use --label");
+    if (endpoint_open(setup->options.socket, true, &setup->broker.endpoint, err) < 0)
+        return -err->code;
+
+    int fd = endpoint_connect(setup->broker.endpoint, err);
+    if (fd < 0)
+        return fd;
+    setup->link = link_new(fd);
+    check_toolchains(setup);
+    return 0;
+}
+
+static int open_receipts(struct setup *setup, struct error *err)
+{
+    json_auto_t *writable = must(json_deep_copy(setup->options.request));
+    struct receipt_file file;
+    const json_t *request;
+    size_t i;
+
+    if (!setup->options.receipt)
+        return 0;
+    json_array_foreach (setup->broker.requests, i, request)
+        json_array_extend(options_member(writable, "write", json_array),
+                          json_object_get(request, "write"));
+    if (receipt_file_open(&file, setup->options.receipt, writable, err) < 0)
+        return -err->code;
+    int fd = file.path ? open(file.path, O_WRONLY | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+                       : file.stream;
+    int r = fd < 0 ? error_system(err, errno, "--receipt %s", file.path) : 0;
+    setup->broker.receipt_fd = fd;
+    free(file.path);
+    return r;
+}
+
+/* `r` is the result of the preparations, and `err` its message. Returns the exit status. */
+static int setup_run(struct setup *setup, int r, struct error *err, struct mcp_session *session,
+                     int (*parser)(int control_fd, void *data))
+{
+    if (r == 0)
+        r = open_receipts(setup, err);
+    link_free(setup->link);
+    session->receipt_fd = setup->broker.receipt_fd;
+    session->stats = setup->options.stats;
+
+    int status = r < 0 ? complain("%s", err->message) : 0;
+    if (r == 0)
+        status = mcp_broker_run(&setup->broker, parser, session->owner);
+    fd_close(&setup->broker.receipt_fd);
+    endpoint_close(setup->broker.endpoint);
+    options_done(&setup->options);
+    return status;
+}
+
+/* A tool must not rewrite the rights that the next session will have. */
+static void protect_tools_file(const char *path, json_t *request)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+    AUTO_FREE char *workspace = realpath(mcp_receipt_text(request, "workspace"), NULL);
+
+    if (real && workspace && path_within(real, workspace))
+        json_array_append_new(options_member(request, "read", json_array), json_string(real));
+}
+
+static int load_tools(struct mcp_tools *tools, const char *path, json_t *request, struct error *err)
+{
+    AUTO_FREE char *text = NULL;
+    size_t size;
+
+    if (path)
+        protect_tools_file(path, request);
+    mcp_tools_init(tools, request);
+    if (!path)
+        return 0;
+    if (file_load(path, MCP_TOOLS_FILE_MAX, false, &text, &size, err) < 0)
+        return -err->code;
+    return mcp_tools_parse(tools, path, text, size, err);
+}
+
+/* Names a tool with these rights in the supervisor's refusal of them. */
+static int blame_tool(const struct mcp_tools *tools, size_t rights, struct error *err)
+{
+    const char *name;
+    json_t *index;
+
+    json_object_foreach (tools->named, name, index)
+        if (rights != MCP_MAIN && json_integer_value(index) == (json_int_t)rights)
+            return error_set(err, err->code, "the rights of %s: %s", name, err->message);
+    return -err->code;
+}
+
+/* A jail's clock starts before its call, so the timeout moves from the request to the gateway. */
+static int complete_requests(struct setup *setup, struct mcp_gateway *gateway, struct error *err)
+{
+    json_auto_t *argv = must(json_array());
+    json_t *request;
+    size_t i;
+
+    for (char **word = setup->options.operands; *word; word++)
+        if (json_array_append_new(argv, json_string(*word)) < 0)
+            return error_set(err, EINVAL, "\"%s\" is not UTF-8", *word);
+    json_array_foreach (gateway->tools.requests, i, request) {
+        json_auto_t *plan = NULL;
+        if (explain(setup, request, &plan, err) < 0)
+            return blame_tool(&gateway->tools, i, err);
+        if (i == MCP_MAIN) {
+            AUTO_FREE char *hint =
+                outside_explain(setup->link, request, setup->options.operands[0]);
+            if (hint)
+                complain("%s", hint);
+        }
+        gateway->timeout_usec[i] = (uint64_t)limit_in(plan, LIMIT_TIMEOUT);
+        set_limit(request, LIMIT_TIMEOUT, LIMIT_CEILING);
+        json_object_set(request, "argv", argv);
+        json_object_set_new(request, "pipes",
+                            json_pack("{si si si}", "stdin", 0, "stdout", 1, "stderr", 2));
+    }
+    setup->broker.requests = gateway->tools.requests;
+    return 0;
+}
+
+static int prepare_gateway(struct setup *setup, struct mcp_gateway *gateway, const char *tools,
+                           const char *spares, const char *start_timeout, struct error *err)
+{
+    int64_t count = SPARES_DEFAULT, usec = 0;
+
+    if (!setup->options.operands[0])
+        return error_set(err, EINVAL,
+                         "no server to run: tooljail mcp [OPTIONS] -- SERVER [ARG...]");
+    if (spares && !gateway->per_call)
+        return error_set(err, EINVAL, "--spares needs --per-call");
+    if (spares &&
+        (unit_parse(UNIT_COUNT, spares, &count, err) < 0 || count < 0 || count > MCP_CALLS_MAX))
+        return error_set(err, EINVAL, "--spares takes a number from 0 to %d", MCP_CALLS_MAX);
+    if (start_timeout && limit_parse(LIMIT_TIMEOUT, start_timeout, &usec, err) < 0)
+        return error_set(err, EINVAL, "--start-timeout: %s", err->message);
+    if (setup_connect(setup, err) < 0 ||
+        load_tools(&gateway->tools, tools, setup->options.request, err) < 0 ||
+        complete_requests(setup, gateway, err) < 0)
+        return -err->code;
+
+    uint64_t usual = gateway->timeout_usec[MCP_MAIN];
+    if (usec != LIMIT_CEILING)
+        usual = MIN(MAX(usual, START_TIMEOUT_LEAST), START_TIMEOUT_MOST);
+    gateway->start_timeout_usec = usec > 0 ? (uint64_t)usec : usual;
+    gateway->spares = (size_t)count;
+    return 0;
+}
+
+int command_mcp(int argc, char **argv)
+{
+    struct setup setup = { .broker.receipt_fd = -1 };
+    struct mcp_gateway gateway = { .session.owner = &gateway };
+    const char *tools = NULL, *spares = NULL, *start_timeout = NULL;
+    const struct flag flags[] = {
+        { "per-call", .set = &gateway.per_call },
+        { "spares", .value = &spares },
+        { "tools", .value = &tools },
+        { "start-timeout", .value = &start_timeout },
+        { NULL },
+    };
+    struct error err;
+    int r = options_parse(argc, argv, flags, mcp_help, &setup.options, &err);
+
+    if (r == 0)
+        r = prepare_gateway(&setup, &gateway, tools, spares, start_timeout, &err);
+    int status = setup_run(&setup, r, &err, &gateway.session, mcp_gateway_run);
+    mcp_tools_done(&gateway.tools);
+    return status;
+}
+
+static int prepare_shell(struct setup *setup, struct mcp_shell *shell, const char *output,
+                         struct error *err)
+{
+    json_auto_t *plan = NULL;
+    int64_t bytes;
+
+    if (setup->options.operands[0])
+        return error_set(err, EINVAL, "mcp-shell takes no command: the MCP client sends them");
+    if (output && limit_parse(LIMIT_OUTPUT, output, &bytes, err) < 0)
+        return error_set(err, EINVAL, "--output: %s", err->message);
+    if (setup_connect(setup, err) < 0)
+        return -err->code;
+
+    json_t *request = setup->options.request;
+    if (output)
+        set_limit(request, LIMIT_OUTPUT, bytes);
+    if (explain(setup, request, &plan, err) < 0)
+        return -err->code;
+    if (!output) /* a model reads it */
+        set_limit(request, LIMIT_OUTPUT, MIN(limit_in(plan, LIMIT_OUTPUT), SHELL_OUTPUT_BYTES));
+    json_object_set_new(
+        request, "argv",
+        json_pack("[sss]", access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh", "-c", "--"));
+    setup->broker.requests = must(json_pack("[O]", request));
+    shell->tool = mcp_shell_describe(request, plan);
+    return 0;
+}
+
+int command_mcp_shell(int argc, char **argv)
+{
+    struct setup setup = { .broker = { .shell = true, .receipt_fd = -1 } };
+    struct mcp_shell shell = { .session.owner = &shell };
+    const char *output = NULL;
+    const struct flag flags[] = { { "output", .value = &output }, { NULL } };
+    struct error err;
+    int r = options_parse(argc, argv, flags, shell_help, &setup.options, &err);
+
+    if (r == 0)
+        r = prepare_shell(&setup, &shell, output, &err);
+    int status = setup_run(&setup, r, &err, &shell.session, mcp_shell_run);
+    json_decref(setup.broker.requests);
+    json_decref(shell.tool);
+    return status;
+}

@@ -1,0 +1,243 @@
+#include "client/mcp_broker.h"
+
+#include "client/commands.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* An order is one packet: this, then a shell's command. A start is answered with a struct error,
+ * whose code is 0 if descriptors come with it. A cancel is not answered. */
+struct order {
+    uint64_t serial;
+    uint64_t request; /* an index, or ORDER_CANCEL */
+};
+#define ORDER_CANCEL UINT64_MAX
+
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(MCP_FD_COUNT * sizeof(int))];
+};
+
+static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
+static volatile sig_atomic_t stop_fd = -1;
+
+static void close_all(int *fds, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        fd_close(&fds[i]);
+}
+
+/* The pipes are made here because the supervisor takes only pipes that the caller owns. */
+static int make_pipes(int jail_ends[3], int fds[MCP_FD_COUNT], struct error *err)
+{
+    for (int stream = 0; stream < 3; stream++) {
+        int ends[2];
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return error_system(err, errno, "make a pipe for the server");
+        jail_ends[stream] = ends[stream != STDIN_FILENO];
+        fds[MCP_FD_STDIN + stream] = ends[stream == STDIN_FILENO];
+        if (fcntl(fds[MCP_FD_STDIN + stream], F_SETFL, O_NONBLOCK) < 0)
+            return error_system(err, errno, "make a pipe for the server");
+    }
+    return 0;
+}
+
+static int send_run(const struct mcp_broker *broker, json_t *request, int fds[MCP_FD_COUNT],
+                    struct error *err)
+{
+    int jail_ends[3] = { -1, -1, -1 };
+    int fd = endpoint_connect(broker->endpoint, err);
+
+    if (fd < 0)
+        return fd;
+    struct link *link = link_new(fd);
+    int r = broker->shell ? 0 : make_pipes(jail_ends, fds, err);
+    if (r >= 0)
+        r = link_send(link, "Run", request, !broker->shell, jail_ends, broker->shell ? 0 : 3, err);
+    if (r >= 0 && (shutdown(fd, SHUT_WR) < 0 || (fds[MCP_FD_CONNECTION] = dup(fd)) < 0))
+        r = error_system(err, errno, "hand over the connection");
+    close_all(jail_ends, 3);
+    link_free(link);
+    return r;
+}
+
+static int start_call(const struct mcp_broker *broker, const char *id, size_t index,
+                      struct span command, int fds[MCP_FD_COUNT], struct error *err)
+{
+    json_t *request = json_deep_copy(json_array_get(broker->requests, index));
+    json_t *argv = json_object_get(request, "argv");
+    int r;
+
+    if (!request || json_object_set_new(request, "id", json_string(id)) < 0)
+        r = error_set(err, EINVAL, "no such set of rights");
+    else if (broker->shell &&
+             json_array_append_new(argv, json_stringn(command.data, command.size)) < 0)
+        r = error_set(err, EINVAL, "the command is not UTF-8");
+    else
+        r = send_run(broker, request, fds, err);
+    json_decref(request);
+    return r;
+}
+
+static void answer_start(const struct mcp_broker *broker, int control_fd, const char *id,
+                         size_t index, struct span command)
+{
+    int fds[MCP_FD_COUNT] = { -1, -1, -1, -1 };
+    struct error err = { 0 };
+    union rights rights = { 0 };
+    struct msghdr packet = { .msg_iov = &(struct iovec){ &err, sizeof(err) }, .msg_iovlen = 1 };
+
+    if (start_call(broker, id, index, command, fds, &err) >= 0) {
+        size_t size = (broker->shell ? 1 : MCP_FD_COUNT) * sizeof(int);
+        rights.header.cmsg_len = CMSG_LEN(size);
+        rights.header.cmsg_level = SOL_SOCKET;
+        rights.header.cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(&rights.header), fds, size);
+        packet.msg_control = &rights;
+        packet.msg_controllen = CMSG_SPACE(size);
+    }
+    if (sendmsg(control_fd, &packet, MSG_NOSIGNAL) < 0)
+        shutdown(control_fd, SHUT_WR); /* or the parser would wait for ever */
+    close_all(fds, MCP_FD_COUNT);
+}
+
+/* A failure needs no report: the parser asks again, and in the end hangs up on the call. */
+static void cancel_call(const struct mcp_broker *broker, const char *id)
+{
+    struct error err;
+    int fd = endpoint_connect(broker->endpoint, &err);
+
+    if (fd < 0)
+        return;
+    struct link *link = link_new(fd);
+    json_t *parameters = must(json_pack("{ss}", "id", id)), *reply = NULL;
+    link_call(link, "Cancel", parameters, &reply, &err);
+    json_decref(reply);
+    json_decref(parameters);
+    link_free(link);
+}
+
+/* Call ids start with `session`, so that no order can name another program's call. */
+static void serve_orders(const struct mcp_broker *broker, int control_fd, uint64_t session)
+{
+    AUTO_FREE char *command = must_calloc(MCP_COMMAND_MAX, 1);
+    struct order order;
+    struct iovec parts[] = { { &order, sizeof(order) }, { command, MCP_COMMAND_MAX } };
+    struct msghdr packet = { .msg_iov = parts, .msg_iovlen = 2 };
+    ssize_t size;
+
+    while ((size = recvmsg(control_fd, &packet, 0)) >= (ssize_t)sizeof(order) &&
+           !(packet.msg_flags & MSG_TRUNC)) {
+        AUTO_FREE char *id = must_printf("mcp-%016" PRIx64 "-%" PRIu64, session, order.serial);
+        if (order.request == ORDER_CANCEL)
+            cancel_call(broker, id);
+        else
+            answer_start(broker, control_fd, id, order.request,
+                         (struct span){ command, size - sizeof(order) });
+    }
+}
+
+static void on_stop_signal(UNUSED int number)
+{
+    int saved = errno;
+
+    shutdown(stop_fd, SHUT_WR);
+    errno = saved;
+}
+
+/* The same signal a second time ends the broker, and the parser with it. */
+static void handle_stop_signals(void (*handler)(int))
+{
+    struct sigaction action = { .sa_handler = handler, .sa_flags = SA_RESTART | SA_RESETHAND };
+
+    for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++)
+        sigaction(stop_signals[i], &action, NULL);
+}
+
+static int wait_for_parser(pid_t parser)
+{
+    int status;
+
+    if (waitpid(parser, &status, 0) < 0)
+        return complain("wait for the MCP parser: %s", strerror(errno));
+    if (WIFSIGNALED(status))
+        return complain("the MCP parser was ended by signal %d", WTERMSIG(status));
+    return WEXITSTATUS(status);
+}
+
+int mcp_broker_run(const struct mcp_broker *broker, int (*parser)(int control_fd, void *data),
+                   void *data)
+{
+    uint64_t session;
+    int control[2], stdout_flags = fcntl(STDOUT_FILENO, F_GETFL);
+    struct error err;
+
+    if (getrandom(&session, sizeof(session), 0) < 0 ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0)
+        return complain("prepare the MCP parser: %s", strerror(errno));
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    pid_t child = fork();
+    if (child == 0) {
+        handle_stop_signals(SIG_IGN);
+        if (mcp_confine(control[1], broker->receipt_fd, &err) < 0)
+            _exit(complain("%s", err.message));
+        fcntl(STDOUT_FILENO, F_SETFL, stdout_flags | O_NONBLOCK);
+        _exit(parser(control[1], data));
+    }
+
+    int status = child < 0 ? complain("start the MCP parser: %s", strerror(errno)) : 0;
+    close(control[1]);
+    stop_fd = control[0];
+    handle_stop_signals(on_stop_signal);
+    serve_orders(broker, control[0], session);
+    handle_stop_signals(SIG_DFL);
+    close(control[0]);
+    if (child > 0)
+        status = wait_for_parser(child);
+    fcntl(STDOUT_FILENO, F_SETFL, stdout_flags);
+    return status;
+}
+
+int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct span command,
+                     int ret_fds[MCP_FD_COUNT], struct error *err)
+{
+    struct order order = { serial, request };
+    struct iovec parts[] = { { &order, sizeof(order) }, { (void *)command.data, command.size } };
+    union rights rights = { 0 };
+    struct msghdr packet = {
+        .msg_iov = &(struct iovec){ err, sizeof(*err) },
+        .msg_iovlen = 1,
+        .msg_control = &rights,
+        .msg_controllen = sizeof(rights),
+    };
+
+    for (size_t i = 0; i < MCP_FD_COUNT; i++)
+        ret_fds[i] = -1;
+    if (sendmsg(control_fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0) < 0 ||
+        recvmsg(control_fd, &packet, 0) != sizeof(*err))
+        return error_set(err, EPIPE, "tooljail is stopping");
+    if (err->code)
+        return -err->code;
+    if (rights.header.cmsg_len > CMSG_LEN(0))
+        memcpy(ret_fds, CMSG_DATA(&rights.header), rights.header.cmsg_len - CMSG_LEN(0));
+    if (!(packet.msg_flags & MSG_CTRUNC))
+        return 0;
+    close_all(ret_fds, MCP_FD_COUNT);
+    return error_system(err, EMFILE, "receive a jail's descriptors");
+}
+
+int mcp_broker_cancel(int control_fd, uint64_t serial)
+{
+    struct order order = { serial, ORDER_CANCEL };
+
+    return write(control_fd, &order, sizeof(order)) < 0 ? -errno : 0;
+}

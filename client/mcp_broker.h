@@ -1,0 +1,37 @@
+/* The privilege boundary of `tooljail mcp` and `mcp-shell`.
+ *
+ *   MCP client <-stdio-> parser <-orders-> broker --Run, Cancel--> supervisor
+ *                           ^------- replies, a server's pipes --------'
+ *
+ * The broker is the process that was started. It keeps the caller's identity and reads no MCP
+ * bytes. Its child, the parser, can only use the descriptors that it holds (mcp_confine). It can
+ * order one of the Run requests that were fixed before it existed, or cancel one of those calls.
+ * It gets each connection with the sending side shut down, so it cannot make a request of its own.
+ */
+#pragma once
+
+#include "client/link.h"
+#include "client/mcp_json.h"
+
+#define MCP_COMMAND_MAX (128 * KIB - 1) /* the kernel's limit on one argument */
+
+struct mcp_broker {
+    struct endpoint *endpoint;
+    json_t *requests; /* Run's parameters, one for each set of rights */
+    bool shell;       /* orders carry argv's last string, and output comes in the receipt */
+    int receipt_fd;   /* for the parser; or -1 */
+};
+
+/* Runs `parser` in the confined child, and returns its exit status. The parser sees end of file on
+ * `control_fd` when the broker has been asked to stop. */
+int mcp_broker_run(const struct mcp_broker *broker, int (*parser)(int control_fd, void *data),
+                   void *data);
+
+/* The parser's side. `serial` is its name for the call. A shell gets only the connection. */
+enum { MCP_FD_CONNECTION, MCP_FD_STDIN, MCP_FD_STDOUT, MCP_FD_STDERR, MCP_FD_COUNT };
+int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct span command,
+                     int ret_fds[MCP_FD_COUNT], struct error *err);
+int mcp_broker_cancel(int control_fd, uint64_t serial);
+
+/* Leaves this process with stdio, the two descriptors (-1 for none) and no other way out. */
+int mcp_confine(int keep_fd, int other_keep_fd, struct error *err);

@@ -1,0 +1,51 @@
+/* What the gateway and the shell share inside the parser process: the client's streams, the log,
+ * and the jails that are running. */
+#pragma once
+
+#include "client/mcp_broker.h"
+#include "client/mcp_message.h"
+#include "client/mcp_stream.h"
+
+#include <sys/queue.h>
+
+#define MCP_CALLS_MAX 16      /* jails that run one call each, at a time; more calls wait */
+#define MCP_REQUESTS_MAX 1024 /* unanswered, in either direction */
+#define MCP_BACKLOG_MAX (2 * MCP_MESSAGE_MAX) /* bytes that wait for one reader */
+
+struct mcp_session {
+    /* Set by the owner. on_message gets batches, requests, notifications and responses. */
+    int receipt_fd;
+    bool stats;
+    void (*on_message)(void *owner, const struct mcp_message *message);
+    void (*on_close)(void *owner); /* the client's input has ended: wind the jails down */
+    void *owner;
+
+    struct event_base *base;
+    int control_fd;
+    struct mcp_writer *out, *log;
+    LIST_HEAD(, mcp_jail) jails;
+    uint64_t last_serial;
+    bool closing, aborted;
+};
+
+int mcp_session_init(struct mcp_session *session, int control_fd);
+/* Returns once the client has gone and no jail is left. */
+void mcp_session_run(struct mcp_session *session);
+
+void mcp_session_send(struct mcp_session *session, char *owned_text);
+void mcp_session_log(struct mcp_session *session, const char *format, ...) PRINTF(2);
+
+/* Called once, with a receipt or else the cause; the jail is freed afterwards. What it adds to the
+ * receipt goes to the --receipt file. */
+typedef void mcp_jail_end_fn(void *owner, json_t *receipt, const struct error *err);
+
+/* NULL on failure. The caller takes the pipes in `ret_fds`. */
+struct mcp_jail *mcp_jail_start(struct mcp_session *session, size_t request, struct span command,
+                                int ret_fds[MCP_FD_COUNT], mcp_jail_end_fn *on_end, void *owner,
+                                struct error *err);
+void mcp_jail_cancel(struct mcp_jail *jail);
+
+/* A string of the receipt; empty if absent. */
+const char *mcp_receipt_text(const json_t *object, const char *key);
+/* Prints its denials and warnings, a line each. */
+void mcp_receipt_print_notes(const json_t *receipt, FILE *stream);
