@@ -2,7 +2,7 @@ tooljail_library(client)
 target_link_libraries(client PUBLIC proto jansson seccomp event_core Threads::Threads)
 
 tooljail_program(tooljail bin main.c)
-target_link_libraries(tooljail -Wl,--whole-archive client -Wl,--no-whole-archive)
+target_link_libraries(tooljail client)
 
 # The command starts once per call, so it is static wherever its libraries can be.
 find_library(JANSSON_ARCHIVE libjansson.a)

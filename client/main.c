@@ -6,18 +6,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#pragma weak command_run
-#pragma weak command_why
-#pragma weak command_policy
-#pragma weak command_doctor
-#pragma weak command_ps
-#pragma weak command_kill
-#pragma weak command_receipts
-#pragma weak command_usage
-#pragma weak command_metrics
-#pragma weak command_mcp
-#pragma weak command_mcp_shell
-
 static const struct command {
     const char *name;
     int (*run)(int argc, char **argv);
@@ -62,7 +50,7 @@ static int dispatch(int argc, char **argv)
     const char *names[ARRAY_LEN(commands)];
 
     for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
-        if (str_equal(argv[0], commands[i].name) && commands[i].run)
+        if (str_equal(argv[0], commands[i].name))
             return commands[i].run(argc, argv);
         names[i] = commands[i].name;
     }

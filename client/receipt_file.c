@@ -191,3 +191,16 @@ int receipt_file_close(struct receipt_file *file, const json_t *receipt, struct 
     file->path = NULL;
     return r;
 }
+
+int receipt_file_take(struct receipt_file *file, struct error *err)
+{
+    if (!file->path)
+        return fd_take(&file->stream);
+
+    AUTO_CLOSE int folder = open_folder(file, err);
+    int fd = folder < 0 ? folder : open_empty(file, folder, err);
+
+    free(file->path);
+    file->path = NULL;
+    return fd;
+}

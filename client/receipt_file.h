@@ -18,3 +18,8 @@ int receipt_file_open(struct receipt_file *file, const char *path, const json_t 
 /* Replaces whatever has the name by then; with a NULL receipt, removes it. Releases `file`, after
  * which further calls do nothing. */
 int receipt_file_close(struct receipt_file *file, const json_t *receipt, struct error *err);
+
+/* In place of receipt_file_close, for a caller that writes many receipts: the open file, which the
+ * caller closes. Nothing keeps a tool from a file in its grants. Needs a `path` to have been given.
+ */
+int receipt_file_take(struct receipt_file *file, struct error *err);
