@@ -1,0 +1,90 @@
+/* The input is a segment as a crash or a bad disk left it. Whatever it holds, the log opens (unless
+ * it names a later version), a second recovery adds nothing, and a new receipt can be read back. */
+#include "daemon/background.h"
+#include "daemon/receipt_log.h"
+#include "proto/timestamp.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static char folder[] = "/dev/shm/tooljail-fuzz-XXXXXX";
+static char *receipts, *segment;
+static struct event_base *base;
+
+/* The event loop never runs here, so the only background work is the reading that we ask for. */
+void background_run(background_fn *work, background_fn *done, void *data)
+{
+    work(data);
+    done(data);
+}
+
+static void clean_up(void)
+{
+    unlink(segment);
+    rmdir(receipts);
+    rmdir(folder);
+}
+
+static void set_up(void)
+{
+    base = must(event_base_new());
+    receipts = must_printf("%s/receipts", (char *)must(mkdtemp(folder)));
+    segment = must_printf("%s/00000001-0000000000000000.jsonl", receipts);
+    if (mkdir(receipts, 0700) < 0 || atexit(clean_up) != 0)
+        abort();
+}
+
+static void expect_reply(UNUSED void *data, json_t *reply, UNUSED const struct error *err)
+{
+    if (!reply)
+        abort();
+    json_decref(reply);
+}
+
+static void add_and_read(struct receipt_log *log)
+{
+    json_auto_t *receipt = json_pack("{s:s,s:i,s:s}", "id", "new", "callerUid", 0, "tenant", "a");
+    json_auto_t *parameters = json_pack("{s:s}", "id", "new");
+    struct log_entry *entry = NULL;
+    struct error err;
+
+    if (receipt_log_begin(log, receipt, true, &entry, &err) < 0 ||
+        receipt_log_end(log, entry, receipt, &err) < 0)
+        abort();
+    receipt_log_get(log, 0, parameters, expect_reply, NULL);
+    receipt_log_read(log, 0, NULL, expect_reply, NULL);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const struct config config = { .log_bytes = GIB, .id_window_usec = INT64_MAX / 4 };
+    AUTO_FREE char *text = memcpy(must_calloc(size + 1, 1), data, size);
+    struct receipt_log *log = NULL;
+    struct error err;
+    uint64_t usec = 0;
+
+    timestamp_parse(text, &usec);
+    if (!base)
+        set_up();
+    AUTO_CLOSE int fd = open(segment, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (write_all(fd, data, size) < 0)
+        abort();
+
+    int r = receipt_log_open(base, folder, &config, &log, &err);
+    if (r == -EPROTONOSUPPORT)
+        return 0;
+    if (r < 0)
+        abort();
+    receipt_log_close(log);
+    off_t recovered = lseek(fd, 0, SEEK_END);
+    if (receipt_log_open(base, folder, &config, &log, &err) < 0 ||
+        lseek(fd, 0, SEEK_END) != recovered)
+        abort();
+    add_and_read(log);
+    receipt_log_close(log);
+    return 0;
+}
