@@ -31,14 +31,14 @@ static int add_rules(scmp_filter_ctx filter)
 
     if (r == 0)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
-                             SCMP_A1(SCMP_CMP_EQ, F_SETPIPE_SZ));
+                             SCMP_A1(SCMP_CMP_EQ, F_SETPIPE_SZ, 0));
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(plain_calls); i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, plain_calls[i], 0);
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(families); i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 3,
-                             SCMP_A0(SCMP_CMP_EQ, families[i]),
-                             SCMP_A1(SCMP_CMP_EQ, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC),
-                             SCMP_A2(SCMP_CMP_EQ, 0));
+                             SCMP_A0(SCMP_CMP_EQ, families[i], 0),
+                             SCMP_A1(SCMP_CMP_EQ, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+                             SCMP_A2(SCMP_CMP_EQ, 0, 0));
     return r;
 }
 
