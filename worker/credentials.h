@@ -1,0 +1,22 @@
+/* Who the worker is at each moment. Capabilities change only when named, never with the uid. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <linux/capability.h>
+
+#define CAPABILITY(name) (UINT64_C(1) << (name))
+
+struct credentials {
+    uid_t real_uid, uid; /* real and saved; effective */
+    gid_t gid;
+    const gid_t *groups;
+    size_t group_count;
+    uint64_t capabilities; /* effective */
+    bool for_good;         /* the other capabilities cannot be taken back */
+};
+
+/* Fixes the rule above for this process and its children, and empties the bounding set. */
+int credentials_init(struct error *err);
+int credentials_become(const struct credentials *who, struct error *err);
+int credentials_become_root(struct error *err);

@@ -1,0 +1,222 @@
+/* The caller's files: opened where and as the caller would, then mounted by descriptor. */
+
+#include "worker/credentials.h"
+#include "worker/idmap.h"
+#include "worker/jail.h"
+#include "worker/mounts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <mntent.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define GRANT_ATTRIBUTES (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+
+int receive_plan(struct jail *jail, struct error *err)
+{
+    int r = message_receive(WORKER_CONTROL_FD, &jail->order);
+
+    if (r < 0 || jail->order.type != MESSAGE_PLAN)
+        return error_system(err, r < 0 ? -r : EBADMSG, "receive the plan");
+    return plan_unpack(jail->order.body, jail->order.size, &jail->plan, err);
+}
+
+int visit_caller(struct jail *jail, struct error *err)
+{
+    if (setns(jail->order.fds[PLAN_FD_MOUNTS], CLONE_NEWNS) < 0)
+        return error_system(err, errno, "enter the caller's mount namespace");
+    /* Before the survey, so that no change of mounts after it is missed. */
+    if (jail->order.fds[PLAN_FD_CALLER] < 0 &&
+        (jail->mountinfo_fd = openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC)) < 0)
+        return error_system(err, errno, "watch the caller's mounts");
+    return 0;
+}
+
+int leave_caller(struct jail *jail, struct error *err)
+{
+    if (setns(jail->mounts_fd, CLONE_NEWNS) < 0)
+        return error_system(err, errno, "return to the jail's mount namespace");
+    fd_close(&jail->mounts_fd);
+    return 0;
+}
+
+/* Without a caller, the root is the namespace's; check_survey later holds it against the caller's.
+ */
+static int survey_as_caller(struct jail *jail, int caller_fd, struct survey *survey,
+                            struct error *err)
+{
+    const struct plan *plan = &jail->plan;
+    struct credentials caller = {
+        .real_uid = plan->n.caller_uid,
+        .uid = plan->n.caller_uid,
+        .gid = plan->n.caller_gid,
+        .groups = plan->groups,
+        .group_count = plan->n.group_count,
+        .capabilities = plan->n.caller_uid == 0 ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0,
+    };
+    AUTO_CLOSE int root = openat(caller_fd, caller_fd < 0 ? "/" : "root", O_PATH | O_CLOEXEC);
+
+    if (root < 0)
+        return error_set(err, ESRCH, "cannot open the caller's root folder; has it exited?");
+    if (credentials_become(&caller, err) < 0)
+        return error_set(err, EIO, "%s", err->message);
+    return survey_take(plan, root, survey, err);
+}
+
+int survey_grants(struct jail *jail, struct error *err)
+{
+    return survey_as_caller(jail, jail->order.fds[PLAN_FD_CALLER], &jail->survey, err);
+}
+
+int check_survey(struct jail *jail, struct error *err)
+{
+    struct pollfd mounts = { .fd = jail->mountinfo_fd, .events = POLLPRI };
+    struct survey now = { 0 };
+
+    if (jail->mountinfo_fd < 0)
+        return 0; /* surveyed for this very request */
+    if (jail->start.fds[COMMAND_FD_CALLER] < 0 || poll(&mounts, 1, 0) != 0)
+        return error_set(err, ESTALE, "the caller's mounts have changed");
+    int r = survey_as_caller(jail, jail->start.fds[COMMAND_FD_CALLER], &now, err);
+    if (r == 0 && !survey_equal(&now, &jail->survey))
+        r = error_set(err, ESTALE, "the caller's files have changed");
+    survey_done(&now);
+    return r;
+}
+
+/* Returns 1 if some file system cannot be id-mapped. */
+static int clone_places(struct jail *jail, bool mapped, struct error *err)
+{
+    const struct place *owner = NULL;
+    AUTO_CLOSE int userns = -1;
+
+    for (size_t i = 0; i < jail->survey.count; i++) {
+        const struct place *place = &jail->survey.places[i];
+        fd_close(&jail->trees[i]);
+        if (place->access == ACCESS_NONE)
+            continue;
+        if (mapped && (!owner || owner->uid != place->uid || owner->gid != place->gid)) {
+            fd_close(&userns);
+            owner = place;
+            userns = idmap_open(jail->proc_fd, owner->uid, owner->gid, jail->own_uid, err);
+            if (userns < 0)
+                return error_set(err, EIO, "%s", err->message);
+        }
+        uint64_t attributes =
+            GRANT_ATTRIBUTES | (place->access == ACCESS_READ ? MOUNT_ATTR_RDONLY : 0);
+        int tree = mounts_clone(place->at.fd, "", attributes, userns);
+        if (mapped && (tree == -EINVAL || tree == -EPERM))
+            return 1;
+        if (tree < 0)
+            return error_set(err, EIO, "copy the mount of %s: %s", place->at.path,
+                             strerrordesc_np(-tree));
+        jail->trees[i] = tree;
+    }
+    return 0;
+}
+
+/* The caller's own uid; for root, the owner of the workspace or else of the first grant. */
+static int fall_back_to_caller(struct jail *jail, struct error *err)
+{
+    const struct survey *survey = &jail->survey;
+    const struct place *place = survey->workspace ? survey_find(survey, survey->workspace) : NULL;
+
+    for (size_t i = 0; !place && i < survey->count; i++)
+        if (survey->places[i].access != ACCESS_NONE)
+            place = &survey->places[i];
+    if (!place || (place->uid == 0 && !jail->plan.n.allow_root_identity))
+        return error_set(
+            err, EPERM,
+            "a grant is on a file system that cannot be id-mapped, and the call would run as "
+            "uid 0; give the workspace to another user, or configure allowRootIdentity");
+    jail->callers_uid = true;
+    jail->uid = place->uid;
+    jail->gid = place->gid;
+    return clone_places(jail, false, err);
+}
+
+int clone_grants(struct jail *jail, struct error *err)
+{
+    if (credentials_become_root(err) < 0)
+        return error_set(err, EIO, "%s", err->message);
+    jail->uid = jail->gid = jail->own_uid;
+    jail->trees = must_calloc(jail->survey.count, sizeof(int));
+    for (size_t i = 0; i < jail->survey.count; i++)
+        jail->trees[i] = -1;
+
+    int r = clone_places(jail, true, err);
+    return r == 1 ? fall_back_to_caller(jail, err) : r;
+}
+
+static int attach_place(int root, const struct place *place, int *tree)
+{
+    struct found target = { .fd = -1 };
+    int r = resolve_exact(root, place->at.path, &target);
+
+    if (r == -ENOENT && place->access == ACCESS_NONE && !place->nested)
+        return 0; /* not in the view anyway */
+    /* Another call may be renaming things in the same workspace. */
+    if (r == 0 && place->nested &&
+        (target.device != place->at.device || target.inode != place->at.inode))
+        r = -ESTALE;
+    if (r == 0 && place->access == ACCESS_NONE) {
+        *tree = mounts_clone(AT_FDCWD, S_ISDIR(target.mode) ? HIDDEN_FOLDER : HIDDEN_FILE,
+                             MOUNT_ATTR_RDONLY, -1);
+        r = MIN(*tree, 0);
+    }
+    if (r == 0)
+        r = mounts_attach(*tree, target.fd, "");
+    found_done(&target);
+    return r;
+}
+
+/* Under the tool's ids, since NFS and FUSE let only those look inside. */
+int attach_grants(struct jail *jail, struct error *err)
+{
+    struct credentials tool = jail_credentials(jail);
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+
+    tool.capabilities = CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_DAC_READ_SEARCH);
+    if (root < 0)
+        return error_system(err, errno, "open the jail's root");
+    if (credentials_become(&tool, err) < 0)
+        return -err->code;
+    for (size_t i = 0; i < jail->survey.count; i++) {
+        AUTO_CLOSE int tree = jail->trees[i];
+        int r = attach_place(root, &jail->survey.places[i], &tree);
+        if (r < 0)
+            return error_system(err, -r, "mount %s", jail->survey.places[i].at.path);
+    }
+    return credentials_become_root(err);
+}
+
+/* A grant brings the mounts below it along. None of these can be id-mapped, so only a call that
+ * fell back to the caller's uid can have one. */
+int check_file_systems(struct jail *jail, struct error *err)
+{
+    static const char *const kernel[] = { "proc",        "sysfs",      "cgroup",   "cgroup2",
+                                          "devtmpfs",    "devpts",     "mqueue",   "debugfs",
+                                          "tracefs",     "securityfs", "bpf",      "configfs",
+                                          "binfmt_misc", "nsfs",       "efivarfs", "pstore",
+                                          "fusectl",     "selinuxfs" };
+
+    if (!jail->callers_uid)
+        return 0;
+    AUTO_CLOSE int fd = openat(jail->proc_fd, "self/mounts", O_RDONLY | O_CLOEXEC);
+    AUTO_FCLOSE FILE *mounts = fd < 0 ? NULL : fdopen(fd_take(&fd), "r");
+    for (const struct mntent *entry; mounts && (entry = getmntent(mounts));) {
+        const struct place *place = survey_find(&jail->survey, entry->mnt_dir);
+        for (size_t i = 0; place && place->access != ACCESS_NONE && i < ARRAY_LEN(kernel); i++)
+            if (str_equal(entry->mnt_type, kernel[i]))
+                return error_set(
+                    err, EPERM,
+                    "%s: the host's %s is mounted at %s; hide it or name a narrower folder",
+                    place->rule->origin, kernel[i], entry->mnt_dir);
+    }
+    return mounts && !ferror(mounts) ? 0 : error_set(err, EIO, "cannot read the jail's mounts");
+}

@@ -1,0 +1,79 @@
+#include "worker/mounts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+int mounts_new_tmpfs(void)
+{
+    AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
+        fsconfig(context, FSCONFIG_SET_STRING, "size", "1m", 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -errno;
+    int tree = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID);
+    return tree < 0 ? -errno : tree;
+}
+
+int mounts_clone(int dir_fd, const char *path, uint64_t attributes, int userns_fd)
+{
+    unsigned flags = AT_EMPTY_PATH | AT_RECURSIVE;
+    AUTO_CLOSE int tree =
+        open_tree(dir_fd, path, flags | AT_SYMLINK_NOFOLLOW | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    struct mount_attr attr = { .attr_set = attributes | (userns_fd >= 0 ? MOUNT_ATTR_IDMAP : 0),
+                               .propagation = MS_PRIVATE,
+                               .userns_fd = userns_fd >= 0 ? (uint64_t)userns_fd : 0 };
+
+    if (tree < 0 || mount_setattr(tree, "", flags, &attr, sizeof(attr)) < 0)
+        return -errno;
+    return fd_take(&tree);
+}
+
+int mounts_attach(int tree_fd, int dir_fd, const char *path)
+{
+    unsigned flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH;
+
+    return move_mount(tree_fd, "", dir_fd, path, flags) < 0 ? -errno : 0;
+}
+
+int mounts_make(int dir_fd, const char *name, bool folder, const char *target)
+{
+    int r = target   ? symlinkat(target, dir_fd, name)
+            : folder ? mkdirat(dir_fd, name, 0755)
+                     : mknodat(dir_fd, name, S_IFREG | 0644, 0);
+
+    return r < 0 ? -errno : 0;
+}
+
+int mounts_make_path(int dir_fd, const char *path, bool folder, const char *target)
+{
+    AUTO_FREE char *part = must_strdup(path);
+
+    for (char *end = part; (end = strchr(end + 1, '/')); *end = '/') {
+        *end = '\0';
+        int r = mounts_make(dir_fd, part, true, NULL);
+        if (r < 0 && r != -EEXIST)
+            return r;
+    }
+    int r = mounts_make(dir_fd, path, folder, target);
+    return r == -EEXIST ? 0 : r;
+}
+
+int mounts_make_file(int dir_fd, const char *name, const char *text)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+
+    return fd < 0 ? -errno : write_all(fd, text, strlen(text));
+}
+
+int mounts_make_read_only(const char *path, bool recursive)
+{
+    struct mount_attr attr = { .attr_set = MOUNT_ATTR_RDONLY };
+
+    return mount_setattr(AT_FDCWD, path, recursive ? AT_RECURSIVE : 0, &attr, sizeof(attr)) < 0
+               ? -errno
+               : 0;
+}

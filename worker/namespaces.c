@@ -1,0 +1,83 @@
+/* The worker's own process and the namespaces that it shares with the tool. */
+
+#include "proto/layout.h"
+#include "worker/credentials.h"
+#include "worker/jail.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+int set_up_process(struct jail *jail, struct error *err)
+{
+    sigset_t children;
+
+    umask(0);
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    if (jail->own_uid == 0 || jail->init_uid == 0)
+        return error_set(err, EINVAL, "the reserved uids are missing");
+    if (sigprocmask(SIG_BLOCK, &children, NULL) < 0 ||
+        (jail->signal_fd = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
+        return error_system(err, errno, "watch for children");
+    /* Whatever shields the supervisor from the OOM killer must not shield a jail. */
+    int r = file_write(AT_FDCWD, "/proc/self/oom_score_adj", "500");
+    return r < 0 ? error_system(err, -r, "set oom_score_adj") : credentials_init(err);
+}
+
+int enter_namespaces(struct jail *jail UNUSED, struct error *err)
+{
+    static const char name[] = "tooljail";
+
+    if (setns(WORKER_NETWORK_FD, CLONE_NEWNET) < 0 || setns(WORKER_VIEW_FD, CLONE_NEWNS) < 0)
+        return error_system(err, errno, "enter the base view");
+    close(WORKER_NETWORK_FD);
+    close(WORKER_VIEW_FD);
+    if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0)
+        return error_system(err, errno, "make namespaces");
+    if (sethostname(name, strlen(name)) < 0)
+        return error_system(err, errno, "set the host name");
+    return 0;
+}
+
+/* A call whose filter allows no socket() stays in a shared namespace where no interface is up. */
+int enter_network(struct jail *jail, struct error *err)
+{
+    struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
+
+    if (jail->own_network || !jail->plan.n.own_network)
+        return 0;
+    if (unshare(CLONE_NEWNET) < 0)
+        return error_system(err, errno, "make a network namespace");
+    jail->own_network = true;
+
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
+        return error_system(err, errno, "bring the loopback interface up");
+    return 0;
+}
+
+/* A socket stays in the namespace that it was made in, wherever the proxy accepts on it. */
+int open_proxy_port(struct jail *jail, struct error *err)
+{
+    struct sockaddr_in address = { .sin_family = AF_INET,
+                                   .sin_port = htons(JAIL_PROXY_PORT),
+                                   .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+
+    if (!jail->plan.n.proxy)
+        return 0;
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, 256) < 0)
+        return error_system(err, errno, "listen on port %d", JAIL_PROXY_PORT);
+    int r = message_send(WORKER_CONTROL_FD, MESSAGE_PROXY, NULL, 0, &fd, 1);
+    return r < 0 ? error_system(err, -r, "hand the port over") : 0;
+}

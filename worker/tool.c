@@ -1,0 +1,218 @@
+/* The tool's process, from its birth in the leaf to exec. */
+
+#include "proto/landlock.h"
+#include "proto/layout.h"
+#include "worker/jail.h"
+#include "worker/mounts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+struct credentials jail_credentials(const struct jail *jail)
+{
+    return (struct credentials){ .real_uid = jail->uid,
+                                 .uid = jail->uid,
+                                 .gid = jail->gid,
+                                 .groups = jail->plan.groups,
+                                 .group_count = jail->plan.n.group_count };
+}
+
+/* In its new cgroup namespace the root of this mount is the leaf. Runtimes size themselves by it.
+ */
+int mount_own_cgroup(struct jail *jail UNUSED, struct error *err)
+{
+    AUTO_CLOSE int context = fsopen("cgroup2", FSOPEN_CLOEXEC);
+    AUTO_CLOSE int tree = -1;
+
+    if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0 ||
+        (tree = fsmount(context, FSMOUNT_CLOEXEC,
+                        MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV |
+                            MOUNT_ATTR_NOEXEC)) < 0 ||
+        mounts_attach(tree, AT_FDCWD, "/sys/fs/cgroup") < 0)
+        return error_system(err, errno, "mount /sys/fs/cgroup");
+    return 0;
+}
+
+int start_session(struct jail *jail UNUSED, struct error *err)
+{
+    sigset_t none;
+
+    sigemptyset(&none);
+    if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0 ||
+        close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+        return error_system(err, errno, "start a session with nothing inherited");
+    return 0;
+}
+
+static int lower(int resource, rlim_t soft, rlim_t hard)
+{
+    struct rlimit limit;
+
+    if (getrlimit(resource, &limit) < 0)
+        return -1;
+    limit.rlim_max = MIN(limit.rlim_max, hard);
+    limit.rlim_cur = MIN(limit.rlim_max, soft);
+    return setrlimit(resource, &limit);
+}
+
+int limit_resources(struct jail *jail, struct error *err)
+{
+    const struct plan_numbers *n = &jail->plan.n;
+    bool own_count = n->watch_tasks && !jail->callers_uid; /* RLIMIT_NPROC counts by uid */
+
+    /* A core limit of 1 keeps the kernel from starting the host's core_pattern helper too. */
+    if (lower(RLIMIT_CORE, 1, 1) < 0 || lower(RLIMIT_NOFILE, 16384, 65536) < 0 ||
+        lower(RLIMIT_STACK, 8 * MIB, RLIM_INFINITY) < 0 || lower(RLIMIT_RTPRIO, 0, 0) < 0 ||
+        lower(RLIMIT_NICE, 0, 0) < 0 || (own_count && lower(RLIMIT_NPROC, n->tasks, n->tasks) < 0))
+        return error_system(err, errno, "set resource limits");
+    return 0;
+}
+
+int drop_tool_privilege(struct jail *jail, struct error *err)
+{
+    struct credentials tool = jail_credentials(jail);
+
+    tool.for_good = true;
+    return credentials_become(&tool, err);
+}
+
+int apply_landlock(struct jail *jail, struct error *err)
+{
+    static const struct {
+        const char *path;
+        uint64_t rights;
+    } fixed[] = {
+        { "/", LANDLOCK_READ_DIR },
+        { "/dev",
+          LANDLOCK_READ_FILE | LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE | LANDLOCK_IOCTL_DEV },
+        { "/proc", LANDLOCK_READ_FILE | LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE },
+        { SCRATCH "/passwd", LANDLOCK_READ },
+        { SCRATCH "/group", LANDLOCK_READ },
+        { SCRATCH "/tmp", LANDLOCK_WRITE },
+        { SCRATCH "/var-tmp", LANDLOCK_WRITE },
+        { SCRATCH "/shm", LANDLOCK_WRITE },
+        { JAIL_HOME, LANDLOCK_WRITE },
+    };
+    struct landlock landlock;
+    int r = 0;
+
+    if (landlock_init(&landlock, err) < 0)
+        return -err->code;
+    for (size_t i = 0; i < ARRAY_LEN(fixed) && r == 0; i++)
+        r = landlock_allow(&landlock, fixed[i].path, fixed[i].rights);
+    for (size_t i = 0; i < jail->view.count && r == 0; i++)
+        r = landlock_allow(&landlock, jail->view.items[i], LANDLOCK_READ);
+    for (size_t i = 0; i < jail->survey.count && r == 0; i++) {
+        const struct place *place = &jail->survey.places[i];
+        if (place->access != ACCESS_NONE && !S_ISLNK(place->at.mode))
+            r = landlock_allow_fd(&landlock, place->at.fd,
+                                  place->access == ACCESS_WRITE ? LANDLOCK_WRITE : LANDLOCK_READ);
+    }
+    return r < 0 ? error_system(err, -r, "add a rule") : landlock_enforce(&landlock, err);
+}
+
+/* Whether a file that the tool makes or owns can belong to group 0 on the host. */
+static bool reaches_root_group(const struct jail *jail)
+{
+    bool reaches = jail->gid == 0;
+
+    for (size_t i = 0; i < jail->plan.n.group_count; i++)
+        reaches |= jail->plan.groups[i] == 0;
+    for (size_t i = 0; i < jail->survey.count; i++)
+        reaches |= jail->survey.places[i].access == ACCESS_WRITE && jail->survey.places[i].gid == 0;
+    return reaches;
+}
+
+int apply_seccomp(struct jail *jail, struct error *err)
+{
+    static struct sock_filter code[BPF_MAXINSNS];
+    int source =
+        jail->order.fds[reaches_root_group(jail) ? PLAN_FD_ROOT_GROUP_FILTER : PLAN_FD_FILTER];
+    struct confinement confinement = { .landlock_abi = landlock_abi(),
+                                       .callers_uid = jail->callers_uid };
+    ssize_t size = pread(source, code, sizeof(code), 0);
+
+    if (size < 0)
+        return error_system(err, errno, "read the filter");
+    struct sock_fprog program = { .len = (unsigned short)((size_t)size / sizeof(code[0])),
+                                  .filter = code };
+    AUTO_CLOSE int listener = (int)syscall(
+        SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+        SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &program);
+    if (listener < 0)
+        return error_system(err, errno, "attach the filter");
+    int r = message_send(WORKER_CONTROL_FD, MESSAGE_CONFINED, &confinement, sizeof(confinement),
+                         &listener, 1);
+    close(WORKER_CONTROL_FD);
+    return r < 0 ? error_system(err, -r, "hand the listener over") : 0;
+}
+
+int await_command(struct jail *jail, struct error *err)
+{
+    int r = message_receive(jail->link_fd, &jail->start);
+
+    if (r < 0)
+        return error_system(err, -r, "receive the command");
+    return command_unpack(jail->start.body, jail->start.size, &jail->command, err);
+}
+
+static int open_terminal(struct jail *jail)
+{
+    struct winsize size = { .ws_row = (unsigned short)jail->command.n.rows,
+                            .ws_col = (unsigned short)jail->command.n.columns };
+    AUTO_CLOSE int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    AUTO_CLOSE int terminal = -1;
+
+    if (master < 0 || unlockpt(master) < 0 || ioctl(master, TIOCSWINSZ, &size) < 0 ||
+        (terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
+        ioctl(terminal, TIOCSCTTY, 0) < 0 ||
+        message_send(jail->link_fd, MESSAGE_TERMINAL, NULL, 0, &master, 1) < 0)
+        return -1;
+    return fd_take(&terminal);
+}
+
+int connect_streams(struct jail *jail, struct error *err)
+{
+    AUTO_CLOSE int otherwise =
+        jail->command.n.rows ? open_terminal(jail) : open("/dev/null", O_RDWR | O_CLOEXEC);
+
+    if (otherwise < 0)
+        return error_system(err, errno, "open %s",
+                            jail->command.n.rows ? "a terminal" : "/dev/null");
+    for (int i = 0; i < 3; i++)
+        if (dup2(jail->start.fds[i] >= 0 ? jail->start.fds[i] : otherwise, i) < 0)
+            return error_system(err, errno, "connect stream %d", i);
+    return 0;
+}
+
+int enter_workspace(struct jail *jail, struct error *err)
+{
+    const struct survey *survey = &jail->survey;
+    const char *start = survey->workspace ? survey->workspace
+                        : survey->home    ? survey->home
+                                          : JAIL_HOME;
+
+    if (chdir(start) < 0)
+        return error_system(err, errno, "enter %s", start);
+    if (!str_equal(jail->command.cwd, ".") && chdir(jail->command.cwd) < 0)
+        return error_system(err, errno, "enter %s", jail->command.cwd);
+    return 0;
+}
+
+int execute(struct jail *jail, struct error *err)
+{
+    umask(jail->command.n.umask);
+    environ = jail->command.env.items; /* execvp searches this PATH */
+    execvp(jail->command.argv.items[0], jail->command.argv.items);
+    return error_set(err, errno, "%s", strerrordesc_np(errno));
+}
