@@ -37,6 +37,9 @@ static const struct entry {
     { "etc/mtab", .link = "/proc/self/mounts" },
     { "etc/passwd", .link = SCRATCH "/passwd" },
     { "etc/group", .link = SCRATCH "/group" },
+    /* git's index records each file's owner, which differs in every call: without this, every
+     * `git status` would read the whole tree. */
+    { "etc/gitconfig", .text = "[core]\n\tcheckStat = minimal\n" },
     { "etc/hostname", .text = "tooljail\n" },
     { "etc/hosts", .text = "127.0.0.1 localhost tooljail\n::1 localhost ip6-localhost\n" },
     { "etc/resolv.conf",

@@ -1,0 +1,45 @@
+/* Who is charged for a call: a tree of the host, its callers by uid, and their tenants.
+ *
+ * An account exists only while something refers to it, and its cgroup only while a leaf is below
+ * it, so idle tenants cost nothing. queue.c takes turns over the same tree. */
+#pragma once
+
+#include "proto/config.h"
+
+#include <sys/queue.h>
+
+struct account {
+    struct account *parent;
+    TAILQ_HEAD(, account) children;
+    TAILQ_ENTRY(account) sibling;
+    char *name; /* of its cgroup */
+    unsigned references;
+    struct budget budget;
+
+    int cgroup_fd;
+    unsigned cgroup_users;
+    bool cgroup_outdated; /* the budget has changed */
+
+    size_t connections, buffered_bytes; /* of a caller */
+
+    int64_t running, queued; /* here and below */
+    double pass, clock;      /* see queue.c */
+    uint64_t last_turn;
+    TAILQ_HEAD(, ticket) waiting; /* of a tenant */
+};
+
+/* `root_fd` is the cgroup to build in. */
+struct account *account_host_init(int root_fd);
+struct account *account_host(void);
+
+/* Both give a reference. */
+struct account *account_of_caller(uid_t uid);
+struct account *account_of_tenant(struct account *caller, const char *tenant);
+struct account *account_ref(struct account *account);
+void account_unref(struct account *account); /* accepts NULL */
+
+void account_set_budget(struct account *account, const struct budget *budget);
+
+/* Makes the cgroups down to this account's, under their present budgets, and returns its folder. */
+int account_use_cgroup(struct account *account, struct error *err);
+void account_leave_cgroup(struct account *account);

@@ -1,0 +1,413 @@
+#include "daemon/call.h"
+
+#include "daemon/call_intake.h"
+#include "daemon/cgroup_root.h"
+#include "daemon/log.h"
+#include "daemon/proxy.h"
+#include "daemon/receipt.h"
+#include "daemon/receipt_log.h"
+#include "daemon/supervisor.h"
+#include "daemon/uids.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DYING_USEC (10 * USEC_PER_SEC) /* after SIGKILL, before the receipt goes out anyway */
+#define STALL_CHECK_USEC (200 * USEC_PER_MSEC)
+#define CPU_CHECK_LEAST_USEC (2 * USEC_PER_MSEC)
+
+struct call_list calls = TAILQ_HEAD_INITIALIZER(calls);
+
+static void enter(struct call *call, enum call_state state, int64_t deadline_usec)
+{
+    call->state = state;
+    timer_set(call->deadline, (uint64_t)deadline_usec);
+}
+
+static int begin_log_entry(struct call *call, struct error *err)
+{
+    if (!supervisor.log || call->log_entry)
+        return 0;
+    json_auto_t *if_crashed = receipt_if_crashed(call);
+    return receipt_log_begin(supervisor.log, if_crashed, call->chosen_id, &call->log_entry, err);
+}
+
+static void send_receipt(struct call *call)
+{
+    struct error err;
+
+    output_finish(&call->streams.out);
+    output_finish(&call->streams.err);
+    json_t *receipt = receipt_make(call);
+    if (supervisor.log && (begin_log_entry(call, &err) < 0 || receipt_log_end(supervisor.log, call->log_entry, receipt, &err) < 0)) {
+        log_line(LOG_ERR, "the receipt of call %s is not logged: %s", call->id, err.message);
+        json_array_append_new(json_object_get(receipt, "warnings"), json_string("This receipt could not be written to the receipt log."));
+    }
+    json_auto_t *logged = must(json_copy(receipt));
+    json_object_set_new(receipt, "stdout", output_describe(&call->streams.out, true));
+    json_object_set_new(receipt, "stderr", output_describe(&call->streams.err, true));
+    connection_reply(call->connection, receipt);
+    metrics_count_receipt(supervisor.metrics, logged);
+    log_receipt(logged);
+}
+
+static void conclude(struct call *call)
+{
+    if (call->failed && call->failure.kind == FAILURE_REFUSED) {
+        if (call->log_entry)
+            receipt_log_void(supervisor.log, call->log_entry);
+        connection_fail(call->connection, &call->failure.error);
+    } else {
+        send_receipt(call);
+    }
+    queue_leave(&call->ticket);
+    TAILQ_REMOVE(&calls, call, link);
+    call_free(call);
+}
+
+/* The jail is empty, or given up. */
+static void finish(struct call *call)
+{
+    struct jail *jail = call->jail;
+
+    call->state = CALL_CLOSING;
+    call->ended_usec = now_usec();
+    evtimer_del(call->deadline);
+    event_drop(&call->check);
+    cgroup_read_counters(jail && jail->leaf ? jail->leaf->fd : -1, &call->counters);
+    if (jail && call->has_ending)
+        pool_retire(jail, !call->proxy);
+    else if (jail)
+        jail_discard(jail);
+    call->jail = NULL;
+    if (call->proxy_leaf) {
+        proxy_stop(call->proxy);
+        return; /* on_proxy_gone goes on */
+    }
+    conclude(call);
+    call_admit_waiting();
+}
+
+/* Like call_stop, this leaves the ending to the event loop. */
+static void fail(struct call *call, enum failure_kind kind, const struct error *err)
+{
+    if (!call->failed)
+        call->failure = (struct failure){ .kind = kind, .error = *err };
+    call->failed = true;
+    enter(call, CALL_KILLED, 0);
+}
+
+static void release_proxy(struct call *call)
+{
+    leaf_free(call->proxy_leaf);
+    uids_give_back(call->proxy_uid);
+    call->proxy_leaf = NULL;
+    call->proxy_uid = 0;
+}
+
+static void on_proxy_gone(void *data)
+{
+    struct call *call = data;
+
+    release_proxy(call);
+    if (call->state == CALL_CLOSING)
+        enter(call, CALL_CLOSING, 0);
+}
+
+static int start_proxy(struct call *call, int listen_fd, struct error *err)
+{
+    static const struct limits limits = { .value = { [LIMIT_MEMORY] = 128 * MIB, [LIMIT_TASKS] = 8, [LIMIT_CPU] = 100 } };
+    struct proxy_setup setup = { .base = supervisor.base,
+                                 .config = call->permit.settings->config,
+                                 .hosts = &call->permit.hosts.values,
+                                 .program_fd = supervisor.egress_fd,
+                                 .listen_fd = listen_fd,
+                                 .gone = on_proxy_gone,
+                                 .data = call };
+    int r = uids_take(&call->proxy_uid, err);
+
+    if (r == 0)
+        r = leaf_new(call->blueprint->tenant, "proxy", &limits, &call->proxy_leaf, err);
+    if (r == 0) {
+        setup.uid = call->proxy_uid;
+        setup.cgroup_fd = call->proxy_leaf->fd;
+        r = proxy_start(&setup, &call->proxy, err);
+    }
+    if (r < 0)
+        release_proxy(call);
+    return r;
+}
+
+static int send_command(struct call *call, struct error *err)
+{
+    const int *streams = call->streams.tool_fds;
+    int caller = call->source == JAIL_STANDBY ? connection_peer(call->connection)->proc_fd : -1;
+    int fds[] = { streams[0], streams[1], streams[2], [COMMAND_FD_CALLER] = caller };
+    int r = message_send(call->jail->control_fd, MESSAGE_COMMAND, call->command.data, call->command.size, fds, ARRAY_LEN(fds));
+
+    /* A worker that has failed has said why. */
+    return r < 0 && r != -EPIPE && r != -ECONNRESET ? error_system(err, -r, "send the command") : 0;
+}
+
+static void note_confinement(struct call *call)
+{
+    call->confined = call->jail->confined;
+    call->confinement = call->jail->confinement;
+    if (call->jail->listener_fd >= 0)
+        denials_listen(&call->denials, fd_take(&call->jail->listener_fd));
+}
+
+static void on_jail_message(struct jail *jail, struct message *message);
+
+static void take_jail(struct call *call, bool may_be_standby)
+{
+    struct error err;
+    int r = pool_take(call->blueprint, connection_peer(call->connection)->proc_fd, may_be_standby, &call->jail, &call->source, &err);
+
+    if (r == 0) {
+        call->jail->owner = call;
+        call->jail->tell = on_jail_message;
+        if (!call->permit.plan.n.proxy) /* else once the proxy runs */
+            r = send_command(call, &err);
+        note_confinement(call);
+    }
+    if (r < 0) {
+        err.code = err.code == EAGAIN ? EAGAIN : EIO; /* the supervisor's lack, not the request's fault */
+        fail(call, FAILURE_REFUSED, &err);
+    }
+}
+
+static void on_check(evutil_socket_t fd UNUSED, short what UNUSED, void *data);
+
+static void start(struct call *call)
+{
+    const int64_t *limits = call->permit.limits.value;
+
+    call->started_usec = now_usec();
+    metrics_count_launch(supervisor.metrics, call->uid, call->source);
+    if (call->streamed)
+        connection_continue(call->connection, must(json_pack("{sb ss}", "started", true, "id", call->id)));
+    streams_start(&call->streams);
+    if (call->state != CALL_LAUNCHING)
+        return;
+    enter(call, CALL_RUNNING, limits[LIMIT_TIMEOUT]);
+    call->high_events = controllers.memory && limits[LIMIT_MEMORY_HIGH] != LIMIT_UNSET ? 0 : -1;
+    if (call->high_events == 0 || limits[LIMIT_CPU_TIME] != LIMIT_UNSET) {
+        call->check = timer_new(on_check, call);
+        timer_set(call->check, CPU_CHECK_LEAST_USEC);
+    }
+}
+
+/* A standby jail may have gone stale, or failed, for reasons that are past: a fresh one decides. */
+static void on_failure(struct call *call, const struct failure *failure)
+{
+    if (call->source == JAIL_STANDBY && failure->kind != FAILURE_EXEC && call->state == CALL_LAUNCHING && !(call->streams.terminal && call->streams.out.fd >= 0)) {
+        jail_discard(call->jail);
+        call->jail = NULL;
+        take_jail(call, false);
+    } else if (call->stop != STOP_NONE) {
+        enter(call, CALL_KILLED, 0);
+    } else {
+        fail(call, failure->kind, &failure->error);
+    }
+}
+
+static void on_jail_message(struct jail *jail, struct message *message)
+{
+    struct call *call = jail->owner;
+    struct failure failure = { .kind = FAILURE_SETUP };
+
+    if (!message) {
+        finish(call);
+    } else if (message->type == MESSAGE_CONFINED) {
+        note_confinement(call);
+    } else if (message->type == MESSAGE_PROXY && !call->proxy && call->state == CALL_LAUNCHING) {
+        if (start_proxy(call, message->fds[0], &failure.error) < 0 || send_command(call, &failure.error) < 0)
+            fail(call, FAILURE_SETUP, &failure.error);
+    } else if (message->type == MESSAGE_TERMINAL && call->streams.out.fd < 0) {
+        int r = streams_use_terminal(&call->streams, fd_take(&message->fds[0]));
+        if (r < 0 && error_system(&failure.error, -r, "take the terminal"))
+            fail(call, FAILURE_SETUP, &failure.error);
+    } else if (message->type == MESSAGE_STARTED && call->started_usec == 0) {
+        start(call);
+    } else if (message->type == MESSAGE_FAILED && message_read(message, &failure, sizeof(failure))) {
+        failure.error.message[sizeof(failure.error.message) - 1] = '\0';
+        on_failure(call, &failure);
+    } else if (message->type == MESSAGE_ENDED) {
+        call->has_ending = message_read(message, &call->ending, sizeof(call->ending));
+        finish(call);
+    }
+}
+
+static void kill_now(struct call *call)
+{
+    leaf_kill(call->jail->leaf);
+    enter(call, CALL_KILLED, DYING_USEC);
+}
+
+static void on_fatal_denial(void *data)
+{
+    struct call *call = data;
+
+    if (call->state == CALL_CLOSING)
+        return;
+    call->stop = STOP_SYSCALL;
+    kill_now(call);
+}
+
+bool call_stop(struct call *call, enum stop stop)
+{
+    struct error err;
+
+    if (call->state > CALL_RUNNING)
+        return false;
+    call->stop = stop;
+    if (call->state == CALL_QUEUED) {
+        queue_leave(&call->ticket);
+        enter(call, CALL_KILLED, 0);
+        if (stop == STOP_INTERRUPTED && error_set(&err, ESHUTDOWN, "the supervisor is stopping"))
+            fail(call, FAILURE_REFUSED, &err);
+    } else {
+        message_send(call->jail->control_fd, MESSAGE_TERMINATE, NULL, 0, NULL, 0);
+        enter(call, CALL_STOPPING, call->permit.limits.value[LIMIT_GRACE]);
+    }
+    return true;
+}
+
+/* Without swap, memory above memory.high that cannot be reclaimed only slows the call, for ever.
+ * Lifting the mark lets memory.max decide. */
+static void relieve_stall(struct call *call)
+{
+    int leaf = call->jail->leaf->fd;
+    int64_t events = cgroup_read_number(leaf, "memory.events", "high");
+
+    if (events > call->high_events && cgroup_read_number(leaf, "memory.current", NULL) > call->permit.limits.value[LIMIT_MEMORY_HIGH] &&
+        file_write(leaf, "memory.high", "max") == 0)
+        call->high_events = -1;
+    else
+        call->high_events = MAX(events, 0);
+}
+
+/* The next look at CPU time comes when every core together could have used it up. */
+static void on_check(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
+{
+    struct call *call = data;
+    int64_t allowed = call->permit.limits.value[LIMIT_CPU_TIME], next = INT64_MAX;
+
+    if (call->high_events >= 0)
+        relieve_stall(call);
+    if (call->high_events >= 0)
+        next = STALL_CHECK_USEC;
+    if (allowed != LIMIT_UNSET) {
+        int64_t left = allowed - MAX(cgroup_read_number(call->jail->leaf->fd, "cpu.stat", "usage_usec"), 0);
+        if (left <= 0)
+            call_stop(call, STOP_CPU_TIME);
+        else
+            next = MIN(next, MAX(left / MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), (int64_t)CPU_CHECK_LEAST_USEC));
+    }
+    if (next != INT64_MAX)
+        timer_set(call->check, (uint64_t)next);
+}
+
+static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
+{
+    struct call *call = data;
+    const struct config *config = call->permit.settings->config;
+    struct error err;
+
+    switch (call->state) {
+    case CALL_QUEUED:
+        queue_leave(&call->ticket);
+        error_set(&err, EAGAIN, "no slot came free within %s in the queue", unit_format(UNIT_USEC, config->queue_timeout_usec).text);
+        fail(call, FAILURE_REFUSED, &err);
+        break;
+    case CALL_LAUNCHING:
+        error_set(&err, ETIMEDOUT, "the jail was not ready after %s; a granted path may be on a hung mount",
+                  unit_format(UNIT_USEC, config->launch_timeout_usec).text);
+        fail(call, FAILURE_SETUP, &err);
+        break;
+    case CALL_RUNNING:
+        call_stop(call, STOP_TIMEOUT);
+        break;
+    case CALL_STOPPING:
+        if (call->started_usec != 0)
+            kill_now(call);
+        else
+            finish(call);
+        break;
+    case CALL_KILLED:
+        finish(call);
+        break;
+    case CALL_CLOSING:
+        conclude(call);
+        call_admit_waiting();
+        break;
+    }
+}
+
+static void launch(struct call *call)
+{
+    struct error err;
+
+    call->launched_usec = now_usec();
+    call->started_at_usec = realtime_usec();
+    enter(call, CALL_LAUNCHING, call->permit.settings->config->launch_timeout_usec);
+    if (begin_log_entry(call, &err) < 0 || streams_open(&call->streams, &err) < 0)
+        fail(call, FAILURE_REFUSED, &err);
+    else
+        take_jail(call, true);
+}
+
+void call_admit_waiting(void)
+{
+    for (struct ticket *ticket; (ticket = queue_next());)
+        launch(ticket->owner);
+}
+
+static void on_hang_up(void *data)
+{
+    struct call *call = data;
+
+    call_stop(call, STOP_CANCELED);
+    if (call->started_usec != 0)
+        streams_resume(&call->streams);
+}
+
+static void on_drained(void *data)
+{
+    streams_resume(&((struct call *)data)->streams);
+}
+
+void call_submit(struct connection *connection, const struct varlink_call *run, const struct passed_fds *passed)
+{
+    struct call *call = must_calloc(1, sizeof(*call));
+    struct error err;
+
+    call->connection = connection;
+    call->uid = connection_peer(connection)->uid;
+    call->streamed = run->more;
+    call->received_usec = now_usec();
+    call->started_at_usec = realtime_usec();
+    call->denials = (struct denials){ .fd = -1, .fatal_call = -1, .fatal = on_fatal_denial, .data = call };
+    if (call_intake(call, run, passed, &err) < 0 || queue_join(&call->ticket, &err) < 0) {
+        call_free(call);
+        connection_fail(connection, &err);
+        return;
+    }
+    TAILQ_INSERT_TAIL(&calls, call, link);
+    connection_watch(connection, (struct connection_watch){ on_hang_up, on_drained, call });
+    call->deadline = timer_new(on_deadline, call);
+    enter(call, CALL_QUEUED, call->permit.settings->config->queue_timeout_usec);
+    call_admit_waiting();
+}
+
+struct call *call_find(uid_t uid, const char *id)
+{
+    struct call *call;
+
+    TAILQ_FOREACH (call, &calls, link)
+        if (call->uid == uid && str_equal(call->id, id))
+            return call;
+    return NULL;
+}

@@ -1,0 +1,68 @@
+/* One call, from its request to its one receipt or refusal.
+ *
+ *   queued -> launching -> running -> stopping -> (closing: its proxy ends) -> receipt
+ *
+ * Every state has a deadline, and any of them may skip ahead. */
+#pragma once
+
+#include "daemon/cgroup.h"
+#include "daemon/denials.h"
+#include "daemon/permit.h"
+#include "daemon/pool.h"
+#include "daemon/queue.h"
+#include "daemon/streams.h"
+
+enum call_state { CALL_QUEUED, CALL_LAUNCHING, CALL_RUNNING, CALL_STOPPING, CALL_KILLED, CALL_CLOSING };
+
+/* Why the supervisor ended a call. */
+enum stop { STOP_NONE, STOP_TIMEOUT, STOP_CPU_TIME, STOP_CANCELED, STOP_INTERRUPTED, STOP_SYSCALL };
+
+struct call {
+    char id[REQUEST_ID_MAX + 1], tenant[REQUEST_TENANT_MAX + 1];
+    bool chosen_id, streamed;
+    json_t *labels, *program;
+    struct connection *connection;
+    uid_t uid;
+
+    struct permit permit;
+    struct blueprint *blueprint;
+    struct pack command;
+    size_t charged_bytes;
+
+    enum call_state state;
+    struct ticket ticket;
+    struct event *deadline, *check;
+    struct log_entry *log_entry;
+    struct jail *jail;
+    enum jail_source source;
+    struct streams streams;
+    struct denials denials;
+    int64_t high_events; /* -1 once memory.high is lifted, or if there is none */
+
+    struct proxy *proxy;
+    struct leaf *proxy_leaf;
+    uid_t proxy_uid;
+
+    /* What the receipt is made from. */
+    uint64_t received_usec, launched_usec, started_usec, ended_usec, started_at_usec;
+    enum stop stop;
+    bool failed, has_ending, confined;
+    struct failure failure;
+    struct ending ending;
+    struct confinement confinement;
+    struct counters counters;
+
+    TAILQ_ENTRY(call) link;
+};
+
+TAILQ_HEAD(call_list, call);
+extern struct call_list calls;
+
+/* Handles Run. */
+void call_submit(struct connection *connection, const struct varlink_call *run, const struct passed_fds *passed);
+
+/* The call ends later, from the event loop. Returns false if it was ending already. */
+bool call_stop(struct call *call, enum stop stop);
+
+struct call *call_find(uid_t uid, const char *id);
+void call_admit_waiting(void); /* after a budget has changed */

@@ -1,0 +1,120 @@
+#include "daemon/call_intake.h"
+
+#include "daemon/proxy.h"
+#include "daemon/receipt_log.h"
+#include "daemon/supervisor.h"
+#include "proto/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define PROGRAM_MAX 256
+
+static int choose_id(struct call *call, const char *id, struct error *err)
+{
+    uint64_t random[2];
+
+    call->chosen_id = id != NULL;
+    if (!id) {
+        arc4random_buf(random, sizeof(random));
+        snprintf(call->id, sizeof(call->id), "%016llx%08x", (unsigned long long)random[0], (unsigned)random[1]);
+        return 0;
+    }
+    if (call_find(call->uid, id))
+        return error_set(err, EEXIST, "a call with the id \"%s\" is under way", id);
+    snprintf(call->id, sizeof(call->id), "%s", id);
+    return supervisor.log ? receipt_log_check_id(supervisor.log, call->uid, id, err) : 0;
+}
+
+static int draw_blueprint(struct call *call, struct error *err)
+{
+    static const enum limit in_leaf[] = { LIMIT_MEMORY, LIMIT_MEMORY_HIGH, LIMIT_TASKS, LIMIT_CPU, LIMIT_CPU_WEIGHT };
+    struct permit *permit = &call->permit;
+    struct account *caller = connection_caller(call->connection);
+    AUTO_CLOSE int mounts = peer_open_mounts(connection_peer(call->connection), !permit->ceiling->any_path, err);
+    struct stat status;
+
+    if (mounts < 0)
+        return mounts;
+    if (fstat(mounts, &status) < 0)
+        return error_system(err, errno, "look at the caller's mount namespace");
+
+    struct blueprint *blueprint = call->blueprint = must_calloc(1, sizeof(*blueprint));
+    *blueprint = (struct blueprint){ .tenant = account_of_tenant(caller, call->tenant),
+                                     .settings = settings_ref(permit->settings),
+                                     .filter = permit->filter,
+                                     .mounts_fd = fd_take(&mounts),
+                                     .mounts_id = status.st_ino,
+                                     .own_network = permit->plan.n.own_network };
+    for (size_t i = 0; i < ARRAY_LEN(in_leaf); i++)
+        blueprint->limits.value[in_leaf[i]] = permit->limits.value[in_leaf[i]];
+    plan_pack(&permit->plan, &blueprint->plan);
+    account_set_budget(caller, &permit->ceiling->budget);
+    account_set_budget(blueprint->tenant, ceiling_tenant_budget(permit->ceiling, call->tenant));
+    call->ticket = (struct ticket){ .tenant = blueprint->tenant, .owner = call };
+    return 0;
+}
+
+static void describe(struct call *call, const struct request *request)
+{
+    const char *program = request->argv.items[0];
+
+    snprintf(call->tenant, sizeof(call->tenant), "%s", request->tenant);
+    call->labels = request->labels ? json_incref(request->labels) : must(json_object());
+    call->program = must(json_stringn(program, text_valid_prefix(program, strnlen(program, PROGRAM_MAX))));
+}
+
+static int take_request(struct call *call, struct request *request, const struct passed_fds *passed, struct error *err)
+{
+    struct account *caller = connection_caller(call->connection);
+
+    if (supervisor.stopping)
+        return error_set(err, ESHUTDOWN, "the supervisor is stopping");
+    if (caller->buffered_bytes > CALLER_BUFFERED_MAX)
+        return error_set(err, EAGAIN, "your requests and unread replies take more than 256 MiB");
+    if (request->input_streams && !call->streamed && !request->id)
+        return error_set(err, EINVAL, "streamed stdin needs \"more\" or an \"id\", for Input to name the call");
+    describe(call, request);
+    if (permit_issue(connection_peer(call->connection), request, &call->permit, err) < 0 ||
+        permit_pack_command(&call->permit, request, &call->command, err) < 0 ||
+        streams_init(&call->streams, call->connection, request, passed, call->streamed,
+                     (size_t)call->permit.limits.value[LIMIT_OUTPUT], err) < 0 ||
+        choose_id(call, request->id, err) < 0 || draw_blueprint(call, err) < 0)
+        return -err->code;
+
+    /* The plan is held as rules, and packed here and in the jail; an own policy about as much again. */
+    call->charged_bytes = call->command.size + 5 * call->blueprint->plan.size +
+                          (call->permit.own_policy ? POLICY_CHAIN_MAX * POLICY_FILE_MAX : 0);
+    caller->buffered_bytes += call->charged_bytes;
+    call->denials.filter = call->permit.filter;
+    return 0;
+}
+
+int call_intake(struct call *call, const struct varlink_call *run, const struct passed_fds *passed, struct error *err)
+{
+    struct request request;
+    int r = request_decode(run->parameters, true, &request, err);
+
+    if (r == 0)
+        r = take_request(call, &request, passed, err);
+    request_done(&request);
+    return r;
+}
+
+void call_free(struct call *call)
+{
+    connection_caller(call->connection)->buffered_bytes -= call->charged_bytes;
+    event_drop(&call->deadline);
+    event_drop(&call->check);
+    streams_done(&call->streams);
+    denials_done(&call->denials);
+    proxy_free(call->proxy);
+    blueprint_free(call->blueprint);
+    permit_done(&call->permit);
+    json_decref(call->labels);
+    json_decref(call->program);
+    free(call->command.data);
+    free(call);
+}

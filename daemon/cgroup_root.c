@@ -1,0 +1,189 @@
+#include "daemon/cgroup_root.h"
+
+#include "daemon/log.h"
+#include "daemon/scope.h"
+#include "daemon/supervisor.h"
+#include "daemon/uids.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#define PREFIX "tooljail-"
+#define EMPTY_MSEC 5000
+
+struct controllers controllers;
+static int own_fd = -1, root_fd = -1;
+static char root_name[32];
+static bool moved, enabled_in_own;
+
+static int open_folder(int dir_fd, const char *name)
+{
+    return openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static int open_own(struct error *err)
+{
+    static const char *const mounts[] = { "/sys/fs/cgroup", "/sys/fs/cgroup/unified" };
+    char text[8 * KIB] = "\n";
+    struct statfs system;
+
+    file_read(AT_FDCWD, "/proc/self/cgroup", text + 1, sizeof(text) - 1);
+    const char *own = strstr(text, "\n0::");
+    for (size_t i = 0; own && i < ARRAY_LEN(mounts); i++) {
+        if (statfs(mounts[i], &system) < 0 || system.f_type != CGROUP2_SUPER_MAGIC)
+            continue;
+        AUTO_FREE char *path = must_printf("%s%.*s", mounts[i], (int)strcspn(own + 4, "\n"), own + 4);
+        own_fd = open_folder(AT_FDCWD, path);
+        return own_fd < 0 ? error_system(err, errno, "open the cgroup %s", path) : 0;
+    }
+    return error_set(err, ENOENT, "no cgroup v2 tree is mounted at /sys/fs/cgroup or /sys/fs/cgroup/unified");
+}
+
+/* Kills and removes one leaf at a time. Blocks, so it is for start and stop only. */
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree above
+static void remove_tree(int parent_fd, const char *name)
+{
+    AUTO_CLOSE int fd = open_folder(parent_fd, name);
+    AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : fdopendir(fd_take(&fd));
+    char text[128];
+
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
+            remove_tree(dirfd(folder), entry->d_name);
+
+    AUTO_CLOSE int events = openat(dirfd(folder), "cgroup.events", O_RDONLY | O_CLOEXEC);
+    struct pollfd change = { .fd = events, .events = POLLPRI };
+    ssize_t n;
+    while ((n = pread(events, text, sizeof(text), 0)) > 0 && memmem(text, (size_t)n, "populated 1", 11))
+        if (file_write(dirfd(folder), "cgroup.kill", "1") < 0 || poll(&change, 1, EMPTY_MSEC) <= 0)
+            break;
+    if (unlinkat(parent_fd, name, AT_REMOVEDIR) < 0 && errno != ENOENT)
+        log_line(LOG_WARNING, "cannot remove the cgroup %s: %m", name);
+}
+
+static void sweep(void)
+{
+    AUTO_CLOSE int fd = open_folder(own_fd, ".");
+    AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : fdopendir(fd_take(&fd));
+
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        const char *name = entry->d_name, *number = name + strlen(PREFIX);
+        if (!str_starts(name, PREFIX) || !number[0] || number[strspn(number, "0123456789")])
+            continue;
+        AUTO_CLOSE int other = open_folder(own_fd, name);
+        if (other >= 0 && flock(other, LOCK_EX | LOCK_NB) == 0)
+            remove_tree(own_fd, name);
+    }
+}
+
+static int make_root(struct error *err)
+{
+    int r = uids_lock_start(true);
+
+    if (r < 0)
+        return error_system(err, -r, "wait for other supervisors");
+    sweep();
+    /* A supervisor in another pid namespace may have the same pid. */
+    for (int number = getpid(); r == 0 || r == -EEXIST; number++) {
+        snprintf(root_name, sizeof(root_name), PREFIX "%d", number);
+        r = mkdirat(own_fd, root_name, 0700) < 0 ? -errno : 1;
+    }
+    if (r > 0 && ((root_fd = open_folder(own_fd, root_name)) < 0 || flock(root_fd, LOCK_EX | LOCK_NB) < 0))
+        r = -errno;
+    uids_lock_start(false);
+    return r < 0 ? error_system(err, -r, "make a cgroup (is the v2 tree writable?)") : 0;
+}
+
+static bool read_controllers(int dir_fd)
+{
+    char text[256];
+
+    controllers = (struct controllers){ 0 };
+    file_read(dir_fd, "cgroup.controllers", text, sizeof(text));
+    for (char *rest = text, *word; (word = strtok_r(rest, " \n", &rest));) {
+        controllers.memory |= str_equal(word, "memory");
+        controllers.cpu |= str_equal(word, "cpu");
+        controllers.pids |= str_equal(word, "pids");
+        controllers.io |= str_equal(word, "io");
+    }
+    return controllers.memory || controllers.cpu || controllers.pids || controllers.io;
+}
+
+static int switch_controllers(int dir_fd, bool on)
+{
+    const bool have[] = { controllers.memory, controllers.cpu, controllers.pids, controllers.io };
+    const char *const names[] = { "memory", "cpu", "pids", "io" };
+    char text[64] = "";
+
+    for (size_t i = 0; i < ARRAY_LEN(names); i++)
+        if (have[i])
+            snprintf(strchr(text, '\0'), 16, "%c%s ", on ? '+' : '-', names[i]);
+    return text[0] ? file_write(dir_fd, "cgroup.subtree_control", "%s", text) : 0;
+}
+
+int cgroup_delegate(int dir_fd)
+{
+    return switch_controllers(dir_fd, true);
+}
+
+/* A cgroup other than the root cannot both hold processes and hand controllers down, so the
+ * supervisor steps into a leaf. If others share its cgroup, the controllers stay out of reach. */
+static int claim_controllers(struct error *err)
+{
+    char others[16];
+
+    if (!read_controllers(own_fd))
+        return 0;
+    int r = mkdirat(root_fd, "supervisor", 0755) < 0 ? -errno : file_write(root_fd, "supervisor/cgroup.procs", "0");
+    if (r < 0)
+        return error_system(err, -r, "move into a cgroup of its own");
+    moved = true;
+
+    bool own_is_root = faccessat(own_fd, "cgroup.type", F_OK, 0) < 0;
+    if (own_is_root || file_read(own_fd, "cgroup.procs", others, sizeof(others)) == 0)
+        enabled_in_own = cgroup_delegate(own_fd) == 0 && !own_is_root;
+    read_controllers(root_fd);
+    r = cgroup_delegate(root_fd);
+    if (r == 0 && controllers.cpu) /* busy calls must not starve their supervisor */
+        r = file_write(root_fd, "supervisor/cpu.weight", "1000");
+    return r < 0 ? error_system(err, -r, "enable the cgroup controllers") : 0;
+}
+
+int cgroup_root_open(struct error *err)
+{
+    if (supervisor.mode != MODE_SERVICE && sd_booted() > 0 && scope_enter(err) < 0)
+        return -err->code;
+    if (open_own(err) < 0 || make_root(err) < 0 || claim_controllers(err) < 0)
+        return -err->code;
+    if (controllers.memory && controllers.cpu && controllers.pids)
+        return root_fd;
+    if (supervisor.mode == MODE_SERVICE && !supervisor.settings->config->allow_watchdog)
+        return error_set(err, ENOTSUP, "the cgroup v2 tree lacks the memory, cpu or pids controller; boot with "
+                         "systemd.unified_cgroup_hierarchy=1, or configure allowWatchdog to accept weaker limits");
+    log_line(LOG_NOTICE, "the cgroup v2 tree lacks the memory, cpu or pids controller: receipts say what stands in");
+    return root_fd;
+}
+
+void cgroup_root_close(void)
+{
+    if (root_fd < 0)
+        return;
+    remove_tree(root_fd, "calls");
+    if (moved && sd_booted() > 0)
+        return; /* systemd removes the rest with the unit */
+    if (enabled_in_own && switch_controllers(root_fd, false) == 0)
+        switch_controllers(own_fd, false);
+    if (!moved || file_write(own_fd, "cgroup.procs", "0") == 0)
+        remove_tree(own_fd, root_name);
+}

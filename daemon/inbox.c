@@ -1,0 +1,115 @@
+#include "daemon/inbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#define READ_MAX (256 * KIB)
+
+static void find_end(struct inbox *inbox, size_t from)
+{
+    const char *end = inbox->size > from ? memchr(inbox->data + from, '\0', inbox->size - from) : NULL;
+
+    inbox->message_size = end ? (size_t)(end - inbox->data) + 1 : 0;
+}
+
+/* A read stops after a message that carries descriptors, so they belong to the last one begun. */
+static int keep_fds(struct inbox *inbox, struct msghdr *packet)
+{
+    struct cmsghdr *control = CMSG_FIRSTHDR(packet);
+
+    if (!control || control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS)
+        return packet->msg_flags & MSG_CTRUNC ? -EMFILE : 0;
+
+    size_t count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int), before = inbox->fd_count;
+    const char *last_end = memrchr(inbox->data, '\0', inbox->size - 1);
+    inbox->fds = must(reallocarray(inbox->fds, before + count + 1, sizeof(int)));
+    memcpy(inbox->fds + before, CMSG_DATA(control), count * sizeof(int));
+    inbox->fd_count += count;
+    inbox->fds_offset = last_end ? (size_t)(last_end - inbox->data) + 1 : 0;
+    return packet->msg_flags & MSG_CTRUNC ? -EMFILE : before > 0 ? -EPROTO : 0;
+}
+
+ssize_t inbox_read(struct inbox *inbox, int socket)
+{
+    static char chunk[READ_MAX];
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(INBOX_FDS_MAX * sizeof(int))];
+    } control;
+    struct iovec part = { chunk, sizeof(chunk) };
+    struct msghdr packet = { .msg_iov = &part, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control) };
+    ssize_t n = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    size_t before = inbox->size;
+
+    if (n <= 0)
+        return n < 0 ? -errno : 0;
+    inbox->size += (size_t)n;
+    if (inbox->size > inbox->capacity) {
+        inbox->capacity = MAX(inbox->size, 2 * inbox->capacity);
+        inbox->data = must(realloc(inbox->data, inbox->capacity));
+    }
+    memcpy(inbox->data + before, chunk, (size_t)n);
+    if (inbox->message_size == 0)
+        find_end(inbox, before);
+    int r = keep_fds(inbox, &packet);
+    return r < 0 ? r : n;
+}
+
+bool inbox_has_fds(const struct inbox *inbox)
+{
+    return inbox->fd_count > 0 && inbox->fds_offset == 0;
+}
+
+static void close_fds(struct inbox *inbox)
+{
+    while (inbox->fd_count > 0)
+        close(inbox->fds[--inbox->fd_count]);
+}
+
+void inbox_pop(struct inbox *inbox)
+{
+    if (inbox_has_fds(inbox))
+        close_fds(inbox);
+    inbox->fds_offset -= MIN(inbox->fds_offset, inbox->message_size);
+    inbox->size -= inbox->message_size;
+    memmove(inbox->data, inbox->data + inbox->message_size, inbox->size);
+    find_end(inbox, 0);
+    if (inbox->size == 0) {
+        inbox_done(inbox);
+    } else if (inbox->capacity > 2 * READ_MAX) {
+        inbox->capacity = inbox->size;
+        inbox->data = must(realloc(inbox->data, inbox->capacity));
+    }
+}
+
+void inbox_done(struct inbox *inbox)
+{
+    close_fds(inbox);
+    free(inbox->fds);
+    free(inbox->data);
+    *inbox = (struct inbox){ 0 };
+}
+
+bool fd_is_anonymous_pipe(int fd, uid_t *ret_owner)
+{
+    static dev_t pipe_device;
+    struct statx status;
+    struct stat own;
+    int pair[2];
+
+    if (pipe_device == 0 && pipe2(pair, O_CLOEXEC) == 0) {
+        pipe_device = fstat(pair[0], &own) == 0 ? own.st_dev : 0;
+        close(pair[0]);
+        close(pair[1]);
+    }
+    if (fcntl(fd, F_GETPIPE_SZ) < 0 || statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_UID, &status) < 0)
+        return false;
+    *ret_owner = status.stx_uid;
+    return makedev(status.stx_dev_major, status.stx_dev_minor) == pipe_device;
+}

@@ -1,0 +1,29 @@
+/* What a client has sent and the supervisor has not yet handled: bytes, and descriptors with them. */
+#pragma once
+
+#include "proto/error.h"
+
+#define INBOX_FDS_MAX 253 /* all that the kernel lets one message carry */
+
+struct inbox {
+    char *data;
+    size_t size, capacity;
+    size_t message_size; /* of the first message with its NUL, or 0 until it is whole */
+    int *fds;
+    size_t fd_count;
+    size_t fds_offset; /* where their message starts */
+};
+
+/* Returns how many bytes came, 0 at the end, -EAGAIN, or -EPROTO for a second set of descriptors
+ * before the first has been used. */
+ssize_t inbox_read(struct inbox *inbox, int socket);
+
+/* Whether descriptors came with the first message. */
+bool inbox_has_fds(const struct inbox *inbox);
+
+/* Drops the first message. Its descriptors are closed, which only blocks if one is not a pipe. */
+void inbox_pop(struct inbox *inbox);
+void inbox_done(struct inbox *inbox);
+
+/* Never touches a file system, where the descriptor of a hung mount would block. */
+bool fd_is_anonymous_pipe(int fd, uid_t *ret_owner);

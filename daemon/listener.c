@@ -1,0 +1,104 @@
+#include "daemon/listener.h"
+
+#include "daemon/methods.h"
+#include "daemon/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#define RETRY_USEC (100 * USEC_PER_MSEC)
+
+static int listen_fd = -1;
+static bool own_file;
+static struct event *on_client, *retry;
+
+/* A socket that a dead supervisor left is replaced; anything else there is not. */
+static int clear_path(const struct sockaddr_un *address, struct error *err)
+{
+    AUTO_CLOSE int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    struct stat status;
+
+    if (lstat(address->sun_path, &status) < 0)
+        return 0;
+    if (!S_ISSOCK(status.st_mode))
+        return error_set(err, EEXIST, "%s exists and is not a socket", address->sun_path);
+    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno != ECONNREFUSED)
+        return error_set(err, EADDRINUSE, "another supervisor is listening on %s", address->sun_path);
+    return unlink(address->sun_path) < 0 ? error_system(err, errno, "remove %s", address->sun_path) : 0;
+}
+
+static int bind_path(const char *path, struct error *err)
+{
+    struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+    if (!path[0] || strlen(path) >= sizeof(address.sun_path))
+        return error_set(err, EINVAL, "a socket's path has 1 to %zu bytes: \"%s\"", sizeof(address.sun_path) - 1, path);
+    memcpy(address.sun_path, path, strlen(path));
+    if (clear_path(&address, err) < 0)
+        return -err->code;
+
+    listen_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    mode_t mask = umask(0111); /* its folder decides who gets in */
+    own_file = listen_fd >= 0 && bind(listen_fd, (struct sockaddr *)&address, sizeof(address)) == 0;
+    umask(mask);
+    return own_file && listen(listen_fd, SOMAXCONN) == 0 ? 0 : error_system(err, errno, "listen on %s", path);
+}
+
+int listener_open(const char *path, struct error *err)
+{
+    struct sockaddr_un address = { 0 };
+    socklen_t size = sizeof(address) - 1;
+
+    if (supervisor.mode == MODE_EMBEDDED)
+        listen_fd = EMBEDDED_SOCKET_FD;
+    else if (sd_listen_fds(true) > 0)
+        listen_fd = SD_LISTEN_FDS_START;
+    else if (bind_path(path, err) < 0)
+        return -err->code;
+
+    if (sd_is_socket_unix(listen_fd, SOCK_STREAM, true, NULL, 0) <= 0 || fcntl(listen_fd, F_SETFL, O_NONBLOCK) < 0 ||
+        getsockname(listen_fd, (struct sockaddr *)&address, &size) < 0)
+        return error_set(err, EINVAL, "the inherited descriptor is not a listening Unix stream socket");
+    supervisor.socket_path = address.sun_path[0] ? realpath(address.sun_path, NULL) : must_strdup("");
+    return supervisor.socket_path ? 0 : error_system(err, errno, "find %s", address.sun_path);
+}
+
+static void accept_client(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
+{
+    int client = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (client >= 0) {
+        connection_accept(client, methods_dispatch);
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+        event_drop(&on_client); /* out of descriptors: clients wait in the backlog */
+        timer_set(retry, RETRY_USEC);
+    }
+}
+
+static void on_retry(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
+{
+    on_client = event_watch(listen_fd, EV_READ, accept_client, NULL);
+}
+
+void listener_start(void)
+{
+    retry = timer_new(on_retry, NULL);
+    on_retry(-1, 0, NULL);
+}
+
+void listener_close(void)
+{
+    event_drop(&on_client);
+    event_drop(&retry);
+    if (own_file && supervisor.socket_path)
+        unlink(supervisor.socket_path);
+    own_file = false;
+    fd_close(&listen_fd);
+}

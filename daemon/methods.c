@@ -1,0 +1,109 @@
+#include "daemon/methods.h"
+
+#include "daemon/call.h"
+#include "proto/fields.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define SERVICE "org.varlink.service"
+
+static const char own_description[] = {
+#include "interface.inc"
+    '\0'
+};
+
+static const char service_description[] =
+    "# What every Varlink service answers.\n"
+    "interface " SERVICE "\n\n"
+    "method GetInfo() -> (vendor: string, product: string, version: string, url: string, interfaces: []string)\n"
+    "method GetInterfaceDescription(interface: string) -> (description: string)\n\n"
+    "error InterfaceNotFound (interface: string)\n"
+    "error MethodNotFound (method: string)\n"
+    "error MethodNotImplemented (method: string)\n"
+    "error InvalidParameter (parameter: string)\n"
+    "error PermissionDenied ()\n"
+    "error ExpectedMore ()\n";
+
+static void not_found(struct connection *connection, const char *error, const char *field, const char *name, size_t length)
+{
+    AUTO_FREE char *start = must(strndup(name, MIN(length, 256)));
+
+    connection_send(connection, must(json_pack("{ss+ s{so}}", "error", SERVICE ".", error, "parameters", field, varlink_printable(start))));
+}
+
+static int get_info(struct connection *connection, json_t *parameters UNUSED, struct error *err UNUSED)
+{
+    connection_reply(connection, must(json_pack("{ss ss ss ss s[ss]}", "vendor", "tooljail", "product", "tooljaild", "version", TOOLJAIL_VERSION,
+                                                "url", "man:tooljaild(8)", "interfaces", SERVICE, VARLINK_INTERFACE)));
+    return 0;
+}
+
+static int get_description(struct connection *connection, json_t *parameters, struct error *err UNUSED)
+{
+    const char *name = field_string(parameters, "interface", "");
+    const char *text = str_equal(name, SERVICE) ? service_description : str_equal(name, VARLINK_INTERFACE) ? own_description : NULL;
+
+    if (text)
+        connection_reply(connection, must(json_pack("{ss}", "description", text)));
+    else
+        not_found(connection, "InterfaceNotFound", "interface", name, strlen(name));
+    return 0;
+}
+
+#define FIELDS(...) ((const struct field[]){ __VA_ARGS__, { 0 } })
+#define OPTIONAL(name, type) { name, FIELD_##type, false }
+#define REQUIRED(name, type) { name, FIELD_##type, true }
+
+/* Whoever can connect may call any of these; each shows a caller only what is its own. Run is not
+ * here, as the only one that takes descriptors and streams. No fields: the method checks them. */
+static const struct method {
+    const char *name;
+    method_fn *handle;
+    const struct field *fields;
+} methods[] = {
+    { SERVICE ".GetInfo", get_info, FIELDS({ 0 }) },
+    { SERVICE ".GetInterfaceDescription", get_description, FIELDS(REQUIRED("interface", STRING)) },
+    { VARLINK_INTERFACE ".Input", method_input, FIELDS(REQUIRED("id", STRING), OPTIONAL("text", BYTES), OPTIONAL("base64", STRING), OPTIONAL("close", BOOL)) },
+    { VARLINK_INTERFACE ".Resize", method_resize, FIELDS(REQUIRED("id", STRING), REQUIRED("rows", INT), REQUIRED("columns", INT)) },
+    { VARLINK_INTERFACE ".Signal", method_signal, FIELDS(REQUIRED("id", STRING), REQUIRED("signal", INT), OPTIONAL("callerUid", INT)) },
+    { VARLINK_INTERFACE ".Cancel", method_cancel, FIELDS(OPTIONAL("id", STRING), OPTIONAL("tenant", STRING), OPTIONAL("callerUid", INT)) },
+    { VARLINK_INTERFACE ".List", method_list, FIELDS(OPTIONAL("tenant", STRING)) },
+    { VARLINK_INTERFACE ".GetReceipt", method_get_receipt, FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)) },
+    { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL },
+    { VARLINK_INTERFACE ".GetMetrics", method_get_metrics, FIELDS({ 0 }) },
+    { VARLINK_INTERFACE ".GetPolicies", method_get_policies, FIELDS({ 0 }) },
+    { VARLINK_INTERFACE ".Explain", method_explain, FIELDS(REQUIRED("request", OBJECT)) },
+};
+
+static int handle(const struct method *method, struct connection *connection, const struct varlink_call *call,
+                  const struct passed_fds *passed, struct error *err)
+{
+    if (passed->count > 0)
+        return error_set(err, EINVAL, "only Run takes descriptors");
+    if (method->fields && fields_check(call->parameters, method->fields, "", err) < 0)
+        return -EINVAL;
+    return method->handle(connection, call->parameters, err);
+}
+
+void methods_dispatch(struct connection *connection, const struct varlink_call *call, const struct passed_fds *passed)
+{
+    const char *name = call->method, *dot = strrchr(name, '.');
+    struct error err;
+
+    if (str_equal(name, VARLINK_INTERFACE ".Run")) {
+        call_submit(connection, call, passed);
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_LEN(methods); i++) {
+        if (!str_equal(name, methods[i].name))
+            continue;
+        if (handle(&methods[i], connection, call, passed, &err) < 0)
+            connection_fail(connection, &err);
+        return;
+    }
+    if (dot && !str_starts(name, SERVICE ".") && !str_starts(name, VARLINK_INTERFACE "."))
+        not_found(connection, "InterfaceNotFound", "interface", name, (size_t)(dot - name));
+    else
+        not_found(connection, "MethodNotFound", "method", name, strlen(name));
+}

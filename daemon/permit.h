@@ -1,0 +1,26 @@
+/* Holds a request against the caller's ceiling, and turns it into a launch plan. No path is touched
+ * here: the worker checks what it really opens against the plan's roots. */
+#pragma once
+
+#include "daemon/peer.h"
+#include "daemon/settings.h"
+#include "proto/plan.h"
+#include "proto/request.h"
+
+struct permit {
+    struct settings *settings;
+    const struct ceiling *ceiling;
+    const struct policy *policy;
+    struct policy *own_policy; /* `policy`, if it came with the request */
+    const struct filter *filter;
+    struct limits limits;
+    struct traced_list hosts;
+    struct plan plan;
+};
+
+/* Fails with EPERM or EINVAL; permit_done is needed in either case. */
+int permit_issue(const struct peer *peer, const struct request *request, struct permit *permit, struct error *err);
+void permit_done(struct permit *permit);
+
+/* The packed command: the base environment, then the proxy's, the policy's and the request's. */
+int permit_pack_command(const struct permit *permit, const struct request *request, struct pack *pack, struct error *err);

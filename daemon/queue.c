@@ -1,0 +1,95 @@
+/* Weighted turns, first between callers and then between a caller's tenants, so that a caller gains
+ * nothing by inventing tenants.
+ *
+ * Each turn moves an account's `pass` on by 1/weight, and its parent's `clock` by 1/(the weights of
+ * all who could have taken it). The lowest pass goes next. An account that starts waiting starts at
+ * the clock: it has saved up nothing, and owes nothing for another's flood. */
+
+#include "daemon/queue.h"
+
+#include <errno.h>
+
+static bool has_slot(const struct account *account)
+{
+    return account->budget.running == 0 || account->running < account->budget.running;
+}
+
+int queue_join(struct ticket *ticket, struct error *err)
+{
+    static const char *const owners[] = { "the tenant's", "the caller's", "the host's" };
+    bool waits = false;
+    size_t level = 0;
+
+    for (const struct account *account = ticket->tenant; account; account = account->parent)
+        waits |= !has_slot(account);
+    for (const struct account *account = ticket->tenant; waits && account && level < ARRAY_LEN(owners); account = account->parent, level++)
+        if (account->budget.queued > 0 && account->queued >= account->budget.queued)
+            return error_set(err, EAGAIN, "%s queue is full with %lld calls", owners[level], (long long)account->queued);
+
+    for (struct account *account = ticket->tenant; account; account = account->parent)
+        if (account->queued++ == 0 && account->parent)
+            account->pass = MAX(account->pass, account->parent->clock);
+    TAILQ_INSERT_TAIL(&ticket->tenant->waiting, ticket, link);
+    ticket->state = TICKET_WAITING;
+    return 0;
+}
+
+static bool can_start(const struct account *account)
+{
+    const struct account *child;
+
+    if (account->queued == 0 || !has_slot(account))
+        return false;
+    TAILQ_FOREACH (child, &account->children, sibling)
+        if (child->queued > 0 && has_slot(child))
+            return true;
+    return TAILQ_EMPTY(&account->children);
+}
+
+static struct account *take_turn(struct account *parent)
+{
+    static uint64_t turns;
+    struct account *best = NULL, *child;
+    int64_t weights = 0;
+
+    TAILQ_FOREACH (child, &parent->children, sibling) {
+        if (!can_start(child))
+            continue;
+        weights += child->budget.weight;
+        if (!best || child->pass < best->pass || (child->pass <= best->pass && child->last_turn < best->last_turn))
+            best = child;
+    }
+    if (best) {
+        best->pass = MAX(best->pass, parent->clock) + 1.0 / (double)best->budget.weight;
+        best->last_turn = ++turns;
+        parent->clock += 1.0 / (double)weights;
+    }
+    return best;
+}
+
+struct ticket *queue_next(void)
+{
+    struct account *host = account_host();
+    struct account *caller = host->queued > 0 && has_slot(host) ? take_turn(host) : NULL;
+    struct account *tenant = caller ? take_turn(caller) : NULL;
+
+    if (!tenant)
+        return NULL;
+    struct ticket *ticket = TAILQ_FIRST(&tenant->waiting);
+    queue_leave(ticket);
+    for (struct account *account = tenant; account; account = account->parent)
+        account->running++;
+    ticket->state = TICKET_RUNNING;
+    return ticket;
+}
+
+void queue_leave(struct ticket *ticket)
+{
+    if (ticket->state == TICKET_WAITING)
+        TAILQ_REMOVE(&ticket->tenant->waiting, ticket, link);
+    for (struct account *account = ticket->tenant; account; account = account->parent) {
+        account->queued -= ticket->state == TICKET_WAITING;
+        account->running -= ticket->state == TICKET_RUNNING;
+    }
+    ticket->state = TICKET_NONE;
+}

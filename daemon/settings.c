@@ -1,0 +1,86 @@
+#include "daemon/settings.h"
+
+#include "proto/file.h"
+#include "proto/layout.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int load_view(const char *shipped, struct settings *settings, struct error *err)
+{
+    AUTO_FREE char *path = must_printf("%s/view.list", shipped);
+    AUTO_FREE char *text = NULL;
+    size_t size;
+
+    if (file_load(path, POLICY_FILE_MAX, false, &text, &size, err) < 0)
+        return -err->code;
+    for (char *rest = text, *line; (line = strtok_r(rest, "\r\n", &rest));) {
+        if (line[0] != '#' && line[0] != '/')
+            return error_set(err, EINVAL, "%s: \"%s\" is not an absolute path", path, line);
+        if (line[0] == '/')
+            strv_add(&settings->view, line);
+    }
+    strv_add_all(&settings->view, &settings->config->view);
+    return 0;
+}
+
+static int load(const char *config_path, bool optional, struct settings *settings, struct error *err)
+{
+    AUTO_STRV struct strv folders = { 0 };
+
+    if (config_load(config_path, optional, &settings->config, err) < 0)
+        return -err->code;
+    strv_take(&folders, layout_path(LAYOUT_POLICIES));
+    strv_add(&folders, settings->config->policy_dir);
+    if (policy_set_load(&folders, true, &settings->policies, err) < 0 ||
+        filter_set_load(&folders, &settings->filters, err) < 0 || load_view(folders.items[0], settings, err) < 0)
+        return -err->code;
+    for (size_t i = 0; i < settings->policies.count; i++) {
+        const struct policy *policy = settings->policies.items[i];
+        if (!filter_set_find(&settings->filters, policy->syscalls, err))
+            return error_set(err, EINVAL, "%s: %s", policy->syscalls_origin, err->message);
+    }
+    return 0;
+}
+
+int settings_load(const char *config_path, bool optional, struct settings **ret_settings, struct error *err)
+{
+    struct settings *settings = settings_ref(must_calloc(1, sizeof(*settings)));
+    int r = load(config_path, optional, settings, err);
+
+    if (r < 0)
+        settings_unref(settings);
+    else
+        *ret_settings = settings;
+    return r;
+}
+
+struct settings *settings_ref(struct settings *settings)
+{
+    settings->references++;
+    return settings;
+}
+
+void settings_unref(struct settings *settings)
+{
+    if (!settings || --settings->references > 0)
+        return;
+    config_free(settings->config);
+    policy_set_done(&settings->policies);
+    filter_set_done(&settings->filters);
+    strv_done(&settings->view);
+    free(settings);
+}
+
+void settings_expand_view(const struct settings *settings, struct strv *paths)
+{
+    STRV_FOREACH (pattern, &settings->view) {
+        glob_t found = { 0 };
+        if (glob(*pattern, 0, NULL, &found) == 0)
+            for (size_t i = 0; i < found.gl_pathc; i++)
+                strv_add(paths, found.gl_pathv[i]);
+        globfree(&found);
+    }
+}
