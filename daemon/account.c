@@ -19,7 +19,9 @@ static struct account *account_new(struct account *parent, const char *name)
 {
     struct account *account = must_calloc(1, sizeof(*account));
 
-    *account = (struct account){ .parent = parent, .name = must_strdup(name), .references = 1, .cgroup_fd = -1 };
+    *account = (struct account){
+        .parent = parent, .name = must_strdup(name), .references = 1, .cgroup_fd = -1
+    };
     account->budget.weight = 100;
     TAILQ_INIT(&account->children);
     TAILQ_INIT(&account->waiting);
@@ -83,8 +85,10 @@ void account_unref(struct account *account)
 static int apply_budget(struct account *account, struct error *err)
 {
     const struct budget *budget = &account->budget;
-    struct limits limits = { .value = { [LIMIT_MEMORY] = budget->memory_bytes, [LIMIT_TASKS] = budget->tasks,
-                                        [LIMIT_CPU] = budget->cpu_percent, [LIMIT_CPU_WEIGHT] = budget->weight } };
+    struct limits limits = { .value = { [LIMIT_MEMORY] = budget->memory_bytes,
+                                        [LIMIT_TASKS] = budget->tasks,
+                                        [LIMIT_CPU] = budget->cpu_percent,
+                                        [LIMIT_CPU_WEIGHT] = budget->weight } };
     int r = cgroup_set_limits(account->cgroup_fd, &limits, err);
 
     account->cgroup_outdated = r < 0;

@@ -40,9 +40,11 @@ static void send_receipt(struct call *call)
     output_finish(&call->streams.out);
     output_finish(&call->streams.err);
     json_t *receipt = receipt_make(call);
-    if (supervisor.log && (begin_log_entry(call, &err) < 0 || receipt_log_end(supervisor.log, call->log_entry, receipt, &err) < 0)) {
+    if (supervisor.log && (begin_log_entry(call, &err) < 0 ||
+                           receipt_log_end(supervisor.log, call->log_entry, receipt, &err) < 0)) {
         log_line(LOG_ERR, "the receipt of call %s is not logged: %s", call->id, err.message);
-        json_array_append_new(json_object_get(receipt, "warnings"), json_string("This receipt could not be written to the receipt log."));
+        json_array_append_new(json_object_get(receipt, "warnings"),
+                              json_string("This receipt could not be written to the receipt log."));
     }
     json_auto_t *logged = must(json_copy(receipt));
     json_object_set_new(receipt, "stdout", output_describe(&call->streams.out, true));
@@ -117,7 +119,9 @@ static void on_proxy_gone(void *data)
 
 static int start_proxy(struct call *call, int listen_fd, struct error *err)
 {
-    static const struct limits limits = { .value = { [LIMIT_MEMORY] = 128 * MIB, [LIMIT_TASKS] = 8, [LIMIT_CPU] = 100 } };
+    static const struct limits limits = {
+        .value = { [LIMIT_MEMORY] = 128 * MIB, [LIMIT_TASKS] = 8, [LIMIT_CPU] = 100 }
+    };
     struct proxy_setup setup = { .base = supervisor.base,
                                  .config = call->permit.settings->config,
                                  .hosts = &call->permit.hosts.values,
@@ -144,7 +148,8 @@ static int send_command(struct call *call, struct error *err)
     const int *streams = call->streams.tool_fds;
     int caller = call->source == JAIL_STANDBY ? connection_peer(call->connection)->proc_fd : -1;
     int fds[] = { streams[0], streams[1], streams[2], [COMMAND_FD_CALLER] = caller };
-    int r = message_send(call->jail->control_fd, MESSAGE_COMMAND, call->command.data, call->command.size, fds, ARRAY_LEN(fds));
+    int r = message_send(call->jail->control_fd, MESSAGE_COMMAND, call->command.data,
+                         call->command.size, fds, ARRAY_LEN(fds));
 
     /* A worker that has failed has said why. */
     return r < 0 && r != -EPIPE && r != -ECONNRESET ? error_system(err, -r, "send the command") : 0;
@@ -163,7 +168,8 @@ static void on_jail_message(struct jail *jail, struct message *message);
 static void take_jail(struct call *call, bool may_be_standby)
 {
     struct error err;
-    int r = pool_take(call->blueprint, connection_peer(call->connection)->proc_fd, may_be_standby, &call->jail, &call->source, &err);
+    int r = pool_take(call->blueprint, connection_peer(call->connection)->proc_fd, may_be_standby,
+                      &call->jail, &call->source, &err);
 
     if (r == 0) {
         call->jail->owner = call;
@@ -173,7 +179,8 @@ static void take_jail(struct call *call, bool may_be_standby)
         note_confinement(call);
     }
     if (r < 0) {
-        err.code = err.code == EAGAIN ? EAGAIN : EIO; /* the supervisor's lack, not the request's fault */
+        err.code =
+            err.code == EAGAIN ? EAGAIN : EIO; /* the supervisor's lack, not the request's fault */
         fail(call, FAILURE_REFUSED, &err);
     }
 }
@@ -187,7 +194,8 @@ static void start(struct call *call)
     call->started_usec = now_usec();
     metrics_count_launch(supervisor.metrics, call->uid, call->source);
     if (call->streamed)
-        connection_continue(call->connection, must(json_pack("{sb ss}", "started", true, "id", call->id)));
+        connection_continue(call->connection,
+                            must(json_pack("{sb ss}", "started", true, "id", call->id)));
     streams_start(&call->streams);
     if (call->state != CALL_LAUNCHING)
         return;
@@ -202,7 +210,8 @@ static void start(struct call *call)
 /* A standby jail may have gone stale, or failed, for reasons that are past: a fresh one decides. */
 static void on_failure(struct call *call, const struct failure *failure)
 {
-    if (call->source == JAIL_STANDBY && failure->kind != FAILURE_EXEC && call->state == CALL_LAUNCHING && !(call->streams.terminal && call->streams.out.fd >= 0)) {
+    if (call->source == JAIL_STANDBY && failure->kind != FAILURE_EXEC &&
+        call->state == CALL_LAUNCHING && !(call->streams.terminal && call->streams.out.fd >= 0)) {
         jail_discard(call->jail);
         call->jail = NULL;
         take_jail(call, false);
@@ -223,7 +232,8 @@ static void on_jail_message(struct jail *jail, struct message *message)
     } else if (message->type == MESSAGE_CONFINED) {
         note_confinement(call);
     } else if (message->type == MESSAGE_PROXY && !call->proxy && call->state == CALL_LAUNCHING) {
-        if (start_proxy(call, message->fds[0], &failure.error) < 0 || send_command(call, &failure.error) < 0)
+        if (start_proxy(call, message->fds[0], &failure.error) < 0 ||
+            send_command(call, &failure.error) < 0)
             fail(call, FAILURE_SETUP, &failure.error);
     } else if (message->type == MESSAGE_TERMINAL && call->streams.out.fd < 0) {
         int r = streams_use_terminal(&call->streams, fd_take(&message->fds[0]));
@@ -231,7 +241,8 @@ static void on_jail_message(struct jail *jail, struct message *message)
             fail(call, FAILURE_SETUP, &failure.error);
     } else if (message->type == MESSAGE_STARTED && call->started_usec == 0) {
         start(call);
-    } else if (message->type == MESSAGE_FAILED && message_read(message, &failure, sizeof(failure))) {
+    } else if (message->type == MESSAGE_FAILED &&
+               message_read(message, &failure, sizeof(failure))) {
         failure.error.message[sizeof(failure.error.message) - 1] = '\0';
         on_failure(call, &failure);
     } else if (message->type == MESSAGE_ENDED) {
@@ -282,7 +293,9 @@ static void relieve_stall(struct call *call)
     int leaf = call->jail->leaf->fd;
     int64_t events = cgroup_read_number(leaf, "memory.events", "high");
 
-    if (events > call->high_events && cgroup_read_number(leaf, "memory.current", NULL) > call->permit.limits.value[LIMIT_MEMORY_HIGH] &&
+    if (events > call->high_events &&
+        cgroup_read_number(leaf, "memory.current", NULL) >
+            call->permit.limits.value[LIMIT_MEMORY_HIGH] &&
         file_write(leaf, "memory.high", "max") == 0)
         call->high_events = -1;
     else
@@ -300,11 +313,13 @@ static void on_check(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
     if (call->high_events >= 0)
         next = STALL_CHECK_USEC;
     if (allowed != LIMIT_UNSET) {
-        int64_t left = allowed - MAX(cgroup_read_number(call->jail->leaf->fd, "cpu.stat", "usage_usec"), 0);
+        int64_t left =
+            allowed - MAX(cgroup_read_number(call->jail->leaf->fd, "cpu.stat", "usage_usec"), 0);
         if (left <= 0)
             call_stop(call, STOP_CPU_TIME);
         else
-            next = MIN(next, MAX(left / MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), (int64_t)CPU_CHECK_LEAST_USEC));
+            next = MIN(next, MAX(left / MAX(sysconf(_SC_NPROCESSORS_ONLN), 1),
+                                 (int64_t)CPU_CHECK_LEAST_USEC));
     }
     if (next != INT64_MAX)
         timer_set(call->check, (uint64_t)next);
@@ -319,11 +334,13 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
     switch (call->state) {
     case CALL_QUEUED:
         queue_leave(&call->ticket);
-        error_set(&err, EAGAIN, "no slot came free within %s in the queue", unit_format(UNIT_USEC, config->queue_timeout_usec).text);
+        error_set(&err, EAGAIN, "no slot came free within %s in the queue",
+                  unit_format(UNIT_USEC, config->queue_timeout_usec).text);
         fail(call, FAILURE_REFUSED, &err);
         break;
     case CALL_LAUNCHING:
-        error_set(&err, ETIMEDOUT, "the jail was not ready after %s; a granted path may be on a hung mount",
+        error_set(&err, ETIMEDOUT,
+                  "the jail was not ready after %s; a granted path may be on a hung mount",
                   unit_format(UNIT_USEC, config->launch_timeout_usec).text);
         fail(call, FAILURE_SETUP, &err);
         break;
@@ -379,7 +396,8 @@ static void on_drained(void *data)
     streams_resume(&((struct call *)data)->streams);
 }
 
-void call_submit(struct connection *connection, const struct varlink_call *run, const struct passed_fds *passed)
+void call_submit(struct connection *connection, const struct varlink_call *run,
+                 const struct passed_fds *passed)
 {
     struct call *call = must_calloc(1, sizeof(*call));
     struct error err;
@@ -389,7 +407,8 @@ void call_submit(struct connection *connection, const struct varlink_call *run, 
     call->streamed = run->more;
     call->received_usec = now_usec();
     call->started_at_usec = realtime_usec();
-    call->denials = (struct denials){ .fd = -1, .fatal_call = -1, .fatal = on_fatal_denial, .data = call };
+    call->denials =
+        (struct denials){ .fd = -1, .fatal_call = -1, .fatal = on_fatal_denial, .data = call };
     if (call_intake(call, run, passed, &err) < 0 || queue_join(&call->ticket, &err) < 0) {
         call_free(call);
         connection_fail(connection, &err);

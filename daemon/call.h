@@ -12,7 +12,14 @@
 #include "daemon/queue.h"
 #include "daemon/streams.h"
 
-enum call_state { CALL_QUEUED, CALL_LAUNCHING, CALL_RUNNING, CALL_STOPPING, CALL_KILLED, CALL_CLOSING };
+enum call_state {
+    CALL_QUEUED,
+    CALL_LAUNCHING,
+    CALL_RUNNING,
+    CALL_STOPPING,
+    CALL_KILLED,
+    CALL_CLOSING
+};
 
 /* Why the supervisor ended a call. */
 enum stop { STOP_NONE, STOP_TIMEOUT, STOP_CPU_TIME, STOP_CANCELED, STOP_INTERRUPTED, STOP_SYSCALL };
@@ -59,7 +66,8 @@ TAILQ_HEAD(call_list, call);
 extern struct call_list calls;
 
 /* Handles Run. */
-void call_submit(struct connection *connection, const struct varlink_call *run, const struct passed_fds *passed);
+void call_submit(struct connection *connection, const struct varlink_call *run,
+                 const struct passed_fds *passed);
 
 /* The call ends later, from the event loop. Returns false if it was ending already. */
 bool call_stop(struct call *call, enum stop stop);

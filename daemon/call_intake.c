@@ -19,7 +19,8 @@ static int choose_id(struct call *call, const char *id, struct error *err)
     call->chosen_id = id != NULL;
     if (!id) {
         arc4random_buf(random, sizeof(random));
-        snprintf(call->id, sizeof(call->id), "%016llx%08x", (unsigned long long)random[0], (unsigned)random[1]);
+        snprintf(call->id, sizeof(call->id), "%016llx%08x", (unsigned long long)random[0],
+                 (unsigned)random[1]);
         return 0;
     }
     if (call_find(call->uid, id))
@@ -30,10 +31,12 @@ static int choose_id(struct call *call, const char *id, struct error *err)
 
 static int draw_blueprint(struct call *call, struct error *err)
 {
-    static const enum limit in_leaf[] = { LIMIT_MEMORY, LIMIT_MEMORY_HIGH, LIMIT_TASKS, LIMIT_CPU, LIMIT_CPU_WEIGHT };
+    static const enum limit in_leaf[] = { LIMIT_MEMORY, LIMIT_MEMORY_HIGH, LIMIT_TASKS, LIMIT_CPU,
+                                          LIMIT_CPU_WEIGHT };
     struct permit *permit = &call->permit;
     struct account *caller = connection_caller(call->connection);
-    AUTO_CLOSE int mounts = peer_open_mounts(connection_peer(call->connection), !permit->ceiling->any_path, err);
+    AUTO_CLOSE int mounts =
+        peer_open_mounts(connection_peer(call->connection), !permit->ceiling->any_path, err);
     struct stat status;
 
     if (mounts < 0)
@@ -63,10 +66,12 @@ static void describe(struct call *call, const struct request *request)
 
     snprintf(call->tenant, sizeof(call->tenant), "%s", request->tenant);
     call->labels = request->labels ? json_incref(request->labels) : must(json_object());
-    call->program = must(json_stringn(program, text_valid_prefix(program, strnlen(program, PROGRAM_MAX))));
+    call->program =
+        must(json_stringn(program, text_valid_prefix(program, strnlen(program, PROGRAM_MAX))));
 }
 
-static int take_request(struct call *call, struct request *request, const struct passed_fds *passed, struct error *err)
+static int take_request(struct call *call, struct request *request, const struct passed_fds *passed,
+                        struct error *err)
 {
     struct account *caller = connection_caller(call->connection);
 
@@ -75,7 +80,8 @@ static int take_request(struct call *call, struct request *request, const struct
     if (caller->buffered_bytes > CALLER_BUFFERED_MAX)
         return error_set(err, EAGAIN, "your requests and unread replies take more than 256 MiB");
     if (request->input_streams && !call->streamed && !request->id)
-        return error_set(err, EINVAL, "streamed stdin needs \"more\" or an \"id\", for Input to name the call");
+        return error_set(err, EINVAL,
+                         "streamed stdin needs \"more\" or an \"id\", for Input to name the call");
     describe(call, request);
     if (permit_issue(connection_peer(call->connection), request, &call->permit, err) < 0 ||
         permit_pack_command(&call->permit, request, &call->command, err) < 0 ||
@@ -84,7 +90,8 @@ static int take_request(struct call *call, struct request *request, const struct
         choose_id(call, request->id, err) < 0 || draw_blueprint(call, err) < 0)
         return -err->code;
 
-    /* The plan is held as rules, and packed here and in the jail; an own policy about as much again. */
+    /* The plan is held as rules, and packed here and in the jail; an own policy about as much
+     * again. */
     call->charged_bytes = call->command.size + 5 * call->blueprint->plan.size +
                           (call->permit.own_policy ? POLICY_CHAIN_MAX * POLICY_FILE_MAX : 0);
     caller->buffered_bytes += call->charged_bytes;
@@ -92,7 +99,8 @@ static int take_request(struct call *call, struct request *request, const struct
     return 0;
 }
 
-int call_intake(struct call *call, const struct varlink_call *run, const struct passed_fds *passed, struct error *err)
+int call_intake(struct call *call, const struct varlink_call *run, const struct passed_fds *passed,
+                struct error *err)
 {
     struct request request;
     int r = request_decode(run->parameters, true, &request, err);

@@ -4,5 +4,6 @@
 #include "daemon/call.h"
 
 /* Checks the request and fills `call` in. call_free is needed in either case. */
-int call_intake(struct call *call, const struct varlink_call *run, const struct passed_fds *passed, struct error *err);
+int call_intake(struct call *call, const struct varlink_call *run, const struct passed_fds *passed,
+                struct error *err);
 void call_free(struct call *call);

@@ -36,9 +36,10 @@ int cgroup_set_limits(int dir_fd, const struct limits *limits, struct error *err
     };
 
     for (size_t i = 0; i < ARRAY_LEN(settings); i++) {
-        int r = !settings[i].held       ? 0
-                : settings[i].value > 0 ? file_write(dir_fd, settings[i].file, "%" PRId64, settings[i].value)
-                                        : file_write(dir_fd, settings[i].file, "max");
+        int r = !settings[i].held ? 0
+                : settings[i].value > 0
+                    ? file_write(dir_fd, settings[i].file, "%" PRId64, settings[i].value)
+                    : file_write(dir_fd, settings[i].file, "max");
         if (r < 0)
             return error_system(err, -r, "write %s", settings[i].file);
     }

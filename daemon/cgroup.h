@@ -18,4 +18,5 @@ struct counters {
 };
 
 void cgroup_read_counters(int dir_fd, struct counters *ret_counters);
-int64_t cgroup_read_number(int dir_fd, const char *file, const char *key); /* NULL: the whole file */
+int64_t cgroup_read_number(int dir_fd, const char *file,
+                           const char *key); /* NULL: the whole file */

@@ -41,11 +41,13 @@ static int open_own(struct error *err)
     for (size_t i = 0; own && i < ARRAY_LEN(mounts); i++) {
         if (statfs(mounts[i], &system) < 0 || system.f_type != CGROUP2_SUPER_MAGIC)
             continue;
-        AUTO_FREE char *path = must_printf("%s%.*s", mounts[i], (int)strcspn(own + 4, "\n"), own + 4);
+        AUTO_FREE char *path =
+            must_printf("%s%.*s", mounts[i], (int)strcspn(own + 4, "\n"), own + 4);
         own_fd = open_folder(AT_FDCWD, path);
         return own_fd < 0 ? error_system(err, errno, "open the cgroup %s", path) : 0;
     }
-    return error_set(err, ENOENT, "no cgroup v2 tree is mounted at /sys/fs/cgroup or /sys/fs/cgroup/unified");
+    return error_set(err, ENOENT,
+                     "no cgroup v2 tree is mounted at /sys/fs/cgroup or /sys/fs/cgroup/unified");
 }
 
 /* Kills and removes one leaf at a time. Blocks, so it is for start and stop only. */
@@ -65,7 +67,8 @@ static void remove_tree(int parent_fd, const char *name)
     AUTO_CLOSE int events = openat(dirfd(folder), "cgroup.events", O_RDONLY | O_CLOEXEC);
     struct pollfd change = { .fd = events, .events = POLLPRI };
     ssize_t n;
-    while ((n = pread(events, text, sizeof(text), 0)) > 0 && memmem(text, (size_t)n, "populated 1", 11))
+    while ((n = pread(events, text, sizeof(text), 0)) > 0 &&
+           memmem(text, (size_t)n, "populated 1", 11))
         if (file_write(dirfd(folder), "cgroup.kill", "1") < 0 || poll(&change, 1, EMPTY_MSEC) <= 0)
             break;
     if (unlinkat(parent_fd, name, AT_REMOVEDIR) < 0 && errno != ENOENT)
@@ -99,7 +102,8 @@ static int make_root(struct error *err)
         snprintf(root_name, sizeof(root_name), PREFIX "%d", number);
         r = mkdirat(own_fd, root_name, 0700) < 0 ? -errno : 1;
     }
-    if (r > 0 && ((root_fd = open_folder(own_fd, root_name)) < 0 || flock(root_fd, LOCK_EX | LOCK_NB) < 0))
+    if (r > 0 &&
+        ((root_fd = open_folder(own_fd, root_name)) < 0 || flock(root_fd, LOCK_EX | LOCK_NB) < 0))
         r = -errno;
     uids_lock_start(false);
     return r < 0 ? error_system(err, -r, "make a cgroup (is the v2 tree writable?)") : 0;
@@ -145,7 +149,9 @@ static int claim_controllers(struct error *err)
 
     if (!read_controllers(own_fd))
         return 0;
-    int r = mkdirat(root_fd, "supervisor", 0755) < 0 ? -errno : file_write(root_fd, "supervisor/cgroup.procs", "0");
+    int r = mkdirat(root_fd, "supervisor", 0755) < 0
+                ? -errno
+                : file_write(root_fd, "supervisor/cgroup.procs", "0");
     if (r < 0)
         return error_system(err, -r, "move into a cgroup of its own");
     moved = true;
@@ -169,9 +175,13 @@ int cgroup_root_open(struct error *err)
     if (controllers.memory && controllers.cpu && controllers.pids)
         return root_fd;
     if (supervisor.mode == MODE_SERVICE && !supervisor.settings->config->allow_watchdog)
-        return error_set(err, ENOTSUP, "the cgroup v2 tree lacks the memory, cpu or pids controller; boot with "
-                         "systemd.unified_cgroup_hierarchy=1, or configure allowWatchdog to accept weaker limits");
-    log_line(LOG_NOTICE, "the cgroup v2 tree lacks the memory, cpu or pids controller: receipts say what stands in");
+        return error_set(err, ENOTSUP,
+                         "the cgroup v2 tree lacks the memory, cpu or pids controller; boot with "
+                         "systemd.unified_cgroup_hierarchy=1, or configure allowWatchdog to accept "
+                         "weaker limits");
+    log_line(
+        LOG_NOTICE,
+        "the cgroup v2 tree lacks the memory, cpu or pids controller: receipts say what stands in");
     return root_fd;
 }
 

@@ -184,7 +184,8 @@ static int check_fds(const struct inbox *inbox, struct passed_fds *passed, struc
     uid_t owner;
 
     if (inbox_has_fds(inbox) && inbox->fd_count > CONNECTION_FDS_MAX)
-        return error_set(err, EINVAL, "a message carries at most %d descriptors", CONNECTION_FDS_MAX);
+        return error_set(err, EINVAL, "a message carries at most %d descriptors",
+                         CONNECTION_FDS_MAX);
     for (size_t i = 0; inbox_has_fds(inbox) && i < inbox->fd_count; i++) {
         if (!fd_is_anonymous_pipe(inbox->fds[i], &owner))
             return error_set(err, EINVAL, "passed descriptor %zu is not an anonymous pipe", i);
@@ -373,7 +374,9 @@ void connection_accept(int fd, connection_handler *handler)
     struct connection *c = must_calloc(1, sizeof(*c));
     struct error err;
 
-    *c = (struct connection){ .fd = fd, .handler = handler, .outbox = must(evbuffer_new()), .readable = true };
+    *c = (struct connection){
+        .fd = fd, .handler = handler, .outbox = must(evbuffer_new()), .readable = true
+    };
     int r = peer_identify(fd, &c->peer, &err);
     c->caller = account_of_caller(c->peer.uid);
     c->on_socket = event_watch(fd, EV_READ | EV_WRITE | EV_ET, advance, c);
@@ -382,7 +385,8 @@ void connection_accept(int fd, connection_handler *handler)
     count++;
 
     if (c->caller->connections++ >= CALLER_CONNECTIONS_MAX)
-        r = error_set(&err, EAGAIN, "uid %u has %d connections open already", c->peer.uid, CALLER_CONNECTIONS_MAX);
+        r = error_set(&err, EAGAIN, "uid %u has %d connections open already", c->peer.uid,
+                      CALLER_CONNECTIONS_MAX);
     if (r == 0 && supervisor.mode == MODE_EMBEDDED && c->peer.uid != 0)
         r = error_set(&err, EPERM, "an embedded supervisor serves root only");
     if (r < 0)

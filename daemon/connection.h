@@ -35,13 +35,15 @@ struct connection_watch {
 };
 void connection_watch(struct connection *connection, struct connection_watch watch);
 
-/* These take the JSON. connection_send is for a whole last reply, such as another interface's error. */
+/* These take the JSON. connection_send is for a whole last reply, such as another interface's
+ * error. */
 void connection_continue(struct connection *connection, json_t *parameters);
 void connection_reply(struct connection *connection, json_t *parameters);
 void connection_send(struct connection *connection, json_t *reply);
 void connection_fail(struct connection *connection, const struct error *err);
 
-bool connection_congested(const struct connection *connection); /* the client is behind in reading */
+bool connection_congested(
+    const struct connection *connection); /* the client is behind in reading */
 
 size_t connection_count(void);
 void connection_close_idle(void); /* now and from now on: the supervisor is stopping */

@@ -46,7 +46,8 @@ static void on_denial(evutil_socket_t fd, short what UNUSED, void *data)
         denials->fatal(denials->data);
         return;
     }
-    ioctl(fd, SECCOMP_IOCTL_NOTIF_SEND, &(struct seccomp_notif_resp){ .id = notice.id, .error = -EPERM });
+    ioctl(fd, SECCOMP_IOCTL_NOTIF_SEND,
+          &(struct seccomp_notif_resp){ .id = notice.id, .error = -EPERM });
     if (denials->total >= DENIALS_MAX)
         denials_done(denials);
 }
@@ -62,10 +63,14 @@ void denials_report(const struct denials *denials, json_t *list, json_t *warning
 {
     for (size_t i = 0; i < denials->call_count; i++) {
         AUTO_FREE char *name = filter_call_name(denials->counts[i].call);
-        json_array_append_new(list, json_pack("{ss ss si}", "kind", "syscall", "target", name, "count", (int)denials->counts[i].count));
+        json_array_append_new(list, json_pack("{ss ss si}", "kind", "syscall", "target", name,
+                                              "count", (int)denials->counts[i].count));
     }
     if (denials->total >= DENIALS_MAX || denials->call_count == DENIED_CALLS_MAX)
-        json_array_append_new(warnings, json_sprintf("Only the first %d forbidden system calls, of %d kinds, were counted.", DENIALS_MAX, DENIED_CALLS_MAX));
+        json_array_append_new(
+            warnings,
+            json_sprintf("Only the first %d forbidden system calls, of %d kinds, were counted.",
+                         DENIALS_MAX, DENIED_CALLS_MAX));
 }
 
 void denials_done(struct denials *denials)

@@ -13,7 +13,8 @@
 
 static void find_end(struct inbox *inbox, size_t from)
 {
-    const char *end = inbox->size > from ? memchr(inbox->data + from, '\0', inbox->size - from) : NULL;
+    const char *end =
+        inbox->size > from ? memchr(inbox->data + from, '\0', inbox->size - from) : NULL;
 
     inbox->message_size = end ? (size_t)(end - inbox->data) + 1 : 0;
 }
@@ -43,7 +44,10 @@ ssize_t inbox_read(struct inbox *inbox, int socket)
         char space[CMSG_SPACE(INBOX_FDS_MAX * sizeof(int))];
     } control;
     struct iovec part = { chunk, sizeof(chunk) };
-    struct msghdr packet = { .msg_iov = &part, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control) };
+    struct msghdr packet = { .msg_iov = &part,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control) };
     ssize_t n = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     size_t before = inbox->size;
 
@@ -108,7 +112,8 @@ bool fd_is_anonymous_pipe(int fd, uid_t *ret_owner)
         close(pair[0]);
         close(pair[1]);
     }
-    if (fcntl(fd, F_GETPIPE_SZ) < 0 || statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_UID, &status) < 0)
+    if (fcntl(fd, F_GETPIPE_SZ) < 0 ||
+        statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_UID, &status) < 0)
         return false;
     *ret_owner = status.stx_uid;
     return makedev(status.stx_dev_major, status.stx_dev_minor) == pipe_device;

@@ -1,4 +1,5 @@
-/* What a client has sent and the supervisor has not yet handled: bytes, and descriptors with them. */
+/* What a client has sent and the supervisor has not yet handled: bytes, and descriptors with them.
+ */
 #pragma once
 
 #include "proto/error.h"

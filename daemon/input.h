@@ -18,7 +18,8 @@ struct input {
 
 /* Takes `data` (may be NULL), and answers `feeder` (may be NULL) once the tool has it. Only when no
  * earlier data is pending. */
-void input_offer(struct input *input, char *data, size_t size, bool last, struct connection *feeder);
+void input_offer(struct input *input, char *data, size_t size, bool last,
+                 struct connection *feeder);
 
 void input_push(struct input *input); /* once `fd` is set */
 void input_done(struct input *input);

@@ -118,7 +118,12 @@ static int start_worker(struct jail *jail, struct error *err)
 
     AUTO_FREE char *uid = must_printf("%u", jail->uid);
     AUTO_FREE char *init_uid = must_printf("%u", uids_for_init());
-    char *argv[] = { "tooljail-worker", "jail", uid, init_uid, jail->own_network ? "own-network" : "no-network", NULL };
+    char *argv[] = { "tooljail-worker",
+                     "jail",
+                     uid,
+                     init_uid,
+                     jail->own_network ? "own-network" : "no-network",
+                     NULL };
     struct spawn spawn = { .program_fd = supervisor.worker_fd,
                            .argv = argv,
                            .fds = { theirs, template->view_fd, template->network_fd },
@@ -133,7 +138,9 @@ int jail_new(bool own_network, struct jail **ret_jail, struct error *err)
 {
     struct jail *jail = must_calloc(1, sizeof(*jail));
 
-    *jail = (struct jail){ .pidfd = -1, .control_fd = -1, .listener_fd = -1, .own_network = own_network };
+    *jail = (struct jail){
+        .pidfd = -1, .control_fd = -1, .listener_fd = -1, .own_network = own_network
+    };
     if (start_worker(jail, err) < 0) {
         jail_free(jail);
         return -err->code;
@@ -145,7 +152,8 @@ int jail_new(bool own_network, struct jail **ret_jail, struct error *err)
     return 0;
 }
 
-int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int caller_fd, struct error *err)
+int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int caller_fd,
+                 struct error *err)
 {
     jail->blueprint = blueprint_copy(blueprint);
     if (!jail->blueprint)
@@ -157,8 +165,10 @@ int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int calle
                              [PLAN_FD_CALLER] = caller_fd,
                              [PLAN_FD_LEAF] = jail->leaf->fd,
                              [PLAN_FD_FILTER] = blueprint->filter->program_fd,
-                             [PLAN_FD_ROOT_GROUP_FILTER] = blueprint->filter->root_group_program_fd };
-    int r = message_send(jail->control_fd, MESSAGE_PLAN, blueprint->plan.data, blueprint->plan.size, fds, MESSAGE_FDS);
+                             [PLAN_FD_ROOT_GROUP_FILTER] =
+                                 blueprint->filter->root_group_program_fd };
+    int r = message_send(jail->control_fd, MESSAGE_PLAN, blueprint->plan.data, blueprint->plan.size,
+                         fds, MESSAGE_FDS);
     /* A worker that has failed has said why, and the owner is about to hear it. */
     return r < 0 && r != -EPIPE && r != -ECONNRESET ? error_system(err, -r, "send the plan") : 0;
 }

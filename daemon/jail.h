@@ -48,7 +48,8 @@ struct jail {
 int jail_new(bool own_network, struct jail **ret_jail, struct error *err);
 
 /* Makes the leaf and sends the plan. `caller_fd` is -1 for a jail made ahead of its request. */
-int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int caller_fd, struct error *err);
+int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int caller_fd,
+                 struct error *err);
 
 /* Ends the worker and every process with it. The owner hears no more; the jail frees itself. */
 void jail_discard(struct jail *jail);

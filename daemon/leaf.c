@@ -22,8 +22,8 @@ static int set_limits(const struct leaf *leaf, const struct limits *limits, stru
     return r < 0 ? error_system(err, -r, "limit swap and group the call for the OOM killer") : 0;
 }
 
-int leaf_new(struct account *tenant, const char *kind, const struct limits *limits, struct leaf **ret_leaf,
-             struct error *err)
+int leaf_new(struct account *tenant, const char *kind, const struct limits *limits,
+             struct leaf **ret_leaf, struct error *err)
 {
     static uint64_t serial;
     int parent = account_use_cgroup(tenant, err);

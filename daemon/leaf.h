@@ -10,8 +10,8 @@ struct leaf {
 };
 
 /* `kind` starts the name. */
-int leaf_new(struct account *tenant, const char *kind, const struct limits *limits, struct leaf **ret_leaf,
-             struct error *err);
+int leaf_new(struct account *tenant, const char *kind, const struct limits *limits,
+             struct leaf **ret_leaf, struct error *err);
 void leaf_kill(const struct leaf *leaf);
 
 /* After its processes have been reaped. Accepts NULL. */

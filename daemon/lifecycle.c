@@ -48,8 +48,9 @@ static void report_status(evutil_socket_t fd UNUSED, short what UNUSED, void *da
     const struct account *host = account_host();
     AUTO_FREE char *fault = text_printable(last_reload.code ? last_reload.message : "");
 
-    sd_notifyf(false, "WATCHDOG=1\nSTATUS=%s%lld running, %lld queued%s%s", supervisor.stopping ? "stopping: " : "",
-               (long long)host->running, (long long)host->queued, fault[0] ? "; the last reload failed: " : "", fault);
+    sd_notifyf(false, "WATCHDOG=1\nSTATUS=%s%lld running, %lld queued%s%s",
+               supervisor.stopping ? "stopping: " : "", (long long)host->running,
+               (long long)host->queued, fault[0] ? "; the last reload failed: " : "", fault);
     if (supervisor.mode == MODE_SERVICE)
         timer_set(status_timer, status_usec);
 }
@@ -75,7 +76,8 @@ static void on_reload(evutil_socket_t number, short what, void *data);
 
 static void reloaded(void *data UNUSED)
 {
-    const struct config *old = supervisor.settings->config, *new = reload.loaded ? reload.loaded->config : NULL;
+    const struct config *old = supervisor.settings->config,
+                        *new = reload.loaded ? reload.loaded->config : NULL;
 
     reload.active = false;
     last_reload = new ? (struct error){ 0 } : reload.err;
@@ -92,7 +94,8 @@ static void reloaded(void *data UNUSED)
         call_admit_waiting();
         log_line(LOG_INFO, "reloaded the configuration and the policies");
     } else {
-        log_line(LOG_ERR, "reload failed, so the old settings stay in force: %s", reload.err.message);
+        log_line(LOG_ERR, "reload failed, so the old settings stay in force: %s",
+                 reload.err.message);
     }
     sd_notify(false, "READY=1");
     report_status(-1, 0, NULL);
@@ -141,7 +144,8 @@ static void on_stop(evutil_socket_t fd UNUSED, short what, void *data)
 
     if (what & EV_READ)
         event_del(data);
-    drain_end_usec = now_usec() + (at_once ? 0 : (uint64_t)supervisor.settings->config->drain_timeout_usec);
+    drain_end_usec =
+        now_usec() + (at_once ? 0 : (uint64_t)supervisor.settings->config->drain_timeout_usec);
     supervisor.stopping = true;
     sd_notify(false, "STOPPING=1");
     listener_close();
@@ -155,7 +159,9 @@ void lifecycle_run(void)
         event_watch(SIGHUP, EV_SIGNAL, on_reload, NULL),
         event_watch(SIGTERM, EV_SIGNAL, on_stop, NULL),
         event_watch(SIGINT, EV_SIGNAL, on_stop, NULL),
-        supervisor.mode == MODE_EMBEDDED ? event_watch(EMBEDDED_LIFELINE_FD, EV_READ, on_stop, event_self_cbarg()) : NULL,
+        supervisor.mode == MODE_EMBEDDED
+            ? event_watch(EMBEDDED_LIFELINE_FD, EV_READ, on_stop, event_self_cbarg())
+            : NULL,
     };
     uint64_t watchdog_usec;
     sigset_t none;

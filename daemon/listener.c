@@ -29,9 +29,12 @@ static int clear_path(const struct sockaddr_un *address, struct error *err)
         return 0;
     if (!S_ISSOCK(status.st_mode))
         return error_set(err, EEXIST, "%s exists and is not a socket", address->sun_path);
-    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno != ECONNREFUSED)
-        return error_set(err, EADDRINUSE, "another supervisor is listening on %s", address->sun_path);
-    return unlink(address->sun_path) < 0 ? error_system(err, errno, "remove %s", address->sun_path) : 0;
+    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 ||
+        errno != ECONNREFUSED)
+        return error_set(err, EADDRINUSE, "another supervisor is listening on %s",
+                         address->sun_path);
+    return unlink(address->sun_path) < 0 ? error_system(err, errno, "remove %s", address->sun_path)
+                                         : 0;
 }
 
 static int bind_path(const char *path, struct error *err)
@@ -39,7 +42,8 @@ static int bind_path(const char *path, struct error *err)
     struct sockaddr_un address = { .sun_family = AF_UNIX };
 
     if (!path[0] || strlen(path) >= sizeof(address.sun_path))
-        return error_set(err, EINVAL, "a socket's path has 1 to %zu bytes: \"%s\"", sizeof(address.sun_path) - 1, path);
+        return error_set(err, EINVAL, "a socket's path has 1 to %zu bytes: \"%s\"",
+                         sizeof(address.sun_path) - 1, path);
     memcpy(address.sun_path, path, strlen(path));
     if (clear_path(&address, err) < 0)
         return -err->code;
@@ -48,7 +52,9 @@ static int bind_path(const char *path, struct error *err)
     mode_t mask = umask(0111); /* its folder decides who gets in */
     own_file = listen_fd >= 0 && bind(listen_fd, (struct sockaddr *)&address, sizeof(address)) == 0;
     umask(mask);
-    return own_file && listen(listen_fd, SOMAXCONN) == 0 ? 0 : error_system(err, errno, "listen on %s", path);
+    return own_file && listen(listen_fd, SOMAXCONN) == 0
+               ? 0
+               : error_system(err, errno, "listen on %s", path);
 }
 
 int listener_open(const char *path, struct error *err)
@@ -63,10 +69,13 @@ int listener_open(const char *path, struct error *err)
     else if (bind_path(path, err) < 0)
         return -err->code;
 
-    if (sd_is_socket_unix(listen_fd, SOCK_STREAM, true, NULL, 0) <= 0 || fcntl(listen_fd, F_SETFL, O_NONBLOCK) < 0 ||
+    if (sd_is_socket_unix(listen_fd, SOCK_STREAM, true, NULL, 0) <= 0 ||
+        fcntl(listen_fd, F_SETFL, O_NONBLOCK) < 0 ||
         getsockname(listen_fd, (struct sockaddr *)&address, &size) < 0)
-        return error_set(err, EINVAL, "the inherited descriptor is not a listening Unix stream socket");
-    supervisor.socket_path = address.sun_path[0] ? realpath(address.sun_path, NULL) : must_strdup("");
+        return error_set(err, EINVAL,
+                         "the inherited descriptor is not a listening Unix stream socket");
+    supervisor.socket_path =
+        address.sun_path[0] ? realpath(address.sun_path, NULL) : must_strdup("");
     return supervisor.socket_path ? 0 : error_system(err, errno, "find %s", address.sun_path);
 }
 

@@ -30,7 +30,8 @@ void log_receipt(const json_t *receipt)
     const char *outcome = field_string(receipt, "outcome", "");
 
     if (supervisor.mode == MODE_SERVICE)
-        sd_journal_send("MESSAGE=call %s of tenant %s: %s", id, tenant, outcome, "PRIORITY=%d", LOG_INFO,
-                        "TOOLJAIL_CALL_ID=%s", id, "TOOLJAIL_TENANT=%s", tenant, "TOOLJAIL_OUTCOME=%s", outcome,
-                        "TOOLJAIL_CALLER_UID=%lld", json_integer_value(json_object_get(receipt, "callerUid")), NULL);
+        sd_journal_send("MESSAGE=call %s of tenant %s: %s", id, tenant, outcome, "PRIORITY=%d",
+                        LOG_INFO, "TOOLJAIL_CALL_ID=%s", id, "TOOLJAIL_TENANT=%s", tenant,
+                        "TOOLJAIL_OUTCOME=%s", outcome, "TOOLJAIL_CALLER_UID=%lld",
+                        json_integer_value(json_object_get(receipt, "callerUid")), NULL);
 }

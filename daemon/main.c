@@ -50,11 +50,16 @@ struct arguments {
 static int parse_arguments(int argc, char **argv, struct arguments *arguments, struct error *err)
 {
     static const struct option options[] = {
-        { "socket", required_argument, NULL, 's' },    { "config", required_argument, NULL, 'c' },
-        { "state-dir", required_argument, NULL, 'd' }, { "max-running", required_argument, NULL, 'n' },
-        { "check", no_argument, NULL, 'k' },           { "service", no_argument, NULL, 'S' },
-        { "embedded", no_argument, NULL, 'E' },        { "version", no_argument, NULL, 'v' },
-        { "help", no_argument, NULL, 'h' },            { 0 },
+        { "socket", required_argument, NULL, 's' },
+        { "config", required_argument, NULL, 'c' },
+        { "state-dir", required_argument, NULL, 'd' },
+        { "max-running", required_argument, NULL, 'n' },
+        { "check", no_argument, NULL, 'k' },
+        { "service", no_argument, NULL, 'S' },
+        { "embedded", no_argument, NULL, 'E' },
+        { "version", no_argument, NULL, 'v' },
+        { "help", no_argument, NULL, 'h' },
+        { 0 },
     };
     struct sources *sources = &arguments->sources;
 
@@ -64,7 +69,8 @@ static int parse_arguments(int argc, char **argv, struct arguments *arguments, s
         else if (option == 's')
             arguments->socket = optarg;
         else if (option == 'c')
-            *sources = (struct sources){ .config_path = optarg, .max_running = sources->max_running };
+            *sources =
+                (struct sources){ .config_path = optarg, .max_running = sources->max_running };
         else if (option == 'd')
             arguments->state_dir = optarg;
         else if (option == 'k')
@@ -73,10 +79,14 @@ static int parse_arguments(int argc, char **argv, struct arguments *arguments, s
             supervisor.mode = option == 'S' ? MODE_SERVICE : MODE_EMBEDDED;
         else if (option != 'n')
             return error_set(err, EINVAL, "see tooljaild --help");
-        else if (unit_parse(UNIT_COUNT, optarg, &sources->max_running, err) < 0 || sources->max_running < 1)
-            return error_set(err, EINVAL, "--max-running takes a positive number, not \"%s\"", optarg);
+        else if (unit_parse(UNIT_COUNT, optarg, &sources->max_running, err) < 0 ||
+                 sources->max_running < 1)
+            return error_set(err, EINVAL, "--max-running takes a positive number, not \"%s\"",
+                             optarg);
     }
-    return optind < argc ? error_set(err, EINVAL, "unexpected \"%s\"; see tooljaild --help", argv[optind]) : 0;
+    return optind < argc
+               ? error_set(err, EINVAL, "unexpected \"%s\"; see tooljaild --help", argv[optind])
+               : 0;
 }
 
 static int set_up_process(struct error *err)
@@ -105,7 +115,8 @@ static int set_up_process(struct error *err)
     json_object_seed(0);
 
     event_config_require_features(config, EV_FEATURE_ET);
-    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME | EVENT_BASE_FLAG_IGNORE_ENV);
+    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME |
+                                      EVENT_BASE_FLAG_IGNORE_ENV);
     supervisor.base = event_base_new_with_config(config);
     event_config_free(config);
     if (!supervisor.base || background_init(supervisor.base) < 0)
@@ -131,12 +142,14 @@ static int open_program(const char *relative, int *ret_fd, struct error *err)
 
 static int start(const struct arguments *arguments, struct error *err)
 {
-    static const char *const own_files[] = { LAYOUT_DAEMON, LAYOUT_HELPERS, LAYOUT_POLICIES, "bin/tooljail" };
+    static const char *const own_files[] = { LAYOUT_DAEMON, LAYOUT_HELPERS, LAYOUT_POLICIES,
+                                             "bin/tooljail" };
     const struct config *config = supervisor.settings->config;
     struct landlock landlock;
 
     if (geteuid() != 0)
-        return error_set(err, EPERM, "only root can build jails; use sudo, or the installed service");
+        return error_set(err, EPERM,
+                         "only root can build jails; use sudo, or the installed service");
     if (set_up_process(err) < 0 || landlock_init(&landlock, err) < 0)
         return -err->code;
     close(landlock.fd);
@@ -144,12 +157,14 @@ static int start(const struct arguments *arguments, struct error *err)
         strv_take(&supervisor.own_files, layout_path(own_files[i]));
     strv_add(&supervisor.own_files, arguments->sources.config_path);
 
-    if (open_program(LAYOUT_WORKER, &supervisor.worker_fd, err) < 0 || open_program(LAYOUT_EGRESS, &supervisor.egress_fd, err) < 0 ||
-        uids_init(config, err) < 0 || listener_open(arguments->socket, err) < 0)
+    if (open_program(LAYOUT_WORKER, &supervisor.worker_fd, err) < 0 ||
+        open_program(LAYOUT_EGRESS, &supervisor.egress_fd, err) < 0 || uids_init(config, err) < 0 ||
+        listener_open(arguments->socket, err) < 0)
         return -err->code;
     if (supervisor.mode != MODE_EMBEDDED) {
         supervisor.state_dir = absolute(arguments->state_dir);
-        if (receipt_log_open(supervisor.base, supervisor.state_dir, config, &supervisor.log, err) < 0)
+        if (receipt_log_open(supervisor.base, supervisor.state_dir, config, &supervisor.log, err) <
+            0)
             return -err->code;
     }
     int cgroup = cgroup_root_open(err);
@@ -162,7 +177,9 @@ static int start(const struct arguments *arguments, struct error *err)
 
 int main(int argc, char **argv)
 {
-    static struct arguments arguments = { .sources = { DEFAULT_CONFIG, true, 0 }, .socket = DEFAULT_SOCKET, .state_dir = DEFAULT_STATE_DIR };
+    static struct arguments arguments = { .sources = { DEFAULT_CONFIG, true, 0 },
+                                          .socket = DEFAULT_SOCKET,
+                                          .state_dir = DEFAULT_STATE_DIR };
     struct error err;
     int r = parse_arguments(argc, argv, &arguments, &err);
 

@@ -16,7 +16,8 @@ static const char own_description[] = {
 static const char service_description[] =
     "# What every Varlink service answers.\n"
     "interface " SERVICE "\n\n"
-    "method GetInfo() -> (vendor: string, product: string, version: string, url: string, interfaces: []string)\n"
+    "method GetInfo() -> (vendor: string, product: string, version: string, url: string, "
+    "interfaces: []string)\n"
     "method GetInterfaceDescription(interface: string) -> (description: string)\n\n"
     "error InterfaceNotFound (interface: string)\n"
     "error MethodNotFound (method: string)\n"
@@ -25,24 +26,32 @@ static const char service_description[] =
     "error PermissionDenied ()\n"
     "error ExpectedMore ()\n";
 
-static void not_found(struct connection *connection, const char *error, const char *field, const char *name, size_t length)
+static void not_found(struct connection *connection, const char *error, const char *field,
+                      const char *name, size_t length)
 {
     AUTO_FREE char *start = must(strndup(name, MIN(length, 256)));
 
-    connection_send(connection, must(json_pack("{ss+ s{so}}", "error", SERVICE ".", error, "parameters", field, varlink_printable(start))));
+    connection_send(connection, must(json_pack("{ss+ s{so}}", "error", SERVICE ".", error,
+                                               "parameters", field, varlink_printable(start))));
 }
 
-static int get_info(struct connection *connection, json_t *parameters UNUSED, struct error *err UNUSED)
+static int get_info(struct connection *connection, json_t *parameters UNUSED,
+                    struct error *err UNUSED)
 {
-    connection_reply(connection, must(json_pack("{ss ss ss ss s[ss]}", "vendor", "tooljail", "product", "tooljaild", "version", TOOLJAIL_VERSION,
-                                                "url", "man:tooljaild(8)", "interfaces", SERVICE, VARLINK_INTERFACE)));
+    connection_reply(connection,
+                     must(json_pack("{ss ss ss ss s[ss]}", "vendor", "tooljail", "product",
+                                    "tooljaild", "version", TOOLJAIL_VERSION, "url",
+                                    "man:tooljaild(8)", "interfaces", SERVICE, VARLINK_INTERFACE)));
     return 0;
 }
 
-static int get_description(struct connection *connection, json_t *parameters, struct error *err UNUSED)
+static int get_description(struct connection *connection, json_t *parameters,
+                           struct error *err UNUSED)
 {
     const char *name = field_string(parameters, "interface", "");
-    const char *text = str_equal(name, SERVICE) ? service_description : str_equal(name, VARLINK_INTERFACE) ? own_description : NULL;
+    const char *text = str_equal(name, SERVICE)             ? service_description
+                       : str_equal(name, VARLINK_INTERFACE) ? own_description
+                                                            : NULL;
 
     if (text)
         connection_reply(connection, must(json_pack("{ss}", "description", text)));
@@ -52,8 +61,14 @@ static int get_description(struct connection *connection, json_t *parameters, st
 }
 
 #define FIELDS(...) ((const struct field[]){ __VA_ARGS__, { 0 } })
-#define OPTIONAL(name, type) { name, FIELD_##type, false }
-#define REQUIRED(name, type) { name, FIELD_##type, true }
+#define OPTIONAL(name, type)                                                                       \
+    {                                                                                              \
+        name, FIELD_##type, false                                                                  \
+    }
+#define REQUIRED(name, type)                                                                       \
+    {                                                                                              \
+        name, FIELD_##type, true                                                                   \
+    }
 
 /* Whoever can connect may call any of these; each shows a caller only what is its own. Run is not
  * here, as the only one that takes descriptors and streams. No fields: the method checks them. */
@@ -64,20 +79,27 @@ static const struct method {
 } methods[] = {
     { SERVICE ".GetInfo", get_info, FIELDS({ 0 }) },
     { SERVICE ".GetInterfaceDescription", get_description, FIELDS(REQUIRED("interface", STRING)) },
-    { VARLINK_INTERFACE ".Input", method_input, FIELDS(REQUIRED("id", STRING), OPTIONAL("text", BYTES), OPTIONAL("base64", STRING), OPTIONAL("close", BOOL)) },
-    { VARLINK_INTERFACE ".Resize", method_resize, FIELDS(REQUIRED("id", STRING), REQUIRED("rows", INT), REQUIRED("columns", INT)) },
-    { VARLINK_INTERFACE ".Signal", method_signal, FIELDS(REQUIRED("id", STRING), REQUIRED("signal", INT), OPTIONAL("callerUid", INT)) },
-    { VARLINK_INTERFACE ".Cancel", method_cancel, FIELDS(OPTIONAL("id", STRING), OPTIONAL("tenant", STRING), OPTIONAL("callerUid", INT)) },
+    { VARLINK_INTERFACE ".Input", method_input,
+      FIELDS(REQUIRED("id", STRING), OPTIONAL("text", BYTES), OPTIONAL("base64", STRING),
+             OPTIONAL("close", BOOL)) },
+    { VARLINK_INTERFACE ".Resize", method_resize,
+      FIELDS(REQUIRED("id", STRING), REQUIRED("rows", INT), REQUIRED("columns", INT)) },
+    { VARLINK_INTERFACE ".Signal", method_signal,
+      FIELDS(REQUIRED("id", STRING), REQUIRED("signal", INT), OPTIONAL("callerUid", INT)) },
+    { VARLINK_INTERFACE ".Cancel", method_cancel,
+      FIELDS(OPTIONAL("id", STRING), OPTIONAL("tenant", STRING), OPTIONAL("callerUid", INT)) },
     { VARLINK_INTERFACE ".List", method_list, FIELDS(OPTIONAL("tenant", STRING)) },
-    { VARLINK_INTERFACE ".GetReceipt", method_get_receipt, FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)) },
+    { VARLINK_INTERFACE ".GetReceipt", method_get_receipt,
+      FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)) },
     { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL },
     { VARLINK_INTERFACE ".GetMetrics", method_get_metrics, FIELDS({ 0 }) },
     { VARLINK_INTERFACE ".GetPolicies", method_get_policies, FIELDS({ 0 }) },
     { VARLINK_INTERFACE ".Explain", method_explain, FIELDS(REQUIRED("request", OBJECT)) },
 };
 
-static int handle(const struct method *method, struct connection *connection, const struct varlink_call *call,
-                  const struct passed_fds *passed, struct error *err)
+static int handle(const struct method *method, struct connection *connection,
+                  const struct varlink_call *call, const struct passed_fds *passed,
+                  struct error *err)
 {
     if (passed->count > 0)
         return error_set(err, EINVAL, "only Run takes descriptors");
@@ -86,7 +108,8 @@ static int handle(const struct method *method, struct connection *connection, co
     return method->handle(connection, call->parameters, err);
 }
 
-void methods_dispatch(struct connection *connection, const struct varlink_call *call, const struct passed_fds *passed)
+void methods_dispatch(struct connection *connection, const struct varlink_call *call,
+                      const struct passed_fds *passed)
 {
     const char *name = call->method, *dot = strrchr(name, '.');
     struct error err;

@@ -9,6 +9,7 @@ connection_handler methods_dispatch;
 typedef int method_fn(struct connection *connection, json_t *parameters, struct error *err);
 
 /* methods_calls.c */
-method_fn method_input, method_resize, method_signal, method_cancel, method_list, method_get_receipt, method_read_receipts, method_get_metrics;
+method_fn method_input, method_resize, method_signal, method_cancel, method_list,
+    method_get_receipt, method_read_receipts, method_get_metrics;
 /* methods_explain.c */
 method_fn method_get_policies, method_explain;

@@ -10,7 +10,8 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 
-static int owner_named(struct connection *connection, const json_t *parameters, uid_t *ret_uid, struct error *err)
+static int owner_named(struct connection *connection, const json_t *parameters, uid_t *ret_uid,
+                       struct error *err)
 {
     uid_t self = connection_peer(connection)->uid;
     int64_t named = self;
@@ -23,7 +24,8 @@ static int owner_named(struct connection *connection, const json_t *parameters, 
     return 0;
 }
 
-static struct call *call_named(struct connection *connection, const json_t *parameters, struct error *err)
+static struct call *call_named(struct connection *connection, const json_t *parameters,
+                               struct error *err)
 {
     const char *id = field_string(parameters, "id", "");
     uid_t uid = 0;
@@ -36,7 +38,8 @@ static struct call *call_named(struct connection *connection, const json_t *para
     return call;
 }
 
-static struct call *started_call(struct connection *connection, const json_t *parameters, struct error *err)
+static struct call *started_call(struct connection *connection, const json_t *parameters,
+                                 struct error *err)
 {
     struct call *call = call_named(connection, parameters, err);
 
@@ -74,7 +77,8 @@ int method_resize(struct connection *connection, json_t *parameters, struct erro
     struct call *call = started_call(connection, parameters, err);
     int64_t rows = 0, columns = 0;
 
-    if (!call || field_int(parameters, "rows", 1, UINT16_MAX, &rows, err) < 0 || field_int(parameters, "columns", 1, UINT16_MAX, &columns, err) < 0)
+    if (!call || field_int(parameters, "rows", 1, UINT16_MAX, &rows, err) < 0 ||
+        field_int(parameters, "columns", 1, UINT16_MAX, &columns, err) < 0)
         return -err->code;
     struct winsize size = { .ws_row = (unsigned short)rows, .ws_col = (unsigned short)columns };
     if (!call->streams.terminal || ioctl(call->streams.out.fd, TIOCSWINSZ, &size) < 0)
@@ -92,7 +96,8 @@ int method_signal(struct connection *connection, json_t *parameters, struct erro
     struct call *call = started_call(connection, parameters, err);
     if (!call)
         return -err->code;
-    int r = message_send(call->jail->control_fd, MESSAGE_SIGNAL, &(int){ (int)number }, sizeof(int), NULL, 0);
+    int r = message_send(call->jail->control_fd, MESSAGE_SIGNAL, &(int){ (int)number }, sizeof(int),
+                         NULL, 0);
     if (r < 0)
         return error_system(err, r == -EAGAIN ? EAGAIN : ESRCH, "signal the call");
     connection_reply(connection, must(json_object()));
@@ -125,7 +130,10 @@ int method_cancel(struct connection *connection, json_t *parameters, struct erro
 
 int method_list(struct connection *connection, json_t *parameters, struct error *err UNUSED)
 {
-    static const char *const states[] = { [CALL_QUEUED] = "queued", [CALL_LAUNCHING] = "launching", [CALL_RUNNING] = "running", [CALL_STOPPING] = "stopping" };
+    static const char *const states[] = { [CALL_QUEUED] = "queued",
+                                          [CALL_LAUNCHING] = "launching",
+                                          [CALL_RUNNING] = "running",
+                                          [CALL_STOPPING] = "stopping" };
     const char *tenant = field_string(parameters, "tenant", NULL);
     uid_t uid = connection_peer(connection)->uid;
     json_t *list = must(json_array());
@@ -134,9 +142,12 @@ int method_list(struct connection *connection, json_t *parameters, struct error 
 
     TAILQ_FOREACH (call, &calls, link)
         if ((uid == 0 || call->uid == uid) && (!tenant || str_equal(call->tenant, tenant)))
-            json_array_append_new(list, json_pack("{ss ss sI ss sO sO ss sI}", "id", call->id, "tenant", call->tenant,
-                "callerUid", (json_int_t)call->uid, "policy", call->permit.policy->name, "labels", call->labels, "command", call->program,
-                "state", states[MIN(call->state, CALL_STOPPING)], "ageUsec", (json_int_t)(now - call->received_usec)));
+            json_array_append_new(
+                list, json_pack("{ss ss sI ss sO sO ss sI}", "id", call->id, "tenant", call->tenant,
+                                "callerUid", (json_int_t)call->uid, "policy",
+                                call->permit.policy->name, "labels", call->labels, "command",
+                                call->program, "state", states[MIN(call->state, CALL_STOPPING)],
+                                "ageUsec", (json_int_t)(now - call->received_usec)));
     connection_reply(connection, must(json_pack("{so}", "calls", list)));
     return 0;
 }
@@ -151,7 +162,8 @@ static void on_log_answer(void *connection, json_t *reply, const struct error *e
 
 static int need_log(struct error *err)
 {
-    return supervisor.log ? 0 : error_set(err, EINVAL, "an embedded supervisor keeps no receipt log");
+    return supervisor.log ? 0
+                          : error_set(err, EINVAL, "an embedded supervisor keeps no receipt log");
 }
 
 int method_get_receipt(struct connection *connection, json_t *parameters, struct error *err)
@@ -162,7 +174,8 @@ int method_get_receipt(struct connection *connection, json_t *parameters, struct
         return error_set(err, EAGAIN, "the call \"%s\" has not ended yet", call->id);
     if (err->code != ESRCH || need_log(err) < 0)
         return -err->code;
-    receipt_log_get(supervisor.log, connection_peer(connection)->uid, parameters, on_log_answer, connection);
+    receipt_log_get(supervisor.log, connection_peer(connection)->uid, parameters, on_log_answer,
+                    connection);
     return 0;
 }
 
@@ -170,16 +183,20 @@ int method_read_receipts(struct connection *connection, json_t *parameters, stru
 {
     if (need_log(err) < 0)
         return -err->code;
-    receipt_log_read(supervisor.log, connection_peer(connection)->uid, parameters, on_log_answer, connection);
+    receipt_log_read(supervisor.log, connection_peer(connection)->uid, parameters, on_log_answer,
+                     connection);
     return 0;
 }
 
-int method_get_metrics(struct connection *connection, json_t *parameters UNUSED, struct error *err UNUSED)
+int method_get_metrics(struct connection *connection, json_t *parameters UNUSED,
+                       struct error *err UNUSED)
 {
     uid_t uid = connection_peer(connection)->uid;
     const struct account *own = uid == 0 ? account_host() : connection_caller(connection);
-    struct metrics_gauges gauges = { .running = (size_t)own->running, .queued = (size_t)own->queued,
-                                     .connections = uid == 0 ? connection_count() : own->connections };
+    struct metrics_gauges gauges = { .running = (size_t)own->running,
+                                     .queued = (size_t)own->queued,
+                                     .connections =
+                                         uid == 0 ? connection_count() : own->connections };
 
     pool_count(&gauges);
     AUTO_FREE char *text = metrics_render(supervisor.metrics, uid, &gauges);

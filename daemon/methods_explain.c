@@ -22,18 +22,21 @@ static json_t *text_array(const struct strv *list)
     return array;
 }
 
-int method_get_policies(struct connection *connection, json_t *parameters UNUSED, struct error *err UNUSED)
+int method_get_policies(struct connection *connection, json_t *parameters UNUSED,
+                        struct error *err UNUSED)
 {
     const struct settings *settings = supervisor.settings;
     json_t *policies = must(json_array()), *lists = must(json_array());
 
     for (size_t i = 0; i < settings->policies.count; i++) {
         const struct policy *policy = settings->policies.items[i];
-        json_array_append_new(policies, json_pack("{so so so}", "name", text(policy->name), "path", text(policy->path), "text", text(policy->text)));
+        json_array_append_new(policies, json_pack("{so so so}", "name", text(policy->name), "path",
+                                                  text(policy->path), "text", text(policy->text)));
     }
     for (size_t i = 0; i < settings->filters.count; i++)
         json_array_append_new(lists, text(settings->filters.items[i].name));
-    connection_reply(connection, must(json_pack("{so so}", "policies", policies, "syscallLists", lists)));
+    connection_reply(connection,
+                     must(json_pack("{so so}", "policies", policies, "syscallLists", lists)));
     return 0;
 }
 
@@ -45,17 +48,22 @@ static json_t *describe(const struct permit *permit)
 
     for (size_t i = 0; i < plan->rule_count; i++) {
         const struct rule *rule = &plan->rules[i];
-        json_array_append_new(rules, json_pack("{ss so so sb}", "kind", rule_kind_names[rule->kind], "path", text(rule->path), "origin", text(rule->origin), "optional", rule->optional));
+        json_array_append_new(rules, json_pack("{ss so so sb}", "kind", rule_kind_names[rule->kind],
+                                               "path", text(rule->path), "origin",
+                                               text(rule->origin), "optional", rule->optional));
     }
     for (size_t i = 0; i < permit->hosts.values.count; i++)
-        json_array_append_new(hosts, json_pack("{ss so}", "pattern", permit->hosts.values.items[i], "origin", text(permit->hosts.origins.items[i])));
+        json_array_append_new(hosts, json_pack("{ss so}", "pattern", permit->hosts.values.items[i],
+                                               "origin", text(permit->hosts.origins.items[i])));
     settings_expand_view(permit->settings, &view);
-    return must(json_pack("{so sb so so so so so so so so so}", "policy", text(permit->policy->name),
-        "workspaceWritable", plan->n.workspace_writable, "workspaceOrigin", text(permit->policy->workspace_origin), "rules", rules,
-        "readRoots", plan->n.any_path ? json_null() : text_array(&plan->read_roots),
-        "writeRoots", plan->n.any_path ? json_null() : text_array(&plan->write_roots),
-        "socket", text(plan->socket), "view", text_array(&view), "hosts", hosts,
-        "ceilingHosts", text_array(&permit->ceiling->hosts), "limits", receipt_limits(&permit->limits)));
+    return must(
+        json_pack("{so sb so so so so so so so so so}", "policy", text(permit->policy->name),
+                  "workspaceWritable", plan->n.workspace_writable, "workspaceOrigin",
+                  text(permit->policy->workspace_origin), "rules", rules, "readRoots",
+                  plan->n.any_path ? json_null() : text_array(&plan->read_roots), "writeRoots",
+                  plan->n.any_path ? json_null() : text_array(&plan->write_roots), "socket",
+                  text(plan->socket), "view", text_array(&view), "hosts", hosts, "ceilingHosts",
+                  text_array(&permit->ceiling->hosts), "limits", receipt_limits(&permit->limits)));
 }
 
 int method_explain(struct connection *connection, json_t *parameters, struct error *err)

@@ -12,10 +12,16 @@
 #define CHUNK_BYTES (64 * KIB)
 #define LAST_READS_MAX 512 /* more than any pipe or pty holds */
 
-void output_init(struct output *output, const char *name, struct connection *connection, bool streamed, size_t limit)
+void output_init(struct output *output, const char *name, struct connection *connection,
+                 bool streamed, size_t limit)
 {
-    *output = (struct output){ .name = name, .connection = connection, .streamed = streamed, .limit = limit, .fd = -1,
-                               .head = must(evbuffer_new()), .tail = must(evbuffer_new()) };
+    *output = (struct output){ .name = name,
+                               .connection = connection,
+                               .streamed = streamed,
+                               .limit = limit,
+                               .fd = -1,
+                               .head = must(evbuffer_new()),
+                               .tail = must(evbuffer_new()) };
 }
 
 static void charge(struct output *output, size_t bytes)
@@ -95,13 +101,16 @@ void output_finish(struct output *output)
 json_t *output_describe(struct output *output, bool content)
 {
     bool truncated = !output->streamed && output->total > output->limit;
-    json_t *result = must(json_pack("{so sb}", "bytes", output->passed ? json_null() : json_integer((json_int_t)output->total),
-                                    "truncated", truncated));
-    size_t head_size = evbuffer_get_length(output->head), tail_size = evbuffer_get_length(output->tail);
+    json_t *result = must(json_pack(
+        "{so sb}", "bytes", output->passed ? json_null() : json_integer((json_int_t)output->total),
+        "truncated", truncated));
+    size_t head_size = evbuffer_get_length(output->head),
+           tail_size = evbuffer_get_length(output->tail);
 
     if (!content)
         return result;
-    const uint8_t *head = evbuffer_pullup(output->head, -1), *tail = evbuffer_pullup(output->tail, -1);
+    const uint8_t *head = evbuffer_pullup(output->head, -1),
+                  *tail = evbuffer_pullup(output->tail, -1);
     /* The cuts fall between characters. */
     if (truncated) {
         head_size -= text_unfinished_tail(head, head_size);

@@ -1,4 +1,5 @@
-/* One of a tool's output streams: captured within a bound, streamed, or left to the caller's pipe. */
+/* One of a tool's output streams: captured within a bound, streamed, or left to the caller's pipe.
+ */
 #pragma once
 
 #include "daemon/connection.h"
@@ -17,8 +18,9 @@ struct output {
     size_t charged_bytes;
 };
 
-void output_init(struct output *output, const char *name, struct connection *connection, bool streamed, size_t limit);
-void output_start(struct output *output); /* begins to read `fd`, or goes on after congestion */
+void output_init(struct output *output, const char *name, struct connection *connection,
+                 bool streamed, size_t limit);
+void output_start(struct output *output);  /* begins to read `fd`, or goes on after congestion */
 void output_finish(struct output *output); /* takes what is left once the jail is empty */
 
 /* An Output; without `content`, for the log, it has only the sizes. */

@@ -45,7 +45,8 @@ static bool is_jailed(const struct peer *peer)
 {
     char groups[8 * KIB];
 
-    return uids_contain(peer->uid) || file_read(peer->proc_fd, "cgroup", groups, sizeof(groups)) <= 0 ||
+    return uids_contain(peer->uid) ||
+           file_read(peer->proc_fd, "cgroup", groups, sizeof(groups)) <= 0 ||
            fnmatch("*/tooljail-*/calls/uid-*", groups, 0) == 0;
 }
 
@@ -70,7 +71,9 @@ int peer_identify(int socket, struct peer *peer, struct error *err)
     if (peer->proc_fd < 0 && errno != ENOENT)
         return error_system(err, errno, "identify the caller");
     if (peer->proc_fd < 0 || !is_same_process(socket, peer))
-        return error_set(err, EPERM, "the process that connected has exited, or is in a pid namespace that the supervisor cannot see");
+        return error_set(err, EPERM,
+                         "the process that connected has exited, or is in a pid namespace that the "
+                         "supervisor cannot see");
     if (is_jailed(peer))
         return error_set(err, EPERM, "a process inside a jail cannot make calls");
     return 0;
@@ -96,7 +99,10 @@ int peer_open_mounts(const struct peer *peer, bool trusted, struct error *err)
         return fd_take(&mounts);
 
     AUTO_CLOSE int owner = ioctl(mounts, NS_GET_USERNS);
-    if (owner < 0 || fstat(owner, &theirs) < 0 || stat("/proc/self/ns/user", &ours) < 0 || theirs.st_ino != ours.st_ino)
-        return error_set(err, EPERM, "your ceiling names folders, and in a user namespace of your own any folder could be mounted there");
+    if (owner < 0 || fstat(owner, &theirs) < 0 || stat("/proc/self/ns/user", &ours) < 0 ||
+        theirs.st_ino != ours.st_ino)
+        return error_set(err, EPERM,
+                         "your ceiling names folders, and in a user namespace of your own any "
+                         "folder could be mounted there");
     return fd_take(&mounts);
 }

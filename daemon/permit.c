@@ -31,21 +31,28 @@ static int choose_policy(const struct request *request, struct permit *permit, s
         permit->policy = policy_set_find(set, request->policy, err);
     else if (!ceiling->own_policies)
         return error_set(err, EPERM, "your ceiling does not allow policy files of your own");
-    else if (policy_from_files(set, request->policy_files, request->policy_file_count, &permit->own_policy, err) == 0)
+    else if (policy_from_files(set, request->policy_files, request->policy_file_count,
+                               &permit->own_policy, err) == 0)
         permit->policy = permit->own_policy;
 
     const struct policy *policy = permit->policy;
-    if (!policy || !(permit->filter = filter_set_find(&permit->settings->filters, policy->syscalls, err)))
+    if (!policy ||
+        !(permit->filter = filter_set_find(&permit->settings->filters, policy->syscalls, err)))
         return -err->code;
     if (ceiling->any_policy)
         return 0;
     if (!policy->base || !strv_contains(&ceiling->policies, policy->base))
-        return error_set(err, EPERM, "your ceiling does not allow the policy \"%s\"%s", policy->name,
+        return error_set(err, EPERM, "your ceiling does not allow the policy \"%s\"%s",
+                         policy->name,
                          permit->own_policy ? ": it must extend one that is allowed" : "");
     const struct policy *base = policy_set_find(set, policy->base, err);
-    if (!base || !str_equal(policy->syscalls, base->syscalls) || policy->workspace_writable > base->workspace_writable)
-        return error_set(err, EPERM, "your ceiling does not allow \"%s\" to change the system calls of \"%s\" or to "
-                         "make its workspace writable", policy->name, policy->base);
+    if (!base || !str_equal(policy->syscalls, base->syscalls) ||
+        policy->workspace_writable > base->workspace_writable)
+        return error_set(
+            err, EPERM,
+            "your ceiling does not allow \"%s\" to change the system calls of \"%s\" or to "
+            "make its workspace writable",
+            policy->name, policy->base);
     return 0;
 }
 
@@ -60,8 +67,10 @@ static int choose_limits(const struct request *request, struct permit *permit, s
         bool own = asked != LIMIT_UNSET || permit->policy->limit_is_own[i];
         chosen[i] = asked != LIMIT_UNSET ? asked : permit->policy->limits.value[i];
         if (own && most != LIMIT_UNSET && chosen[i] > most)
-            return error_set(err, EPERM, "%s (%s) %s is above your ceiling of %s", limit_infos[i].key, limit_infos[i].wire_name,
-                             unit_format(limit_infos[i].unit, chosen[i]).text, unit_format(limit_infos[i].unit, most).text);
+            return error_set(err, EPERM, "%s (%s) %s is above your ceiling of %s",
+                             limit_infos[i].key, limit_infos[i].wire_name,
+                             unit_format(limit_infos[i].unit, chosen[i]).text,
+                             unit_format(limit_infos[i].unit, most).text);
         if (chosen[i] <= LIMIT_UNSET || (most != LIMIT_UNSET && chosen[i] > most))
             chosen[i] = most;
     }
@@ -79,7 +88,9 @@ static int add_host(struct permit *permit, const char *host, const char *origin,
     if (!covered)
         return error_set(err, EPERM, "%s: your ceiling does not allow the host %s", origin, host);
     if (!permit->filter->has_sockets)
-        return error_set(err, EINVAL, "%s: the policy \"%s\" allows no sockets, so %s cannot be reached", origin, permit->policy->name, host);
+        return error_set(err, EINVAL,
+                         "%s: the policy \"%s\" allows no sockets, so %s cannot be reached", origin,
+                         permit->policy->name, host);
     strv_add(&permit->hosts.values, host);
     strv_add(&permit->hosts.origins, origin);
     return 0;
@@ -98,8 +109,8 @@ static int choose_hosts(const struct request *request, struct permit *permit, st
 }
 
 /* A policy's grants may be missing, and its relative guards hold in every granted folder. */
-static int add_rule(const struct request *request, struct plan *plan, enum rule_kind kind, const char *path,
-                    const char *policy_origin, struct error *err)
+static int add_rule(const struct request *request, struct plan *plan, enum rule_kind kind,
+                    const char *path, const char *policy_origin, struct error *err)
 {
     const char *origin = policy_origin ? policy_origin : rule_kind_names[kind];
     bool tilde = str_equal(path, "~") || str_starts(path, "~/");
@@ -110,7 +121,8 @@ static int add_rule(const struct request *request, struct plan *plan, enum rule_
         return 0;
     }
     if (!base)
-        return error_set(err, EINVAL, "%s: \"%s\" needs a request with \"%s\"", origin, path, tilde ? "callerHome" : "workspace");
+        return error_set(err, EINVAL, "%s: \"%s\" needs a request with \"%s\"", origin, path,
+                         tilde ? "callerHome" : "workspace");
     AUTO_FREE char *whole = must_printf("%s%s%s", base, tilde ? "" : "/", path + tilde);
     plan_add_rule(plan, kind, whole, origin, policy_origin);
     return 0;
@@ -124,8 +136,10 @@ static int choose_rules(const struct request *request, struct permit *permit, st
         enum rule_kind kind;
         const struct traced_list *of_policy;
         const struct strv *of_request;
-    } lists[] = { { RULE_WRITE, &policy->write, &request->write }, { RULE_READ, &policy->read, &request->read },
-                  { RULE_PROTECT, &policy->protect, &none }, { RULE_HIDE, &policy->hide, &request->hide } };
+    } lists[] = { { RULE_WRITE, &policy->write, &request->write },
+                  { RULE_READ, &policy->read, &request->read },
+                  { RULE_PROTECT, &policy->protect, &none },
+                  { RULE_HIDE, &policy->hide, &request->hide } };
     struct plan *plan = &permit->plan;
     int r = 0;
 
@@ -136,13 +150,15 @@ static int choose_rules(const struct request *request, struct permit *permit, st
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
         const struct traced_list *traced = lists[i].of_policy;
         for (size_t k = 0; k < traced->values.count && r == 0; k++)
-            r = add_rule(request, plan, lists[i].kind, traced->values.items[k], traced->origins.items[k], err);
+            r = add_rule(request, plan, lists[i].kind, traced->values.items[k],
+                         traced->origins.items[k], err);
         for (size_t k = 0; k < lists[i].of_request->count && r == 0; k++)
             r = add_rule(request, plan, lists[i].kind, lists[i].of_request->items[k], NULL, err);
     }
     STRV_FOREACH (path, &supervisor.own_files)
         plan_add_rule(plan, RULE_PROTECT, *path, "the supervisor's own files", true);
-    plan_add_rule(plan, RULE_PROTECT, permit->settings->config->policy_dir, "the supervisor's own files", true);
+    plan_add_rule(plan, RULE_PROTECT, permit->settings->config->policy_dir,
+                  "the supervisor's own files", true);
     if (supervisor.state_dir)
         plan_add_rule(plan, RULE_HIDE, supervisor.state_dir, "the receipt log", true);
     return r;
@@ -154,7 +170,8 @@ static void fill_roots(const struct strv *roots, const char *tenant, struct strv
         char *path = must_strdup(*root);
         for (const char *mark; (mark = strstr(path, TENANT_MARK));) {
             AUTO_FREE char *before = path;
-            path = must_printf("%.*s%s%s", (int)(mark - before), before, tenant, mark + strlen(TENANT_MARK));
+            path = must_printf("%.*s%s%s", (int)(mark - before), before, tenant,
+                               mark + strlen(TENANT_MARK));
         }
         strv_take(filled, path);
     }
@@ -171,7 +188,8 @@ static void fill_plan(const struct peer *peer, const struct request *request, st
         .group_count = (uint32_t)group_count,
         .workspace_writable = permit->policy->workspace_writable,
         .any_path = permit->ceiling->any_path,
-        .allow_root_identity = supervisor.mode != MODE_SERVICE || permit->settings->config->allow_root_identity,
+        .allow_root_identity =
+            supervisor.mode != MODE_SERVICE || permit->settings->config->allow_root_identity,
         .own_network = permit->filter->has_sockets,
         .proxy = permit->hosts.values.count > 0,
         .watch_memory = !controllers.memory,
@@ -179,21 +197,26 @@ static void fill_plan(const struct peer *peer, const struct request *request, st
         .memory_bytes = (uint64_t)permit->limits.value[LIMIT_MEMORY],
         .tasks = (uint64_t)permit->limits.value[LIMIT_TASKS],
     };
-    plan->groups = memcpy(must_calloc(group_count, sizeof(gid_t)), peer->groups, group_count * sizeof(gid_t));
+    plan->groups =
+        memcpy(must_calloc(group_count, sizeof(gid_t)), peer->groups, group_count * sizeof(gid_t));
     plan->socket = must_strdup(supervisor.socket_path);
     fill_roots(&permit->ceiling->read, request->tenant, &plan->read_roots);
     fill_roots(&permit->ceiling->write, request->tenant, &plan->write_roots);
 }
 
-int permit_issue(const struct peer *peer, const struct request *request, struct permit *permit, struct error *err)
+int permit_issue(const struct peer *peer, const struct request *request, struct permit *permit,
+                 struct error *err)
 {
     *permit = (struct permit){ .settings = settings_ref(supervisor.settings) };
-    permit->ceiling = config_ceiling(permit->settings->config, peer->uid, peer->gid, peer->groups, peer->group_count);
+    permit->ceiling = config_ceiling(permit->settings->config, peer->uid, peer->gid, peer->groups,
+                                     peer->group_count);
     if (!permit->ceiling)
-        return error_set(err, EPERM, "the configuration's \"callers\" has no entry for uid %u or its groups", peer->uid);
-    if (check_tenant(permit->ceiling, request->tenant, err) < 0 || choose_policy(request, permit, err) < 0 ||
-        choose_limits(request, permit, err) < 0 || choose_hosts(request, permit, err) < 0 ||
-        choose_rules(request, permit, err) < 0)
+        return error_set(err, EPERM,
+                         "the configuration's \"callers\" has no entry for uid %u or its groups",
+                         peer->uid);
+    if (check_tenant(permit->ceiling, request->tenant, err) < 0 ||
+        choose_policy(request, permit, err) < 0 || choose_limits(request, permit, err) < 0 ||
+        choose_hosts(request, permit, err) < 0 || choose_rules(request, permit, err) < 0)
         return -err->code;
     fill_plan(peer, request, permit);
     return 0;
@@ -227,7 +250,8 @@ static void override(struct strv *env, const struct strv *more)
     }
 }
 
-int permit_pack_command(const struct permit *permit, const struct request *request, struct pack *pack, struct error *err)
+int permit_pack_command(const struct permit *permit, const struct request *request,
+                        struct pack *pack, struct error *err)
 {
     AUTO_STRV struct strv env = { 0 };
     AUTO_STRV struct strv for_proxy = { 0 };
@@ -245,8 +269,11 @@ int permit_pack_command(const struct permit *permit, const struct request *reque
     if (request_check_size(&request->argv, &env, err) < 0)
         return -err->code;
 
-    struct command command = { .n = { (uint32_t)request->umask, (uint32_t)request->rows, (uint32_t)request->columns },
-                               .argv = request->argv, .env = env, .cwd = (char *)request->cwd };
+    struct command command = { .n = { (uint32_t)request->umask, (uint32_t)request->rows,
+                                      (uint32_t)request->columns },
+                               .argv = request->argv,
+                               .env = env,
+                               .cwd = (char *)request->cwd };
     command_pack(&command, pack);
     return 0;
 }

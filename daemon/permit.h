@@ -19,8 +19,10 @@ struct permit {
 };
 
 /* Fails with EPERM or EINVAL; permit_done is needed in either case. */
-int permit_issue(const struct peer *peer, const struct request *request, struct permit *permit, struct error *err);
+int permit_issue(const struct peer *peer, const struct request *request, struct permit *permit,
+                 struct error *err);
 void permit_done(struct permit *permit);
 
 /* The packed command: the base environment, then the proxy's, the policy's and the request's. */
-int permit_pack_command(const struct permit *permit, const struct request *request, struct pack *pack, struct error *err);
+int permit_pack_command(const struct permit *permit, const struct request *request,
+                        struct pack *pack, struct error *err);

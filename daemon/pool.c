@@ -64,7 +64,8 @@ static void want_more(void)
     owed = supervisor.mode == MODE_EMBEDDED ? 0 : supervisor.settings->config->pool;
 }
 
-static int furnish_next(const struct blueprint *blueprint, int caller_fd, struct jail **ret_jail, struct error *err)
+static int furnish_next(const struct blueprint *blueprint, int caller_fd, struct jail **ret_jail,
+                        struct error *err)
 {
     struct jail *jail = TAILQ_FIRST(&prepared.jails);
 
@@ -87,7 +88,8 @@ static void on_expiry(evutil_socket_t fd UNUSED, short what UNUSED, void *data U
     uint64_t now = now_usec();
     struct jail *oldest;
 
-    while ((oldest = TAILQ_FIRST(&standby.jails)) && (oldest->due_usec <= now || standby.count > STANDBY_MAX))
+    while ((oldest = TAILQ_FIRST(&standby.jails)) &&
+           (oldest->due_usec <= now || standby.count > STANDBY_MAX))
         jail_discard(unshelve(oldest));
     if (oldest)
         timer_set(expiry, oldest->due_usec - now);
@@ -129,8 +131,8 @@ void pool_init(void)
     pool_flush();
 }
 
-int pool_take(const struct blueprint *blueprint, int caller_fd, bool may_be_standby, struct jail **ret_jail,
-              enum jail_source *ret_source, struct error *err)
+int pool_take(const struct blueprint *blueprint, int caller_fd, bool may_be_standby,
+              struct jail **ret_jail, enum jail_source *ret_source, struct error *err)
 {
     struct jail *jail;
 

@@ -8,8 +8,8 @@
 void pool_init(void);
 
 /* A furnished jail for this blueprint, which the caller of this function then owns. */
-int pool_take(const struct blueprint *blueprint, int caller_fd, bool may_be_standby, struct jail **ret_jail,
-              enum jail_source *ret_source, struct error *err);
+int pool_take(const struct blueprint *blueprint, int caller_fd, bool may_be_standby,
+              struct jail **ret_jail, enum jail_source *ret_source, struct error *err);
 
 /* Takes back a jail whose call has ended. `may_repeat`: the next one may be made ahead. */
 void pool_retire(struct jail *jail, bool may_repeat);

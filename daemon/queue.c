@@ -22,9 +22,11 @@ int queue_join(struct ticket *ticket, struct error *err)
 
     for (const struct account *account = ticket->tenant; account; account = account->parent)
         waits |= !has_slot(account);
-    for (const struct account *account = ticket->tenant; waits && account && level < ARRAY_LEN(owners); account = account->parent, level++)
+    for (const struct account *account = ticket->tenant;
+         waits && account && level < ARRAY_LEN(owners); account = account->parent, level++)
         if (account->budget.queued > 0 && account->queued >= account->budget.queued)
-            return error_set(err, EAGAIN, "%s queue is full with %lld calls", owners[level], (long long)account->queued);
+            return error_set(err, EAGAIN, "%s queue is full with %lld calls", owners[level],
+                             (long long)account->queued);
 
     for (struct account *account = ticket->tenant; account; account = account->parent)
         if (account->queued++ == 0 && account->parent)
@@ -56,7 +58,8 @@ static struct account *take_turn(struct account *parent)
         if (!can_start(child))
             continue;
         weights += child->budget.weight;
-        if (!best || child->pass < best->pass || (child->pass <= best->pass && child->last_turn < best->last_turn))
+        if (!best || child->pass < best->pass ||
+            (child->pass <= best->pass && child->last_turn < best->last_turn))
             best = child;
     }
     if (best) {

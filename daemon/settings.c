@@ -26,7 +26,8 @@ static int load_view(const char *shipped, struct settings *settings, struct erro
     return 0;
 }
 
-static int load(const char *config_path, bool optional, struct settings *settings, struct error *err)
+static int load(const char *config_path, bool optional, struct settings *settings,
+                struct error *err)
 {
     AUTO_STRV struct strv folders = { 0 };
 
@@ -35,7 +36,8 @@ static int load(const char *config_path, bool optional, struct settings *setting
     strv_take(&folders, layout_path(LAYOUT_POLICIES));
     strv_add(&folders, settings->config->policy_dir);
     if (policy_set_load(&folders, true, &settings->policies, err) < 0 ||
-        filter_set_load(&folders, &settings->filters, err) < 0 || load_view(folders.items[0], settings, err) < 0)
+        filter_set_load(&folders, &settings->filters, err) < 0 ||
+        load_view(folders.items[0], settings, err) < 0)
         return -err->code;
     for (size_t i = 0; i < settings->policies.count; i++) {
         const struct policy *policy = settings->policies.items[i];
@@ -45,7 +47,8 @@ static int load(const char *config_path, bool optional, struct settings *setting
     return 0;
 }
 
-int settings_load(const char *config_path, bool optional, struct settings **ret_settings, struct error *err)
+int settings_load(const char *config_path, bool optional, struct settings **ret_settings,
+                  struct error *err)
 {
     struct settings *settings = settings_ref(must_calloc(1, sizeof(*settings)));
     int r = load(config_path, optional, settings, err);

@@ -14,7 +14,8 @@ struct settings {
 };
 
 /* With `optional`, a missing configuration gives the defaults. Touches no shared state. */
-int settings_load(const char *config_path, bool optional, struct settings **ret_settings, struct error *err);
+int settings_load(const char *config_path, bool optional, struct settings **ret_settings,
+                  struct error *err);
 struct settings *settings_ref(struct settings *settings);
 void settings_unref(struct settings *settings); /* accepts NULL */
 

@@ -56,9 +56,11 @@ int spawn_start(const struct spawn *spawn, struct error *err)
     pthread_sigmask(SIG_SETMASK, &all, &before);
     if (spawn->cgroup_fd < 0 && spawn->uid == 0) {
         /* Like vfork: the cost does not grow with the supervisor's memory. */
-        pid = clone(child_main, stack + sizeof(stack), flags | CLONE_VM | CLONE_VFORK | SIGCHLD, (void *)spawn, &pidfd);
+        pid = clone(child_main, stack + sizeof(stack), flags | CLONE_VM | CLONE_VFORK | SIGCHLD,
+                    (void *)spawn, &pidfd);
     } else {
-        struct clone_args args = { .flags = (uint64_t)flags | (spawn->cgroup_fd < 0 ? 0 : CLONE_INTO_CGROUP),
+        struct clone_args args = { .flags = (uint64_t)flags |
+                                            (spawn->cgroup_fd < 0 ? 0 : CLONE_INTO_CGROUP),
                                    .pidfd = (uintptr_t)&pidfd,
                                    .exit_signal = SIGCHLD,
                                    .cgroup = (uint64_t)MAX(spawn->cgroup_fd, 0) };

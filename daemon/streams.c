@@ -10,21 +10,25 @@
 /* The tool has another uid, and /dev/stderr must still open. */
 #define PIPE_MODE 0666
 
-static int take_pipe(struct streams *streams, int stream, int64_t index, const struct passed_fds *passed,
-                     uid_t caller, struct error *err)
+static int take_pipe(struct streams *streams, int stream, int64_t index,
+                     const struct passed_fds *passed, uid_t caller, struct error *err)
 {
     static const char *const names[] = { "stdin", "stdout", "stderr" };
     uid_t owner;
 
     if (index >= (int64_t)passed->count)
-        return error_set(err, EINVAL, "pipes.%s names descriptor %d, but %zu were passed", names[stream], (int)index, passed->count);
+        return error_set(err, EINVAL, "pipes.%s names descriptor %d, but %zu were passed",
+                         names[stream], (int)index, passed->count);
     int fd = passed->fds[index];
     if ((fcntl(fd, F_GETFL) & O_ACCMODE) == (stream == 0 ? O_WRONLY : O_RDONLY))
         return error_set(err, EINVAL, "pipes.%s is the wrong end of its pipe", names[stream]);
     /* Changing another's pipe would let the caller open the end that it was not given. */
     if (!fd_is_anonymous_pipe(fd, &owner) || (owner != caller && caller != 0))
-        return error_set(err, EPERM, "pipes.%s belongs to another user; relay through a pipe of your own", names[stream]);
-    if (fchmod(fd, PIPE_MODE) < 0 || (streams->tool_fds[stream] = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
+        return error_set(err, EPERM,
+                         "pipes.%s belongs to another user; relay through a pipe of your own",
+                         names[stream]);
+    if (fchmod(fd, PIPE_MODE) < 0 ||
+        (streams->tool_fds[stream] = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
         return error_system(err, errno, "take pipes.%s", names[stream]);
     return 0;
 }
@@ -35,11 +39,13 @@ int streams_init(struct streams *streams, struct connection *connection, struct 
     bool terminal = request->rows > 0, typed = terminal && request->pipes[0] < 0;
     unsigned used = 0;
 
-    *streams = (struct streams){ .in = { .caller = connection_caller(connection), .fd = -1, .terminal = typed },
-                                 .tool_fds = { -1, -1, -1 },
-                                 .terminal = terminal,
-                                 .fed = request->input || request->input_streams || typed,
-                                 .takes_input = request->input_streams };
+    *streams = (struct streams){
+        .in = { .caller = connection_caller(connection), .fd = -1, .terminal = typed },
+        .tool_fds = { -1, -1, -1 },
+        .terminal = terminal,
+        .fed = request->input || request->input_streams || typed,
+        .takes_input = request->input_streams
+    };
     output_init(&streams->out, "stdout", connection, streamed, limit);
     output_init(&streams->err, "stderr", connection, streamed, limit);
     streams->out.passed = request->pipes[1] >= 0 && !terminal;
@@ -51,7 +57,8 @@ int streams_init(struct streams *streams, struct connection *connection, struct 
     for (int i = 0; i < 3; i++) {
         if (request->pipes[i] < 0)
             continue;
-        if (take_pipe(streams, i, request->pipes[i], passed, connection_peer(connection)->uid, err) < 0)
+        if (take_pipe(streams, i, request->pipes[i], passed, connection_peer(connection)->uid,
+                      err) < 0)
             return -err->code;
         used |= 1U << request->pipes[i];
     }

@@ -9,7 +9,7 @@
 struct streams {
     struct input in;
     struct output out, err;
-    int tool_fds[3]; /* kept until it has started, in case it takes a second jail */
+    int tool_fds[3];                 /* kept until it has started, in case it takes a second jail */
     bool terminal, fed, takes_input; /* fed: by the supervisor; takes_input: through Input */
 };
 
@@ -17,8 +17,8 @@ struct streams {
 int streams_init(struct streams *streams, struct connection *connection, struct request *request,
                  const struct passed_fds *passed, bool streamed, size_t limit, struct error *err);
 
-int streams_open(struct streams *streams, struct error *err); /* at launch */
-int streams_use_terminal(struct streams *streams, int master_fd);  /* takes it */
-void streams_start(struct streams *streams);                       /* the tool runs */
+int streams_open(struct streams *streams, struct error *err);     /* at launch */
+int streams_use_terminal(struct streams *streams, int master_fd); /* takes it */
+void streams_start(struct streams *streams);                      /* the tool runs */
 void streams_resume(struct streams *streams);
 void streams_done(struct streams *streams);

@@ -9,7 +9,8 @@ struct event *timer_new(event_callback_fn callback, void *data)
 
 void timer_set(struct event *timer, uint64_t usec)
 {
-    struct timeval delay = { .tv_sec = (time_t)(usec / USEC_PER_SEC), .tv_usec = (suseconds_t)(usec % USEC_PER_SEC) };
+    struct timeval delay = { .tv_sec = (time_t)(usec / USEC_PER_SEC),
+                             .tv_usec = (suseconds_t)(usec % USEC_PER_SEC) };
 
     event_add(timer, &delay);
 }
@@ -17,7 +18,8 @@ void timer_set(struct event *timer, uint64_t usec)
 /* epoll refuses a valid descriptor only when the kernel is out of memory. */
 struct event *event_watch(int fd, short what, event_callback_fn callback, void *data)
 {
-    struct event *event = must(event_new(supervisor.base, fd, (short)(what | EV_PERSIST), callback, data));
+    struct event *event =
+        must(event_new(supervisor.base, fd, (short)(what | EV_PERSIST), callback, data));
 
     return must(event_add(event, NULL) == 0 ? event : NULL);
 }

@@ -53,7 +53,11 @@ static void run_build(void *data)
     strv_add(&argv, "template");
     settings_expand_view(build->settings, &argv);
 
-    struct spawn spawn = { .program_fd = build->program_fd, .argv = argv.items, .fds = { pair[1] }, .fd_count = 1, .cgroup_fd = -1 };
+    struct spawn spawn = { .program_fd = build->program_fd,
+                           .argv = argv.items,
+                           .fds = { pair[1] },
+                           .fd_count = 1,
+                           .cgroup_fd = -1 };
     AUTO_CLOSE int pidfd = spawn_start(&spawn, &build->err);
     close(pair[1]);
     if (pidfd >= 0) {
@@ -86,7 +90,8 @@ void template_rebuild(void)
         return;
     }
     struct build *build = must_calloc(1, sizeof(*build));
-    *build = (struct build){ .settings = settings_ref(supervisor.settings), .program_fd = supervisor.worker_fd };
+    *build = (struct build){ .settings = settings_ref(supervisor.settings),
+                             .program_fd = supervisor.worker_fd };
     building = true;
     background_run(run_build, rebuilt, build);
 }

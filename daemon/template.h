@@ -3,7 +3,8 @@
 
 #include "proto/error.h"
 
-struct template {
+struct template
+{
     int view_fd, network_fd;
 };
 

@@ -28,10 +28,14 @@ static int check_unused(struct error *err)
 
     for (const struct passwd *user; users && (user = fgetpwent(users));)
         if (uids_contain(user->pw_uid))
-            return error_set(err, EINVAL, "the user %s has an id in the range for calls; configure \"uids\"", user->pw_name);
+            return error_set(err, EINVAL,
+                             "the user %s has an id in the range for calls; configure \"uids\"",
+                             user->pw_name);
     for (const struct group *group; groups && (group = fgetgrent(groups));)
         if (uids_contain(group->gr_gid))
-            return error_set(err, EINVAL, "the group %s has an id in the range for calls; configure \"uids\"", group->gr_name);
+            return error_set(err, EINVAL,
+                             "the group %s has an id in the range for calls; configure \"uids\"",
+                             group->gr_name);
     return 0;
 }
 

@@ -10,5 +10,6 @@ void uids_give_back(uid_t uid); /* accepts 0 */
 uid_t uids_for_init(void);
 bool uids_contain(uid_t uid);
 
-/* Held while a supervisor sweeps and makes its cgroup, so that none is swept before it is locked. */
+/* Held while a supervisor sweeps and makes its cgroup, so that none is swept before it is locked.
+ */
 int uids_lock_start(bool lock);

@@ -76,7 +76,8 @@ int open_proxy_port(struct jail *jail, struct error *err)
     if (!jail->plan.n.proxy)
         return 0;
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, 1024) < 0)
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+        listen(fd, 1024) < 0)
         return error_system(err, errno, "listen on port %d", JAIL_PROXY_PORT);
     int r = message_send(WORKER_CONTROL_FD, MESSAGE_PROXY, NULL, 0, &fd, 1);
     return r < 0 ? error_system(err, -r, "hand the port over") : 0;
