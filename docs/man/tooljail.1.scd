@@ -29,28 +29,32 @@ supervisor's socket, and *--json* prints data as JSON.
 	Say whether a call with these options could read, write or reach something,
 	which rule decides, and what would change that.
 
-*policy* *list*|*show*|*check*
-	List the installed policies, print one as it is after _extends_, or check
-	policy files.
+*policy* *list*|*show*|*check* [_name_|_file_]
+	List the installed policies, print one as it is after _extends_, or exit
+	with 1 if one is not valid.
 
-*mcp* [_options_] [*--tools* _file_] [*--per-call*] -- _server_ [_argument_...]
-	Run an MCP server in a jail. *--per-call* gives each tool call a fresh jail,
-	and *--tools* gives each tool its own rights.
+*mcp* [_options_] -- _server_ [_argument_...]
+	Run a stdio MCP server in a jail. *--timeout* is the deadline of each
+	request, and *--start-timeout* that of the handshake. *--per-call* gives each
+	tool call a new jail, with *--spares* _n_ started servers waiting. *--tools*
+	_file_ gives each tool its own rights.
 
-*mcp-shell* [_options_]
-	Serve a shell tool over MCP, with a jail for each command.
+*mcp-shell* [_options_] [*--output* _size_]
+	Serve a shell tool over MCP, with a new jail for each command. A result holds
+	_size_ of each stream.
 
-*ps*
+*ps* [*--tenant* _name_]
 	List running and queued calls.
 
-*kill*
-	Cancel or signal calls.
+*kill* [*--signal* _signal_] [*--uid* _uid_] _id_...|*--tenant* _name_
+	Cancel calls, or only signal them. Root names another caller with *--uid*.
 
-*receipts* [*--since* _time_] [*--tenant* _name_] [*--follow*]
-	Print the receipts of past calls.
+*receipts* [*--since* _when_] [*--tenant* _name_] [*--follow*]
+	Print the logged receipts, oldest first. *--cursor* _cursor_ starts after a
+	cursor; *--cursor-file* _file_ keeps one between runs.
 
-*usage*
-	Add up what calls have cost.
+*usage* [*--since* _when_] [*--tenant* _name_]
+	Add up the logged receipts by tenant.
 
 *metrics*
 	Print the supervisor's metrics in Prometheus's text format.
