@@ -10,7 +10,6 @@
 #include "proto/limits.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -126,12 +125,8 @@ static int open_receipts(struct setup *setup, struct error *err)
                           json_object_get(request, "write"));
     if (receipt_file_open(&file, setup->options.receipt, writable, err) < 0)
         return -err->code;
-    int fd = file.path ? open(file.path, O_WRONLY | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
-                       : file.stream;
-    int r = fd < 0 ? error_system(err, errno, "--receipt %s", file.path) : 0;
-    setup->broker.receipt_fd = fd;
-    free(file.path);
-    return r;
+    setup->broker.receipt_fd = receipt_file_take(&file, err);
+    return MIN(setup->broker.receipt_fd, 0);
 }
 
 /* `r` is the result of the preparations, and `err` its message. Returns the exit status. */
