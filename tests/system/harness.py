@@ -329,7 +329,8 @@ class Supervisor:
         self._final_log = None
         try:
             wait_until(self._answers, "the supervisor to answer")
-            self.cgroup = cgroup_of(self.pid).parent
+            own = cgroup_of(self.pid)  # it moves into its own tree only to enable controllers
+            self.cgroup = own.parent if own.name == "supervisor" else own / f"tooljail-{self.pid}"
         except BaseException:
             self.kill()
             raise
