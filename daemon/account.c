@@ -25,8 +25,10 @@ static struct account *account_new(struct account *parent, const char *name)
     account->budget.weight = 100;
     TAILQ_INIT(&account->children);
     TAILQ_INIT(&account->waiting);
-    if (parent)
-        TAILQ_INSERT_TAIL(&account_ref(parent)->children, account, sibling);
+    if (parent) {
+        account_ref(parent);
+        TAILQ_INSERT_TAIL(&parent->children, account, sibling);
+    }
     return account;
 }
 
