@@ -5,6 +5,7 @@
  * each open call, and each chosen id that is still in the window. */
 #include "daemon/receipt_log.h"
 
+#include "daemon/log.h"
 #include "daemon/receipt_log_ids.h"
 #include "daemon/receipt_log_query.h"
 #include "proto/fields.h"
@@ -306,7 +307,7 @@ void receipt_log_void(struct receipt_log *log, struct log_entry *entry)
     record.receipt = NULL;
     int r = log_append(log, &record);
     if (r < 0)
-        fprintf(stderr, "tooljaild: write the receipt log: %s\n", strerrordesc_np(-r));
+        log_line(LOG_ERR, "write the receipt log: %s", strerrordesc_np(-r));
     entry_free(log, entry);
 }
 

@@ -3,6 +3,7 @@
 #include "daemon/receipt_log_segments.h"
 
 #include "daemon/background.h"
+#include "daemon/log.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -179,7 +180,7 @@ static void upkeep_done(void *data)
     segments->dropped -= job->deleted;
     memmove(list->items, list->items + job->deleted, list->count * sizeof(*list->items));
     if (job->result < 0)
-        fprintf(stderr, "tooljaild: sync the receipt log: %s\n", strerrordesc_np(-job->result));
+        log_line(LOG_ERR, "sync the receipt log: %s", strerrordesc_np(-job->result));
     else
         segments->unsealed = job->list.items[job->list.count - 1].start;
     segments->upkeep_running = false;

@@ -1,0 +1,86 @@
+"""Shared by the tests of ceilings, turns, handles and the receipt log."""
+
+import contextlib
+import itertools
+import json
+import shutil
+import subprocess
+
+import pytest
+
+import harness
+
+SLEEP = ["sleep", "600"]
+TRUE = ["true"]
+_numbers = itertools.count()
+
+
+@contextlib.contextmanager
+def refused(name, saying="", retry=False):
+    with pytest.raises(harness.Refused) as caught:
+        yield
+    assert (caught.value.name, caught.value.retry) == (name, retry), caught.value
+    assert saying in caught.value.message
+
+
+def states(supervisor, uid=None, **parameters):
+    return {call["id"]: call["state"]
+            for call in supervisor.call("List", uid=uid, **parameters)["calls"]}
+
+
+def read_log(supervisor, uid=None, **parameters):
+    """Every receipt up to the end of the log, and the cursor there."""
+    receipts = []
+    with supervisor.connect(uid) as connection:
+        while True:
+            page = connection.call("ReadReceipts", **parameters)
+            receipts += page["receipts"]
+            parameters["cursor"] = page["cursor"]
+            if page["atEnd"]:
+                return receipts, page["cursor"]
+
+
+def logged(supervisor, key="id", **parameters):
+    return [receipt[key] for receipt in read_log(supervisor, **parameters)[0]]
+
+
+def run_many(supervisor, count, **fields):
+    with supervisor.connect() as connection:
+        return [connection.run(TRUE, **fields) for _ in range(count)]
+
+
+def tooljail(supervisor, *args, uid=None):
+    """Runs a subcommand, from a copy if `uid` might not reach the build folder."""
+    program = shutil.copy(harness.TOOLJAIL, supervisor.folder) if uid else harness.TOOLJAIL
+    return subprocess.run([program, *map(str, args), "--socket", supervisor.socket], text=True,
+                          capture_output=True, user=uid, group=uid, timeout=harness.TIMEOUT)
+
+
+def printed(supervisor, *args, uid=None):
+    done = tooljail(supervisor, *args, uid=uid)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+@pytest.fixture
+def submit():
+    """Sends a call on a connection of its own, which it returns once the call is listed as `state`.
+
+    The connection has the call's `id`; its next reply is the receipt or the refusal.
+    """
+    with contextlib.ExitStack() as stack:
+        def send(supervisor, state, argv=SLEEP, uid=None, **fields):
+            connection = stack.enter_context(supervisor.connect(uid))
+            connection.id = fields.setdefault("id", f"submitted-{next(_numbers)}")
+            connection.send("Run", {"argv": argv, **fields})
+            harness.wait_until(
+                lambda: any((call["id"], call["callerUid"], call["state"])
+                            == (connection.id, uid or 0, state)
+                            for call in supervisor.call("List")["calls"]),
+                f"{connection.id} to be {state}")
+            return connection
+        yield send
