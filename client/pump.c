@@ -4,18 +4,30 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
 #define CHUNK_BYTES (64 * KIB)
-#define FOREGROUND_CHECK_MSEC 100 /* nothing tells a running job that it now has the terminal */
+#define RECHECK_MSEC 100 /* for what has no event, such as getting the terminal back */
 
 bool in_background(int fd)
 {
     pid_t foreground = tcgetpgrp(fd);
 
     return foreground > 0 && foreground != getpgrp();
+}
+
+/* The pump cannot tell whether the tool wants input, so it leaves the terminal to another job, and
+ * to a pager further down the pipeline that has turned line editing off. */
+static bool is_for_others(const struct pump *pump)
+{
+    struct termios modes;
+
+    return in_background(pump->from) ||
+           (!pump->link && tcgetattr(pump->from, &modes) == 0 && !(modes.c_lflag & ICANON));
 }
 
 /* Returns false once `stop` (which may be -1) is readable. */
@@ -63,17 +75,16 @@ static int send_input(struct pump *pump, const char *data, size_t size)
 static bool move_chunk(struct pump *pump, size_t most)
 {
     char chunk[CHUNK_BYTES];
-    bool is_input = pump->from == STDIN_FILENO;
-    ssize_t n = TEMP_FAILURE_RETRY(read(pump->from, chunk, MIN(most, sizeof(chunk))));
+    ssize_t n = read(pump->from, chunk, MIN(most, sizeof(chunk)));
     int r = n < 0 ? -errno : 0;
 
     /* SIGTTIN is blocked, so a read from the background fails with EIO. */
-    if (r == -EAGAIN || (r == -EIO && in_background(pump->from)))
+    if (r == -EAGAIN || r == -EINTR || (r == -EIO && in_background(pump->from)))
         return true;
     if (n > 0) {
         pump->taken += n;
         r = pump->link ? send_input(pump, chunk, (size_t)n)
-                       : write_until(pump->to, chunk, (size_t)n, is_input ? pump->stop : -1,
+                       : write_until(pump->to, chunk, (size_t)n, pump->is_input ? pump->stop : -1,
                                      &pump->delivered);
     }
     if (r != -EPIPE && r != -ECONNRESET)
@@ -86,8 +97,8 @@ static void *pump_input(void *argument)
     struct pump *pump = argument;
 
     while (wait_for(pump->from, POLLIN, pump->stop, -1)) {
-        if (in_background(pump->from))
-            wait_for(-1, 0, pump->stop, FOREGROUND_CHECK_MSEC);
+        if (is_for_others(pump))
+            wait_for(-1, 0, pump->stop, RECHECK_MSEC);
         else if (!move_chunk(pump, CHUNK_BYTES))
             break;
     }
@@ -113,16 +124,34 @@ static void *pump_output(void *argument)
 
 int pump_start(struct pump *pump, struct error *err)
 {
-    int r = pthread_create(&pump->thread, NULL,
-                           pump->from == STDIN_FILENO ? pump_input : pump_output, pump);
+    int r = pthread_create(&pump->thread, NULL, pump->is_input ? pump_input : pump_output, pump);
 
     pump->running = r == 0;
     return r == 0 ? 0 : error_system(err, r, "cannot start a thread to relay a stream");
 }
 
+static void wake(UNUSED int number)
+{
+}
+
+/* A read can block after all, if another process took the input first. A signal ends it. */
+static void join_input(pthread_t thread)
+{
+    for (;;) {
+        uint64_t usec = realtime_usec() + RECHECK_MSEC * USEC_PER_MSEC;
+        struct timespec until = { usec / USEC_PER_SEC, usec % USEC_PER_SEC * 1000 };
+        if (pthread_timedjoin_np(thread, NULL, &until) != ETIMEDOUT)
+            return;
+        sigaction(SIGURG, &(struct sigaction){ .sa_handler = wake }, NULL);
+        pthread_kill(thread, SIGURG);
+    }
+}
+
 void pump_join(struct pump *pump)
 {
-    if (pump->running)
+    if (pump->running && pump->is_input)
+        join_input(pump->thread);
+    else if (pump->running)
         pthread_join(pump->thread, NULL);
     pump->running = false;
 }

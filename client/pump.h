@@ -14,7 +14,7 @@ struct pump {
     int64_t taken;     /* bytes read */
     int64_t delivered; /* bytes written */
     int error;         /* the errno that lost data, or 0. A reader that went away is no error. */
-    bool running;
+    bool is_input, running;
     pthread_t thread;
 };
 

@@ -62,6 +62,7 @@ int streams_init(struct streams *streams, bool terminal, struct error *err)
         streams->indexes[i] = streams->tool_ends[i] = -1;
         streams->pumps[i] = (struct pump){ .from = -1, .to = -1, .stop = streams->stop };
     }
+    streams->pumps[STDIN_FILENO].is_input = true;
     if (streams->stop < 0)
         return error_system(err, errno, "cannot make an eventfd");
 

@@ -48,8 +48,9 @@ def test_nothing_outlives_the_command(alone, number):
     with alone.start("sh", "-c", "echo ready; exec sleep 600") as process:
         process.stdout.readline()
         pid = supervisor_of(process)
-        cgroup = harness.cgroup_of(pid).parent
-        assert cgroup.name == f"tooljail-{pid}"
+        own = harness.cgroup_of(pid)
+        cgroup = own.parent if own.name == "supervisor" else own / f"tooljail-{pid}"
+        assert (cgroup / "calls").is_dir()
         process.send_signal(number)
         process.communicate(timeout=harness.TIMEOUT)
     harness.wait_until(lambda: not harness.is_running(pid) and not cgroup.exists())

@@ -83,10 +83,13 @@ def test_a_tool_cannot_rewind_input_past_where_it_began(caller):
     assert done.stdout == "2\n3\n"
 
 
-def test_input_that_never_ends_does_not_hold_the_call(caller):
+@pytest.mark.parametrize("sent", [b"", b"x"], ids=["idle", "blocked in read"])
+def test_input_that_never_ends_does_not_hold_the_call(caller, sent):
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        assert caller.output("echo", "done", stdin=theirs) == "done\n"
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 100)
+        ours.sendall(sent)
+        assert caller.sh("sleep 0.1; echo done", stdin=theirs).stdout == "done\n"
 
 
 @pytest.mark.parametrize("uid", [None, harness.USER], ids=["passed", "relayed"])

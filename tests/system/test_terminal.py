@@ -69,8 +69,7 @@ def test_the_shell_has_a_pty_of_its_own(window):
     window.type("stat -Lc 'outer %d' /dev/stdin; echo \"term $TERM.\"")
     outer, term = window.expect(r"^outer (\d+)\nterm (\S+)\.").groups()
     window.enter_jail()
-    window.type("echo inner $(for i in 0 1 2; do test -t $i && stat -Lc %d /proc/$$/fd/$i; done)"
-                " $TERM.")
+    window.type("test -t 0 && echo inner $(stat -Lc %d /proc/$$/fd/[012]) $TERM.")
     *devices, inner_term = window.expect(r"^inner (\d+) (\d+) (\d+) (\S+)\.").groups()
     assert outer not in devices and inner_term == term
     window.type("exit 3")
@@ -153,6 +152,17 @@ def test_typed_input_is_relayed_into_a_pipeline(window):
     window.expect("^via-words")
     window.press("C-d")
     window.prompt("outside>")
+
+
+def test_a_pager_down_the_pipeline_gets_its_keys(window, workspace):
+    (workspace / "pager").write_text(
+        "read x; stty -icanon < /dev/tty; echo paging; until test -e typed; do sleep 0.05; done\n"
+        "sleep 0.3; read keys < /dev/tty; echo got $keys")
+    window.type("tooljail run -- sh -c 'echo; exec sleep 600' | sh pager")
+    window.expect("^paging")
+    window.type("keys")
+    (workspace / "typed").touch()
+    window.expect("^got keys")
 
 
 def test_a_background_call_leaves_the_terminal_to_the_shell(window):
