@@ -86,7 +86,7 @@ def minijail(workspace):
     root = workspace.parent / "minijail-root"
     root.mkdir(exist_ok=True)
     options = ["-T", "static", "-p", "-v", "-e", "-l", "-N", "--uts", "-n", "-c", "0",
-               "-u", "65534", "-g", "65534", "-P", root, "-d", "-t",
+               "--ambient", "-u", "65534", "-g", "65534", "-P", root, "-d", "-t",
                "-k", "proc,/proc,proc,MS_NOSUID|MS_NODEV|MS_NOEXEC"]
     for path in [*SYSTEM, f"{workspace},,1", *(workspace / path for path in PROTECTED)]:
         options += ["-b", path]

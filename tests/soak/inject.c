@@ -22,8 +22,8 @@
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 
 static struct process {
-    pid_t pid;
     long calls;
+    pid_t pid;
     bool may_exec; /* the supervisor's own children execute the worker or the proxy */
     bool failing;
 } processes[PROCESSES_MAX];
