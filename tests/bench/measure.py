@@ -84,7 +84,8 @@ def bubblewrap(workspace):
 
 def minijail(workspace):
     root = workspace.parent / "minijail-root"
-    root.mkdir(exist_ok=True)
+    for folder in ["dev", "tmp", "proc"]:
+        (root / folder).mkdir(parents=True, exist_ok=True)
     options = ["-T", "static", "-p", "-v", "-e", "-l", "-N", "--uts", "-n", "-c", "0",
                "--ambient", "-u", "65534", "-g", "65534", "-P", root, "-d", "-t",
                "-k", "proc,/proc,proc,MS_NOSUID|MS_NODEV|MS_NOEXEC"]
