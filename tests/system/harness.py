@@ -345,7 +345,7 @@ class Supervisor:
         assert self.process.poll() is None, f"tooljaild did not start:\n{self.log()}"
         try:
             return self.call("org.varlink.service.GetInfo")
-        except (FileNotFoundError, ConnectionRefusedError):
+        except (FileNotFoundError, ConnectionRefusedError, BrokenPipeError, Closed):
             return False
 
     def write_config(self, config):

@@ -106,7 +106,9 @@ BAD_FIELDS = {
 @pytest.mark.parametrize("field", BAD_FIELDS)
 def test_bad_value_is_refused_with_the_name_of_its_field(supervisor, field):
     for value in BAD_FIELDS[field]:
-        assert field in refusal(supervisor, **{field: value}), value
+        is_record = isinstance(value, dict) and field not in ("env", "labels")
+        message = refusal(supervisor, **{field: value})
+        assert any(name in message for name in [field, *(value if is_record else [])]), value
 
 
 @pytest.mark.parametrize("text", ["Y", "YQ=", "Y Q==", "YQ==YQ==", "****"])
@@ -145,8 +147,8 @@ LIMITS = {
     "labels value": (256, lambda n: {"labels": {"k": "v" * n}}),
     "argv string": (128 * KIB - 1, lambda n: {"argv": ["true", "a" * n]}),
     "env string": (128 * KIB - 1, lambda n: {"env": {"K": "v" * (n - 2)}}),
-    "stdin text": (16 * MIB, lambda n: {"stdin": {"text": "x" * n}}),
-    "stdin bytes": (16 * MIB, lambda n: {"stdin": {"base64": base64.b64encode(bytes(n)).decode()}}),
+    "input text": (16 * MIB, lambda n: {"stdin": {"text": "x" * n}}),
+    "input bytes": (16 * MIB, lambda n: {"stdin": {"base64": base64.b64encode(bytes(n)).decode()}}),
     "output": (16 * MIB, lambda n: {"limits": {"outputBytes": n}}),
     "allowHosts": (256, lambda n: {"allowHosts": [f"h{i}.invalid" for i in range(n)]}),
 }

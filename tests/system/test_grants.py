@@ -74,8 +74,14 @@ def test_only_the_jails_own_folders_are_mounted_writable(supervisor, workspace):
     mounts = {line.split()[4]: set(line.split()[5].split(",")) for line in lines.splitlines()}
     writable = {path for path, flags in mounts.items()
                 if "rw" in flags and not path.startswith(("/dev/", "/proc"))}
-    assert writable == {"/tmp", "/var/tmp", "/jail/home", str(workspace)}
+    assert writable == {"/tmp", "/var/tmp", "/jail", str(workspace)}
     assert {"nosuid", "nodev"} <= mounts[str(workspace)] and "nosuid" in mounts["/usr"]
+
+
+@pytest.mark.parametrize("folder", ["/", "/etc", "/usr", "/dev", "/jail"])
+def test_rest_of_the_view_takes_no_new_file(attempt, folder):
+    assert attempt("open", folder, os.O_TMPFILE | os.O_WRONLY, 0o600) in ("EROFS", "EACCES")
+    assert attempt("open", "/jail/home", os.O_TMPFILE | os.O_WRONLY, 0o600) == "ok"
 
 
 def test_dev_holds_only_harmless_devices(supervisor):
@@ -213,7 +219,7 @@ def test_caller_has_exactly_their_own_access(attempt, attempt_bare, workspace, o
     path = workspace / "theirs"
     path.touch()
     give(path, owner).chmod(mode)
-    for action in [("read", path), ("write", path), ("chmod", path, 0o777), ("chown", path, USER)]:
+    for action in [("read", path), ("write", path), ("chmod", path, 0o777), ("chown", path, 0)]:
         assert attempt(*action, workspace=workspace, uid=USER) == attempt_bare(*action, uid=USER)
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -15,13 +16,14 @@ def owner(path):
     return path.lstat().st_uid, path.lstat().st_gid
 
 
-def overlay(scratch, workspace, uid):
-    """A mount script that puts the workspace on overlayfs, which cannot be id-mapped."""
-    for name in ["lower", "upper", "work"]:
-        (scratch / name).mkdir()
-    give(scratch / "upper", uid)
-    return (f"mount -t overlay none {workspace} "
-            f"-o lowerdir={scratch}/lower,upperdir={scratch}/upper,workdir={scratch}/work")
+def unmappable(folder, uid):
+    """A mount script that puts `folder` on ramfs, which no kernel can id-map."""
+    return f"mount -t ramfs none {folder}; chown {uid}:{uid} {folder}"
+
+
+def seen_by(connection, path):
+    """`path` in the mount namespace of a connection's caller."""
+    return Path(f"/proc/{connection.caller.pid}/root{path}")
 
 
 def assert_unprivileged(facts):
@@ -60,7 +62,6 @@ def test_calls_that_run_at_once_have_different_uids_across_supervisors(start_sup
         call.connection.close()
 
 
-@pytest.mark.guest
 def test_new_files_belong_to_the_caller(supervisor, workspace, uid):
     script = 'mkdir d && touch d/f && ln -s f d/l && [ "$(stat -c %u . d/f | uniq)" = "$(id -u)" ]'
     output(supervisor.sh(script, workspace=workspace, uid=uid))
@@ -140,57 +141,72 @@ def test_setuid_program_gives_nothing(supervisor, workspace):
 
 
 @pytest.mark.parametrize("caller, folder", [(USER, USER), (0, USER), (0, 0)])
-def test_without_id_mapping_the_call_runs_as_the_caller(supervisor, scratch, workspace, caller,
-                                                        folder):
-    with supervisor.connect(caller, mounts=overlay(scratch, workspace, folder)) as connection:
+def test_without_id_mapping_the_call_runs_as_the_caller(supervisor, workspace, caller, folder):
+    with supervisor.connect(caller, mounts=unmappable(workspace, folder)) as connection:
         receipt = connection.run(["sh", "-c", "whoami >f && cat /proc/self/status"],
                                  workspace=workspace)
+        assert owner(seen_by(connection, workspace / "f")) == (folder, folder)
     facts = dict(line.split(":\t", 1) for line in output(receipt).splitlines())
     assert receipt["enforced"]["identity"] == "caller"
     assert facts["Uid"].split() == [str(folder)] * 4
     assert_unprivileged(facts)
-    assert owner(scratch / "upper/f") == (folder, folder)
 
 
+def test_workspace_on_overlayfs_works_whether_or_not_it_can_be_id_mapped(supervisor, scratch,
+                                                                         workspace, uid):
+    for name in ["lower", "upper", "work"]:
+        (scratch / name).mkdir()
+    (scratch / "lower/old").write_text("old ")
+    give(scratch, uid or 0)
+    layers = f"lowerdir={scratch}/lower,upperdir={scratch}/upper,workdir={scratch}/work"
+    with supervisor.connect(uid, mounts=f"mount -t overlay -o {layers} x {workspace}") as caller:
+        receipt = caller.run(["sh", "-c", "echo more >>old && cp old new && cat new && id -u"],
+                             workspace=workspace)
+    *text, tool = output(receipt).split()
+    assert text == ["old", "more"]
+    assert receipt["enforced"]["identity"] == ("caller" if int(tool) == (uid or 0) else "ephemeral")
+    assert owner(scratch / "upper/old") == owner(scratch / "upper/new") == (uid or 0, uid or 0)
+
+
+@pytest.mark.guest
 def test_one_grant_that_cannot_be_id_mapped_decides_for_the_whole_call(supervisor, scratch,
                                                                        workspace):
     other = scratch / "other"
     other.mkdir()
-    with supervisor.connect(USER, mounts=overlay(scratch, other, USER)) as connection:
+    with supervisor.connect(USER, mounts=unmappable(other, USER)) as connection:
         receipt = connection.run(["touch", "f", other / "f", "/jail/home/f"],
                                  workspace=give(workspace, USER), write=[other])
-    assert (output(receipt), receipt["enforced"]["identity"]) == ("", "caller")
-    assert owner(workspace / "f") == owner(scratch / "upper/f") == (USER, USER)
+        assert (output(receipt), receipt["enforced"]["identity"]) == ("", "caller")
+        assert owner(workspace / "f") == owner(seen_by(connection, other / "f")) == (USER, USER)
 
 
 @pytest.mark.parametrize("path", ["/proc/sys/kernel/hostname", "/proc/sys/vm/swappiness",
                                   "/sys/fs/cgroup/cgroup.procs", "/etc/passwd", "/proc/1/mem"])
-def test_uid_0_without_id_mapping_owns_nothing_that_matters(supervisor, attempt, scratch,
-                                                            workspace, path):
-    with supervisor.connect(mounts=overlay(scratch, workspace, 0)) as caller:
+def test_uid_0_without_id_mapping_owns_nothing_that_matters(supervisor, attempt, workspace, path):
+    with supervisor.connect(mounts=unmappable(workspace, 0)) as caller:
         opened = attempt("open", path, os.O_WRONLY, 0, via=caller, workspace=workspace)
         assert opened in ("EROFS", "EACCES")
         assert attempt("write", "f", via=caller, workspace=workspace) == "ok"
 
 
-def test_uid_0_without_id_mapping_cannot_change_the_hosts_device_nodes(supervisor, attempt, scratch,
+def test_uid_0_without_id_mapping_cannot_change_the_hosts_device_nodes(supervisor, attempt,
                                                                        workspace):
     same_mode = os.stat("/dev/null").st_mode & 0o777
-    with supervisor.connect(mounts=overlay(scratch, workspace, 0)) as caller:
+    with supervisor.connect(mounts=unmappable(workspace, 0)) as caller:
         assert attempt("chmod", "/dev/null", same_mode, via=caller, workspace=workspace) != "ok"
 
 
 @pytest.mark.parametrize("folder", [0, USER])
-def test_protection_and_hiding_hold_without_id_mapping(supervisor, scratch, workspace, folder):
-    mounts = overlay(scratch, workspace, folder)
-    for name in [".mcp.json", ".netrc", "plain"]:
-        (scratch / "lower" / name).write_text(name)
-    give(scratch / "lower", folder)
-    with supervisor.connect(folder, mounts=mounts) as connection:
-        connection.run(["sh", "-c", "chmod 777 .netrc; cat .netrc plain >out; rm .mcp.json"],
-                       workspace=workspace)
-    assert os.listdir(scratch / "upper") == ["out"]
-    assert (scratch / "upper/out").read_text() == "plain"
+def test_protection_and_hiding_hold_without_id_mapping(supervisor, workspace, folder):
+    with supervisor.connect(folder, mounts=unmappable(workspace, folder)) as connection:
+        inside = seen_by(connection, workspace)
+        for name in [".mcp.json", ".netrc", "plain"]:
+            (inside / name).write_text(name)
+            give(inside / name, folder)
+        script = "chmod 777 .netrc; cat .netrc plain; rm -f .mcp.json .netrc plain"
+        receipt = connection.run(["sh", "-c", script], workspace=workspace)
+        assert sorted(os.listdir(inside)) == [".mcp.json", ".netrc"]
+    assert receipt["stdout"]["text"] == "plain"
 
 
 @pytest.mark.parametrize("fields", [

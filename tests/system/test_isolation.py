@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import USER, give, output, status, wait_until
+from harness import USER, Refused, give, output, status, wait_until
 
 NAMESPACES = ["mnt", "pid", "net", "ipc", "uts", "cgroup"]
 
@@ -117,6 +117,17 @@ except OSError as error:
     assert b"calls" in subprocess.check_output(argv, cwd=workspace)
 
 
+def test_process_in_a_calls_cgroup_is_not_served_even_as_root(supervisor):
+    """The supervisor's own check, with no Landlock in the way."""
+    with supervisor.start(["sleep", "600"], tenant="inside"):
+        leaf, = supervisor.leaves("inside")
+        with supervisor.connect(mounts=f"echo $$ >{leaf}/cgroup.procs") as connection:
+            with pytest.raises((Refused, ConnectionError)):
+                connection.call("List")
+    with supervisor.connect(mounts="true") as connection:
+        assert "calls" in connection.call("List")
+
+
 def test_another_calls_servers_are_out_of_reach(supervisor, probes):
     serve = ("import socket as S, subprocess, sys, time; t = S.create_server(('127.0.0.1', 8080));"
              "u = S.socket(S.AF_UNIX); u.bind('\\0own'); u.listen();"
@@ -127,7 +138,6 @@ def test_another_calls_servers_are_out_of_reach(supervisor, probes):
         assert output(supervisor.run(reach, read=[probes])).split() == ["ECONNREFUSED"] * 2
 
 
-@pytest.mark.guest
 def test_nothing_left_in_a_jail_is_seen_by_another_then_or_later(supervisor):
     look = "find /tmp /var/tmp /dev/shm ~ -name left; tail -qn+2 /proc/sysvipc/*; ls /dev/pts"
     leave = "for d in /tmp /var/tmp /dev/shm ~; do touch $d/left; done; ipcmk -Q >/dev/null"
@@ -146,6 +156,7 @@ def test_own_cgroup_is_the_only_one_seen_and_is_read_only(supervisor, attempt):
     assert attempt("open", "/sys/fs/cgroup/cgroup.procs", os.O_WRONLY, 0) in ("EROFS", "EACCES")
 
 
+@pytest.mark.guest
 def test_tool_does_not_inherit_protection_from_the_oom_killer(start_supervisor):
     if not int(status("self")["CapEff"], 16) >> 24 & 1:
         pytest.skip("needs CAP_SYS_RESOURCE")

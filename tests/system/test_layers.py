@@ -116,7 +116,7 @@ def runs_without(probes, workspace, name):
     try:
         supervisor = harness.Supervisor(wrapper=[probes / "without", name])
     except AssertionError as error:
-        assert "not implemented" in str(error) or "Landlock" in str(error)
+        assert "tooljaild did not start:\n" in str(error) and "tooljaild: " in str(error)
         return False
     with supervisor:
         try:

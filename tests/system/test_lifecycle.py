@@ -198,10 +198,9 @@ def test_broken_reload_keeps_what_was_loaded(start_supervisor):
     assert output(supervisor.run(["printenv", "V"], policy="mine")) == "old\n"
 
 
-def test_reload_takes_a_path_out_of_the_view_of_prepared_workers(start_supervisor, scratch):
-    (scratch / "tools").mkdir()
-    supervisor = start_supervisor({"view": [scratch / "tools"]})
-    look = ["test", "-e", scratch / "tools"]
+def test_reload_takes_a_path_out_of_the_view_of_prepared_workers(start_supervisor):
+    supervisor = start_supervisor({"view": ["/etc/shells"]})
+    look = ["test", "-e", "/etc/shells"]
     assert supervisor.run(look)["exitCode"] == 0
     supervisor.write_config({})
     supervisor.write_policy("added", {})

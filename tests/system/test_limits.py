@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import MIB, SECOND, SLOW, has_controllers, output
+from harness import MIB, SECOND, SLOW, USER, has_controllers, output
 
 pytestmark = pytest.mark.usefixtures("neighbour")
 MEMORY = {"memoryBytes": 64 * MIB}
@@ -102,7 +102,7 @@ def test_call_at_its_task_limit_takes_no_slots_from_another(supervisor, hog, pro
 
 def test_fork_bomb_under_the_callers_own_uid_is_held_too(supervisor, scratch, probes):
     # ramfs cannot be id-mapped, so the call has no uid of its own to count tasks by.
-    with supervisor.connect(4242, mounts=f"mount -t ramfs none {scratch}") as connection:
+    with supervisor.connect(USER, mounts=f"mount -t ramfs none {scratch}") as connection:
         receipt = connection.run([probes / "hog", "processes", "200", "3"], read=[probes],
                                  workspace=scratch, limits={"tasks": 32})
     assert receipt["enforced"]["identity"] == "caller" and limits_hit(receipt) == ["tasks"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import give, output
+from harness import USER, give, output
 
 SCRIPTS = [json.loads(line)
            for line in Path(__file__).with_name("ordinary-work.jsonl").read_text().splitlines()]
@@ -31,7 +31,6 @@ def test_script_gives_its_exact_output(supervisor, workspace, uid, case):
     assert output(receipt) == case["stdout"], receipt
 
 
-@pytest.mark.guest
 def test_git_works_in_a_repository_made_beforehand(supervisor, workspace, uid):
     make_repository(workspace, uid)
     receipt = supervisor.sh(
@@ -40,7 +39,7 @@ def test_git_works_in_a_repository_made_beforehand(supervisor, workspace, uid):
         workspace=workspace, uid=uid, env=AUTHOR)
     assert output(receipt) == " M f\n"
     assert receipt["warnings"] == []
-    assert on_host("git fsck; git log --format=%s", workspace, uid) == "second\nfirst\n"
+    assert on_host("git fsck >&2; git log --format=%s", workspace, uid) == "second\nfirst\n"
     assert {path.lstat().st_uid for path in workspace.rglob("*")} == {uid or 0}
 
 
@@ -79,10 +78,11 @@ def test_git_adds_a_worktree(supervisor, workspace, uid):
     assert output(receipt) == "one\n"
 
 
+@pytest.mark.guest
 def test_root_works_in_another_users_repository(supervisor, workspace):
-    make_repository(give(workspace, 4242), 4242)
+    make_repository(give(workspace, USER), USER)
     output(supervisor.sh("git commit -qm second --allow-empty", workspace=workspace, env=AUTHOR))
-    assert {path.lstat().st_uid for path in workspace.rglob("*")} == {4242}
+    assert {path.lstat().st_uid for path in workspace.rglob("*")} == {USER}
 
 
 @pytest.mark.parametrize("name", ["mes données d'été", "作業 🌱", "-a,b:c\\d#$e", "two\nlines"])

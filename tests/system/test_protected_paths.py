@@ -38,7 +38,7 @@ def test_protected_file_can_be_read_but_not_written(supervisor, workspace, uid, 
     pytest.param("rm -rf .git; mkdir -p .git; printf changed >.git/config", id="remove"),
     pytest.param("printf changed >.git/new && mv -f .git/new .git/config", id="rename-over"),
     pytest.param("ln .git/config .git/alias && printf changed >.git/alias", id="hard-link"),
-    pytest.param("ln -s .git/config alias && printf changed >alias", id="symbolic-link"),
+    pytest.param("ln -sf .git/config alias && printf changed >alias", id="symbolic-link"),
     pytest.param("exec 3<.git/config; printf changed >/proc/self/fd/3", id="reopen"),
 ])
 def test_protected_file_cannot_be_replaced(supervisor, workspace, script):
@@ -163,8 +163,7 @@ def test_nothing_is_created_or_warned_of_otherwise(supervisor, workspace):
         assert call.finish()["warnings"] == []
 
 
-@pytest.mark.parametrize("hidden", [pytest.param("deep/secrets/key", marks=pytest.mark.guest),
-                                    "deep/secrets", "alias"])
+@pytest.mark.parametrize("hidden", ["deep/secrets/key", "deep/secrets", "alias"])
 def test_hidden_path_cannot_be_read_changed_or_moved(supervisor, workspace, uid, hidden):
     plant(workspace, "deep/secrets/key", uid=uid)
     (workspace / "alias").symlink_to("deep/secrets")
@@ -176,6 +175,7 @@ def test_hidden_path_cannot_be_read_changed_or_moved(supervisor, workspace, uid,
     assert "original" in supervisor.sh(script, workspace=workspace, uid=uid)["stdout"]["text"]
 
 
+@pytest.mark.guest
 def test_reading_a_hidden_file_is_an_error_not_an_empty_file(attempt, workspace):
     plant(workspace, ".env", ".ssh/id")
     assert attempt("read", ".env", workspace=workspace, hide=[".env"]) == "EACCES"

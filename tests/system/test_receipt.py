@@ -7,7 +7,7 @@ import time
 import pytest
 
 import varlink_types
-from harness import KIB, MIB, SECOND, SLOW, Refused, has_controllers, output, wait_until
+from harness import KIB, MIB, SECOND, SLOW, USER, Refused, has_controllers, output, wait_until
 
 SHORT = int(SLOW * SECOND / 2)
 SPIN = "while :; do :; done"
@@ -22,12 +22,12 @@ def ending(receipt):
 
 
 @pytest.mark.guest
-def test_receipt_says_who_ran_what_under_which_guards(supervisor, workspace, uid):
+def test_receipt_says_who_ran_what_under_which_guards(supervisor, workspace):
     before = time.time()
-    receipt = supervisor.run(["echo", "hi"], uid=uid, workspace=workspace, tenant="a@b",
+    receipt = supervisor.run(["echo", "hi"], uid=USER, workspace=workspace, tenant="a@b",
                              labels={"job": "é"}, limits={"memoryBytes": 200 * MIB, "tasks": 33})
     assert ending(receipt) == ("exited", 0, None)
-    facts = {"tenant": "a@b", "callerUid": uid or 0, "policy": "workspace", "labels": {"job": "é"},
+    facts = {"tenant": "a@b", "callerUid": USER, "policy": "workspace", "labels": {"job": "é"},
              "command": "echo", "denials": [], "hosts": [], "warnings": []}
     assert {name: receipt[name] for name in facts} == facts
     started = datetime.datetime.fromisoformat(receipt["startedAt"]).timestamp()

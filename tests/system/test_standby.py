@@ -16,6 +16,7 @@ def prime(supervisor, via=None, **fields):
     """Repeats a request until a finished jail waits for the next, and returns its leaf."""
     for _ in range(3):
         output((via or supervisor).run(["true"], **fields))
+        wait_until(lambda: len(supervisor.processes()) == len(supervisor.leaves()))
     wait_until(lambda: len(supervisor.processes()) == len(supervisor.leaves()) == 1)
     return supervisor.leaves()[0]
 
@@ -30,7 +31,6 @@ def in_callers_mounts(connection, script):
                    check=True)
 
 
-@pytest.mark.guest
 def test_repeated_request_runs_in_the_waiting_jail_once(supervisor, workspace, uid):
     leaf = prime(supervisor, workspace=workspace, uid=uid)
     assert supervisor.call("List") == {"calls": []}
@@ -80,6 +80,7 @@ def test_caller_with_other_mounts_does_not_get_it(supervisor, workspace):
         assert output(connection.run(["ls"], workspace=workspace)) == ""
 
 
+@pytest.mark.guest
 def test_replaced_workspace_is_noticed(supervisor, scratch, workspace):
     prime(supervisor, workspace=workspace)
     workspace.rename(scratch / "old")
