@@ -139,9 +139,10 @@ static bool is_permitted(const struct place *place, const char *path, int mode)
 }
 
 /* The same, with the way through each place around this one. */
-static bool is_usable(const struct inquiry *inquiry, const struct place *place, int mode)
+static bool is_usable(const struct inquiry *inquiry, const char *path, int mode)
 {
-    bool usable = is_permitted(place, inquiry->at.path, mode);
+    const struct place *place = survey_find(&inquiry->survey, path);
+    bool usable = is_permitted(place, path, mode);
 
     while (usable && place && place->nested) {
         AUTO_FREE char *parent = must_strdup(place->at.path);
@@ -149,6 +150,18 @@ static bool is_usable(const struct inquiry *inquiry, const struct place *place, 
         usable = is_permitted(place, parent, X_OK);
     }
     return usable;
+}
+
+/* A link inside a grant is read with the call's permissions. */
+static bool can_follow_links(const struct inquiry *inquiry)
+{
+    for (size_t i = 0; i < inquiry->links.count; i += 2) {
+        AUTO_FREE char *link = must_strdup(inquiry->links.items[i]);
+        const char *folder = dirname(link);
+        if (survey_find(&inquiry->survey, folder) && !is_usable(inquiry, folder, X_OK))
+            return false;
+    }
+    return true;
 }
 
 /* Tries the grant out, so that it is suggested only if it would be accepted and would help. */
@@ -208,8 +221,10 @@ static void answer_inside(const struct inquiry *inquiry, const struct place *pla
     bool writable = place && place->access == ACCESS_WRITE;
     const char *but = "";
 
-    answer->read = is_usable(inquiry, place, answer->exists ? R_OK : X_OK);
-    answer->write = writable && is_usable(inquiry, place, W_OK | search);
+    if (can_follow_links(inquiry)) {
+        answer->read = is_usable(inquiry, inquiry->at.path, answer->exists ? R_OK : X_OK);
+        answer->write = writable && is_usable(inquiry, inquiry->at.path, W_OK | search);
+    }
     if (!answer->read || answer->write != writable)
         but = ", but file permissions stand in the way, and a call has no privilege";
     else if (writable && !answer->exists && is_watched(inquiry, answer->target))

@@ -48,12 +48,15 @@ static const char *skip_blanks(const char *text)
     return text + strspn(text, " \t");
 }
 
+/* Case counts in a time: 5M could be a size, or months. */
 static uint64_t suffix_scale(enum unit unit, const char *word, size_t length)
 {
+    int (*compare)(const char *, const char *, size_t) = unit == UNIT_USEC ? strncmp : strncasecmp;
+
     for (const struct suffix *suffix = units[unit].suffixes; suffix->scale; suffix++)
         for (size_t i = 0; i < ARRAY_LEN(suffix->spellings) && suffix->spellings[i]; i++)
             if (strlen(suffix->spellings[i]) == length &&
-                strncasecmp(suffix->spellings[i], word, length) == 0)
+                compare(suffix->spellings[i], word, length) == 0)
                 return suffix->scale;
     return 0;
 }

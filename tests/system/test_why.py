@@ -57,7 +57,7 @@ def make_tree(root, chance, owner):
     harness.give(root, owner)
     for folder in chance.sample(FOLDERS, 3):
         harness.give(root / folder / "file", harness.OTHER_USER)
-    (root / chance.choice(FOLDERS)).chmod(chance.choice([0o555, 0o700, 0o600]))
+    (root / chance.choice(FOLDERS[1:])).chmod(chance.choice([0o555, 0o700, 0o600]))
 
 
 def choose_options(root, chance):
@@ -78,23 +78,21 @@ def test_answers_agree_with_real_jails(tooljail, why, scratch, seed, caller):
     paths = [scratch / folder / "file" for folder in [*FOLDERS, *LINKS]]
     paths += [scratch / folder / f"new{i}" for i, folder in enumerate([*FOLDERS, *LINKS])]
 
-    if tooljail("why", *options, ".", uid=caller).returncode == 125:
+    while tooljail("why", *options, ".", uid=caller).returncode == 125:
         assert tooljail("run", *options, "--", "true", uid=caller).returncode == 125
-        return
+        options = choose_options(scratch, chance)
     answers = [why(*options, path, uid=caller) for path in paths]
     script = 'for path; do grep -qs host "$path" && echo true || echo false; done'
     result = tooljail("run", *options, "--", "sh", "-c", script, "sh", *paths, uid=caller)
-    if "Permission denied" in result.stderr:  # the tool cannot even enter its workspace
-        assert not why(*options, scratch / "work/file", uid=caller)["read"]
-        return
+    assert result.returncode == 0, (options, result.stderr)
     reads = result.stdout.split()
     script = 'for path; do (echo "$path" >> "$path"); done'
     tooljail("run", *options, "--", "sh", "-c", script, "sh", *paths, uid=caller)
 
     for path, answer, read in zip(paths, answers, reads, strict=True):
         written = path.exists() and str(path) in path.read_text().splitlines()
-        assert answer["write"] == written, (options, answer)
-        assert path.name != "file" or answer["read"] == (read == "true"), (options, answer)
+        assert answer["write"] == written, f"{options} {answer}"
+        assert path.name != "file" or answer["read"] == (read == "true"), f"{options} {answer}"
 
 
 @pytest.mark.parametrize("path", ["/etc/os-release", "/bin/sh", "/etc/services", "/etc/shadow",

@@ -52,7 +52,7 @@ static void doubtful_quantities_are_refused(UNUSED void **state)
     static const char *const cases[][12] = {
         [UNIT_BYTES] = { "", "M", "1,5G", "-1M", "1.5", "1G512M", "1e9", "0x10", "1.2.3G", "5s",
                          "9223372036854775808", "99999999999999999999999T" },
-        [UNIT_USEC] = { "1h30", "30min1h", "1s1s", "1 30", "1:30", "1G", "nan", "999999999999d" },
+        [UNIT_USEC] = { "1h30", "30min1h", "1s1s", "1 30", "1:30", "5M", "nan", "999999999999d" },
         [UNIT_PERCENT] = { "150", "1.5", "%", "1.5%" },
         [UNIT_COUNT] = { "1.5", "1k", "1 000", "1,000" },
     };
