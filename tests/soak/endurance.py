@@ -50,6 +50,8 @@ def mixed(calls, seed, batches=BATCHES):
 def kill_child(supervisor, chooser):
     """Kills one worker or proxy, and returns its name, or None if it had gone."""
     children = supervisor.children()
+    proxies = [pid for pid in children if harness.status(pid).get("Name") == "tooljail-egress"]
+    children = proxies or children  # they are few and short-lived
     with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as stack:
         for pid in chooser.sample(children, min(1, len(children))):
             pidfd = os.pidfd_open(pid)

@@ -85,8 +85,9 @@ class Trial:
     def call(self, connection=None):
         """Returns "ran", or how the call ended without its tool running."""
         name = str(next(self._numbers))
+        request = self._request | {"labels": self._request.get("labels", {}) | {"call": name}}
         try:
-            receipt = (connection or self.supervisor).run(labels={"call": name}, **self._request)
+            receipt = (connection or self.supervisor).run(**request)
         except harness.Refused as refusal:
             assert refusal.message, refusal
             receipt = {"outcome": audit.REFUSED, "stdout": {}}
@@ -99,11 +100,12 @@ class Trial:
         self._ran.append(name)
         assert receipt["outcome"] not in (audit.REFUSED, "setup_failed", "exec_failed"), receipt
         lines = text.replace("\r", "").split("\n")[:-1]
-        report = [line for line in map(normalised, lines) if line]
+        report = collections.Counter(filter(None, map(normalised, lines)))
         self._whole = self._whole or report
+        extra, missing = report - self._whole, self._whole - report
         # The failure may end the call while its tool runs, and so cut the report short.
-        whole = self._whole if receipt["outcome"] == "exited" else self._whole[:len(report)]
-        assert report == whole, f"confinement differs in {sorted(set(report) ^ set(whole))}"
+        assert not extra and not (missing and receipt["outcome"] == "exited"), (
+            f"the jail has {list(extra)} and lacks {list(missing)}")
         return "ran"
 
     def finish(self):
@@ -184,11 +186,11 @@ def disk():
         state.mkdir()
         small = harness.with_mounts(f"mount -t tmpfs -o size=8m,mode=700 small {state}")
         with harness.Supervisor(CONFIG, state_dir=state, wrapper=small) as supervisor:
-            trial = Trial(supervisor, folder)
+            trial = Trial(supervisor, folder, labels={f"bulk{n}": "x" * 250 for n in range(24)})
             filler = Path(f"/proc/{supervisor.pid}/root{state}/filler")
             with open(filler, "wb", buffering=0) as file:
                 assert file.write(bytes(8 * harness.MIB)) < 8 * harness.MIB
-            while results[audit.REFUSED] < 3:  # the log may have set some room aside
+            while results[audit.REFUSED] < 3:  # the log has set some room aside
                 results[trial.call()] += 1
                 assert results.total() < 5000, "a full disk refused no call"
             filler.unlink()
