@@ -1,0 +1,208 @@
+"""Servers on loopback for the tests of granted hosts, and a supervisor that asks no other DNS."""
+
+import contextlib
+import ctypes
+import hashlib
+import http.server
+import ipaddress
+import socket
+import socketserver
+import ssl
+import struct
+import subprocess
+import threading
+from pathlib import Path
+
+import harness
+
+ADDRESS = "127.0.0.2"  # the host's; 127.0.0.1 would be the jail's own
+PROXY = ("127.0.0.1", 61080)
+CLONE_NEWNET = 0x40000000
+
+
+@contextlib.contextmanager
+def serving(server):
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+class Dns(socketserver.UDPServer):
+    """Answers from `records` (name: addresses, or a function that gives them; None is silence).
+    Other names under .mirror.test are ADDRESS. `asked` lists every name."""
+
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), None)
+        self.records, self.asked = {}, []
+
+    def finish_request(self, request, peer):
+        query, labels, end = request[0], [], 12
+        while query[end]:
+            labels.append(query[end + 1:end + 1 + query[end]].decode())
+            end += 1 + query[end]
+        name, kind = ".".join(labels), int.from_bytes(query[end + 1:end + 3], "big")
+        self.asked.append(name)
+        known = self.records.get(name, [ADDRESS] if name.endswith(".mirror.test") else [])
+        if known is None:
+            return
+        if callable(known):
+            known = [known() if kind == 1 else ADDRESS]
+        packed = [ipaddress.ip_address(text).packed for text in known]
+        answers = [struct.pack("!HHHIH", 0xC00C, kind, 1, 0, len(data)) + data
+                   for data in packed if len(data) == (4 if kind == 1 else 16)]
+        header = struct.pack("!5H", 0x8180 if known else 0x8183, 1, len(answers), 0, 0)
+        self.socket.sendto(query[:2] + header + query[12:end + 5] + b"".join(answers), peer)
+
+    def config(self, **more):
+        """A configuration in which the names under .mirror.test may be on loopback."""
+        return {"dnsServers": ["%s:%d" % self.server_address],
+                "privateHosts": {"*.mirror.test": ["127.0.0.0/8"]}, **more}
+
+
+class Pages(http.server.SimpleHTTPRequestHandler):
+    """Files, and a few pages of its own. A POST is answered with its body's SHA-256."""
+
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *_):
+        pass
+
+    def answer(self, body):
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self):
+        self.server.seen.append((self.path, self.headers))
+        if self.path == "/hello":
+            self.answer(b"hello")
+        elif self.path in self.server.raw:
+            self.wfile.write(self.server.raw[self.path])
+            self.close_connection = True
+        else:
+            super().do_GET()
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers["Transfer-Encoding"]:
+            while size := int(self.rfile.readline(), 16):
+                body += self.rfile.read(size + 2)[:-2]
+            self.rfile.readline()
+        self.answer(hashlib.sha256(body).hexdigest().encode())
+
+
+class Web(http.server.ThreadingHTTPServer):
+    """Serves Pages. `seen` lists (path, headers); `raw` maps paths to whole responses."""
+
+    request_queue_size = 512
+
+    def __init__(self, folder, address=ADDRESS, port=0, tls=None):
+        self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        super().__init__((address, port), None)
+        self.folder, self.tls, self.port = folder, tls, self.server_address[1]
+        self.seen, self.raw = [], {}
+
+    def server_bind(self):
+        socketserver.TCPServer.server_bind(self)  # HTTPServer would look its own name up
+
+    def finish_request(self, request, peer):
+        with contextlib.suppress(OSError, ValueError):  # tests send broken requests
+            with self.tls.wrap_socket(request, server_side=True) if self.tls else request as link:
+                Pages(link, peer, self, directory=self.folder)
+
+    def target(self, name="www.mirror.test"):
+        return f"{name}:{self.port}"
+
+    def url(self, path="/hello", name="www.mirror.test"):
+        return f"{'https' if self.tls else 'http'}://{self.target(name)}{path}"
+
+
+def make_tls(folder):
+    """A server's context for www.mirror.test, whose certificate is `folder`/certificate.pem."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
+                    "ec_paramgen_curve:P-256", "-nodes", "-days", "2", "-subj", "/CN=test",
+                    "-addext", "subjectAltName=DNS:www.mirror.test", "-keyout", key,
+                    "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context
+
+
+@contextlib.contextmanager
+def namespace(pid=None):
+    """Puts this thread into the network namespace of `pid`, or into a new one."""
+    libc = ctypes.CDLL(None)
+    with open("/proc/thread-self/ns/net") as home:
+        if pid is None:
+            assert libc.unshare(CLONE_NEWNET) == 0
+        else:
+            with open(f"/proc/{pid}/ns/net") as there:
+                assert libc.setns(there.fileno(), CLONE_NEWNET) == 0
+        try:
+            yield
+        finally:
+            assert libc.setns(home.fileno(), CLONE_NEWNET) == 0
+
+
+def command_line(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+    return [""]
+
+
+def proxies(supervisor):
+    return [pid for pid in supervisor.children() if command_line(pid)[0] == "tooljail-egress"]
+
+
+class Call:
+    """A call that only waits, so that a test can speak to its proxy as its tool would."""
+
+    def __init__(self, supervisor, hosts):
+        def sleepers():
+            return {pid for pid in supervisor.processes() if command_line(pid)[0] == "sleep"}
+
+        others = sleepers() | set(proxies(supervisor))
+        self.supervisor = supervisor
+        self.stream = supervisor.start(["sh", "-c", "echo ready; exec sleep 600"], allowHosts=hosts)
+        self.stream.expect(b"ready")
+        [self.proxy] = harness.wait_until(lambda: set(proxies(supervisor)) - others)
+        [self.tool] = harness.wait_until(lambda: sleepers() - others)
+        self.links = contextlib.ExitStack()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.links.close()
+        self.finish()
+
+    def connect(self, data=b""):
+        with namespace(self.tool):
+            link = self.links.enter_context(socket.socket())
+        link.settimeout(harness.TIMEOUT)
+        link.connect(PROXY)
+        link.sendall(data.encode() if isinstance(data, str) else data)
+        return link
+
+    def finish(self):
+        if not self.stream.receipt:
+            self.supervisor.call("Cancel", id=self.stream.id)
+        return self.stream.finish()
+
+
+def read_all(link):
+    with link.makefile("rb") as file:
+        return file.read()
+
+
+def denied(receipt):
+    return {item["target"]: item["count"] for item in receipt["denials"] if item["kind"] == "host"}
+
+
+def reached(receipt):
+    return {item["target"]: item["connections"] for item in receipt["hosts"]}
