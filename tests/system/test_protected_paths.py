@@ -144,13 +144,20 @@ def test_newly_made_protected_path_is_named_in_a_warning(supervisor, workspace, 
     assert any(name in warning for warning in warnings), warnings
 
 
-def test_newly_made_protected_path_is_named_after_a_timeout_or_cancel(supervisor, workspace):
+def test_newly_made_protected_path_is_named_after_a_cancel(supervisor, workspace):
     script = "trap '' TERM; touch .mcp.json; echo ready; sleep 600"
     with supervisor.start(["sh", "-c", script], workspace=workspace,
                           limits={"graceUsec": 1000}) as call:
         call.expect(b"ready")
         supervisor.call("Cancel", id=call.id)
         assert ".mcp.json" in " ".join(call.finish()["warnings"])
+
+
+def test_target_made_for_a_dangling_protected_link_is_named_once(supervisor, workspace):
+    (workspace / ".mcp.json").symlink_to("missing")
+    assert supervisor.run(["true"], workspace=workspace)["warnings"] == []
+    warning, = supervisor.run(["touch", "missing"], workspace=workspace)["warnings"]
+    assert ".mcp.json" in warning
 
 
 def test_nothing_is_created_or_warned_of_otherwise(supervisor, workspace):
@@ -181,6 +188,12 @@ def test_reading_a_hidden_file_is_an_error_not_an_empty_file(attempt, workspace)
     assert attempt("read", ".env", workspace=workspace, hide=[".env"]) == "EACCES"
     assert attempt("read", ".ssh/id", workspace=workspace) == "EACCES"
     assert attempt("read", ".env", workspace=workspace) == "ok"
+
+
+@pytest.mark.parametrize("target", ["/dev/null", "/usr", "/tmp"])
+def test_hidden_link_does_not_hide_the_base_view(supervisor, workspace, target):
+    output(supervisor.run(["ln", "-s", target, ".netrc"], workspace=workspace))
+    assert output(supervisor.sh("echo ran >/tmp/f && cat /tmp/f", workspace=workspace)) == "ran\n"
 
 
 def test_hide_beats_every_grant(supervisor, workspace):
