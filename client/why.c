@@ -32,7 +32,7 @@ void answer_set_rule(struct answer *answer, const char *kind, const char *rule, 
 {
     answer->kind = must_strdup(kind);
     answer->rule = must_strdup(rule);
-    answer->origin = must_strdup(origin);
+    answer->origin = must_strdup(str_equal(origin, kind) ? "the request" : origin);
 }
 
 static void answer_done(struct answer *answer)

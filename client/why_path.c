@@ -233,7 +233,7 @@ static void answer_inside(const struct inquiry *inquiry, const struct place *pla
         must_printf("%s%s", place ? describe_place(place) : "every jail sees it, read-only", but);
     if (!writable && answer->read)
         answer->change = suggest_grant(inquiry, RULE_WRITE);
-    else if (answer->write && answer->exists && !str_equal(inquiry->at.path, place->at.path))
+    else if (writable && answer->exists && !str_equal(inquiry->at.path, place->at.path))
         answer->change = must_strdup("to keep it from the call, use --hide or --read, or list it "
                                      "under \"hide\" or \"protect\" in a policy");
 }
