@@ -14,11 +14,15 @@ def supervisor(start_supervisor):
 
 def prime(supervisor, via=None, **fields):
     """Repeats a request until a finished jail waits for the next, and returns its leaf."""
+    def has_settled():
+        leaves = supervisor.leaves()
+        return len(supervisor.processes()) == len(leaves) and supervisor.leaves() == leaves
+
     for _ in range(3):
         output((via or supervisor).run(["true"], **fields))
-        wait_until(lambda: len(supervisor.processes()) == len(supervisor.leaves()))
-    wait_until(lambda: len(supervisor.processes()) == len(supervisor.leaves()) == 1)
-    return supervisor.leaves()[0]
+        wait_until(has_settled)
+    leaf, = supervisor.leaves()
+    return leaf
 
 
 def runs_in(leaf, via, **fields):
