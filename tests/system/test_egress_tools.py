@@ -1,0 +1,182 @@
+"""Real tools find the proxy by themselves, over HTTP and TLS. Each is also refused without its
+grant. They are told the test's registry and certificate, and nothing about a proxy."""
+
+import base64
+import hashlib
+import io
+import json
+import shutil
+import subprocess
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import harness
+import network
+from network import ADDRESS, denied, reached
+
+JAVA_FETCH = """
+public class Fetch {
+    public static void main(String[] urls) throws Exception {
+        for (String url : urls)
+            new java.net.URI(url).toURL().openStream().transferTo(System.out);
+    }
+}"""
+
+JAVA_LOCAL = """
+public class Local {
+    public static void main(String[] none) throws Exception {
+        for (String url : new String[] {"http://localhost:1", "https://127.0.0.1", "http://[::1]"})
+            System.out.println(java.net.ProxySelector.getDefault().select(new java.net.URI(url)));
+    }
+}"""
+
+
+def need(program):
+    if not shutil.which(program, path="/usr/local/bin:/usr/bin"):
+        pytest.skip(f"{program} is not installed")
+
+
+@pytest.fixture(scope="module")
+def jails():
+    with network.serving(network.Dns()) as dns, harness.Supervisor(dns.config()) as supervisor:
+        yield supervisor
+
+
+@pytest.fixture(params=["http", "https"])
+def web(request, scratch, workspace):
+    (scratch / "site").mkdir()
+    tls = network.make_tls(workspace)
+    with network.serving(network.Web(scratch / "site",
+                                     tls=tls if request.param == "https" else None)) as server:
+        yield server
+
+
+@pytest.fixture
+def fetch(jails, web, workspace):
+    """Runs a script without the grant, then with it; gives the second run's output."""
+    def run(script, *args, **fields):
+        refused = jails.sh(script, *args, workspace=workspace, allowHosts=["other.test"], **fields)
+        assert refused["exitCode"] != 0 and web.target() in denied(refused), refused
+        assert not web.seen
+        receipt = jails.sh(script, *args, workspace=workspace, allowHosts=[web.target()], **fields)
+        text = harness.output(receipt)
+        assert (list(reached(receipt)), denied(receipt)) == ([web.target()], {})
+        return text.strip()
+    return run
+
+
+def publish(web, path, data):
+    file = web.folder / path
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(data if isinstance(data, bytes) else json.dumps(data).encode())
+
+
+def tarball(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+def test_curl(fetch, web):
+    assert fetch('curl -fsS --cacert certificate.pem "$1"', web.url()) == "hello"
+
+
+def test_git(fetch, web):
+    subprocess.run("""git init -q demo && cd demo && echo hello > file && git add file &&
+        git -c user.name=a -c user.email=a@example.test commit -qm one && git update-server-info""",
+                   shell=True, check=True, cwd=web.folder,
+                   env={"PATH": "/usr/bin", "HOME": web.folder})
+    assert fetch('git -c http.sslCAInfo="$PWD/certificate.pem" clone -q "$1" demo && cat demo/file',
+                 web.url("/demo/.git")) == "hello"
+
+
+def test_pip(fetch, web):
+    if subprocess.run(["/usr/bin/python3", "-Ic", "import pip"]).returncode:
+        pytest.skip("pip is not installed")
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as wheel:
+        wheel.writestr("demo.py", "print('hello')")
+        wheel.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1")
+        wheel.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("demo-1.dist-info/RECORD", "")
+    publish(web, "simple/demo/demo-1-py3-none-any.whl", buffer.getvalue())
+    assert fetch("""/usr/bin/python3 -m pip install -q --retries 0 --disable-pip-version-check \
+                    --cert certificate.pem $2 --index-url "$1" --target lib demo &&
+                    python3 lib/demo.py""", web.url("/simple"),
+                 "" if web.tls else "--trusted-host www.mirror.test",
+                 env={"PIP_CONFIG_FILE": "/dev/null"}) == "hello"
+
+
+def test_npm(fetch, web):
+    need("npm")
+    about = {"name": "demo", "version": "1.0.0"}
+    package = tarball({"package/package.json": json.dumps(about),
+                       "package/index.js": "console.log('hello')"})
+    digest = base64.b64encode(hashlib.sha512(package).digest()).decode()
+    publish(web, "demo.tgz", package)
+    publish(web, "demo", {"name": "demo", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {
+        **about, "dist": {"tarball": web.url("/demo.tgz"), "integrity": f"sha512-{digest}"}}}})
+    assert fetch("""npm install --no-audit --no-fund --no-update-notifier --fetch-retries 0 \
+                    --cafile certificate.pem --registry "$1" demo >&2 && node node_modules/demo""",
+                 web.url("/")) == "hello"
+
+
+def test_node_fetch(fetch, web):
+    need("node")
+    if "--use-env-proxy" not in subprocess.check_output(["node", "--help"], text=True):
+        pytest.skip("this Node's fetch knows no proxy")
+    assert fetch('node -e "fetch(process.argv[1]).then(r => r.text()).then(console.log)" "$1"',
+                 web.url(), env={"NODE_EXTRA_CA_CERTS": "certificate.pem"}) == "hello"
+
+
+def test_cargo(fetch, web, workspace):
+    if not shutil.which("rustc") or not shutil.which("cargo"):
+        pytest.skip("cargo is not installed")
+    root = Path(subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip())
+    manifest = '[package]\nname = "%s"\nversion = "1.0.0"\n'
+    crate = tarball({"demo-1.0.0/Cargo.toml": manifest % "demo", "demo-1.0.0/src/lib.rs": "hello"})
+    publish(web, "demo.crate", crate)
+    publish(web, "config.json", {"dl": web.url("/{crate}.crate")})
+    publish(web, "de/mo/demo", {"name": "demo", "vers": "1.0.0", "deps": [], "features": {},
+                                "cksum": hashlib.sha256(crate).hexdigest()})
+    (workspace / "Cargo.toml").write_text(manifest % "app" + '[lib]\npath = "lib.rs"\n'
+                                          '[dependencies]\ndemo = {version = "1", registry = "t"}')
+    assert fetch("cargo fetch && cat ~/.cargo/registry/src/*/demo-1.0.0/src/lib.rs",
+                 read=[] if root == Path("/usr") else [root],
+                 env={"PATH": f"{root}/bin:/usr/bin", "CARGO_NET_RETRY": "0",
+                      "CARGO_REGISTRIES_T_INDEX": "sparse+" + web.url("/"),
+                      "CARGO_HTTP_CAINFO": str(workspace / "certificate.pem")}) == "hello"
+
+
+@pytest.fixture(scope="module")
+def classes():
+    need("javac")
+    with harness.scratch() as folder:
+        (folder / "Fetch.java").write_text(JAVA_FETCH)
+        (folder / "Local.java").write_text(JAVA_LOCAL)
+        subprocess.run(["javac", "Fetch.java", "Local.java"], check=True, cwd=folder)
+        yield folder
+
+
+def test_java(fetch, web, workspace, classes):
+    subprocess.run(["keytool", "-importcert", "-noprompt", "-file", "certificate.pem", "-keystore",
+                    "trust", "-storepass", "secret"], check=True, cwd=workspace)
+    assert fetch("""java -Djavax.net.ssl.trustStore=trust \
+                    -Djavax.net.ssl.trustStorePassword=secret -cp "$1" Fetch "$2" """,
+                 classes, web.url(), read=[classes]) == "hello"
+
+
+def test_java_and_loopback(jails, classes, scratch):
+    receipt = jails.run(["java", "Local"], workspace=classes, allowHosts=["other.test"])
+    assert harness.output(receipt).split() == ["[DIRECT]"] * 3
+    with network.serving(network.Web(scratch)) as web:
+        receipt = jails.run(["java", "Fetch", web.url(name=ADDRESS)], workspace=classes,
+                            allowHosts=[web.target(ADDRESS)])
+        assert harness.output(receipt) == "hello"
