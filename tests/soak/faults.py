@@ -22,9 +22,10 @@ from audit import harness
 PROGRAMS = harness.BUILD / "tests/soak"
 # With no pool and no standby, each call has a worker that is born, and so traced, for it alone.
 CONFIG = {"pool": 0, "standby": "0s", "launchTimeout": f"{round(5 * harness.SLOW)}s"}
+# These fail only on bad arguments, if at all.
 CANNOT_FAIL = {"exit", "exit_group", "rt_sigreturn", "restart_syscall", "brk", "umask", "getpid",
                "getppid", "gettid", "getuid", "geteuid", "getgid", "getegid", "set_tid_address",
-               "rt_sigprocmask", "clock_gettime", "futex"}
+               "rt_sigaction", "rt_sigprocmask", "clock_gettime", "futex", "wait4"}
 STATUS_KEYS = re.compile(r"(Umask|Groups|SigBlk|SigIgn|Cap...|NoNewPrivs|Seccomp\w*):")
 VARIANTS = {
     "plain": {},
@@ -114,9 +115,9 @@ class Trial:
         audit.check_flat(self.supervisor, self._baseline)
 
 
-def traced_call(trial, process, index, error):
+def traced_call(trial, site=(-1, "none", 0), error=0):
     """The result of a call under inject.c, and the words of each line that it printed."""
-    arguments = map(str, [trial.supervisor.pid, process, index, error])
+    arguments = map(str, [trial.supervisor.pid, *site, error])
     with subprocess.Popen([PROGRAMS / "inject", *arguments], stdout=subprocess.PIPE,
                           text=True) as tracer:
         try:
@@ -128,22 +129,27 @@ def traced_call(trial, process, index, error):
         return result, [line.split() for line in tracer.stdout]
 
 
+def find_sites(trial):
+    """(process, name, count) of each system call that an unhindered call makes."""
+    counts = collections.Counter(map(tuple, traced_call(trial)[1]))
+    return [(process, name, count + 1) for (process, name), total in sorted(counts.items())
+            for count in range(total) if name not in CANNOT_FAIL]
+
+
 def system_calls(variant, errors, seed, sample=None):
     """Fails each system call of the worker and its children, or `sample` of them, once an error."""
     results = collections.defaultdict(collections.Counter)
     with harness.Supervisor(CONFIG) as supervisor, harness.scratch() as folder:
         trial = Trial(supervisor, folder, **VARIANTS[variant])
-        sites = [(process, index, name) for process, index, name in traced_call(trial, -1, 0, 0)[1]
-                 if process != "0" and name not in CANNOT_FAIL]
+        sites = [site for site in find_sites(trial) if site[0] != "0"]
         cases = list(itertools.product(sites, errors))
         if sample:
             cases = random.Random(seed).sample(cases, min(sample, len(cases)))
-        for (process, index, name), error in cases:
+        for site, error in cases:
             try:
-                result, lines = traced_call(trial, process, index, error)
+                result, lines = traced_call(trial, site, error)
             except (AssertionError, OSError) as failure:
-                raise AssertionError(f"{errno.errorcode[error]} from {name}, call {index} of "
-                                     f"process {process}\n{supervisor.log()[-500:]}") from failure
+                raise AssertionError(f"{errno.errorcode[error]} at {site}") from failure
             for line in lines:
                 if line[0] == "failed":
                     results[result][line[1]] += 1

@@ -1,8 +1,9 @@
-/* inject SUPERVISOR_PID PROCESS INDEX ERRNO: makes one system call fail, from outside, with ptrace.
+/* inject SUPERVISOR_PID PROCESS NAME COUNT ERRNO: makes one system call fail, with ptrace.
  *
  * Process 0 is the supervisor's main thread; those that descend from it are numbered as they are
- * born, and followed until they execute the tool. The call that fails is number INDEX of PROCESS.
- * Prints "ready", then "PROCESS INDEX NAME" for each call and "failed NAME" for that one. It runs
+ * born, and followed until they execute the tool. PROCESS's call of NAME fails the COUNTth
+ * time.
+ * Prints "ready", then "PROCESS NAME" for each call and "failed NAME" for that one. It runs
  * until it is killed, which lets go of every process. */
 #include <elf.h>
 #include <err.h>
@@ -22,12 +23,12 @@
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 
 static struct process {
-    long calls;
     pid_t pid;
     bool may_exec; /* the supervisor's own children execute the worker or the proxy */
     bool failing;
 } processes[PROCESSES_MAX];
-static long process_count, target_process, target_index, target_errno;
+static long process_count, target_process, target_count, target_errno;
+static int target_call;
 
 /* On entry the call is skipped; on exit its result is replaced. */
 static void tamper(pid_t pid, bool entry)
@@ -65,8 +66,9 @@ static void on_syscall(struct process *process)
         return;
     }
     char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, (int)info.entry.nr);
-    process->failing = number == target_process && process->calls == target_index;
-    printf("%ld %ld %s\n", number, process->calls++, name ? name : "unknown");
+    process->failing =
+        number == target_process && (int)info.entry.nr == target_call && --target_count == 0;
+    printf("%ld %s\n", number, name ? name : "unknown");
     if (process->failing)
         printf("failed %s\n", name ? name : "unknown");
     /* Linux releases a descriptor even when closing it fails. */
@@ -123,12 +125,13 @@ int main(int argc, char **argv)
                          PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC;
     int status = 0;
 
-    if (argc != 5)
-        errx(2, "usage: inject SUPERVISOR_PID PROCESS INDEX ERRNO");
+    if (argc != 6)
+        errx(2, "usage: inject SUPERVISOR_PID PROCESS NAME COUNT ERRNO");
     pid_t pid = process_get((pid_t)strtol(argv[1], NULL, 10))->pid;
     target_process = strtol(argv[2], NULL, 10);
-    target_index = strtol(argv[3], NULL, 10);
-    target_errno = strtol(argv[4], NULL, 10);
+    target_call = seccomp_syscall_resolve_name(argv[3]);
+    target_count = strtol(argv[4], NULL, 10);
+    target_errno = strtol(argv[5], NULL, 10);
 
     setlinebuf(stdout);
     if (ptrace(PTRACE_SEIZE, pid, 0, options) < 0 || ptrace(PTRACE_INTERRUPT, pid, 0, 0) < 0)
