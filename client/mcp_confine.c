@@ -71,6 +71,7 @@ static int filter_syscalls(void)
         SCMP_SYS(getegid),
         SCMP_SYS(restart_syscall),
         SCMP_SYS(exit_group),
+        SCMP_SYS(sigaltstack), /* for ASan */
     };
     static const int fcntl_commands[] = { F_GETFL, F_SETFL };
     scmp_filter_ctx filter = must(seccomp_init(SCMP_ACT_ERRNO(EPERM)));

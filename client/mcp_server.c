@@ -12,7 +12,8 @@
 #define QUOTE_MAX 300
 #define PING_WAIT_USEC (2 * USEC_PER_SEC)
 #define ROOTS_WAIT_USEC (100 * USEC_PER_MSEC)
-#define LINGER_IDLE_USEC (500 * USEC_PER_MSEC)
+#define LINGER_USEC (500 * USEC_PER_MSEC)
+#define LINGER_KEPT_USEC (1500 * USEC_PER_MSEC) /* the SDK sends SIGTERM after two seconds */
 #define LINGER_BUSY_USEC (3 * USEC_PER_SEC)
 #define PING_ID "\"tooljail-ping\""
 
@@ -67,10 +68,12 @@ void mcp_server_finish(struct mcp_server *server)
     if (busy && server->warmth != MCP_READY)
         return;
     mcp_writer_end(server->in);
+
+    uint64_t usec = server->role == MCP_KEPT ? LINGER_KEPT_USEC : LINGER_USEC;
+    if (busy)
+        usec = server->answered ? LINGER_BUSY_USEC : 2 * LINGER_BUSY_USEC;
     if (!evtimer_pending(server->linger_timer, NULL))
-        mcp_timer_set(server->linger_timer,
-                      !busy ? LINGER_IDLE_USEC
-                            : LINGER_BUSY_USEC + (server->answered ? 0 : LINGER_BUSY_USEC));
+        mcp_timer_set(server->linger_timer, usec);
 }
 
 static void become_ready(struct mcp_server *server)
@@ -181,7 +184,7 @@ static void on_output(void *data, enum mcp_input input, struct span text)
                                 "The limit is 64 MiB: ask for less at a time.");
     if (input == MCP_END) {
         server->retired = true;
-        mcp_timer_set(server->linger_timer, LINGER_IDLE_USEC);
+        mcp_timer_set(server->linger_timer, LINGER_USEC);
     }
     if (input != MCP_LINE)
         return;

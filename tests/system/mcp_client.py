@@ -43,6 +43,7 @@ class Client:
         self.process.terminate()
         self.close()
         assert not harness.SANITIZER_REPORT.search(self.log()), self.log()
+        assert "the MCP parser" not in self.log()  # it has not crashed
         self._log.close()
 
     def _read(self):

@@ -1,6 +1,6 @@
 """An MCP server for tests: small, quick to start, and as badly behaved as a test asks.
 
-Each request runs in a thread of its own. It speaks every revision, in that it checks none.
+Calls that may block run in threads. It speaks every revision, in that it checks none.
 """
 
 import itertools
@@ -36,10 +36,6 @@ def ask(method, **params):
     answers[number] = queue.Queue()
     send(id=number, method=method, params=params)
     return answers[number].get()
-
-
-def fetch_roots():
-    roots[:] = ask("roots/list")["result"]["roots"]
 
 
 def hang(mark):
@@ -117,11 +113,15 @@ def answer(message):
 
 
 def take(message):
-    if "method" not in message:
+    if message.get("id") == "roots":
+        roots[:] = message["result"]["roots"]
+    elif "method" not in message:
         answers[message["id"]].put(message)
     elif message["method"] in ("notifications/initialized", "notifications/roots/list_changed"):
         if '"roots"' in seen[0]:
-            threading.Thread(target=fetch_roots, daemon=True).start()
+            send(id="roots", method="roots/list")
+    elif message["method"] != "tools/call" or message["params"]["name"] == "count":
+        answer(message)
     else:
         threading.Thread(target=answer, args=[message], daemon=True).start()
 
@@ -131,5 +131,4 @@ for line in sys.stdin.buffer:
     parsed = json.loads(line)
     for part in parsed if isinstance(parsed, list) else [parsed]:
         take(part)
-time.sleep(0.2)  # for answers that are on their way
 os._exit(0)
