@@ -123,13 +123,15 @@ void mcp_gateway_dispatch(struct mcp_gateway *gateway)
     }
 }
 
-/* Sends a message to every kept server but the main one, and to every spare. */
+/* Tells the spares, and the kept servers but the main one, of a change. Those that are still in
+ * their handshake will get the new state after it. */
 static void tell_others(struct mcp_gateway *gateway, struct span text)
 {
     struct mcp_server *server, *main = main_server(gateway);
 
     TAILQ_FOREACH (server, &gateway->servers, entry)
-        if (server != main && server->role != MCP_ONE_CALL && !server->retired)
+        if (server != main && server->role != MCP_ONE_CALL && !server->retired &&
+            server->warmth != MCP_GREETING)
             mcp_server_send(server, text);
 }
 
