@@ -170,7 +170,8 @@ static json_t *make_usage(const struct call *call, bool measured)
 
 static json_t *make_enforced(const struct call *call)
 {
-    bool on = call->confined, callers_uid = call->confinement.callers_uid;
+    bool on = call->confined && call->started_usec != 0;
+    bool callers_uid = call->confinement.callers_uid;
     const char *tasks = controllers.pids ? "cgroup" : callers_uid ? "watchdog" : "rlimit";
 
     return must(json_pack("{so ss? ss? ss? ss?}", "landlockAbi",

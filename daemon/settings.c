@@ -10,6 +10,8 @@
 
 static int load_view(const char *shipped, struct settings *settings, struct error *err)
 {
+    static const char *const own[] = { "/tmp", "/var/tmp", "/dev",    "/proc",
+                                       "/run", "/jail",    "/sys/fs", "/etc/passwd" };
     AUTO_FREE char *path = must_printf("%s/view.list", shipped);
     AUTO_FREE char *text = NULL;
     size_t size;
@@ -23,6 +25,12 @@ static int load_view(const char *shipped, struct settings *settings, struct erro
             strv_add(&settings->view, line);
     }
     strv_add_all(&settings->view, &settings->config->view);
+    STRV_FOREACH (shown, &settings->view)
+        for (size_t i = 0; i < ARRAY_LEN(own); i++)
+            if (path_within(*shown, own[i]) || path_within(own[i], *shown))
+                return error_set(err, EINVAL,
+                                 "\"view\" cannot have %s: a jail never sees the host's %s", *shown,
+                                 own[i]);
     return 0;
 }
 

@@ -228,7 +228,7 @@ static int decode_streams(json_t *parameters, struct request *request, struct er
         return -EINVAL;
     for (size_t i = 0; i < 3; i++)
         if (field_int(pipes, pipe_fields[i].name, 0, 2, &request->pipes[i], err) < 0)
-            return -EINVAL;
+            return error_set(err, EINVAL, "pipes.%s must be from 0 to 2", pipe_fields[i].name);
     request->input_streams = json_is_true(json_object_get(input, "stream"));
     if ((request->input != NULL) + request->input_streams + (request->pipes[0] >= 0) > 1)
         return error_set(err, EINVAL, "stdin comes from only one of: bytes, a stream, a pipe");

@@ -203,11 +203,19 @@ static int freeze(struct surveyor *s, const struct rule *rule, const char *path,
         path);
 }
 
-static int hide(struct surveyor *s, const struct rule *rule, const char *path)
+static int hide(struct surveyor *s, const struct rule *rule, const char *path,
+                const struct strv *links)
 {
     struct survey *survey = s->survey;
+    bool holds_workspace = survey->workspace && path_within(survey->workspace, path);
 
-    if (survey->workspace && path_within(survey->workspace, path))
+    /* A link in a grant (.netrc -> /dev/null, or a planted one) hides only what else was granted.
+     */
+    for (size_t i = 0; i < links->count; i += 2)
+        if (survey_find(survey, links->items[i]) && (holds_workspace || !survey_find(survey, path)))
+            return 0;
+    if (holds_workspace)
+
         return error_set(s->err, EINVAL, "%s: hiding %s would hide the workspace", rule->origin,
                          path);
     return add_place(s, (struct place){ .access = ACCESS_NONE, .rule = rule }, path);
@@ -230,7 +238,7 @@ static int guard(struct surveyor *s, const struct rule *rule, const char *path)
     if (r < 0 || found == -ELOOP || found == -EPERM || found == -ENAMETOOLONG)
         ; /* the links that lead nowhere are frozen */
     else if (found == 0 && rule->kind == RULE_HIDE)
-        r = hide(s, rule, at.path);
+        r = hide(s, rule, at.path, &links);
     else if (found == 0 ||
              found == -ENOTDIR) /* a worktree's .git is a file that names the folder */
         r = rule->kind == RULE_PROTECT ? freeze(s, rule, at.path, false) : 0;
@@ -238,7 +246,8 @@ static int guard(struct surveyor *s, const struct rule *rule, const char *path)
         r = freeze(s, rule, at.path, true);
     else if (found != -ENOENT)
         r = error_system(s->err, -found, "%s: open %s", rule->origin, path);
-    else if (rule->kind == RULE_PROTECT && writable_at(s->survey, at.path ? at.path : path))
+    else if (rule->kind == RULE_PROTECT && writable_at(s->survey, at.path ? at.path : path) &&
+             !strv_contains(&links, path))
         strv_add(&s->survey->watched, path);
     found_done(&at);
     if (r == 0 && s->survey->watched.count > WATCHED_MAX)

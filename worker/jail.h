@@ -23,7 +23,7 @@ struct jail {
     struct plan plan;
     struct survey survey;
     int *trees;       /* a detached mount for each place that is not hidden */
-    int mountinfo_fd; /* the caller's; it reports changes */
+    int mountinfo_fd; /* in a jail made ahead: pid 1 watches the caller's, the tool its own */
     bool callers_uid; /* the grants could not be id-mapped */
     uid_t uid;        /* what the tool runs as */
     gid_t gid;
@@ -51,8 +51,9 @@ step_fn receive_plan, visit_caller, survey_grants, clone_grants, leave_caller, a
 /* init.c */
 step_fn fork_tool, receive_command, drop_init_privilege, release_tool;
 /* tool.c */
-step_fn mount_own_cgroup, start_session, limit_resources, drop_tool_privilege, apply_landlock,
-    apply_seccomp, await_command, connect_streams, enter_workspace, execute;
+step_fn mount_own_cgroup, watch_own_mounts, check_own_mounts, start_session, limit_resources,
+    drop_tool_privilege, apply_landlock, apply_seccomp, await_command, connect_streams,
+    enter_workspace, execute;
 
 /* Reaps until the tool has ended, empties the jail and reports. */
 void supervise(struct jail *jail);

@@ -51,6 +51,7 @@ static const struct step {
     { INIT, "fork", fork_tool, FAILURE_SETUP }, /* into the leaf */
 
     { TOOL, "own-cgroup", mount_own_cgroup, FAILURE_SETUP },
+    { TOOL, "watch-mounts", watch_own_mounts, FAILURE_SETUP },
     { TOOL, "session", start_session, FAILURE_SETUP },
     { TOOL, "rlimits", limit_resources, FAILURE_SETUP },
     { TOOL, "identity", drop_tool_privilege, FAILURE_SETUP }, /* own uid, no capabilities */
@@ -64,6 +65,7 @@ static const struct step {
     { INIT, "release", release_tool, FAILURE_SETUP },
 
     { TOOL, "command", await_command, FAILURE_SETUP },
+    { TOOL, "recheck-mounts", check_own_mounts, FAILURE_STALE },
     { TOOL, "streams", connect_streams, FAILURE_SETUP },
     { TOOL, "cwd", enter_workspace, FAILURE_SETUP },
     { TOOL, "exec", execute, FAILURE_EXEC },

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +41,26 @@ int mount_own_cgroup(struct jail *jail UNUSED, struct error *err)
                             MOUNT_ATTR_NOEXEC)) < 0 ||
         mounts_attach(tree, AT_FDCWD, "/sys/fs/cgroup") < 0)
         return error_system(err, errno, "mount /sys/fs/cgroup");
+    return 0;
+}
+
+/* When the host unlinks a protected file, the kernel takes its mount out of every jail. Should the
+ * same file come back, only this shows that a waiting jail has lost it. */
+int watch_own_mounts(struct jail *jail, struct error *err)
+{
+    if (jail->mountinfo_fd < 0)
+        return 0;
+    close(jail->mountinfo_fd);
+    jail->mountinfo_fd = openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC);
+    return jail->mountinfo_fd < 0 ? error_system(err, errno, "watch the jail's mounts") : 0;
+}
+
+int check_own_mounts(struct jail *jail, struct error *err)
+{
+    struct pollfd mounts = { .fd = jail->mountinfo_fd, .events = POLLPRI };
+
+    if (mounts.fd >= 0 && poll(&mounts, 1, 0) != 0)
+        return error_set(err, ESTALE, "the jail's mounts have changed");
     return 0;
 }
 
