@@ -33,6 +33,7 @@ static const struct own_path {
     { "/sys/fs/cgroup", "which shows only the call's cgroup, read-only" },
     { "/etc/passwd", MADE_UP },
     { "/etc/group", MADE_UP },
+    { "/etc/gitconfig", MADE_UP },
     { "/etc/hosts", MADE_UP },
     { "/etc/hostname", MADE_UP },
     { "/etc/resolv.conf", MADE_UP },

@@ -6,6 +6,7 @@
 #include "daemon/proxy.h"
 #include "daemon/receipt.h"
 #include "daemon/receipt_log.h"
+#include "daemon/spawn.h"
 #include "daemon/supervisor.h"
 #include "daemon/uids.h"
 
@@ -236,9 +237,8 @@ static void on_jail_message(struct jail *jail, struct message *message)
             send_command(call, &failure.error) < 0)
             fail(call, FAILURE_SETUP, &failure.error);
     } else if (message->type == MESSAGE_TERMINAL && call->streams.out.fd < 0) {
-        int r = streams_use_terminal(&call->streams, fd_take(&message->fds[0]));
-        if (r < 0 && error_system(&failure.error, -r, "take the terminal"))
-            fail(call, FAILURE_SETUP, &failure.error);
+        if (streams_use_terminal(&call->streams, fd_take(&message->fds[0])) < 0)
+            spawn_kill(jail->pidfd); /* too late to refuse: the tool is starting */
     } else if (message->type == MESSAGE_STARTED && call->started_usec == 0) {
         start(call);
     } else if (message->type == MESSAGE_FAILED &&

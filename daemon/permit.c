@@ -36,9 +36,11 @@ static int choose_policy(const struct request *request, struct permit *permit, s
         permit->policy = permit->own_policy;
 
     const struct policy *policy = permit->policy;
-    if (!policy ||
-        !(permit->filter = filter_set_find(&permit->settings->filters, policy->syscalls, err)))
+    if (!policy)
         return -err->code;
+    permit->filter = filter_set_find(&permit->settings->filters, policy->syscalls, err);
+    if (!permit->filter)
+        return error_set(err, EINVAL, "%s: %s", policy->syscalls_origin, err->message);
     if (ceiling->any_policy)
         return 0;
     if (!policy->base || !strv_contains(&ceiling->policies, policy->base))

@@ -80,7 +80,7 @@ static void judge(const struct call *call, struct verdict *verdict)
                error->code == ENOENT ? "The command \"%s\" was not found in the jail (%s)."
                                      : "The command \"%s\" cannot be executed (%s).",
                program, error->message);
-    else if (call->failed)
+    else if (call->failed && call->started_usec == 0)
         decide(verdict, "setup_failed", NULL, "The jail could not be set up: %s.", error->message);
     else if (true_stop(call) != STOP_NONE)
         judge_stop(call, verdict);
@@ -96,11 +96,11 @@ static void judge(const struct call *call, struct verdict *verdict)
         decide(verdict, "tasks", "tasks",
                "The command was ended for having more than %s processes and threads.",
                limit_text(call, LIMIT_TASKS).text);
-    else if (!call->has_ending && call->started_usec == 0)
+    else if (!call->has_ending && !call->confined)
         decide(verdict, "setup_failed", NULL,
                "The jail could not be set up: its worker ended without a word.");
     else if (!call->has_ending)
-        decide(verdict, "interrupted", NULL, "The call was ended because its worker was killed.");
+        decide(verdict, "interrupted", NULL, "The call was ended because its worker died.");
     else if (WIFSIGNALED(status))
         decide(verdict, "signaled", NULL, "The command was ended by signal %d (%s).",
                WTERMSIG(status), strsignal(WTERMSIG(status)));

@@ -9,6 +9,7 @@ struct strv {
 };
 
 #define AUTO_STRV __attribute__((cleanup(strv_done)))
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `item` is a name to declare
 #define STRV_FOREACH(item, list) for (char **item = (list)->items; (item) && *(item); (item)++)
 
 void strv_take(struct strv *list, char *owned);

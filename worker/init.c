@@ -73,10 +73,10 @@ int release_tool(struct jail *jail, struct error *err)
     int r = message_send(jail->link_fd, MESSAGE_COMMAND, jail->start.body, jail->start.size,
                          jail->start.fds, 3);
     message_done(&jail->start);
-    if (r == -EPIPE || r == -ECONNRESET) /* it has failed or was killed: see below */
-        r = 0;
+    if (r < 0 && r != -EPIPE && r != -ECONNRESET) /* else it has failed, and has said why */
+        return error_system(err, -r, "pass the command on");
 
-    while (r == 0) {
+    for (r = 0; r == 0;) {
         AUTO_MESSAGE struct message said;
         r = message_receive(jail->link_fd, &said);
         if (r == 0)
@@ -86,7 +86,9 @@ int release_tool(struct jail *jail, struct error *err)
     }
     if (r == -ECONNRESET)
         r = message_send(WORKER_CONTROL_FD, MESSAGE_STARTED, NULL, 0, NULL, 0);
-    return r < 0 ? error_system(err, -r, "start the tool") : 0;
+    if (r < 0)
+        _exit(1); /* the tool may have run, so this is no failure to set up */
+    return 0;
 }
 
 static void obey(struct jail *jail, struct ending *ending)
