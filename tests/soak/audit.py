@@ -15,6 +15,7 @@ import harness  # noqa: E402
 # What a caller knows of its call, short of an outcome.
 REFUSED, ACCEPTED, UNKNOWN = "(refused)", "(accepted)", "(unknown)"
 SETTLED_SECONDS = 0.4 * harness.SLOW
+PAGE_RECEIPTS = 50  # few, or the audit itself would swell the heap that it watches
 
 
 class Ledger:
@@ -27,7 +28,7 @@ class Ledger:
 
     def _read(self, supervisor):
         while True:
-            page = supervisor.call("ReadReceipts", cursor=self._cursor)
+            page = supervisor.call("ReadReceipts", cursor=self._cursor, limit=PAGE_RECEIPTS)
             self._cursor = page["cursor"]
             yield from page["receipts"]
             if page["atEnd"]:

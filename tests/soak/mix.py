@@ -95,7 +95,7 @@ def refused(call):
 
 
 def proxied(call):
-    call.send("sleep 0.01", allowHosts=["never-contacted.invalid"])
+    call.send("sleep 0.05", allowHosts=["never-contacted.invalid"])
     call.finish("exited")
 
 
