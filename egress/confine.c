@@ -20,6 +20,8 @@ static const int plain_calls[] = {
     SCMP_SYS(splice), SCMP_SYS(shutdown), SCMP_SYS(close), SCMP_SYS(getrandom), SCMP_SYS(getpid),
     /* Memory, and the end. */
     SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise), SCMP_SYS(exit_group),
+    /* AddressSanitizer asks before _exit. Always allowed, so that there is one filter to test. */
+    SCMP_SYS(sigaltstack),
 };
 /* clang-format on */
 
