@@ -42,7 +42,7 @@ def through_proxy(supervisor, target, argv):
 
 
 def download(supervisor, _workspaces, quick):
-    size, rounds = (64, 2) if quick else (2048, 9)
+    size, rounds = (64, 2) if quick else (1024, 9)
     speeds, peaks = {name: [] for name in ["direct", *PROTOCOLS]}, {}
     with network.serving(socketserver.TCPServer((network.ADDRESS, 0), Blocks)) as server:
         target = "%s:%d" % server.server_address

@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import os
 import random
 import socket
 
@@ -190,6 +191,27 @@ def test_too_many_connections(call, web):
     assert all(link.recv(100).startswith(b"HTTP/1.1 200") for link in links)
     assert call.connect().recv(100).startswith(b"HTTP/1.1 503")
     assert {"kind": "limit", "target": "connections", "count": 1} in call.finish()["denials"]
+
+
+def test_abandoned_connections_are_given_back(call, web, scratch):
+    def descriptors():
+        return len(os.listdir(f"/proc/{call.proxy}/fd"))
+
+    (scratch / "large").write_bytes(bytes(8 * harness.MIB))
+    idle = call.connect(f"CONNECT {web.target()} HTTP/1.1\r\n\r\n")
+    assert idle.recv(100).startswith(b"HTTP/1.1 200")
+    before, generator = descriptors(), random.Random(2)
+    download = f"GET {web.url('/large')} HTTP/1.1\r\n\r\n"
+    for _ in range(CONNECTIONS):
+        request = generator.choice([
+            download, f"CONNECT {web.target()} HTTP/1.1\r\n\r\nGET /large HTTP/1.0\r\n\r\n",
+            f"POST {web.url()} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"])
+        cut = generator.choice([len(request), generator.randrange(len(request))])
+        with call.connect(request[:cut]) as link:
+            if cut == len(request):
+                assert link.recv(12) == b"HTTP/1.1 200"
+    harness.wait_until(lambda: descriptors() <= before + 4)  # the idle tunnel's pipes
+    assert ask(client(call), "GET", web.url()) == (200, b"hello")
 
 
 def test_slow_peers_are_dropped_and_hold_up_nobody(call, dns, web):

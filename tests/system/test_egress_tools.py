@@ -132,8 +132,9 @@ def test_node_fetch(fetch, web):
     need("node")
     if "--use-env-proxy" not in subprocess.check_output(["node", "--help"], text=True):
         pytest.skip("this Node's fetch knows no proxy")
-    assert fetch('node -e "fetch(process.argv[1]).then(r => r.text()).then(console.log)" "$1"',
-                 web.url(), env={"NODE_EXTRA_CA_CERTS": "certificate.pem"}) == "hello"
+    script = "fetch(process.argv[1]).then(r => r.ok ? r.text() : process.exit(1)).then(console.log)"
+    assert fetch('node -e "$@"', script, web.url(),
+                 env={"NODE_EXTRA_CA_CERTS": "certificate.pem"}) == "hello"
 
 
 def test_cargo(fetch, web, workspace):
