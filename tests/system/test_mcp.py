@@ -253,6 +253,22 @@ def test_the_parser_has_no_privilege(rig, scratch, uid):
     assert os.stat(f"/proc/{parser}/environ").st_uid == 0  # it is not dumpable
 
 
+def test_toolchains_outside_the_ceiling_are_left_out(start_supervisor, scratch, workspace):
+    toolchain = scratch / "home/.pyenv/bin"
+    toolchain.mkdir(parents=True)
+    (toolchain / "file").write_text("seen")
+    program = shutil.copy(harness.TOOLJAIL, scratch)
+    for ceiling, hidden in [({}, False), ({"write": [workspace]}, True)]:
+        with Rig(start_supervisor({"callers": [{"user": harness.USER, **ceiling}]}),
+                 workspace) as rig:
+            harness.give(scratch, harness.USER)
+            client = rig.client([program, *rig.command("mcp", "--per-call", *TOY)[1:]],
+                                user=harness.USER, group=harness.USER, extra_groups=[],
+                                env={"HOME": scratch / "home", "PATH": f"{toolchain}:/usr/bin"})
+            assert client.call("get", path=toolchain / "file")["isError"] == hidden
+            assert client.value("count") == 1
+
+
 def test_root_needs_no_running_supervisor(rig):
     if os.path.exists("/run/tooljail/socket"):
         pytest.skip("this host has a supervisor at the default path")

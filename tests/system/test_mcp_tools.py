@@ -2,9 +2,10 @@
 
 import json
 
+import jsonschema
 import pytest
 
-from harness import wait_until
+from harness import SOURCE, wait_until
 from mcp_client import TOY, Rig
 
 
@@ -27,6 +28,7 @@ def test_each_tool_has_its_own_rights(rig, scratch, mode):
     assert client.value("get", path="file") == "abc"
     assert client.value("get", path=scratch / "extra") == "extra"
     assert '"private"' not in client.call("get", path="private")["content"][0]["text"]
+    assert rig.gateway().value("get", path="private") == "private"
 
 
 def test_without_per_call_equal_rights_share_a_lasting_server(rig):
@@ -150,3 +152,18 @@ def test_a_tools_file_in_the_workspace_is_read_only(rig):
 def test_a_bad_tools_file(rig, cli, content, words):
     done = cli("mcp", "--tools", rig.tools_file(content), *TOY, cwd=rig.workspace)
     assert done.returncode == 125 and all(word in done.stderr for word in words), done.stderr
+
+
+def test_the_schema_agrees_with_the_program(rig, cli):
+    folder = SOURCE / "policies/schema"
+    schema = json.loads((folder / "mcp-tools.json").read_text())
+    validator = jsonschema.Draft7Validator(
+        schema, resolver=jsonschema.RefResolver(f"{folder.as_uri()}/", schema))
+    entries = ["deny", "allow", {}, {"description": "d", "policy": "strict"}, {"policy": 1},
+               {"read": ["/usr"], "write": ["."], "hide": [".env"]}, {"hide": ".env"}, {"env": {}},
+               {"allowHosts": ["a.invalid"]}, {"allowHosts": ["http://a"]},
+               {"limits": {"memory": "1G", "timeout": "max"}}, {"limits": {"ram": "1G"}}]
+    for content in [{}, {"$schema": "x", "default": {}}, {"default": {}, "tools": []},
+                    *({"default": "deny", "tools": {"a": entry}} for entry in entries)]:
+        done = cli("mcp", "--tools", rig.tools_file(content), "true", cwd=rig.workspace)
+        assert done.returncode == (0 if validator.is_valid(content) else 125), content
