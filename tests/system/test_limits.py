@@ -125,7 +125,8 @@ def test_output_flood_is_cut_and_does_not_grow_the_supervisor(supervisor, hog):
         stdout = flood.reply()["stdout"]
     assert (stdout["bytes"], stdout["truncated"]) == (300 * MIB + 4, True)
     assert len(stdout["text"]) == MIB and stdout["text"].endswith("y\nend\n")
-    assert supervisor.memory() - before < 48 * MIB
+    # AddressSanitizer holds on to freed memory.
+    assert supervisor.is_sanitized() or supervisor.memory() - before < 48 * MIB
 
 
 def test_endless_output_flood_ends_at_the_timeout(hog):
