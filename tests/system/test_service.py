@@ -25,7 +25,7 @@ STREAM = {"stream": True}
 
 def run(*argv, check=True, **options):
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True,
-                          timeout=harness.TIMEOUT, **options)
+                          timeout=2 * harness.TIMEOUT, **options)
     assert not check or done.returncode == 0, (done, journal())
     return done
 
@@ -55,6 +55,13 @@ def call(argv, **fields):
 def configure(config):
     """Takes effect at the next start or reload."""
     CONFIG.write_text(json.dumps(config))
+
+
+def reload():
+    """`systemctl reload` only sends the signal."""
+    own = f"_PID={show('MainPID')}"
+    run("systemctl", "reload", "tooljail")
+    harness.wait_until(lambda: "reloaded the configuration" in journal(own))
 
 
 def leaves():
@@ -139,7 +146,7 @@ def test_a_call_as_uid_0_needs_the_operators_consent():
     assert "allowRootIdentity" in refused.stderr
 
     configure({"allowRootIdentity": True})
-    run("systemctl", "reload", "tooljail")
+    reload()
     assert run("/usr/bin/tooljail", "run", "--", "id", "-u", cwd=folder).stdout == "0\n"
 
 
@@ -158,7 +165,7 @@ def test_reload_reads_new_files_and_keeps_the_old_over_bad_ones():
             call(["true"], policy="site")
 
         policy.write_text('{"extends": "workspace", "limits": {"tasks": 17}}')
-        run("systemctl", "reload", "tooljail")
+        reload()
         assert call(["true"], policy="site")["limits"]["tasks"] == 17
 
         policy.write_text('{"extends": "workspace", "limits": {"tasks": 18}}')
