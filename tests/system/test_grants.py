@@ -209,6 +209,8 @@ def test_grant_swapped_with_a_link_never_lets_the_target_in(supervisor, workspac
                 continue
             ran += 1
             assert "secret" not in receipt["stdout"]["text"]
+        supervisor.call("Cancel", id=swapper.id)
+        assert swapper.finish()["outcome"] == "canceled"
     assert 0 < ran < 100
 
 
