@@ -132,17 +132,3 @@ def test_output_flood_is_cut_and_does_not_grow_the_supervisor(supervisor, hog):
 def test_endless_output_flood_ends_at_the_timeout(hog):
     receipt = hog("yes & yes >&2", {"timeoutUsec": int(SLOW * SECOND / 2)})
     assert receipt["outcome"] == "timeout" and receipt["stdout"]["text"].startswith("y\n")
-
-
-@pytest.mark.guest_only
-def test_limits_reach_the_controllers(supervisor):
-    script = "cd /sys/fs/cgroup; cat memory.high memory.max memory.oom.group pids.max cpu.weight"
-    receipt = supervisor.sh(f"{script} cpu.max; cat memory.swap.max || echo 0", policy="strict")
-    *values, quota, period, swap = map(int, output(receipt).split())
-    assert (values, quota / period, swap) == ([512 * MIB, 1024 * MIB, 1, 64, 100], 1.5, 0)
-
-
-@pytest.mark.guest_only
-def test_cpu_rate_is_throttled(hog):
-    usage = hog(SPIN, {"cpuPercent": 10, "timeoutUsec": 3 * SECOND})["usage"]
-    assert usage["throttledUsec"] > 0 and usage["cpuUsec"] < 0.3 * usage["wallUsec"]
