@@ -128,10 +128,11 @@ int account_use_cgroup(struct account *account, struct error *err)
     struct account *chain[LEVELS];
     size_t depth = 0;
 
-    for (struct account *level = account; level && depth < LEVELS; level = level->parent) {
+    struct account *level = account;
+    do {
         level->cgroup_users++;
         chain[depth++] = level;
-    }
+    } while ((level = level->parent) && depth < LEVELS);
     while (depth > 0) {
         if (make_cgroup(chain[--depth], err) < 0) {
             account_leave_cgroup(account);

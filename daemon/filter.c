@@ -39,8 +39,9 @@ struct program {
 
 /* What the worker calls between attaching the filter and the tool's first instruction. */
 static const char *const worker_calls[] = {
-    "sendmsg", "recvmsg",    "read", "write",  "close", "dup2",  "dup3",   "chdir",
-    "execve",  "exit_group", "mmap", "munmap", "brk",   "ioctl", "openat", "newfstatat",
+    "sendmsg", "recvmsg",    "read",       "write", "close",  "dup2", "dup3",
+    "chdir",   "execve",     "exit_group", "mmap",  "munmap", "brk",  "ioctl",
+    "openat",  "newfstatat", "umask",      "poll",  "ppoll",
 };
 
 static void write_mode_guards(FILE *out, unsigned bit)

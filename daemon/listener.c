@@ -62,9 +62,7 @@ int listener_open(const char *path, struct error *err)
     struct sockaddr_un address = { 0 };
     socklen_t size = sizeof(address) - 1;
 
-    if (supervisor.mode == MODE_EMBEDDED)
-        listen_fd = EMBEDDED_SOCKET_FD;
-    else if (sd_listen_fds(true) > 0)
+    if (supervisor.mode == MODE_EMBEDDED || sd_listen_fds(true) > 0)
         listen_fd = SD_LISTEN_FDS_START;
     else if (bind_path(path, err) < 0)
         return -err->code;

@@ -3,8 +3,7 @@
 
 #include "proto/error.h"
 
-#define EMBEDDED_SOCKET_FD 3
-#define EMBEDDED_LIFELINE_FD 4
+#define EMBEDDED_LIFELINE_FD 4 /* an inherited socket is 3 */
 
 /* `path` is used only if no socket was inherited. Sets supervisor.socket_path. */
 int listener_open(const char *path, struct error *err);

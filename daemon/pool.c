@@ -64,8 +64,8 @@ static void want_more(void)
     owed = supervisor.mode == MODE_EMBEDDED ? 0 : supervisor.settings->config->pool;
 }
 
-static int furnish_next(const struct blueprint *blueprint, int caller_fd, struct jail **ret_jail,
-                        struct error *err)
+static struct jail *furnish_next(const struct blueprint *blueprint, int caller_fd,
+                                 struct error *err)
 {
     struct jail *jail = TAILQ_FIRST(&prepared.jails);
 
@@ -74,13 +74,12 @@ static int furnish_next(const struct blueprint *blueprint, int caller_fd, struct
     if (jail)
         unshelve(jail);
     else if (jail_new(want_network, &jail, err) < 0)
-        return -err->code;
+        return NULL;
     if (jail_furnish(jail, blueprint, caller_fd, err) < 0) {
         jail_discard(jail);
-        return -err->code;
+        return NULL;
     }
-    *ret_jail = jail;
-    return 0;
+    return jail;
 }
 
 static void on_expiry(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
@@ -105,7 +104,7 @@ static void on_chores(evutil_socket_t fd UNUSED, short what UNUSED, void *data U
 
     clear(&used);
     if (last) {
-        if (!supervisor.stopping && furnish_next(last->blueprint, -1, &next, &err) == 0) {
+        if (!supervisor.stopping && (next = furnish_next(last->blueprint, -1, &err))) {
             next->due_usec = now_usec() + (uint64_t)config->standby_usec;
             shelve(&standby, next);
             on_expiry(-1, 0, NULL);
@@ -145,7 +144,8 @@ int pool_take(const struct blueprint *blueprint, int caller_fd, bool may_be_stan
     }
     *ret_source = prepared.count > 0 ? JAIL_POOL : JAIL_BUILT;
     schedule(AFTER_LAUNCH_USEC);
-    return furnish_next(blueprint, caller_fd, ret_jail, err);
+    *ret_jail = furnish_next(blueprint, caller_fd, err);
+    return *ret_jail ? 0 : -err->code;
 }
 
 /* Only a guess at what will come again: a collision costs one needless jail. */

@@ -92,6 +92,10 @@ static void judge(const struct call *call, struct verdict *verdict)
         decide(
             verdict, "memory", "memory",
             "The command was ended because its tenant, its caller or the host ran out of memory.");
+    else if (ending->unhidden)
+        decide(
+            verdict, "interrupted", NULL,
+            "The call was ended because a hidden path was removed or replaced outside the jail.");
     else if (ending->over_tasks)
         decide(verdict, "tasks", "tasks",
                "The command was ended for having more than %s processes and threads.",

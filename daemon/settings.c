@@ -10,8 +10,8 @@
 
 static int load_view(const char *shipped, struct settings *settings, struct error *err)
 {
-    static const char *const own[] = { "/tmp", "/var/tmp", "/dev",    "/proc",
-                                       "/run", "/jail",    "/sys/fs", "/etc/passwd" };
+    static const char *const own[] = { "/tmp", "/var/tmp",   "/dev",    "/proc",
+                                       "/run", JAIL_SCRATCH, "/sys/fs", "/etc/passwd" };
     AUTO_FREE char *path = must_printf("%s/view.list", shipped);
     AUTO_FREE char *text = NULL;
     size_t size;

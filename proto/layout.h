@@ -14,7 +14,8 @@
 #define LAYOUT_POLICIES "share/tooljail/policies"
 
 /* Inside every jail. */
-#define JAIL_HOME "/jail/home"
+#define JAIL_SCRATCH "/jail"
+#define JAIL_HOME JAIL_SCRATCH "/home"
 #define JAIL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define JAIL_PROXY_PORT 61080 /* on 127.0.0.1, if the call was granted hosts */
 

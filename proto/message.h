@@ -30,8 +30,9 @@ enum {
     PLAN_FD_ROOT_GROUP_FILTER,
     MESSAGE_FDS,
 };
-#define COMMAND_FD_CALLER 3 /* for a jail made ahead, which checks its survey against this caller  \
-                             */
+#define COMMAND_FD_CALLER                                                                          \
+    3 /* for a jail made ahead, which checks its survey against this caller                        \
+       */
 
 struct confinement {
     int32_t landlock_abi;
@@ -54,6 +55,7 @@ struct ending {
     int32_t wait_status;
     uint32_t terminated;              /* MESSAGE_TERMINATE came before the main process ended */
     uint32_t over_memory, over_tasks; /* the watchdog's findings */
+    uint32_t unhidden;                /* the host replaced a hidden path, so pid 1 ended the call */
     int64_t wall_usec, resident_peak_bytes;
     int64_t memory_peak_bytes, tasks_peak; /* the watchdog's; -1 if unknown */
     uint32_t exposed_count;                /* protected paths that are now unprotected */

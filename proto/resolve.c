@@ -42,6 +42,7 @@ void found_done(struct found *found)
     if (found->path)
         fd_close(&found->fd);
     free(found->path);
+    free(found->missing);
     *found = (struct found){ .fd = -1 };
 }
 
@@ -101,13 +102,17 @@ int resolve(int root_fd, const char *path, struct found *ret_found, struct strv 
             *at = next;
             continue;
         }
+        if (r == -ENOENT)
+            at->missing = must_printf("%s/%s%s%s", at->path[1] ? at->path : "", name,
+                                      rest[0] ? "/" : "", rest);
         if (r == 0)
             r = ++followed > LINKS_MAX ? -ELOOP : read_link(at, &next, links);
         found_done(&next);
         if (r < 0)
             break;
 
-        char *longer = must_printf("%s/%s", links->items[links->count - 1], rest);
+        char *longer =
+            must_printf("%s%s%s", links->items[links->count - 1], rest[0] ? "/" : "", rest);
         free(todo);
         todo = rest = longer;
         if (todo[0] == '/') {

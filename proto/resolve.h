@@ -4,8 +4,9 @@
 #include "proto/strv.h"
 
 struct found {
-    int fd;     /* O_PATH, or -1 */
-    char *path; /* absolute, without links, "." or ".." */
+    int fd;        /* O_PATH, or -1 */
+    char *path;    /* absolute, without links, "." or ".." */
+    char *missing; /* after ENOENT: what was looked for below `path`, absolute too */
     mode_t mode;
     uid_t uid;
     gid_t gid;

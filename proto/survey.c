@@ -1,5 +1,7 @@
 #include "proto/survey.h"
 
+#include "proto/layout.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -93,6 +95,8 @@ static int check_grant(struct surveyor *s, const struct grant *grant)
             return error_set(s->err, EPERM,
                              "%s: %s would expose the host's %s; name a narrower folder", origin,
                              path, host_folders[i]);
+    if (path_within(path, JAIL_SCRATCH))
+        return error_set(s->err, EPERM, "%s: %s is the jail's own", origin, JAIL_SCRATCH);
     if (path_within(plan->socket, path) && plan->socket[0])
         return error_set(s->err, EPERM, "%s: %s would expose the control socket %s", origin, path,
                          plan->socket);
@@ -246,9 +250,8 @@ static int guard(struct surveyor *s, const struct rule *rule, const char *path)
         r = freeze(s, rule, at.path, true);
     else if (found != -ENOENT)
         r = error_system(s->err, -found, "%s: open %s", rule->origin, path);
-    else if (rule->kind == RULE_PROTECT && writable_at(s->survey, at.path ? at.path : path) &&
-             !strv_contains(&links, path))
-        strv_add(&s->survey->watched, path);
+    else if (rule->kind == RULE_PROTECT && writable_at(s->survey, at.missing ? at.missing : path))
+        strv_add(&s->survey->watched, at.missing ? at.missing : path);
     found_done(&at);
     if (r == 0 && s->survey->watched.count > WATCHED_MAX)
         return error_set(s->err, EINVAL, "the call has more than %d protected paths", WATCHED_MAX);

@@ -191,6 +191,7 @@ int attach_grants(struct jail *jail, struct error *err)
         int r = attach_place(root, &jail->survey.places[i], &tree);
         if (r < 0)
             return error_system(err, -r, "mount %s", jail->survey.places[i].at.path);
+        jail->hidden_count += jail->survey.places[i].access == ACCESS_NONE && tree >= 0;
     }
     return credentials_become_root(err);
 }

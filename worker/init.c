@@ -1,19 +1,17 @@
 /* Pid 1: starts the tool's process, reaps orphans, and reports how the call ended. */
 
+#include "worker/guards.h"
 #include "worker/jail.h"
 #include "worker/watchdog.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/sched.h>
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -127,39 +125,18 @@ static bool reap(struct jail *jail, struct ending *ending)
     return false;
 }
 
-/* Anything but "missing" and "read-only" counts: a tool could make the lookup itself fail. */
-static bool is_exposed(const char *path)
-{
-    AUTO_CLOSE int fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    struct statvfs mount;
-
-    if (fd < 0)
-        return errno != ENOENT;
-    if (fstatvfs(fd, &mount) < 0 || !(mount.f_flag & ST_RDONLY))
-        return true;
-    return statvfs(path, &mount) == 0 && !(mount.f_flag & ST_RDONLY); /* a link's target */
-}
-
-static void find_exposed(const struct jail *jail, struct ending *ending)
-{
-    STRV_FOREACH (path, &jail->survey.watched) {
-        if (!is_exposed(*path) || ending->exposed_count++ >= ARRAY_LEN(ending->exposed))
-            continue;
-        size_t length = strlen(*path), room = sizeof(ending->exposed[0]) - 1;
-        memcpy(ending->exposed[ending->exposed_count - 1], *path + length - MIN(length, room),
-               MIN(length, room));
-    }
-}
-
 void supervise(struct jail *jail)
 {
     struct pollfd events[] = { { .fd = jail->signal_fd, .events = POLLIN },
-                               { .fd = WORKER_CONTROL_FD, .events = POLLIN } };
+                               { .fd = WORKER_CONTROL_FD, .events = POLLIN },
+                               { .fd = guards_watch_hidden(jail), .events = POLLPRI } };
     struct ending ending = { 0 };
     struct watchdog watchdog;
     struct rusage usage = { 0 };
 
     watchdog_init(&watchdog, jail, &ending);
+    if (jail->hidden_count > 0 && (events[2].fd < 0 || !guards_still_hidden(jail)))
+        _exit(1);
     for (;;) {
         if (poll(events, ARRAY_LEN(events), watchdog_wait_msec(&watchdog)) < 0 && errno != EINTR)
             _exit(1);
@@ -167,7 +144,9 @@ void supervise(struct jail *jail)
             break;
         if (events[1].revents)
             obey(jail, &ending);
-        if (!watchdog_check(&watchdog))
+        if (events[2].revents && !guards_still_hidden(jail))
+            ending.unhidden = true;
+        if (!watchdog_check(&watchdog) || ending.unhidden)
             kill(-1, SIGKILL);
     }
     ending.wall_usec = (int64_t)(now_usec() - jail->started_usec);
@@ -180,7 +159,7 @@ void supervise(struct jail *jail)
         ;
     ending.resident_peak_bytes =
         getrusage(RUSAGE_CHILDREN, &usage) < 0 ? -1 : usage.ru_maxrss * (int64_t)KIB;
-    find_exposed(jail, &ending); /* now that no process is left to change them */
+    guards_find_exposed(jail, &ending); /* now that no process is left to change them */
 
     /* Taking the namespaces down is slow: it waits until the receipt is out and the socket closes.
      */

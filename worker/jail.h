@@ -1,12 +1,13 @@
 /* One jail as its worker knows it, and the steps that build it. main.c has their order. */
 #pragma once
 
+#include "proto/layout.h"
 #include "proto/message.h"
 #include "proto/survey.h"
 #include "worker/credentials.h"
 
 /* The scratch tmpfs: the tool's /tmp, /var/tmp, /dev/shm and HOME are folders of it. */
-#define SCRATCH "/jail"
+#define SCRATCH JAIL_SCRATCH
 #define HIDDEN_FOLDER SCRATCH "/hidden"
 #define HIDDEN_FILE SCRATCH "/hidden-file"
 
@@ -22,10 +23,11 @@ struct jail {
     struct message order; /* MESSAGE_PLAN */
     struct plan plan;
     struct survey survey;
-    int *trees;       /* a detached mount for each place that is not hidden */
-    int mountinfo_fd; /* in a jail made ahead: pid 1 watches the caller's, the tool its own */
-    bool callers_uid; /* the grants could not be id-mapped */
-    uid_t uid;        /* what the tool runs as */
+    int *trees;          /* a detached mount for each place that is not hidden */
+    int mountinfo_fd;    /* in a jail made ahead: pid 1 watches the caller's, the tool its own */
+    size_t hidden_count; /* of mounts that hide something */
+    bool callers_uid;    /* the grants could not be id-mapped */
+    uid_t uid;           /* what the tool runs as */
     gid_t gid;
 
     int link_fd; /* between pid 1 and the tool's process, until that execs */
@@ -52,8 +54,8 @@ step_fn receive_plan, visit_caller, survey_grants, clone_grants, leave_caller, a
 step_fn fork_tool, receive_command, drop_init_privilege, release_tool;
 /* tool.c */
 step_fn mount_own_cgroup, watch_own_mounts, check_own_mounts, start_session, limit_resources,
-    drop_tool_privilege, apply_landlock, apply_seccomp, await_command, connect_streams,
-    enter_workspace, execute;
+    drop_tool_privilege, apply_landlock, close_descriptors, apply_seccomp, await_command,
+    connect_streams, enter_workspace, execute;
 
 /* Reaps until the tool has ended, empties the jail and reports. */
 void supervise(struct jail *jail);

@@ -19,6 +19,7 @@
 
 enum process { INIT = 1, TOOL = 2 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in reading order
 static const struct step {
     enum process process;
     const char *name;
@@ -56,6 +57,7 @@ static const struct step {
     { TOOL, "rlimits", limit_resources, FAILURE_SETUP },
     { TOOL, "identity", drop_tool_privilege, FAILURE_SETUP }, /* own uid, no capabilities */
     { TOOL, "landlock", apply_landlock, FAILURE_SETUP },
+    { TOOL, "descriptors", close_descriptors, FAILURE_SETUP },
     { TOOL, "seccomp", apply_seccomp, FAILURE_SETUP }, /* last: it forbids the above */
 
     /* Start: needs the command. A jail made ahead for a repeated call waits here. */

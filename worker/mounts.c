@@ -48,18 +48,22 @@ int mounts_make(int dir_fd, const char *name, bool folder, const char *target)
     return r < 0 ? -errno : 0;
 }
 
+/* The path may be a caller's, and the jail has links that lead out of it (/dev/fd). */
 int mounts_make_path(int dir_fd, const char *path, bool folder, const char *target)
 {
-    AUTO_FREE char *part = must_strdup(path);
+    AUTO_FREE char *copy = must_strdup(path);
+    AUTO_CLOSE int parent = openat(dir_fd, path[0] == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
+    char *rest = copy, *name = strtok_r(rest, "/", &rest);
 
-    for (char *end = part; (end = strchr(end + 1, '/')); *end = '/') {
-        *end = '\0';
-        int r = mounts_make(dir_fd, part, true, NULL);
-        if (r < 0 && r != -EEXIST)
-            return r;
+    for (char *next; parent >= 0 && name; name = next) {
+        next = strtok_r(rest, "/", &rest);
+        int r = mounts_make(parent, name, next || folder, next ? NULL : target);
+        if (!next || (r < 0 && r != -EEXIST))
+            return r == -EEXIST ? 0 : r;
+        AUTO_CLOSE int above = parent;
+        parent = openat(above, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     }
-    int r = mounts_make(dir_fd, path, folder, target);
-    return r == -EEXIST ? 0 : r;
+    return parent < 0 ? -errno : -EINVAL;
 }
 
 int mounts_make_file(int dir_fd, const char *name, const char *text)

@@ -15,7 +15,7 @@ int mounts_clone(int dir_fd, const char *path, uint64_t attributes, int userns_f
 int mounts_attach(int tree_fd, int dir_fd, const char *path);
 
 /* Makes an empty folder or file to mount on, or a link to `target` if that is not NULL.
- * mounts_make_path makes the parents too, and accepts what is there already. */
+ * mounts_make_path makes the parents too, accepts what is there already, and follows no link. */
 int mounts_make(int dir_fd, const char *name, bool folder, const char *target);
 int mounts_make_path(int dir_fd, const char *path, bool folder, const char *target);
 

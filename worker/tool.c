@@ -69,9 +69,8 @@ int start_session(struct jail *jail UNUSED, struct error *err)
     sigset_t none;
 
     sigemptyset(&none);
-    if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0 ||
-        close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
-        return error_system(err, errno, "start a session with nothing inherited");
+    if (setsid() < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+        return error_system(err, errno, "start a session");
     return 0;
 }
 
@@ -140,6 +139,28 @@ int apply_landlock(struct jail *jail, struct error *err)
                                   place->access == ACCESS_WRITE ? LANDLOCK_WRITE : LANDLOCK_READ);
     }
     return r < 0 ? error_system(err, -r, "add a rule") : landlock_enforce(&landlock, err);
+}
+
+/* Close-on-exec is too late for the host's folders: the call's cwd and program could name them as
+ * /proc/self/fd/N. */
+int close_descriptors(struct jail *jail, struct error *err)
+{
+    const int kept[] = { WORKER_CONTROL_FD, jail->link_fd, jail->mountinfo_fd,
+                         jail->order.fds[PLAN_FD_FILTER],
+                         jail->order.fds[PLAN_FD_ROOT_GROUP_FILTER] };
+
+    for (unsigned first = 3; first != 0;) {
+        unsigned next = ~0U;
+        for (size_t i = 0; i < ARRAY_LEN(kept); i++)
+            if ((unsigned)kept[i] >= first)
+                next = MIN(next, (unsigned)kept[i]);
+        if (next > first && close_range(first, next - 1, 0) < 0)
+            return error_system(err, errno, "close the worker's descriptors");
+        first = next + 1;
+    }
+    if (close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+        return error_system(err, errno, "close the rest on exec");
+    return 0;
 }
 
 /* Whether a file that the tool makes or owns can belong to group 0 on the host. */

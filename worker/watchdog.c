@@ -12,8 +12,9 @@
 #define PAUSE_LEAST (2 * USEC_PER_MSEC)
 #define PAUSE_BUSY (25 * USEC_PER_MSEC)
 #define PAUSE_IDLE (1000 * USEC_PER_MSEC)
-#define FASTEST_BYTES_PER_USEC 4000 /* what a tool can fault in; the pause shrinks near the limit  \
-                                     */
+#define FASTEST_BYTES_PER_USEC                                                                     \
+    4000 /* what a tool can fault in; the pause shrinks near the limit                             \
+          */
 #define MEMFDS_MAX 256
 
 struct sample {
@@ -77,8 +78,10 @@ static void add_process(int process, bool exact, struct sample *sample)
     int64_t threads = MAX(keyed_number(status, "Threads:"), 1);
     sample->processes++;
     sample->tasks += threads;
-    if (threads > 1 && keyed_number(status, "RssAnon:") < 0)
-        process = thread = open_live_thread(process, status, sizeof(status));
+    if (threads > 1 && keyed_number(status, "RssAnon:") < 0) {
+        thread = open_live_thread(process, status, sizeof(status));
+        process = thread;
+    }
 
     exact = exact && file_read(process, "smaps_rollup", rollup, sizeof(rollup)) > 0;
     sample->private_bytes +=
