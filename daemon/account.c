@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define LEVELS 3
+#define CALLER_BYTES_MAX (256 * MIB)
+#define TENANT_BYTES_LITTLE (4 * MIB)
 
 static struct account *host;
 static int host_parent_fd = -1;
@@ -101,6 +103,27 @@ void account_set_budget(struct account *account, const struct budget *budget)
 {
     account->cgroup_outdated |= memcmp(&account->budget, budget, sizeof(*budget)) != 0;
     account->budget = *budget;
+}
+
+void account_charge(struct account *account, size_t *charged_bytes, size_t bytes)
+{
+    for (; account; account = account->parent)
+        account->buffered_bytes += bytes - *charged_bytes;
+    *charged_bytes = bytes;
+}
+
+bool account_is_full(const struct account *account)
+{
+    const struct account *caller = account->parent == host ? account : account->parent;
+    bool greedy = account != caller && account->buffered_bytes > TENANT_BYTES_LITTLE;
+
+    return caller->buffered_bytes > (greedy ? CALLER_BYTES_MAX / 2 : CALLER_BYTES_MAX);
+}
+
+int account_refuse_full(struct error *err)
+{
+    return error_set(err, EAGAIN,
+                     "your requests, output and unread replies take all that they may of 256 MiB");
 }
 
 static int parent_fd(const struct account *account)

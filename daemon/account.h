@@ -20,7 +20,8 @@ struct account {
     unsigned cgroup_users;
     bool cgroup_outdated; /* the budget has changed */
 
-    size_t connections, buffered_bytes; /* of a caller */
+    size_t connections;    /* of a caller */
+    size_t buffered_bytes; /* that the supervisor holds for it, here and below */
 
     int64_t running, queued; /* here and below */
     double pass, clock;      /* see queue.c */
@@ -39,6 +40,14 @@ struct account *account_ref(struct account *account);
 void account_unref(struct account *account); /* accepts NULL */
 
 void account_set_budget(struct account *account, const struct budget *budget);
+
+/* Changes a charge from *charged_bytes to `bytes`. */
+void account_charge(struct account *account, size_t *charged_bytes, size_t bytes);
+
+/* Whether a caller holds all that it may, or a tenant does: the second half of a caller's bytes is
+ * kept for its tenants that hold little. */
+bool account_is_full(const struct account *account);
+int account_refuse_full(struct error *err); /* EAGAIN */
 
 /* Makes the cgroups down to this account's, under their present budgets, and returns its folder. */
 int account_use_cgroup(struct account *account, struct error *err);

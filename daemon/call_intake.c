@@ -73,28 +73,28 @@ static void describe(struct call *call, const struct request *request)
 static int take_request(struct call *call, struct request *request, const struct passed_fds *passed,
                         struct error *err)
 {
-    struct account *caller = connection_caller(call->connection);
-
     if (supervisor.stopping)
         return error_set(err, ESHUTDOWN, "the supervisor is stopping");
-    if (caller->buffered_bytes > CALLER_BUFFERED_MAX)
-        return error_set(err, EAGAIN, "your requests and unread replies take more than 256 MiB");
+
     if (request->input_streams && !call->streamed && !request->id)
         return error_set(err, EINVAL,
                          "streamed stdin needs \"more\" or an \"id\", for Input to name the call");
     describe(call, request);
     if (permit_issue(connection_peer(call->connection), request, &call->permit, err) < 0 ||
         permit_pack_command(&call->permit, request, &call->command, err) < 0 ||
-        streams_init(&call->streams, call->connection, request, passed, call->streamed,
-                     (size_t)call->permit.limits.value[LIMIT_OUTPUT], err) < 0 ||
         choose_id(call, request->id, err) < 0 || draw_blueprint(call, err) < 0)
         return -err->code;
 
-    /* The plan is held as rules, and packed here and in the jail; an own policy about as much
-     * again. */
-    call->charged_bytes = call->command.size + 5 * call->blueprint->plan.size +
-                          (call->permit.own_policy ? POLICY_CHAIN_MAX * POLICY_FILE_MAX : 0);
-    caller->buffered_bytes += call->charged_bytes;
+    struct account *tenant = call->blueprint->tenant;
+    if (account_is_full(tenant))
+        return account_refuse_full(err);
+    if (streams_init(&call->streams, call->connection, tenant, request, passed, call->streamed,
+                     (size_t)call->permit.limits.value[LIMIT_OUTPUT], err) < 0)
+        return -err->code;
+    /* The plan is held as rules, and packed here and in the jail. */
+    account_charge(tenant, &call->charged_bytes,
+                   call->command.size + 5 * call->blueprint->plan.size +
+                       (call->permit.own_policy ? POLICY_CHAIN_MAX * POLICY_FILE_MAX : 0));
     call->denials.filter = call->permit.filter;
     return 0;
 }
@@ -113,7 +113,7 @@ int call_intake(struct call *call, const struct varlink_call *run, const struct 
 
 void call_free(struct call *call)
 {
-    connection_caller(call->connection)->buffered_bytes -= call->charged_bytes;
+    account_charge(call->ticket.tenant, &call->charged_bytes, 0);
     event_drop(&call->deadline);
     event_drop(&call->check);
     streams_done(&call->streams);

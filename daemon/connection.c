@@ -61,11 +61,10 @@ static void wake(struct connection *c)
     event_active(c->on_socket, EV_TIMEOUT, 0);
 }
 
-static void charge(struct connection *c, size_t parsing_bytes)
+static void charge(struct connection *c, size_t working_bytes)
 {
-    c->caller->buffered_bytes -= c->charged_bytes;
-    c->charged_bytes = c->inbox.size + evbuffer_get_length(c->outbox) + parsing_bytes;
-    c->caller->buffered_bytes += c->charged_bytes;
+    account_charge(c->caller, &c->charged_bytes,
+                   c->inbox.size + evbuffer_get_length(c->outbox) + working_bytes);
 }
 
 static void flush(struct connection *c)
@@ -128,10 +127,12 @@ void connection_send(struct connection *c, json_t *reply)
     c->answering = false;
     c->watch = (struct connection_watch){ 0 };
     c->reply = reply;
+    size_t bytes = weigh(reply);
     if (c->oneway || c->gone) {
         json_decref(reply);
         wake(c);
-    } else if (weigh(reply) > SMALL_BYTES) {
+    } else if (bytes > SMALL_BYTES) {
+        charge(c, 2 * bytes);
         c->working = true;
         background_run(encode, encoded, c);
     } else {
@@ -179,15 +180,18 @@ static void parse(void *data)
     varlink_parse(c->inbox.data, c->inbox.message_size - 1, &c->call, &c->err);
 }
 
-static int check_fds(const struct inbox *inbox, struct passed_fds *passed, struct error *err)
+static int check_fds(const struct connection *c, struct passed_fds *passed, struct error *err)
 {
-    uid_t owner;
+    const struct inbox *inbox = &c->inbox;
+
+    if (inbox_has_fds(inbox) && c->caller->connections > CALLER_CONNECTIONS_MAX)
+        return error_set(err, EAGAIN, "too many of your descriptors are still being closed");
 
     if (inbox_has_fds(inbox) && inbox->fd_count > CONNECTION_FDS_MAX)
         return error_set(err, EINVAL, "a message carries at most %d descriptors",
                          CONNECTION_FDS_MAX);
     for (size_t i = 0; inbox_has_fds(inbox) && i < inbox->fd_count; i++) {
-        if (!fd_is_anonymous_pipe(inbox->fds[i], &owner))
+        if (!fd_is_anonymous_pipe(inbox->fds[i]))
             return error_set(err, EINVAL, "passed descriptor %zu is not an anonymous pipe", i);
         passed->fds[passed->count++] = inbox->fds[i];
     }
@@ -203,16 +207,18 @@ static void parsed(void *data)
 
     c->working = false;
     charge(c, 0);
-    if (check_fds(&c->inbox, &passed, &err) < 0) {
+    if (check_fds(c, &passed, &err) < 0) {
         refuse_and_end(c, &err);
     } else if (c->err.code != 0) {
         connection_fail(c, &c->err);
         inbox_pop(&c->inbox);
+        passed_close(c->caller, &passed);
     } else {
         c->answering = true;
         c->oneway = c->call.oneway;
         c->handler(c, &c->call, &passed);
         inbox_pop(&c->inbox);
+        passed_close(c->caller, &passed);
     }
     json_decref(c->call.message);
     c->call = (struct varlink_call){ 0 };
@@ -233,8 +239,8 @@ static void handle_message(struct connection *c)
         return;
     }
     charge(c, 2 * size + MIN(size / 2, VARLINK_VALUES_MAX) * PARSED_VALUE_BYTES);
-    if (c->caller->buffered_bytes > CALLER_BUFFERED_MAX) {
-        error_set(&err, EAGAIN, "your requests and unread replies take more than 256 MiB");
+    if (account_is_full(c->caller)) {
+        account_refuse_full(&err);
         refuse_and_end(c, &err);
         return;
     }
@@ -259,8 +265,8 @@ static void receive(struct connection *c)
         c->ended = true;
     else if (size > VARLINK_MESSAGE_MAX)
         error_set(&err, EINVAL, "the message is larger than 64 MiB");
-    else if (size > SMALL_BYTES && c->caller->buffered_bytes > CALLER_BUFFERED_MAX)
-        error_set(&err, EAGAIN, "your requests and unread replies take more than 256 MiB");
+    else if (size > SMALL_BYTES && account_is_full(c->caller))
+        account_refuse_full(&err);
     else if (c->inbox.fd_count > CONNECTION_FDS_MAX)
         error_set(&err, EINVAL, "a message carries at most %d descriptors", CONNECTION_FDS_MAX);
     if (err.code != 0)
@@ -282,7 +288,7 @@ static void disposed(void *data)
     struct connection *c = data;
 
     disposals -= c->working;
-    c->caller->buffered_bytes -= c->charged_bytes;
+    account_charge(c->caller, &c->charged_bytes, 0);
     c->caller->connections--;
     account_unref(c->caller);
     evbuffer_free(c->outbox);

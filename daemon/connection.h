@@ -5,19 +5,13 @@
 #pragma once
 
 #include "daemon/account.h"
+#include "daemon/passed.h"
 #include "daemon/peer.h"
 #include "proto/varlink.h"
 
-#define CONNECTION_FDS_MAX 3
 #define CALLER_CONNECTIONS_MAX 2048
-#define CALLER_BUFFERED_MAX (256 * MIB)
 
 struct connection;
-
-struct passed_fds {
-    int fds[CONNECTION_FDS_MAX];
-    size_t count;
-};
 
 /* `call` and `passed` are valid until the handler returns; it copies the descriptors it wants. */
 typedef void connection_handler(struct connection *connection, const struct varlink_call *call,

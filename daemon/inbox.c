@@ -1,12 +1,9 @@
 #include "daemon/inbox.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #define READ_MAX (256 * KIB)
@@ -79,7 +76,7 @@ static void close_fds(struct inbox *inbox)
 void inbox_pop(struct inbox *inbox)
 {
     if (inbox_has_fds(inbox))
-        close_fds(inbox);
+        inbox->fd_count = 0;
     inbox->fds_offset -= MIN(inbox->fds_offset, inbox->message_size);
     inbox->size -= inbox->message_size;
     memmove(inbox->data, inbox->data + inbox->message_size, inbox->size);
@@ -100,21 +97,10 @@ void inbox_done(struct inbox *inbox)
     *inbox = (struct inbox){ 0 };
 }
 
-bool fd_is_anonymous_pipe(int fd, uid_t *ret_owner)
+bool fd_is_anonymous_pipe(int fd)
 {
-    static dev_t pipe_device;
-    struct statx status;
-    struct stat own;
-    int pair[2];
+    char path[32], start[7] = "";
 
-    if (pipe_device == 0 && pipe2(pair, O_CLOEXEC) == 0) {
-        pipe_device = fstat(pair[0], &own) == 0 ? own.st_dev : 0;
-        close(pair[0]);
-        close(pair[1]);
-    }
-    if (fcntl(fd, F_GETPIPE_SZ) < 0 ||
-        statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_UID, &status) < 0)
-        return false;
-    *ret_owner = status.stx_uid;
-    return makedev(status.stx_dev_major, status.stx_dev_minor) == pipe_device;
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    return readlink(path, start, sizeof(start) - 1) > 0 && str_equal(start, "pipe:[");
 }

@@ -22,9 +22,9 @@ ssize_t inbox_read(struct inbox *inbox, int socket);
 /* Whether descriptors came with the first message. */
 bool inbox_has_fds(const struct inbox *inbox);
 
-/* Drops the first message. Its descriptors are closed, which only blocks if one is not a pipe. */
+/* Drops the first message. Its descriptors are now the caller's to close. */
 void inbox_pop(struct inbox *inbox);
 void inbox_done(struct inbox *inbox);
 
-/* Never touches a file system, where the descriptor of a hung mount would block. */
-bool fd_is_anonymous_pipe(int fd, uid_t *ret_owner);
+/* Touches neither a file system, which may hang, nor the pipe's lock, which the client may hold. */
+bool fd_is_anonymous_pipe(int fd);

@@ -12,7 +12,7 @@ static void settle(struct input *input, bool close_it)
     event_drop(&input->on_room);
     if (close_it)
         fd_close(&input->fd);
-    input->caller->buffered_bytes -= input->size;
+    account_charge(input->tenant, &input->charged_bytes, 0);
     free(input->data);
     input->data = NULL;
     input->size = input->done = 0;
@@ -54,7 +54,7 @@ void input_offer(struct input *input, char *data, size_t size, bool last, struct
     input->size = size;
     input->last = last;
     input->feeder = feeder;
-    input->caller->buffered_bytes += size;
+    account_charge(input->tenant, &input->charged_bytes, size);
 }
 
 void input_done(struct input *input)

@@ -6,12 +6,12 @@
 #include <event2/event.h>
 
 struct input {
-    struct account *caller;
+    struct account *tenant;
     int fd; /* a pipe or a pty's master; -1 before the start, and once closed */
     bool terminal;
     bool last; /* nothing follows `data` */
     char *data;
-    size_t size, done;
+    size_t size, done, charged_bytes;
     struct event *on_room;
     struct connection *feeder; /* waits for its Input to be answered */
 };

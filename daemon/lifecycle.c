@@ -10,6 +10,7 @@
 #include "proto/text.h"
 
 #include <signal.h>
+#include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 
 #define STATUS_USEC USEC_PER_SEC
@@ -24,13 +25,19 @@ static uint64_t status_usec = STATUS_USEC, drain_end_usec, replies_end_usec;
 static struct {
     bool active, again;
     struct settings *loaded;
+    struct template view;
     struct error err;
 } reload;
 static struct error last_reload;
 
 static int load(struct settings **ret_settings, struct error *err)
 {
-    int r = settings_load(sources->config_path, sources->config_optional, ret_settings, err);
+    static bool existed; /* a file that goes missing must not lift its ceilings */
+    struct stat status;
+
+    existed |= lstat(sources->config_path, &status) == 0;
+    int r = settings_load(sources->config_path, sources->config_optional && !existed, ret_settings,
+                          err);
 
     if (r == 0 && sources->max_running > 0)
         (*ret_settings)->config->budget.running = sources->max_running;
@@ -69,7 +76,11 @@ static void apply_budget(void)
 static void run_reload(void *data UNUSED)
 {
     reload.loaded = NULL;
-    load(&reload.loaded, &reload.err);
+    if (load(&reload.loaded, &reload.err) == 0 &&
+        template_build(reload.loaded, &reload.view, &reload.err) < 0) {
+        settings_unref(reload.loaded);
+        reload.loaded = NULL;
+    }
 }
 
 static void on_reload(evutil_socket_t number, short what, void *data);
@@ -89,8 +100,7 @@ static void reloaded(void *data UNUSED)
         if (supervisor.log)
             receipt_log_configure(supervisor.log, new);
         apply_budget();
-        pool_flush();
-        template_rebuild();
+        template_use(reload.view);
         call_admit_waiting();
         log_line(LOG_INFO, "reloaded the configuration and the policies");
     } else {

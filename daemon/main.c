@@ -117,6 +117,8 @@ static int set_up_process(struct error *err)
     event_config_require_features(config, EV_FEATURE_ET);
     event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME |
                                       EVENT_BASE_FLAG_IGNORE_ENV);
+    /* Events that wake themselves must not keep the loop from its timers and other sockets. */
+    event_config_set_max_dispatch_interval(config, NULL, 16, 0);
     supervisor.base = event_base_new_with_config(config);
     event_config_free(config);
     if (!supervisor.base || background_init(supervisor.base) < 0)
@@ -168,7 +170,7 @@ static int start(const struct arguments *arguments, struct error *err)
             return -err->code;
     }
     int cgroup = cgroup_root_open(err);
-    if (cgroup < 0 || template_init(pool_flush, err) < 0)
+    if (cgroup < 0 || template_init(err) < 0)
         return -err->code;
     account_host_init(cgroup);
     pool_init();

@@ -76,25 +76,29 @@ static const struct method {
     const char *name;
     method_fn *handle;
     const struct field *fields;
+    bool large; /* its reply can be: not for a caller who leaves replies unread */
 } methods[] = {
-    { SERVICE ".GetInfo", get_info, FIELDS({ 0 }) },
-    { SERVICE ".GetInterfaceDescription", get_description, FIELDS(REQUIRED("interface", STRING)) },
+    { SERVICE ".GetInfo", get_info, FIELDS({ 0 }), false },
+    { SERVICE ".GetInterfaceDescription", get_description, FIELDS(REQUIRED("interface", STRING)),
+      false },
     { VARLINK_INTERFACE ".Input", method_input,
       FIELDS(REQUIRED("id", STRING), OPTIONAL("text", BYTES), OPTIONAL("base64", STRING),
-             OPTIONAL("close", BOOL)) },
+             OPTIONAL("close", BOOL)),
+      false },
     { VARLINK_INTERFACE ".Resize", method_resize,
-      FIELDS(REQUIRED("id", STRING), REQUIRED("rows", INT), REQUIRED("columns", INT)) },
+      FIELDS(REQUIRED("id", STRING), REQUIRED("rows", INT), REQUIRED("columns", INT)), false },
     { VARLINK_INTERFACE ".Signal", method_signal,
-      FIELDS(REQUIRED("id", STRING), REQUIRED("signal", INT), OPTIONAL("callerUid", INT)) },
+      FIELDS(REQUIRED("id", STRING), REQUIRED("signal", INT), OPTIONAL("callerUid", INT)), false },
     { VARLINK_INTERFACE ".Cancel", method_cancel,
-      FIELDS(OPTIONAL("id", STRING), OPTIONAL("tenant", STRING), OPTIONAL("callerUid", INT)) },
-    { VARLINK_INTERFACE ".List", method_list, FIELDS(OPTIONAL("tenant", STRING)) },
+      FIELDS(OPTIONAL("id", STRING), OPTIONAL("tenant", STRING), OPTIONAL("callerUid", INT)),
+      false },
+    { VARLINK_INTERFACE ".List", method_list, FIELDS(OPTIONAL("tenant", STRING)), true },
     { VARLINK_INTERFACE ".GetReceipt", method_get_receipt,
-      FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)) },
-    { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL },
-    { VARLINK_INTERFACE ".GetMetrics", method_get_metrics, FIELDS({ 0 }) },
-    { VARLINK_INTERFACE ".GetPolicies", method_get_policies, FIELDS({ 0 }) },
-    { VARLINK_INTERFACE ".Explain", method_explain, FIELDS(REQUIRED("request", OBJECT)) },
+      FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)), true },
+    { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL, true },
+    { VARLINK_INTERFACE ".GetMetrics", method_get_metrics, FIELDS({ 0 }), true },
+    { VARLINK_INTERFACE ".GetPolicies", method_get_policies, FIELDS({ 0 }), true },
+    { VARLINK_INTERFACE ".Explain", method_explain, FIELDS(REQUIRED("request", OBJECT)), true },
 };
 
 static int handle(const struct method *method, struct connection *connection,
@@ -103,6 +107,8 @@ static int handle(const struct method *method, struct connection *connection,
 {
     if (passed->count > 0)
         return error_set(err, EINVAL, "only Run takes descriptors");
+    if (method->large && account_is_full(connection_caller(connection)))
+        return account_refuse_full(err);
     if (method->fields && fields_check(call->parameters, method->fields, "", err) < 0)
         return -EINVAL;
     return method->handle(connection, call->parameters, err);

@@ -10,36 +10,40 @@
 #include <unistd.h>
 
 #define CHUNK_BYTES (64 * KIB)
+#define KEPT_LEAST (32 * KIB)
 #define LAST_READS_MAX 512 /* more than any pipe or pty holds */
 
 void output_init(struct output *output, const char *name, struct connection *connection,
-                 bool streamed, size_t limit)
+                 struct account *tenant, bool streamed, size_t limit)
 {
     *output = (struct output){ .name = name,
                                .connection = connection,
                                .streamed = streamed,
-                               .limit = limit,
+                               .tenant = tenant,
+                               .head_limit = limit / 2,
+                               .tail_limit = limit - limit / 2,
                                .fd = -1,
                                .head = must(evbuffer_new()),
                                .tail = must(evbuffer_new()) };
 }
 
-static void charge(struct output *output, size_t bytes)
-{
-    connection_caller(output->connection)->buffered_bytes += bytes - output->charged_bytes;
-    output->charged_bytes = bytes;
-}
-
 static void capture(struct output *output, const char *data, size_t size)
 {
-    size_t head_limit = output->limit / 2, tail_limit = output->limit - head_limit;
-    size_t for_head = MIN(size, head_limit - evbuffer_get_length(output->head));
+    size_t head_size = evbuffer_get_length(output->head);
 
+    /* A tenant that holds too much keeps less, and the receipt says `truncated`. */
+    if (account_is_full(output->tenant)) {
+        output->head_limit = MIN(output->head_limit, MAX(head_size, KEPT_LEAST));
+        output->tail_limit =
+            MIN(output->tail_limit, MAX(evbuffer_get_length(output->tail), KEPT_LEAST));
+    }
+    size_t for_head = MIN(size, output->head_limit - head_size);
     evbuffer_add(output->head, data, for_head);
     evbuffer_add(output->tail, data + for_head, size - for_head);
-    if (evbuffer_get_length(output->tail) > tail_limit)
-        evbuffer_drain(output->tail, evbuffer_get_length(output->tail) - tail_limit);
-    charge(output, MIN(output->total, output->limit));
+    if (evbuffer_get_length(output->tail) > output->tail_limit)
+        evbuffer_drain(output->tail, evbuffer_get_length(output->tail) - output->tail_limit);
+    account_charge(output->tenant, &output->charged_bytes,
+                   MIN(output->total, output->head_limit + output->tail_limit));
 }
 
 /* A character that a read has split waits for its rest, so that text arrives as text. */
@@ -100,7 +104,7 @@ void output_finish(struct output *output)
 
 json_t *output_describe(struct output *output, bool content)
 {
-    bool truncated = !output->streamed && output->total > output->limit;
+    bool truncated = !output->streamed && output->total > output->head_limit + output->tail_limit;
     json_t *result = must(json_pack(
         "{so sb}", "bytes", output->passed ? json_null() : json_integer((json_int_t)output->total),
         "truncated", truncated));
@@ -131,7 +135,7 @@ void output_done(struct output *output)
 {
     event_drop(&output->on_data);
     fd_close(&output->fd);
-    charge(output, 0);
+    account_charge(output->tenant, &output->charged_bytes, 0);
     evbuffer_free(output->head);
     evbuffer_free(output->tail);
 }

@@ -9,8 +9,9 @@
 struct output {
     const char *name;
     struct connection *connection;
+    struct account *tenant;
     bool streamed, passed;
-    size_t limit;
+    size_t head_limit, tail_limit;
     int fd;
     struct event *on_data;
     uint64_t total;
@@ -19,7 +20,7 @@ struct output {
 };
 
 void output_init(struct output *output, const char *name, struct connection *connection,
-                 bool streamed, size_t limit);
+                 struct account *tenant, bool streamed, size_t limit);
 void output_start(struct output *output);  /* begins to read `fd`, or goes on after congestion */
 void output_finish(struct output *output); /* takes what is left once the jail is empty */
 

@@ -1,7 +1,5 @@
 #include "daemon/streams.h"
 
-#include "daemon/inbox.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -14,7 +12,7 @@ static int take_pipe(struct streams *streams, int stream, int64_t index,
                      const struct passed_fds *passed, uid_t caller, struct error *err)
 {
     static const char *const names[] = { "stdin", "stdout", "stderr" };
-    uid_t owner;
+    struct stat status;
 
     if (index >= (int64_t)passed->count)
         return error_set(err, EINVAL, "pipes.%s names descriptor %d, but %zu were passed",
@@ -23,31 +21,31 @@ static int take_pipe(struct streams *streams, int stream, int64_t index,
     if ((fcntl(fd, F_GETFL) & O_ACCMODE) == (stream == 0 ? O_WRONLY : O_RDONLY))
         return error_set(err, EINVAL, "pipes.%s is the wrong end of its pipe", names[stream]);
     /* Changing another's pipe would let the caller open the end that it was not given. */
-    if (!fd_is_anonymous_pipe(fd, &owner) || (owner != caller && caller != 0))
+    if (fstat(fd, &status) < 0 || (status.st_uid != caller && caller != 0))
         return error_set(err, EPERM,
                          "pipes.%s belongs to another user; relay through a pipe of your own",
                          names[stream]);
     if (fchmod(fd, PIPE_MODE) < 0 ||
         (streams->tool_fds[stream] = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
         return error_system(err, errno, "take pipes.%s", names[stream]);
+    streams->passed[stream] = true;
     return 0;
 }
 
-int streams_init(struct streams *streams, struct connection *connection, struct request *request,
-                 const struct passed_fds *passed, bool streamed, size_t limit, struct error *err)
+int streams_init(struct streams *streams, struct connection *connection, struct account *tenant,
+                 struct request *request, const struct passed_fds *passed, bool streamed,
+                 size_t limit, struct error *err)
 {
     bool terminal = request->rows > 0, typed = terminal && request->pipes[0] < 0;
     unsigned used = 0;
 
-    *streams = (struct streams){
-        .in = { .caller = connection_caller(connection), .fd = -1, .terminal = typed },
-        .tool_fds = { -1, -1, -1 },
-        .terminal = terminal,
-        .fed = request->input || request->input_streams || typed,
-        .takes_input = request->input_streams
-    };
-    output_init(&streams->out, "stdout", connection, streamed, limit);
-    output_init(&streams->err, "stderr", connection, streamed, limit);
+    *streams = (struct streams){ .in = { .tenant = tenant, .fd = -1, .terminal = typed },
+                                 .tool_fds = { -1, -1, -1 },
+                                 .terminal = terminal,
+                                 .fed = request->input || request->input_streams || typed,
+                                 .takes_input = request->input_streams };
+    output_init(&streams->out, "stdout", connection, tenant, streamed, limit);
+    output_init(&streams->err, "stderr", connection, tenant, streamed, limit);
     streams->out.passed = request->pipes[1] >= 0 && !terminal;
     streams->err.passed = request->pipes[2] >= 0;
     if (streams->fed && !streams->takes_input)
@@ -93,10 +91,21 @@ int streams_use_terminal(struct streams *streams, int master_fd)
     return 0;
 }
 
+static void close_tool_fds(struct streams *streams)
+{
+    struct passed_fds passed = { 0 };
+
+    for (int i = 0; i < 3; i++) {
+        if (streams->passed[i] && streams->tool_fds[i] >= 0)
+            passed.fds[passed.count++] = fd_take(&streams->tool_fds[i]);
+        fd_close(&streams->tool_fds[i]);
+    }
+    passed_close(streams->in.tenant->parent, &passed);
+}
+
 void streams_start(struct streams *streams)
 {
-    for (int i = 0; i < 3; i++)
-        fd_close(&streams->tool_fds[i]);
+    close_tool_fds(streams);
     streams_resume(streams);
     input_push(&streams->in);
 }
@@ -109,10 +118,9 @@ void streams_resume(struct streams *streams)
 
 void streams_done(struct streams *streams)
 {
-    if (!streams->in.caller)
+    if (!streams->in.tenant)
         return;
-    for (int i = 0; i < 3; i++)
-        fd_close(&streams->tool_fds[i]);
+    close_tool_fds(streams);
     input_done(&streams->in);
     output_done(&streams->out);
     output_done(&streams->err);

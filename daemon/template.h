@@ -1,7 +1,7 @@
 /* The namespaces that every worker starts from: the base view, and a network with nothing in it. */
 #pragma once
 
-#include "proto/error.h"
+#include "daemon/settings.h"
 
 struct template
 {
@@ -9,7 +9,12 @@ struct template
 };
 
 /* Builds the first. Another is built whenever /etc changes, since a mount of a file keeps showing
- * the old one after a package has replaced it; `changed` is then called. */
-int template_init(void (*changed)(void), struct error *err);
+ * the old one after a package has replaced it. */
+int template_init(struct error *err);
 const struct template *template_current(void);
-void template_rebuild(void); /* in the background */
+
+/* For a reload. template_build blocks, and may run in the background; template_use takes the
+ * result and discards the workers that were made from the old one. */
+int template_build(const struct settings *settings, struct template *ret_template,
+                   struct error *err);
+void template_use(struct template template);

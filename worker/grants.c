@@ -45,6 +45,18 @@ int leave_caller(struct jail *jail, struct error *err)
     return 0;
 }
 
+static bool is_namespace_root(int fd)
+{
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    struct found ours = { .fd = -1 }, theirs = { .fd = -1 };
+    bool same = resolve_exact(root, "/", &ours) == 0 && resolve_exact(fd, "/", &theirs) == 0 &&
+                found_equal(&ours, &theirs);
+
+    found_done(&ours);
+    found_done(&theirs);
+    return same;
+}
+
 /* Without a caller, the root is the namespace's; check_survey later holds it against the caller's.
  */
 static int survey_as_caller(struct jail *jail, int caller_fd, struct survey *survey,
@@ -63,6 +75,10 @@ static int survey_as_caller(struct jail *jail, int caller_fd, struct survey *sur
 
     if (root < 0)
         return error_set(err, ESRCH, "cannot open the caller's root folder; has it exited?");
+    if (!plan->n.any_path && jail->mountinfo_fd < 0 && !is_namespace_root(root))
+        return error_set(
+            err, EPERM,
+            "your ceiling names folders, and under a chroot any folder could stand in for them");
     if (credentials_become(&caller, err) < 0)
         return error_set(err, EIO, "%s", err->message);
     return survey_take(plan, root, survey, err);

@@ -157,7 +157,7 @@ def test_target_made_for_a_dangling_protected_link_is_named_once(supervisor, wor
     (workspace / ".mcp.json").symlink_to("missing")
     assert supervisor.run(["true"], workspace=workspace)["warnings"] == []
     warning, = supervisor.run(["touch", "missing"], workspace=workspace)["warnings"]
-    assert ".mcp.json" in warning
+    assert f"{workspace}/missing " in warning
 
 
 def test_nothing_is_created_or_warned_of_otherwise(supervisor, workspace):

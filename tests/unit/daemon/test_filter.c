@@ -257,6 +257,8 @@ static void every_number_gets_its_verdict(UNUSED void **state)
             if (rule->call == call && (!rule->condition_count || !rule->conditions[0].datum_b))
                 probes[count].expected = verdicts[rule->verb];
         }
+        if (call == SYS_splice || call == SYS_sendfile) /* guards; the latter has no offset here */
+            probes[count].expected = EINVAL;
         count++;
     }
     assert_int_equal(load_own("include base", &set, &err), 0);
