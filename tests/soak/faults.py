@@ -26,6 +26,8 @@ CONFIG = {"pool": 0, "standby": "0s", "launchTimeout": f"{round(5 * harness.SLOW
 CANNOT_FAIL = {"exit", "exit_group", "rt_sigreturn", "restart_syscall", "brk", "umask", "getpid",
                "getppid", "gettid", "getuid", "geteuid", "getgid", "getegid", "set_tid_address",
                "rt_sigaction", "rt_sigprocmask", "clock_gettime", "futex", "wait4"}
+# A sanitizer makes these for itself, and reports a crash when one fails.
+SANITIZERS_OWN = {"mmap", "munmap", "mprotect", "madvise", "sigaltstack"}
 STATUS_KEYS = re.compile(r"(Umask|Groups|SigBlk|SigIgn|Cap...|NoNewPrivs|Seccomp\w*):")
 VARIANTS = {
     "plain": {},
@@ -132,8 +134,9 @@ def traced_call(trial, site=(-1, "none", 0), error=0):
 def find_sites(trial):
     """(process, name, count) of each system call that an unhindered call makes."""
     counts = collections.Counter(map(tuple, traced_call(trial)[1]))
+    spared = CANNOT_FAIL | (SANITIZERS_OWN if trial.supervisor.is_sanitized() else set())
     return [(process, name, count + 1) for (process, name), total in sorted(counts.items())
-            for count in range(total) if name not in CANNOT_FAIL]
+            for count in range(total) if name not in spared]
 
 
 def system_calls(variant, errors, seed, sample=None):
