@@ -2,6 +2,7 @@
 
 #include "daemon/cgroup.h"
 #include "daemon/cgroup_root.h"
+#include "daemon/dying.h"
 #include "daemon/supervisor.h"
 
 #include <errno.h>
@@ -58,6 +59,7 @@ static void try_removal(evutil_socket_t fd UNUSED, short what UNUSED, void *data
         event_base_once(supervisor.base, -1, EV_TIMEOUT, try_removal, leaf, &soon) == 0)
         return;
     account_leave_cgroup(leaf->tenant);
+    dying_note_removal(account_host()->cgroup_fd);
     account_unref(leaf->tenant);
     free(leaf);
 }

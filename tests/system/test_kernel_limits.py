@@ -199,3 +199,19 @@ def test_tenant_budgets_are_written_to_the_tenants_cgroup(start_supervisor):
         256 * MIB, 40, 300]
     quota, period = map(int, (tenant / "cpu.max").read_text().split())
     assert quota / period == 0.5
+
+
+def test_dying_memory_cgroups_stay_bounded(start_supervisor, workspace):
+    """The page that each call writes pins its leaf and its tenant's cgroup."""
+    supervisor = start_supervisor()
+    script = "dd if=/dev/zero of=warm bs=1M count=64 conv=fsync && echo held && exec cat"
+    supervisor.start(["sh", "-c", script], workspace=workspace, stdin=STREAM).expect(b"held")
+    counts = []
+    with supervisor.connect() as connection:
+        for i in range(200):
+            connection.run(["sh", "-c", f"echo >{i}"], workspace=workspace, tenant=f"t{i}")
+            counts.append(number(supervisor.cgroup / "calls", "cgroup.stat",
+                                 "nr_dying_descendants"))
+    assert max(counts) > 200  # they do gather
+    assert counts[-1] < 300
+    assert number(leaf_of(supervisor, "default"), "memory.stat", "file") > 16 * MIB
