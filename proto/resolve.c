@@ -85,6 +85,15 @@ static int read_link(const struct found *folder, const struct found *link, struc
     return 0;
 }
 
+/* Absolute, with no empty, "." or ".." part. */
+static bool is_tidy(const char *path)
+{
+    const char *last = strrchr(path, '/');
+
+    return path[0] == '/' && !strstr(path, "//") && !strstr(path, "/./") && !strstr(path, "/../") &&
+           last[1] && !str_equal(last, "/.") && !str_equal(last, "/..");
+}
+
 int resolve(int root_fd, const char *path, struct found *ret_found, struct strv *links)
 {
     AUTO_FREE char *todo = must_strdup(path);
@@ -93,6 +102,10 @@ int resolve(int root_fd, const char *path, struct found *ret_found, struct strv 
     int followed = 0;
 
     *at = (struct found){ .fd = -1 };
+    if (is_tidy(path) && resolve_exact(root_fd, path, at) == 0 && !S_ISLNK(at->mode))
+        return 0; /* the usual case, in one lookup */
+    found_done(at);
+
     int r = resolve_exact(root_fd, "/", at);
     for (char *name; r == 0 && (name = strtok_r(rest, "/", &rest));) {
         struct found next = { .fd = -1 };

@@ -225,12 +225,15 @@ static int hide(struct surveyor *s, const struct rule *rule, const char *path,
     return add_place(s, (struct place){ .access = ACCESS_NONE, .rule = rule }, path);
 }
 
-/* Applies a protect or hide rule to one absolute path. */
-static int guard(struct surveyor *s, const struct rule *rule, const char *path)
+/* Applies a protect or hide rule to `path`, which is the rule's own below `base_fd`. */
+static int guard(struct surveyor *s, const struct rule *rule, int base_fd, const char *path)
 {
     AUTO_STRV struct strv links = { 0 };
     struct found at = { .fd = -1 };
-    int found = resolve_exact(s->root_fd, path, &at), r = 0; /* most do not exist: one lookup */
+    int r = 0;
+
+    /* Most do not exist, which one short lookup shows. */
+    int found = strstr(rule->path, "..") ? 0 : resolve_exact(base_fd, rule->path, &at);
 
     if (found != -ENOENT) {
         found_done(&at);
@@ -263,13 +266,13 @@ static int apply_guard(struct surveyor *s, const struct rule *rule)
     int r = 0;
 
     if (rule->path[0] == '/')
-        return guard(s, rule, rule->path);
+        return guard(s, rule, s->root_fd, rule->path);
     for (const struct grant *in = s->grants; in < s->grants + s->grant_count && r == 0; in++) {
         if (in->rule->kind == RULE_HOME || !S_ISDIR(in->at.mode) ||
             (rule->kind == RULE_PROTECT && !writable_at(s->survey, in->at.path)))
             continue;
         AUTO_FREE char *path = must_printf("%s/%s", in->at.path, rule->path);
-        r = guard(s, rule, path);
+        r = guard(s, rule, in->at.fd, path);
     }
     return r;
 }
