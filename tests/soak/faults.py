@@ -27,7 +27,7 @@ CANNOT_FAIL = {"exit", "exit_group", "rt_sigreturn", "restart_syscall", "brk", "
                "getppid", "gettid", "getuid", "geteuid", "getgid", "getegid", "set_tid_address",
                "rt_sigaction", "rt_sigprocmask", "clock_gettime", "futex", "wait4"}
 # A sanitizer makes these for itself, and reports a crash when one fails.
-SANITIZERS_OWN = {"mmap", "munmap", "mprotect", "madvise", "sigaltstack"}
+SANITIZERS_OWN = {"mmap", "munmap", "mprotect", "madvise", "sigaltstack", "prlimit64"}
 STATUS_KEYS = re.compile(r"(Umask|Groups|SigBlk|SigIgn|Cap...|NoNewPrivs|Seccomp\w*):")
 VARIANTS = {
     "plain": {},

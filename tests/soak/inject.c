@@ -1,10 +1,9 @@
 /* inject SUPERVISOR_PID PROCESS NAME COUNT ERRNO: makes one system call fail, with ptrace.
  *
  * Process 0 is the supervisor's main thread; those that descend from it are numbered as they are
- * born, and followed until they execute the tool. PROCESS's call of NAME fails the COUNTth
- * time.
- * Prints "ready", then "PROCESS NAME" for each call and "failed NAME" for that one. It runs
- * until it is killed, which lets go of every process. */
+ * born, and followed until they execute the tool. PROCESS's COUNTth call of NAME fails.
+ * Prints "ready", then "PROCESS NAME" for each call and "failed NAME" for that one. It runs until
+ * it is killed, which lets go of every process. */
 #include <elf.h>
 #include <err.h>
 #include <seccomp.h>
