@@ -24,6 +24,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -33,7 +34,8 @@ static const char help[] =
     "Runs tool calls in jails, for whoever can open its socket. Stays in the foreground.\n\n"
     "  --socket PATH     listen here (" DEFAULT_SOCKET ")\n"
     "  --config FILE     ceilings and budgets (" DEFAULT_CONFIG ", if it exists)\n"
-    "  --state-dir DIR   keep the receipt log here (" DEFAULT_STATE_DIR ")\n"
+    "  --state-dir DIR   keep the receipt log here (" DEFAULT_STATE_DIR ", or with --socket a\n"
+    "                    folder in it that is named after the socket)\n"
     "  --max-running N   run at most N calls at once\n"
     "  --check           load the configuration and the policies, then exit\n"
     "  --service         as the systemd unit: log to the journal, refuse weaker fallbacks\n"
@@ -134,6 +136,19 @@ static char *absolute(const char *path)
     return here ? must_printf("%s/%s", here, path) : must_strdup(path);
 }
 
+/* A supervisor on another socket must not take the service's log. */
+static char *choose_state_dir(const struct arguments *arguments)
+{
+    if (arguments->state_dir || str_equal(arguments->socket, DEFAULT_SOCKET))
+        return absolute(arguments->state_dir ? arguments->state_dir : DEFAULT_STATE_DIR);
+
+    char *path = must_printf(DEFAULT_STATE_DIR "/socket%s", supervisor.socket_path);
+    for (char *slash = path + sizeof(DEFAULT_STATE_DIR); (slash = strchr(slash, '/'));)
+        *slash = '%';
+    mkdir(DEFAULT_STATE_DIR, 0700);
+    return path;
+}
+
 static int open_program(const char *relative, int *ret_fd, struct error *err)
 {
     AUTO_FREE char *path = layout_path(relative);
@@ -164,7 +179,7 @@ static int start(const struct arguments *arguments, struct error *err)
         listener_open(arguments->socket, err) < 0)
         return -err->code;
     if (supervisor.mode != MODE_EMBEDDED) {
-        supervisor.state_dir = absolute(arguments->state_dir);
+        supervisor.state_dir = choose_state_dir(arguments);
         if (receipt_log_open(supervisor.base, supervisor.state_dir, config, &supervisor.log, err) <
             0)
             return -err->code;
@@ -180,8 +195,7 @@ static int start(const struct arguments *arguments, struct error *err)
 int main(int argc, char **argv)
 {
     static struct arguments arguments = { .sources = { DEFAULT_CONFIG, true, 0 },
-                                          .socket = DEFAULT_SOCKET,
-                                          .state_dir = DEFAULT_STATE_DIR };
+                                          .socket = DEFAULT_SOCKET };
     struct error err;
     int r = parse_arguments(argc, argv, &arguments, &err);
 

@@ -27,7 +27,8 @@ _tooljail_ may connect.
 	The configuration. Only root may be able to change it.
 
 *--state-dir* _dir_
-	Where the receipt log is kept.
+	Where the receipt log is kept. The default is _/var/lib/tooljail_, or with
+	*--socket* a folder in it that is named after the socket.
 
 *--max-running* _n_
 	How many calls may run at once. Further calls wait in a queue.

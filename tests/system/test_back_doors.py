@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -122,3 +123,23 @@ def test_a_tenant_that_fills_the_buffers_does_not_lock_others_out(start_supervis
     for call in calls:
         with call:
             assert call.finish()["outcome"] == "canceled"
+
+
+def test_a_pipelining_client_does_not_keep_the_loop_from_its_timers(start_supervisor):
+    supervisor = start_supervisor()
+    batch = b'{"method": "org.varlink.service.GetInfo", "oneway": true}\0' * 1000
+    finished, batches_left = threading.Event(), [5000]
+
+    def flood(connection):
+        while batches_left[0] and not finished.is_set():
+            connection.send_bytes(batch)
+            batches_left[0] -= 1
+
+    with supervisor.connect() as connection:
+        thread = threading.Thread(target=flood, args=[connection])
+        thread.start()
+        receipt = supervisor.run(["sleep", "60"], limits={"timeoutUsec": 100_000})
+        still_flooding = batches_left[0] > 0
+        finished.set()
+        thread.join()
+    assert receipt["outcome"] == "timeout" and still_flooding

@@ -254,3 +254,23 @@ def test_hung_mount_fails_its_own_launch_and_blocks_nobody(start_supervisor, wor
         assert [call["state"] for call in supervisor.call("List")["calls"]] == ["launching"]
         assert connection.reply()["outcome"] == "setup_failed"
     wait_until(lambda: not supervisor.children() and not supervisor.leaves())
+
+
+def test_default_files_are_its_own_and_a_vanished_configuration_lifts_nothing(start_supervisor):
+    own_defaults = harness.with_mounts("""
+        mount -t tmpfs -o mode=755 none /var/lib; mount -t tmpfs -o mode=755 none /etc
+        mkdir /etc/tooljail; echo '{"callers": []}' >/etc/tooljail/config.json
+        set -- "$1" "$2" "$3" # only --socket""")
+    supervisor = start_supervisor(wrapper=own_defaults)
+    root = Path(f"/proc/{supervisor.pid}/root")
+    assert os.listdir(root / "var/lib/tooljail") == [f"socket{supervisor.socket}".replace("/", "%")]
+
+    (root / "etc/tooljail/config.json").unlink()
+    os.kill(supervisor.pid, signal.SIGHUP)
+    wait_until(lambda: "reload failed" in supervisor.log())
+    with pytest.raises(Refused, match="no entry"):
+        supervisor.run(["true"], uid=65534)
+    (root / "etc/tooljail/config.json").write_text("{}")
+    os.kill(supervisor.pid, signal.SIGHUP)
+    wait_until(lambda: "reloaded" in supervisor.log())
+    assert supervisor.run(["true"], uid=65534)["exitCode"] == 0
