@@ -148,6 +148,15 @@ static int explain_denial(const char *path, struct error *err)
                      path, group, group);
 }
 
+/* An abstract name has no owner: once the embedded supervisor has gone, anyone can take it. */
+static bool peer_is_root(int fd)
+{
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == 0;
+}
+
 int endpoint_connect(struct endpoint *endpoint, struct error *err)
 {
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -156,7 +165,8 @@ int endpoint_connect(struct endpoint *endpoint, struct error *err)
 
     if (fd < 0)
         return error_system(err, errno, "cannot make a socket");
-    if (TEMP_FAILURE_RETRY(connect(fd, address, endpoint->length)) == 0)
+    if (TEMP_FAILURE_RETRY(connect(fd, address, endpoint->length)) == 0 &&
+        (endpoint->pid == 0 || peer_is_root(fd)))
         return fd_take(&fd);
     if (endpoint->pid > 0)
         return error_set(err, ECONNRESET, "the embedded supervisor has stopped");

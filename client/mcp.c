@@ -6,11 +6,13 @@
 #include "client/options.h"
 #include "client/outside.h"
 #include "client/receipt_file.h"
+#include "client/writable.h"
 #include "proto/file.h"
 #include "proto/limits.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define SPARES_DEFAULT 2
@@ -111,21 +113,26 @@ static int setup_connect(struct setup *setup, struct error *err)
     return 0;
 }
 
+static bool is_stdout(int fd)
+{
+    struct stat given, output;
+
+    return fstat(fd, &given) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
+           given.st_dev == output.st_dev && given.st_ino == output.st_ino;
+}
+
 static int open_receipts(struct setup *setup, struct error *err)
 {
-    json_auto_t *writable = must(json_deep_copy(setup->options.request));
+    const char *path = setup->options.receipt;
     struct receipt_file file;
-    const json_t *request;
-    size_t i;
 
-    if (!setup->options.receipt)
+    if (!path)
         return 0;
-    json_array_foreach (setup->broker.requests, i, request)
-        json_array_extend(options_member(writable, "write", json_array),
-                          json_object_get(request, "write"));
-    if (receipt_file_open(&file, setup->options.receipt, writable, err) < 0)
+    if (receipt_file_open(&file, path, setup->link, setup->broker.requests, err) < 0)
         return -err->code;
     setup->broker.receipt_fd = receipt_file_take(&file, err);
+    if (is_stdout(setup->broker.receipt_fd))
+        return error_set(err, EINVAL, "--receipt %s is stdout, which carries MCP", path);
     return MIN(setup->broker.receipt_fd, 0);
 }
 
@@ -149,13 +156,14 @@ static int setup_run(struct setup *setup, int r, struct error *err, struct mcp_s
 }
 
 /* A tool must not rewrite the rights that the next session will have. */
-static void protect_tools_file(const char *path, json_t *request)
+static int protect_rights(struct setup *setup, const char *tools, struct error *err)
 {
-    AUTO_FREE char *real = realpath(path, NULL);
-    AUTO_FREE char *workspace = realpath(mcp_receipt_text(request, "workspace"), NULL);
+    json_t *requests = setup->broker.requests;
+    int r = writable_protect_policy(setup->link, requests, setup->options.request, err);
 
-    if (real && workspace && path_within(real, workspace))
-        json_array_append_new(options_member(request, "read", json_array), json_string(real));
+    for (size_t i = 0; r == 0 && tools && i < json_array_size(requests); i++)
+        r = writable_protect_policy(setup->link, requests, json_array_get(requests, i), err);
+    return r == 0 && tools ? writable_protect(setup->link, requests, tools, err) : r;
 }
 
 static int load_tools(struct mcp_tools *tools, const char *path, json_t *request, struct error *err)
@@ -163,8 +171,6 @@ static int load_tools(struct mcp_tools *tools, const char *path, json_t *request
     AUTO_FREE char *text = NULL;
     size_t size;
 
-    if (path)
-        protect_tools_file(path, request);
     mcp_tools_init(tools, request);
     if (!path)
         return 0;
@@ -232,7 +238,7 @@ static int prepare_gateway(struct setup *setup, struct mcp_gateway *gateway, con
         return error_set(err, EINVAL, "--start-timeout: %s", err->message);
     if (setup_connect(setup, err) < 0 ||
         load_tools(&gateway->tools, tools, setup->options.request, err) < 0 ||
-        complete_requests(setup, gateway, err) < 0)
+        complete_requests(setup, gateway, err) < 0 || protect_rights(setup, tools, err) < 0)
         return -err->code;
 
     uint64_t usual = gateway->timeout_usec[MCP_MAIN];
@@ -253,7 +259,7 @@ int command_mcp(int argc, char **argv)
         { "spares", .value = &spares },
         { "tools", .value = &tools },
         { "start-timeout", .value = &start_timeout },
-        { NULL },
+        { 0 },
     };
     struct error err;
     int r = options_parse(argc, argv, flags, mcp_help, &setup.options, &err);
@@ -290,7 +296,7 @@ static int prepare_shell(struct setup *setup, struct mcp_shell *shell, const cha
         json_pack("[sss]", access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh", "-c", "--"));
     setup->broker.requests = must(json_pack("[O]", request));
     shell->tool = mcp_shell_describe(request, plan);
-    return 0;
+    return protect_rights(setup, NULL, err);
 }
 
 int command_mcp_shell(int argc, char **argv)
@@ -298,7 +304,7 @@ int command_mcp_shell(int argc, char **argv)
     struct setup setup = { .broker = { .shell = true, .receipt_fd = -1 } };
     struct mcp_shell shell = { .session.owner = &shell };
     const char *output = NULL;
-    const struct flag flags[] = { { "output", .value = &output }, { NULL } };
+    const struct flag flags[] = { { "output", .value = &output }, { 0 } };
     struct error err;
     int r = options_parse(argc, argv, flags, shell_help, &setup.options, &err);
 

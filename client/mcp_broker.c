@@ -173,6 +173,15 @@ static int wait_for_parser(pid_t parser)
     return WEXITSTATUS(status);
 }
 
+/* The parser must not hold the caller's secrets. The two that stay decide the colour of messages.
+ */
+static void wipe_environment(void)
+{
+    for (char **entry = environ; entry && *entry; entry++)
+        if (!str_starts(*entry, "TERM=") && !str_starts(*entry, "NO_COLOR="))
+            explicit_bzero(*entry, strlen(*entry));
+}
+
 int mcp_broker_run(const struct mcp_broker *broker, int (*parser)(int control_fd, void *data),
                    void *data)
 {
@@ -188,6 +197,7 @@ int mcp_broker_run(const struct mcp_broker *broker, int (*parser)(int control_fd
     pid_t child = fork();
     if (child == 0) {
         handle_stop_signals(SIG_IGN);
+        wipe_environment();
         if (mcp_confine(control[1], broker->receipt_fd, &err) < 0)
             _exit(complain("%s", err.message));
         fcntl(STDOUT_FILENO, F_SETFL, stdout_flags | O_NONBLOCK);

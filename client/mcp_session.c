@@ -184,7 +184,7 @@ static void record_receipt(struct mcp_session *session, const json_t *receipt)
             mcp_session_log(session, "%s", line);
     }
     if (session->receipt_fd >= 0) {
-        AUTO_FREE char *text = must(json_dumps(receipt, JSON_COMPACT));
+        AUTO_FREE char *text = must(json_dumps(receipt, JSON_COMPACT | JSON_ENSURE_ASCII));
         AUTO_FREE char *line = must_printf("%s\n", text);
         int r = write_all(session->receipt_fd, line, strlen(line));
         if (r < 0)

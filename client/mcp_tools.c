@@ -53,7 +53,7 @@ static int read_rights(const struct node *node, const json_t *base, json_t *requ
         { "description", .read = key_ignored }, { "policy", .read = read_policy },
         { "read", .read = read_list },          { "write", .read = read_list },
         { "hide", .read = read_list },          { "allowHosts", .read = read_list },
-        { "limits", .read = read_limits },      { NULL },
+        { "limits", .read = read_limits },      { 0 },
     };
     json_auto_t *request = must(json_deep_copy(base));
     size_t index = 0;
@@ -90,7 +90,7 @@ static int read_root(const struct node *root, json_t *base, struct mcp_tools *to
         { "description", .read = key_ignored },
         { "default", .read = read_later },
         { "tools", .read = read_later },
-        { NULL },
+        { 0 },
     };
     struct node node;
     int index, r = node_read(root, keys, tools);

@@ -196,7 +196,7 @@ int command_policy(int argc, char **argv)
     static int (*const actions[])(const struct catalog *, char **, bool) = { list, show, check };
     __attribute__((cleanup(catalog_done))) struct catalog catalog = { 0 };
     bool json = false;
-    const struct flag flags[] = { { "json", .set = &json }, { NULL } };
+    const struct flag flags[] = { { "json", .set = &json }, { 0 } };
     const char *socket = NULL;
     char **operands = NULL;
     struct error err;

@@ -1,7 +1,9 @@
 #include "client/receipt_file.h"
 
+#include "client/commands.h"
 #include "client/options.h"
 #include "client/pump.h"
+#include "client/writable.h"
 #include "proto/resolve.h"
 
 #include <errno.h>
@@ -31,41 +33,6 @@ static int named_descriptor(const char *path)
     return end == number + 1 || *end || fd > INT_MAX ? -1 : (int)fd;
 }
 
-static bool lies_in(const char *link, const json_t *grant)
-{
-    AUTO_FREE char *real = json_is_string(grant) ? realpath(json_string_value(grant), NULL) : NULL;
-
-    return real && path_within(link, real);
-}
-
-static bool may_be_planted(const char *link, const json_t *request)
-{
-    const json_t *grants = json_object_get(request, "write");
-
-    for (size_t i = 0; i < json_array_size(grants); i++)
-        if (lies_in(link, json_array_get(grants, i)))
-            return true;
-    return lies_in(link, json_object_get(request, "workspace")) ||
-           lies_in(link, json_object_get(request, "home"));
-}
-
-static int open_folder(const struct receipt_file *file, struct error *err)
-{
-    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-    AUTO_FREE char *copy = must_strdup(file->path);
-    AUTO_STRV struct strv links = { 0 };
-    struct found folder = { .fd = -1 };
-    int r = resolve(root, dirname(copy), &folder, &links);
-    AUTO_CLOSE int fd = fd_take(&folder.fd);
-
-    found_done(&folder);
-    for (size_t i = 0; i < links.count; i += 2)
-        if (may_be_planted(links.items[i], file->request))
-            return error_set(err, ELOOP, "--receipt %s: %s is a link that a tool could have made",
-                             file->path, links.items[i]);
-    return r < 0 ? error_system(err, -r, "--receipt %s", file->path) : fd_take(&fd);
-}
-
 static const char *name_of(const struct receipt_file *file)
 {
     return strrchr(file->path, '/') + 1;
@@ -86,8 +53,9 @@ static void clear_name(int folder, const char *name)
 }
 
 /* An empty regular file with no other name. One that is there is kept: its reader may hold it. */
-static int open_empty(const struct receipt_file *file, int folder, struct error *err)
+static int open_empty(const struct receipt_file *file, struct error *err)
 {
+    int folder = file->folder;
     const char *name = name_of(file);
     struct stat status;
 
@@ -103,40 +71,58 @@ static int open_empty(const struct receipt_file *file, int folder, struct error 
     return fd_take(&fd);
 }
 
-/* A link where the tool can write is replaced. One elsewhere is somebody's own, and is left. */
-static int check_link(const struct receipt_file *file, struct error *err)
+/* What is not a regular file is replaced where a tool could have planted it. Elsewhere it is
+ * somebody's own: a stream is used, and a link is left alone. */
+static int open_name(struct receipt_file *file, const char *folder, struct link *link,
+                     const json_t *requests, struct error *err)
 {
-    AUTO_FREE char *copy = must_strdup(file->path);
-    AUTO_FREE char *folder = realpath(dirname(copy), NULL);
-
-    if (folder && may_be_planted(folder, file->request))
-        return 0;
-    return error_set(err, ELOOP, "--receipt %s is a link; name the file itself", file->path);
-}
-
-static int open_path(struct receipt_file *file, struct error *err)
-{
-    AUTO_CLOSE int folder = open_folder(file, err);
     struct stat status = { .st_mode = S_IFREG };
 
-    if (folder < 0)
-        return folder;
-    fstatat(folder, name_of(file), &status, AT_SYMLINK_NOFOLLOW);
-    if (S_ISLNK(status.st_mode) && check_link(file, err) < 0)
-        return -err->code;
-    if (!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)) {
-        file->stream = openat(folder, name_of(file), OPEN_FLAGS);
-        return file->stream < 0 ? error_system(err, errno, "--receipt %s", file->path) : 0;
+    fstatat(file->folder, name_of(file), &status, AT_SYMLINK_NOFOLLOW);
+    int replaceable = S_ISREG(status.st_mode) ? 1 : writable_holds(link, requests, folder, err);
+    if (replaceable < 0)
+        return replaceable;
+    if (replaceable) {
+        AUTO_CLOSE int fd = open_empty(file, err);
+        if (fd >= 0 && S_ISDIR(status.st_mode))
+            complain("--receipt %s was a folder, which is now displaced-* beside it", file->path);
+        return MIN(fd, 0);
     }
-
-    AUTO_CLOSE int fd = open_empty(file, folder, err);
-    return MIN(fd, 0);
+    if (S_ISLNK(status.st_mode))
+        return error_set(err, ELOOP, "--receipt %s is a link; name the file itself", file->path);
+    file->stream = openat(file->folder, name_of(file), OPEN_FLAGS);
+    return file->stream < 0 ? error_system(err, errno, "--receipt %s", file->path) : 0;
 }
 
-int receipt_file_open(struct receipt_file *file, const char *path, const json_t *request,
-                      struct error *err)
+static int open_path(struct receipt_file *file, struct link *link, const json_t *requests,
+                     struct error *err)
 {
-    *file = (struct receipt_file){ .stream = -1, .request = request };
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    AUTO_FREE char *copy = must_strdup(file->path);
+    AUTO_STRV struct strv links = { 0 };
+    __attribute__((cleanup(found_done))) struct found folder = { .fd = -1 };
+    int r = resolve(root, dirname(copy), &folder, &links);
+
+    if (writable_check_links(link, requests, &links, file->path, err) < 0)
+        return -err->code;
+    if (r < 0)
+        return error_system(err, -r, "--receipt %s", file->path);
+    file->folder = fd_take(&folder.fd);
+    return open_name(file, folder.path, link, requests, err);
+}
+
+static void forget_path(struct receipt_file *file)
+{
+    if (file->path)
+        fd_close(&file->folder);
+    free(file->path);
+    file->path = NULL;
+}
+
+int receipt_file_open(struct receipt_file *file, const char *path, struct link *link,
+                      const json_t *requests, struct error *err)
+{
+    *file = (struct receipt_file){ .folder = -1, .stream = -1 };
     if (!path)
         return 0;
     if (named_descriptor(path) >= 0) {
@@ -145,11 +131,9 @@ int receipt_file_open(struct receipt_file *file, const char *path, const json_t 
     }
 
     file->path = options_absolute_path(path, err);
-    int r = file->path ? open_path(file, err) : -err->code;
-    if (r < 0 || file->stream >= 0) {
-        free(file->path);
-        file->path = NULL;
-    }
+    int r = file->path ? open_path(file, link, requests, err) : -err->code;
+    if (r < 0 || file->stream >= 0)
+        forget_path(file);
     return r;
 }
 
@@ -162,19 +146,26 @@ static int write_receipt(int fd, const json_t *receipt, struct error *err)
     return r < 0 ? error_system(err, -r, "cannot write the receipt") : 0;
 }
 
-/* The name is looked up afresh: the tool may have moved the file or its folder. */
+static bool folder_is_in_place(const struct receipt_file *file)
+{
+    AUTO_FREE char *copy = must_strdup(file->path);
+    struct stat held, named;
+
+    return fstat(file->folder, &held) == 0 && stat(dirname(copy), &named) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+/* Only through the folder that was opened before the call: a tool may have redirected the path. */
 static int replace(const struct receipt_file *file, const json_t *receipt, struct error *err)
 {
-    AUTO_CLOSE int folder = open_folder(file, err);
-
-    if (folder < 0)
-        return folder;
+    if (!folder_is_in_place(file))
+        return error_set(err, ESTALE, "--receipt %s: its folder was moved or replaced", file->path);
     if (!receipt) {
-        clear_name(folder, name_of(file));
+        clear_name(file->folder, name_of(file));
         return 0;
     }
 
-    AUTO_CLOSE int fd = open_empty(file, folder, err);
+    AUTO_CLOSE int fd = open_empty(file, err);
     return fd < 0 ? fd : write_receipt(fd, receipt, err);
 }
 
@@ -187,20 +178,14 @@ int receipt_file_close(struct receipt_file *file, const json_t *receipt, struct 
     else if (file->stream >= 0 && receipt)
         r = write_receipt(file->stream, receipt, err);
     fd_close(&file->stream);
-    free(file->path);
-    file->path = NULL;
+    forget_path(file);
     return r;
 }
 
 int receipt_file_take(struct receipt_file *file, struct error *err)
 {
-    if (!file->path)
-        return fd_take(&file->stream);
+    int fd = file->path ? open_empty(file, err) : fd_take(&file->stream);
 
-    AUTO_CLOSE int folder = open_folder(file, err);
-    int fd = folder < 0 ? folder : open_empty(file, folder, err);
-
-    free(file->path);
-    file->path = NULL;
+    forget_path(file);
     return fd;
 }

@@ -1,19 +1,18 @@
 /* --receipt FILE. The file may lie where the tool can write, so nothing found there is trusted. */
 #pragma once
 
-#include "proto/error.h"
-
-#include <jansson.h>
+#include "client/link.h"
 
 struct receipt_file {
-    char *path;            /* of a regular file; NULL otherwise */
-    int stream;            /* a device, a FIFO or an inherited descriptor; -1 otherwise */
-    const json_t *request; /* borrowed: says where a tool can plant links */
+    char *path; /* of a regular file; NULL otherwise */
+    int folder; /* with `path`: its folder, as found before the call */
+    int stream; /* a device, a FIFO or an inherited descriptor; -1 otherwise */
 };
 
-/* Call it before the call, so that a bad name refuses it. `path` may be NULL, for no file. */
-int receipt_file_open(struct receipt_file *file, const char *path, const json_t *request,
-                      struct error *err);
+/* Call it before the call, so that a bad name refuses it. `path` may be NULL, for no file. `link`
+ * and `requests` are for writable.h, which is asked only about links and unusual files. */
+int receipt_file_open(struct receipt_file *file, const char *path, struct link *link,
+                      const json_t *requests, struct error *err);
 
 /* Replaces whatever has the name by then; with a NULL receipt, removes it. Releases `file`, after
  * which further calls do nothing. */

@@ -7,6 +7,7 @@
 #include "client/report.h"
 #include "client/streams.h"
 #include "client/terminal.h"
+#include "client/writable.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -202,17 +203,32 @@ static int attempt(struct run *run, json_t *request, struct error *err)
     return r < 0 ? r : await_receipt(run, err);
 }
 
-static int call(struct run *run, struct error *err)
+static int connect_run(struct run *run, struct error *err)
 {
-    if (streams_init(&run->streams, terminal_wanted(), err) < 0 || watch_signals(run, err) < 0 ||
-        receipt_file_open(&run->file, run->options.receipt, run->options.request, err) < 0 ||
-        endpoint_open(run->options.socket, true, &run->endpoint, err) < 0)
+    if (endpoint_open(run->options.socket, true, &run->endpoint, err) < 0)
         return -err->code;
 
     int fd = endpoint_connect(run->endpoint, err);
     if (fd < 0)
         return fd;
     run->link = link_new(fd);
+    return 0;
+}
+
+static int call(struct run *run, struct error *err)
+{
+    json_auto_t *requests = must(json_pack("[OO*]", run->options.request, run->options.fallback));
+    struct error ignored;
+
+    if (streams_init(&run->streams, terminal_wanted(), err) < 0 || watch_signals(run, err) < 0)
+        return -err->code;
+    if (connect_run(run, err) < 0) { /* an old receipt must still go */
+        receipt_file_open(&run->file, run->options.receipt, NULL, requests, &ignored);
+        return -err->code;
+    }
+    if (receipt_file_open(&run->file, run->options.receipt, run->link, requests, err) < 0 ||
+        writable_protect_policy(run->link, requests, run->options.request, err) < 0)
+        return -err->code;
 
     int r = attempt(run, run->options.request, err);
     if (r == -EPERM && !run->id && run->options.fallback)

@@ -7,33 +7,42 @@
 #include "proto/layout.h"
 #include "proto/strv.h"
 
+#include <fnmatch.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#define GRANTS_MAX 64
+#define GRANTS_MAX 128
 
 /* A toolchain is in use if a folder on PATH lies in ROOT/`programs`, or has the file `marker`. */
 static const struct toolchain {
     const char *variable, *folder; /* ROOT: this variable, or else this folder in the home */
     const char *programs, *marker;
-    bool grant_root;       /* ROOT holds no credentials: grant it, and set `variable` to it */
-    bool grant_links;      /* also those links in the folder on PATH that lead into ROOT */
-    const char *beside[5]; /* more to grant, relative to the parent of the folder on PATH */
-    const char *choice;    /* the variable that selects a version */
+    const char *inside[8];  /* patterns of the names in ROOT to grant; never ROOT itself */
+    const char *beside[11]; /* more to grant, relative to the parent of the folder on PATH */
+    bool grant_links;       /* also links in the folder on PATH to ROOT/NAME/bin, and that NAME */
+    bool pass_root;         /* set `variable` to ROOT */
+    const char *choice;     /* the variable that selects a version */
 } toolchains[] = {
-    { "PYENV_ROOT", ".pyenv", .programs = "", .grant_root = true, .choice = "PYENV_VERSION" },
+    { "PYENV_ROOT", ".pyenv", .programs = "", .pass_root = true, .choice = "PYENV_VERSION",
+      .inside = { "bin", "libexec", "plugins", "pyenv.d", "shims", "version", "versions" } },
     { "NVM_DIR", ".nvm", .programs = "/versions", .beside = { "bin", "lib", "include", "share" } },
-    { "CARGO_HOME", ".cargo", .programs = "/bin", .beside = { "bin" } },
-    { "RUSTUP_HOME", ".rustup", .programs = "/toolchains", .marker = "rustup", .grant_root = true,
-      .choice = "RUSTUP_TOOLCHAIN" },
+    { "CARGO_HOME", ".cargo", .programs = "/bin", .inside = { "bin" } },
+    { "RUSTUP_HOME", ".rustup", .programs = "/toolchains", .marker = "rustup", .pass_root = true,
+      .choice = "RUSTUP_TOOLCHAIN", .inside = { "toolchains", "settings.toml", "update-hashes" } },
     { "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", .programs = "", .marker = "uv",
-      .grant_root = true, .grant_links = true, .beside = { "bin/uv", "bin/uvx" } },
+      .pass_root = true, .grant_links = true, .inside = { "cpython-*", "pypy-*", "graalpy-*" },
+      .beside = { "bin/uv", "bin/uvx" } },
     { "UV_TOOL_DIR", ".local/share/uv/tools", .marker = "uv", .grant_links = true },
-    { "GOPATH", "go", .programs = "/bin", .beside = { "bin" } },
-    { .marker = "../src/runtime/go_tls.h", .beside = { "" } }, /* Go itself, wherever unpacked */
-    { "SDKMAN_CANDIDATES_DIR", ".sdkman/candidates", .programs = "", .grant_root = true },
+    { "GOPATH", "go", .programs = "/bin", .inside = { "bin" } },
+    /* Go itself, wherever unpacked: its ROOT is the parent of the folder on PATH. */
+    { .marker = "../src/runtime/go_tls.h",
+      .beside = { "bin/go", "bin/gofmt", "pkg", "src", "lib/time", "lib/wasm", "lib/fips140",
+                  "misc/wasm", "go.env", "VERSION" } },
+    { "SDKMAN_CANDIDATES_DIR", ".sdkman/candidates", .programs = "", .pass_root = true,
+      .beside = { "" } },
 };
 
 /* Passed on if the jail can see the folder that they name. */
@@ -55,21 +64,49 @@ static bool is_seen(const struct search *search, const char *path)
     return false;
 }
 
-/* Returns whether the jail will see `path`. Never the whole home, whatever a variable says. */
-static bool grant(struct search *search, const char *path)
+/* An earlier call may have planted links in a folder on PATH, so all but a regular file must really
+ * lie below `root`. A root that holds the home is none, whatever a variable says. */
+static bool is_part_of(const struct search *search, const char *path, const char *root)
 {
-    if (is_seen(search, path))
+    struct stat status;
+
+    if (lstat(path, &status) < 0)
+        return false;
+    if (S_ISREG(status.st_mode))
         return true;
 
     AUTO_FREE char *real = realpath(path, NULL);
-    AUTO_FREE char *home = real ? realpath(search->home, NULL) : NULL;
-    if (!real || (home && path_within(home, real)) || search->granted == GRANTS_MAX ||
+    AUTO_FREE char *real_root = realpath(root, NULL);
+    AUTO_FREE char *home = realpath(search->home, NULL);
+    return real && real_root && path_within(real, real_root) && !str_equal(real, real_root) &&
+           !(home && path_within(home, real_root));
+}
+
+/* Returns whether the jail will see `path`. */
+static bool grant(struct search *search, const char *path, const char *root)
+{
+    if (is_seen(search, path))
+        return true;
+    if (!is_part_of(search, path, root) || search->granted == GRANTS_MAX ||
         json_array_append_new(options_member(search->request, "read", json_array),
                               json_string(path)) < 0)
         return false;
     search->granted++;
     strv_add(&search->seen, path);
     return true;
+}
+
+static bool grant_inside(struct search *search, const char *const *patterns, const char *root)
+{
+    AUTO_CLOSEDIR DIR *folder = *patterns ? opendir(root) : NULL;
+    bool any = false;
+
+    for (const struct dirent *file; folder && (file = readdir(folder));) {
+        AUTO_FREE char *path = must_printf("%s/%s", root, file->d_name);
+        for (const char *const *pattern = patterns; *pattern; pattern++)
+            any |= fnmatch(*pattern, file->d_name, 0) == 0 && grant(search, path, root);
+    }
+    return any;
 }
 
 static void grant_links(struct search *search, const char *entry, const char *root)
@@ -80,8 +117,17 @@ static void grant_links(struct search *search, const char *entry, const char *ro
     for (const struct dirent *file; folder && (file = readdir(folder));) {
         AUTO_FREE char *link = must_printf("%s/%s", entry, file->d_name);
         AUTO_FREE char *target = file->d_type == DT_LNK ? realpath(link, NULL) : NULL;
-        if (target && path_within(target, real_root) && grant(search, root))
-            grant(search, link);
+        if (!target || !path_within(target, real_root))
+            continue;
+
+        const char *below = target + strlen(real_root);
+        if (fnmatch("/*/bin/*", below, FNM_PATHNAME) != 0)
+            continue;
+
+        AUTO_FREE char *package =
+            must_printf("%s%.*s", root, (int)strcspn(below + 1, "/") + 1, below);
+        if (grant(search, package, root))
+            grant(search, link, root);
     }
 }
 
@@ -120,19 +166,21 @@ static void add_toolchain(struct search *search, const struct toolchain *toolcha
     STRV_FOREACH (entry, &search->entries) {
         if (!belongs_to(search, toolchain, root, *entry))
             continue;
-        if (root && toolchain->grant_root && access(root, F_OK) == 0 && grant(search, root))
-            options_default_variable(search->request, toolchain->variable, root);
-        if (toolchain->choice)
-            options_default_variable(search->request, toolchain->choice, getenv(toolchain->choice));
-        if (toolchain->grant_links)
-            grant_links(search, *entry, root);
 
         AUTO_FREE char *copy = must_strdup(*entry);
         const char *parent = dirname(copy);
+        const char *own = root ? root : parent;
+        bool found = grant_inside(search, toolchain->inside, own);
         for (const char *const *name = toolchain->beside; *name; name++) {
             AUTO_FREE char *path = must_printf("%s/%s", parent, *name);
-            grant(search, trim_slashes(path));
+            found |= grant(search, trim_slashes(path), own);
         }
+        if (toolchain->grant_links)
+            grant_links(search, *entry, own);
+        if (found && toolchain->pass_root && access(own, F_OK) == 0)
+            options_default_variable(search->request, toolchain->variable, own);
+        if (toolchain->choice)
+            options_default_variable(search->request, toolchain->choice, getenv(toolchain->choice));
     }
 }
 

@@ -5,6 +5,7 @@
 #include "client/commands.h"
 #include "client/link.h"
 #include "client/options.h"
+#include "client/writable.h"
 #include "proto/host.h"
 #include "proto/text.h"
 
@@ -136,7 +137,10 @@ static int ask_supervisor(const struct options *options, struct answer *answer, 
     int r = endpoint_connect(endpoint, err);
     if (r >= 0) {
         struct link *link = link_new(r);
-        r = ask(link, options->request, options->operands[0], answer, err);
+        json_auto_t *requests = must(json_pack("[OO*]", options->request, options->fallback));
+        r = writable_protect_policy(link, requests, options->request, err);
+        if (r == 0)
+            r = ask(link, options->request, options->operands[0], answer, err);
         if (r == -EPERM && options->fallback) /* as `run` does */
             r = ask(link, options->fallback, options->operands[0], answer, err);
         link_free(link);
@@ -209,7 +213,7 @@ int command_why(int argc, char **argv)
     __attribute__((cleanup(options_done))) struct options options = { 0 };
     __attribute__((cleanup(answer_done))) struct answer answer = { 0 };
     bool json = false;
-    const struct flag flags[] = { { "json", .set = &json }, { NULL } };
+    const struct flag flags[] = { { "json", .set = &json }, { 0 } };
     struct error err;
     int r = options_parse(argc, argv, flags, help, &options, &err);
 

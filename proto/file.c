@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 static int check_trusted(const char *path, const struct stat *status, struct error *err)
@@ -19,16 +21,24 @@ static int check_trusted(const char *path, const struct stat *status, struct err
     return 0;
 }
 
+/* A tool can plant one, and nobody need ever write to it. The pipe of <(...) has no name. */
+static bool is_named_fifo(int fd, const struct stat *status)
+{
+    struct statfs system;
+
+    return S_ISFIFO(status->st_mode) && (fstatfs(fd, &system) < 0 || system.f_type != PIPEFS_MAGIC);
+}
+
 int file_load(const char *path, size_t max_size, bool trusted, char **ret_text, size_t *ret_size,
               struct error *err)
 {
-    /* A trusted file is read by the supervisor, which a FIFO must not hold up. */
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (trusted ? O_NONBLOCK : 0));
+    /* O_NONBLOCK is only for the opening, which a FIFO would hold up. */
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     struct stat status;
 
-    if (fd < 0 || fstat(fd, &status) < 0)
+    if (fd < 0 || fstat(fd, &status) < 0 || fcntl(fd, F_SETFL, 0) < 0)
         return error_system(err, errno, "cannot read %s", path);
-    if (trusted && !S_ISREG(status.st_mode))
+    if (trusted ? !S_ISREG(status.st_mode) : is_named_fifo(fd, &status))
         return error_set(err, EINVAL, "%s is not a regular file", path);
     if (trusted && check_trusted(path, &status, err) < 0)
         return -EPERM;

@@ -219,12 +219,12 @@ def test_a_link_from_an_earlier_call_is_not_followed(caller, scratch, workspace)
     assert victim.read_text() == "untouched" and not (workspace / "ran").exists()
 
 
-def test_the_receipts_folder_may_be_swapped_but_not_for_a_link(caller, scratch, workspace):
+@pytest.mark.parametrize("swap", ["mkdir out", "ln -s .. out"])
+def test_the_receipts_folder_must_stay_in_place(caller, scratch, workspace, swap):
     (workspace / "out").mkdir()
-    caller.sh("mv out a; mkdir out; echo forged > out/r", "--receipt", "out/r")
-    assert json.loads((workspace / "out/r").read_text())["exitCode"] == 0
-    assert "link" in one_line(caller.sh("mv out b; ln -s .. out", "--receipt", "out/r"), 125)
-    assert not (scratch / "r").exists()
+    assert caller.sh("mv out a; mv a out", "--receipt", "out/r").returncode == 0
+    assert "moved" in one_line(caller.sh(f"mv out a; {swap}", "--receipt", "out/r"), 125)
+    assert not (workspace / "out/r").exists()
 
 
 def test_a_workspace_behind_a_link_takes_a_receipt(caller, scratch, workspace):

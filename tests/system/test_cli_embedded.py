@@ -2,12 +2,14 @@
 
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
 
 import harness
 from cli_support import Caller
+from mcp_client import Client
 
 pytestmark = pytest.mark.skipif(Path("/run/tooljail/socket").exists(),
                                 reason="a supervisor is installed at the default path")
@@ -67,3 +69,29 @@ def test_a_named_socket_is_never_replaced_by_an_embedded_run(alone, scratch, wor
     alone.env["TOOLJAIL_SOCKET"] = str(scratch / "missing")
     assert alone.run("touch", "ran").returncode == 125
     assert not (workspace / "ran").exists()
+
+
+@pytest.mark.parametrize("owner", [0, harness.USER])
+def test_only_root_can_answer_at_the_embedded_socket(alone, owner):
+    with Client([alone.program, "mcp-shell"], cwd=alone.workspace, env=alone.env) as client, \
+            socket.socket(socket.AF_UNIX) as successor:
+        client.initialize()
+        parent = client.process.pid
+        pid = int(Path(f"/proc/{parent}/task/{parent}/children").read_text().split()[0])
+        held = {os.path.realpath(fd).split("/")[-1] for fd in Path(f"/proc/{pid}/fd").iterdir()}
+        rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+        name, = {row[7] for row in rows if len(row) == 8 and f"socket:[{row[6]}]" in held
+                 and row[7].startswith("@")}
+        os.kill(pid, signal.SIGTERM)
+        harness.wait_until(lambda: harness.status(pid)["State"].startswith("Z"))
+
+        successor.bind("\0" + name[1:])
+        os.seteuid(owner)
+        try:
+            successor.listen()
+        finally:
+            os.seteuid(0)
+        successor.settimeout(harness.TIMEOUT)
+        client.start_call("run", command="true")
+        with successor.accept()[0] as connection:
+            assert bool(connection.recv(1)) == (owner == 0)

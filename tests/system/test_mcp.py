@@ -253,6 +253,29 @@ def test_the_parser_has_no_privilege(rig, scratch, uid):
     assert os.stat(f"/proc/{parser}/environ").st_uid == 0  # it is not dumpable
 
 
+def test_the_parser_forgets_the_environment(rig):
+    client = rig.gateway(env={**os.environ, "TOKEN": "callers-secret"})
+    assert b"callers-secret" in Path(f"/proc/{client.process.pid}/environ").read_bytes()
+    assert b"callers-secret" not in Path(f"/proc/{parser_of(client.process)}/environ").read_bytes()
+
+
+def test_receipts_are_ascii(rig):
+    rig.gateway("--label", "note=\x9b\u2028").close()
+    assert rig.receipts()[0]["labels"]["note"] == "\x9b\u2028"
+    assert rig.receipt_file.read_bytes().isascii()
+
+
+@pytest.mark.parametrize("command", [["mcp", "true"], ["mcp-shell"]])
+@pytest.mark.parametrize("name", ["-", "/dev/stdout", "/dev/fd/1", "output", "/dev/stderr"])
+def test_receipts_stay_out_of_the_protocol(rig, command, name):
+    with open(rig.workspace / "output", "w") as output:
+        done = subprocess.run(rig.command(command[0], "--receipt", name, *command[1:]), input="",
+                              stdout=output, stderr=subprocess.PIPE, cwd=rig.workspace, text=True,
+                              timeout=harness.TIMEOUT)
+    refused = name != "/dev/stderr"
+    assert (done.returncode, "carries MCP" in done.stderr) == (125 * refused, refused)
+
+
 def test_toolchains_outside_the_ceiling_are_left_out(start_supervisor, scratch, workspace):
     toolchain = scratch / "home/.pyenv/bin"
     toolchain.mkdir(parents=True)

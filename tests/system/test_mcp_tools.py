@@ -137,6 +137,32 @@ def test_a_tools_file_in_the_workspace_is_read_only(rig):
     assert rig.gateway().value("put", path="tools.json") == 0
 
 
+def test_no_tool_can_write_the_policy_of_another(rig):
+    (rig.workspace / "own.json").write_text('{"extends": "strict"}')
+    (rig.workspace / "tools.json").write_text(
+        '{"default": {}, "tools": {"get": {"policy": "own.json"}}}')
+    assert "Read-only" in rig.gateway("--tools", "tools.json").failure("put", path="own.json")
+    assert rig.gateway().value("put", path="own.json") == 0
+
+
+def test_a_tools_file_behind_a_link(rig, cli, scratch):
+    real = rig.tools_file({"default": {}})
+    for folder, status in (scratch, 0), (rig.workspace, 125):
+        (folder / "link").symlink_to(real)
+        done = cli("mcp", "--tools", folder / "link", "true", cwd=rig.workspace)
+        assert (done.returncode, "planted" in done.stderr) == (status, status != 0)
+
+
+def test_receipts_do_not_follow_a_link_in_a_tools_grant(rig, cli, scratch):
+    (scratch / "out").mkdir()
+    (scratch / "out/link").symlink_to(scratch)
+    for write, status in (["~/out"], 125), ([], 0):
+        tools = rig.tools_file({"default": {}, "tools": {"put": {"write": write}}})
+        done = cli("mcp", "--socket", rig.supervisor.socket, "--tools", tools, "--receipt",
+                   scratch / "out/link/r", "true", cwd=rig.workspace, env={"HOME": str(scratch)})
+        assert (done.returncode, (scratch / "r").exists()) == (status, status == 0)
+
+
 @pytest.mark.parametrize("content, words", [
     ('{"tools": {}}', ["tools.json:1:1", '"default" is missing']),
     ('{"default": {},\n "tool": {}}', ["tools.json:2:2", '"tools"']),

@@ -18,7 +18,8 @@ LAYOUTS = {
     "nvm": (".nvm/versions/node/v1/bin", ".nvm/versions/node/v1/lib/data",
             ".nvm/versions/node/v1/etc/npmrc"),
     "rustup": (".cargo/bin", ".rustup/toolchains/stable/data", ".cargo/credentials.toml"),
-    "uv": (".local/bin", ".local/share/uv/python/3/data", ".local/share/uv/credentials/all.toml"),
+    "uv": (".local/bin", ".local/share/uv/python/cpython-3/data",
+           ".local/share/uv/credentials/all.toml"),
     "gopath": ("go/bin", "go/bin/data", "go/src/private/.env"),
     "go": ("sdk/go1/bin", "sdk/go1/src/runtime/go_tls.h", ".config/go/env"),
     "sdkman": (".sdkman/candidates/java/21/bin", ".sdkman/candidates/java/21/lib/data",
@@ -70,6 +71,41 @@ def test_no_variable_grants_the_whole_home(caller):
     caller.env["PYENV_ROOT"] = str(caller.home)
     assert caller.output("gopath") == "works\n"
     assert caller.run("cat", credential).returncode == 1
+
+
+@pytest.mark.parametrize("name, variable, folder", [
+    ("rustup", "RUSTUP_HOME", ".cargo"), ("rustup", "PYENV_ROOT", ".cargo"),
+    ("rustup", "SDKMAN_CANDIDATES_DIR", ".cargo"), ("uv", "UV_TOOL_DIR", ".local/share/uv"),
+    ("uv", "UV_PYTHON_INSTALL_DIR", ".local/share/uv")])
+def test_a_shared_root_keeps_its_credentials(caller, name, variable, folder):
+    credential = install(caller, name)
+    (caller.home / LAYOUTS[name][0] / "link").symlink_to(credential)
+    caller.env[variable] = str(caller.home / folder)
+    assert caller.sh(f"command -v {name}").returncode == 0
+    assert caller.run("cat", credential).returncode == 1
+
+
+def test_go_unpacked_among_other_things(caller):
+    local = caller.home / ".local"
+    script(local / "bin/go", f"#!/bin/sh\ncat {script(local / 'src/runtime/go_tls.h', 'works')}")
+    caller.env["PATH"] = f"{local}/bin:{SYSTEM_PATH}"
+    assert caller.output("go") == "works\n"
+    assert caller.run("cat", script(local / "share/keyrings/login", "secret")).returncode == 1
+
+
+@pytest.mark.parametrize("name", ["bin/uv", "bin/uvx", "pkg", "VERSION"])
+def test_a_planted_link_is_no_grant(caller, name):
+    venv = caller.home / "other/.venv"
+    secret = script(caller.home / "private/key", "secret")
+    script(venv / "src/runtime/go_tls.h", "")
+    script(venv / "bin/uv", "")
+    caller.env["PATH"] = f"{venv}/bin:{SYSTEM_PATH}"
+    script(venv / name, "own")
+    assert caller.output("cat", venv / name) == "own\n"
+    for target in secret, secret.parent:
+        (venv / name).unlink()
+        (venv / name).symlink_to(target)
+        assert caller.run("cat", secret).returncode == 1
 
 
 def test_uv_brings_its_tools_but_not_their_neighbours(caller):
