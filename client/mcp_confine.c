@@ -81,7 +81,7 @@ static int filter_syscalls(void)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0);
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(fcntl_commands); i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
-                             SCMP_A1(SCMP_CMP_EQ, fcntl_commands[i]));
+                             SCMP_A1(SCMP_CMP_EQ, fcntl_commands[i], 0));
     if (r == 0)
         r = seccomp_load(filter);
     seccomp_release(filter);
