@@ -88,7 +88,10 @@ static int add_host(struct permit *permit, const char *host, const char *origin,
     STRV_FOREACH (allowed, &permit->ceiling->hosts)
         covered = covered || host_pattern_covers(*allowed, host);
     if (!covered)
-        return error_set(err, EPERM, "%s: your ceiling does not allow the host %s", origin, host);
+        return error_set(err, EPERM,
+                         "%s: your ceiling does not allow the host %s; the operator can add it to "
+                         "\"hosts\" in the configuration",
+                         origin, host);
     if (!permit->filter->has_sockets)
         return error_set(err, EINVAL,
                          "%s: the policy \"%s\" allows no sockets, so %s cannot be reached", origin,

@@ -8,9 +8,22 @@ import threading
 
 import pytest
 
-from harness import Refused, give, output
+from harness import Refused, encode, give, output
 
 NOBODY = 65534
+
+
+def ask(supervisor, workspace, before="", after=""):
+    """A Python script that prints the reply to one Run, with code around its connecting."""
+    request = encode("Run", {"argv": ["true"], "workspace": str(workspace)})
+    return f"""if True:
+        import os, socket, sys
+        connection = socket.socket(socket.AF_UNIX)
+        {before}
+        connection.connect({str(supervisor.socket)!r})
+        {after}
+        connection.sendall({request!r})
+        os.write(1, connection.recv(65536)[:-1])"""
 
 
 @pytest.mark.guest
@@ -91,17 +104,8 @@ def test_chroot_does_not_move_a_ceilings_root(start_supervisor, workspace):
     (outside / allowed.relative_to("/")).mkdir(parents=True)
     give(workspace, NOBODY)
     supervisor = start_supervisor({"callers": [{"user": NOBODY, "write": [str(allowed)]}]})
-    request = json.dumps({"method": "io.tooljail.Supervisor.Run",
-                          "parameters": {"argv": ["true"], "workspace": str(allowed)}})
-    script = f"""if True:
-        import os, socket, sys
-        connection = socket.socket(socket.AF_UNIX)
-        os.seteuid({NOBODY})
-        connection.connect({str(supervisor.socket)!r})
-        os.seteuid(0)
-        os.chroot(sys.argv[1])
-        connection.sendall({request!r}.encode() + bytes(1))
-        os.write(1, connection.recv(65536)[:-1])"""
+    script = ask(supervisor, allowed, before=f"os.seteuid({NOBODY})",
+                 after="os.seteuid(0); os.chroot(sys.argv[1])")
 
     def reply(root):
         return json.loads(subprocess.check_output([sys.executable, "-c", script, root]))
@@ -125,21 +129,55 @@ def test_a_tenant_that_fills_the_buffers_does_not_lock_others_out(start_supervis
             assert call.finish()["outcome"] == "canceled"
 
 
-def test_a_pipelining_client_does_not_keep_the_loop_from_its_timers(start_supervisor):
+def test_a_pipelining_client_does_not_keep_the_loop_from_others(start_supervisor):
     supervisor = start_supervisor()
-    batch = b'{"method": "org.varlink.service.GetInfo", "oneway": true}\0' * 1000
-    finished, batches_left = threading.Event(), [5000]
-
-    def flood(connection):
-        while batches_left[0] and not finished.is_set():
-            connection.send_bytes(batch)
-            batches_left[0] -= 1
-
-    with supervisor.connect() as connection:
-        thread = threading.Thread(target=flood, args=[connection])
+    flood = b'{"method": "org.varlink.service.GetInfo", "oneway": true}\0' * 200_000
+    answers = 0
+    with supervisor.connect() as flooder, supervisor.connect() as other:
+        thread = threading.Thread(target=flooder.send_bytes, args=[flood])
         thread.start()
-        receipt = supervisor.run(["sleep", "60"], limits={"timeoutUsec": 100_000})
-        still_flooding = batches_left[0] > 0
-        finished.set()
+        while thread.is_alive() and answers < 100:
+            other.call("List")
+            answers += 1
         thread.join()
-    assert receipt["outcome"] == "timeout" and still_flooding
+    assert answers == 100
+
+
+def test_roots_are_refused_in_a_mount_namespace_of_the_callers_own(start_supervisor, workspace):
+    give(workspace, NOBODY)
+    supervisor = start_supervisor({"callers": [{"user": NOBODY, "write": [str(workspace)]}]})
+
+    def run(*prefix):
+        return subprocess.run(
+            [*prefix, "/usr/bin/python3", "-c", ask(supervisor, workspace)], user=NOBODY,
+            group=NOBODY, extra_groups=[], capture_output=True, text=True, check=True).stdout
+
+    assert '"exited"' in run("unshare", "--user")
+    assert "user namespace" in run("unshare", "--user", "--map-root-user", "--mount")
+
+
+@pytest.mark.parametrize("kind", ["proc", "ramfs"])
+def test_grant_does_not_bring_a_kernel_file_system_along(supervisor, workspace, kind):
+    (workspace / "below").mkdir()
+    with supervisor.connect(mounts=f"mount -t {kind} none {workspace}/below") as connection:
+        if kind == "proc":
+            with pytest.raises(Refused, match="proc is mounted"):
+                connection.run(["true"], workspace=workspace)
+        else:
+            assert connection.run(["true"], workspace=workspace)["exitCode"] == 0
+
+
+@pytest.mark.guest
+def test_pid_1_has_no_privilege_left(supervisor):
+    lines = output(supervisor.run(["cat", "/proc/1/status"])).splitlines()
+    status = {name: value.split() for name, value in (line.split(":", 1) for line in lines)}
+    assert [int(status[name][0], 16) for name in ["CapPrm", "CapEff", "CapBnd"]] == [0, 0, 0]
+    assert "0" not in status["Uid"] + status["Gid"]
+
+
+@pytest.mark.parametrize("mebibytes", [32, 64])
+def test_scratch_space_is_sized_by_the_memory_limit(supervisor, mebibytes):
+    receipt = supervisor.run(["stat", "-fc", "%b %S", "/tmp"],
+                             limits={"memoryBytes": mebibytes << 20})
+    blocks, size = map(int, output(receipt).split())
+    assert blocks * size == (mebibytes + 1) << 20
