@@ -197,7 +197,7 @@ static int print_text(const struct answer *answer, bool is_host)
     if (is_host) {
         print_verdict("  reach   ", answer->reach);
     } else if (answer->own) {
-        print_line("  access  ", "no, not to the host's");
+        print_line("  access  ", "no: the jail has its own");
     } else {
         print_verdict("  read    ", answer->read);
         print_verdict("  write   ", answer->write);

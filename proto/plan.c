@@ -39,7 +39,8 @@ void plan_pack(const struct plan *plan, struct pack *pack)
     pack_strv(pack, &plan->read_roots);
     pack_strv(pack, &plan->write_roots);
     pack_string(pack, plan->socket);
-    for (const struct rule *rule = plan->rules; rule != plan->rules + plan->rule_count; rule++) {
+    for (size_t i = 0; i < plan->rule_count; i++) {
+        const struct rule *rule = &plan->rules[i];
         pack_bytes(pack, (uint8_t[]){ rule->kind, rule->optional }, 2);
         pack_string(pack, rule->path);
         pack_string(pack, rule->origin);

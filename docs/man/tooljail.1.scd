@@ -18,7 +18,8 @@ asks *tooljaild*(8) for the jail. With no supervisor to ask, root gets one that
 lasts as long as the command.
 
 Every subcommand has *--help*, with an example. *--socket* _path_ names the
-supervisor's socket, and *--json* prints data as JSON.
+supervisor's socket, and *--json* makes *why*, *policy*, *ps*, *receipts*, *usage*
+and *doctor* print JSON.
 
 # SUBCOMMANDS
 
