@@ -222,6 +222,11 @@ static int hide(struct surveyor *s, const struct rule *rule, const char *path,
 
         return error_set(s->err, EINVAL, "%s: hiding %s would hide the workspace", rule->origin,
                          path);
+    if (path_within(path, "/proc") || path_within(path, JAIL_SCRATCH))
+        return error_set(s->err, EINVAL, "%s: the jail has its own %s, which cannot be hidden",
+                         rule->origin, path);
+    if (writable_at(survey, path))
+        strv_add(&survey->watched, path);
     return add_place(s, (struct place){ .access = ACCESS_NONE, .rule = rule }, path);
 }
 
@@ -249,11 +254,13 @@ static int guard(struct surveyor *s, const struct rule *rule, int base_fd, const
     else if (found == 0 ||
              found == -ENOTDIR) /* a worktree's .git is a file that names the folder */
         r = rule->kind == RULE_PROTECT ? freeze(s, rule, at.path, false) : 0;
-    else if (found == -EACCES && at.path) /* the tool could give itself the right back */
+    else if (found == -EACCES && at.path && rule->kind == RULE_HIDE) /* the right may come back */
+        r = survey_find(s->survey, at.path) ? hide(s, rule, at.path, &links) : 0;
+    else if (found == -EACCES && at.path)
         r = freeze(s, rule, at.path, true);
     else if (found != -ENOENT)
         r = error_system(s->err, -found, "%s: open %s", rule->origin, path);
-    else if (rule->kind == RULE_PROTECT && writable_at(s->survey, at.missing ? at.missing : path))
+    else if (writable_at(s->survey, at.missing ? at.missing : path))
         strv_add(&s->survey->watched, at.missing ? at.missing : path);
     found_done(&at);
     if (r == 0 && s->survey->watched.count > WATCHED_MAX)
@@ -315,7 +322,7 @@ static int pin_parents(struct surveyor *s)
     for (size_t i = 0, total = survey->count; i < total && r == 0; i++) {
         const struct place *inner = &survey->places[i];
         const struct place *around = innermost(survey, inner->at.path, inner);
-        if (!around || around->access != ACCESS_WRITE || inner->access == ACCESS_WRITE)
+        if (!around || around->access != ACCESS_WRITE)
             continue;
 
         struct place pin = *around;

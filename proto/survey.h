@@ -22,7 +22,7 @@ struct survey {
     struct place *places; /* each after the places that contain it */
     size_t count;
     struct strv links;   /* pairs of path and target: links that lead to grants from outside them */
-    struct strv watched; /* protected paths in writable places, existing or not; without links */
+    struct strv watched; /* guarded paths in writable places, existing or not; without links */
     char *workspace, *home; /* without links; NULL if the plan has none */
 };
 

@@ -73,6 +73,41 @@ def test_call_ends_when_the_host_replaces_a_hidden_file(supervisor, workspace, r
         assert call.finish()["outcome"] == outcome
 
 
+def test_hidden_file_stays_hidden_when_its_folder_opens_up_later(supervisor, workspace):
+    (workspace / ".cargo").mkdir()
+    (workspace / ".cargo/credentials.toml").write_text("token")
+    (workspace / "open").mkdir()
+    (workspace / "open/notes").write_text("notes")
+    give(workspace, NOBODY)
+    folders = [workspace / ".cargo", workspace / "open"]
+    for folder in folders:
+        folder.chmod(0)
+    with supervisor.start(["sh", "-c", "cat; cat .cargo/credentials.toml open/notes"], uid=NOBODY,
+                          workspace=workspace, stdin={"stream": True}) as call:
+        for folder in folders:
+            folder.chmod(0o700)
+        supervisor.call("Input", uid=NOBODY, id=call.id, close=True)
+        call.finish()
+    assert call.stdout == b"notes"
+
+
+def test_hidden_file_that_the_host_moved_aside_is_warned_of(supervisor, workspace):
+    (workspace / ".netrc").write_text("old")
+    assert supervisor.run(["true"], workspace=workspace)["warnings"] == []
+    with supervisor.start(["cat"], workspace=workspace, stdin={"stream": True}) as call:
+        (workspace / ".netrc").rename(workspace / ".netrc~")
+        (workspace / ".netrc").write_text("new")
+        supervisor.call("Input", id=call.id, close=True)
+        warning, = call.finish()["warnings"]
+    assert f"{workspace}/.netrc " in warning
+
+
+def test_the_jails_own_proc_cannot_be_hidden_from_its_watchdog(supervisor):
+    assert supervisor.run(["true"], hide=["/usr/share"])["outcome"] == "exited"
+    with pytest.raises(Refused, match="cannot be hidden"):
+        supervisor.run(["true"], hide=["/proc"])
+
+
 def test_tool_can_lower_its_own_priority_but_not_that_of_pid_1(supervisor):
     assert supervisor.sh("renice 5 -p $$ && chrt -i -p 0 $$")["exitCode"] == 0
     receipt = supervisor.sh("""renice 19 -p 1; renice 19 -g 1; renice 19 -u tooljail; chrt -i -p 0 1
