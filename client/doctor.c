@@ -294,7 +294,7 @@ int command_doctor(int argc, char **argv)
         { "workspace", .value = &doctor.workspace },
         { "tenant", .value = &doctor.tenant },
         { "policy", .value = &doctor.policy },
-        { NULL },
+        { 0 },
     };
     struct error err;
     char **operands;

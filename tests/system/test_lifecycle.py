@@ -218,7 +218,7 @@ def test_kill_9_ends_every_jail_and_the_next_start_sweeps(in_own_cgroup, start_s
         crashed.process.kill()
         crashed.process.wait()
         wait_until(lambda: not any(map(is_running, pids)))
-        assert crashed.leaves()
+        assert harness.has_systemd() or crashed.leaves()  # systemd removes an emptied scope
         successor = start_supervisor(wrapper=in_own_cgroup, socket=crashed.socket)
         wait_until(lambda: not crashed.cgroup.exists())
         assert output(successor.run(["echo", "served"])) == "served\n"
