@@ -18,6 +18,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -56,6 +57,29 @@ static void write_mode_guards(FILE *out, unsigned bit)
     }
 }
 
+/* Only a core limit of exactly 1 keeps the kernel from starting the host's core_pattern helper.
+ * Programs that turn dumps off expect to succeed, so a change is ignored (error 0) unless it asks
+ * for the old value too. Pointers are compared whole, which a list cannot express. */
+static int add_core_guards(struct call_list *list, struct error *err)
+{
+    const struct scmp_arg_cmp core = SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_CORE),
+                              sets = SCMP_A2(SCMP_CMP_NE, 0);
+    const struct call_rule rules[] = {
+        { VERB_FAIL,
+          SCMP_SYS(setrlimit),
+          0,
+          1,
+          { SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_CORE) } },
+        { VERB_FAIL, SCMP_SYS(prlimit64), 0, 3, { core, sets, SCMP_A3(SCMP_CMP_EQ, 0) } },
+        { VERB_FAIL, SCMP_SYS(prlimit64), EPERM, 3, { core, sets, SCMP_A3(SCMP_CMP_NE, 0) } },
+    };
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < ARRAY_LEN(rules); i++)
+        r = call_list_add(list, &rules[i], err);
+    return r;
+}
+
 /* The rules that the jail's promises rest on. They come after every list, so none can lift them. */
 static int add_guards(struct call_list *list, unsigned mode_bit, struct error *err)
 {
@@ -86,7 +110,8 @@ static int add_guards(struct call_list *list, unsigned mode_bit, struct error *e
     fprintf(out, "fail ENOSYS clone3 openat2 fchmodat2\n");
     fprintf(out, "fail ENOSYS io_uring_setup io_uring_enter io_uring_register\n");
     fclose(out);
-    return call_list_parse(list, &(struct list_sources){ 0 }, "guards", must(text), err);
+    int r = call_list_parse(list, &(struct list_sources){ 0 }, "guards", must(text), err);
+    return r < 0 ? r : add_core_guards(list, err);
 }
 
 static enum stage stage_of(const struct call_rule *rule)

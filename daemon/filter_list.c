@@ -86,7 +86,7 @@ static int parse_errno(const char *word, int *ret_error, struct error *err)
     return error_set(err, EINVAL, "\"fail\" needs the name of an error first, such as ENOSYS");
 }
 
-static int add_rule(struct call_list *list, const struct call_rule *rule, struct error *err)
+int call_list_add(struct call_list *list, const struct call_rule *rule, struct error *err)
 {
     size_t kept = 0;
 
@@ -128,7 +128,7 @@ static int parse_calls(struct call_list *list, char **words, struct call_rule *r
             continue;
         }
         rule->call = call;
-        if (add_rule(list, rule, err) < 0)
+        if (call_list_add(list, rule, err) < 0)
             return -EINVAL;
     }
     return 0;

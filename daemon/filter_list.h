@@ -14,7 +14,7 @@ struct call_rule {
     int call;
     int error; /* for VERB_FAIL */
     unsigned condition_count;
-    struct scmp_arg_cmp conditions[FILTER_ARGUMENTS]; /* all MASKED_EQ, within 32 bits */
+    struct scmp_arg_cmp conditions[FILTER_ARGUMENTS]; /* a list's: MASKED_EQ, within 32 bits */
 };
 
 /* A rule without conditions replaces all earlier ones for its call, so a call has at most one. */
@@ -33,6 +33,7 @@ struct list_sources {
 /* Adds the rules of `text` to `list`, which starts zeroed. Fails with EINVAL and PATH:LINE. */
 int call_list_parse(struct call_list *list, const struct list_sources *sources, const char *path,
                     const char *text, struct error *err);
+int call_list_add(struct call_list *list, const struct call_rule *rule, struct error *err);
 void call_list_done(struct call_list *list);
 
 /* -1: no architecture has such a call. Any other negative number: this one has none. */

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -168,6 +169,21 @@ def test_tool_does_not_inherit_protection_from_the_oom_killer(start_supervisor):
 def test_crash_leaves_no_core_file(supervisor, workspace):
     receipt = supervisor.sh("ulimit -c unlimited; kill -SEGV $$", workspace=workspace)
     assert (receipt["signal"], os.listdir(workspace)) == (11, [])
+
+
+@pytest.mark.skipif("TOOLJAIL_GUEST" not in os.environ, reason="changes kernel.core_pattern")
+@pytest.mark.guest_only
+def test_crash_never_starts_the_core_helper_of_the_host(supervisor, tmp_path):
+    pattern = Path("/proc/sys/kernel/core_pattern")
+    before = pattern.read_text()
+    pattern.write_text(f"|/usr/bin/touch {tmp_path}/signal-%s")
+    try:
+        assert supervisor.sh("ulimit -c 0 && kill -ABRT $$")["signal"] == 6
+        subprocess.run(["sh", "-c", "ulimit -c 0 && kill -SEGV $$"])
+        wait_until((tmp_path / "signal-11").exists)
+        assert not (tmp_path / "signal-6").exists()
+    finally:
+        pattern.write_text(before)
 
 
 def test_workspace_is_shared_with_the_host_as_it_changes(supervisor, workspace):
