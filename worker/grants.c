@@ -31,7 +31,8 @@ int visit_caller(struct jail *jail, struct error *err)
     if (setns(jail->order.fds[PLAN_FD_MOUNTS], CLONE_NEWNS) < 0)
         return error_system(err, errno, "enter the caller's mount namespace");
     /* Before the survey, so that no change of mounts after it is missed. */
-    if (jail->order.fds[PLAN_FD_CALLER] < 0 &&
+    jail->made_ahead = jail->order.fds[PLAN_FD_CALLER] < 0;
+    if (jail->made_ahead &&
         (jail->mountinfo_fd = openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC)) < 0)
         return error_system(err, errno, "watch the caller's mounts");
     return 0;
@@ -75,7 +76,7 @@ static int survey_as_caller(struct jail *jail, int caller_fd, struct survey *sur
 
     if (root < 0)
         return error_set(err, ESRCH, "cannot open the caller's root folder; has it exited?");
-    if (!plan->n.any_path && jail->mountinfo_fd < 0 && !is_namespace_root(root))
+    if (!plan->n.any_path && !jail->made_ahead && !is_namespace_root(root))
         return error_set(
             err, EPERM,
             "your ceiling names folders, and under a chroot any folder could stand in for them");
@@ -94,7 +95,7 @@ int check_survey(struct jail *jail, struct error *err)
     struct pollfd mounts = { .fd = jail->mountinfo_fd, .events = POLLPRI };
     struct survey now = { 0 };
 
-    if (jail->mountinfo_fd < 0)
+    if (!jail->made_ahead)
         return 0; /* surveyed for this very request */
     if (jail->start.fds[COMMAND_FD_CALLER] < 0 || poll(&mounts, 1, 0) != 0)
         return error_set(err, ESTALE, "the caller's mounts have changed");

@@ -4,7 +4,24 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
+
+/* A mount follows its name through a rename, so a file that the host moved away and linked back is
+ * the same file without its mount. A folder has only one name. */
+int check_file_mounts(struct jail *jail, struct error *err)
+{
+    for (size_t i = 0; jail->made_ahead && i < jail->survey.count; i++) {
+        const struct place *place = &jail->survey.places[i];
+        struct statx status;
+        if (S_ISDIR(place->at.mode))
+            continue;
+        bool seen = statx(AT_FDCWD, place->at.path, AT_SYMLINK_NOFOLLOW, 0, &status) == 0;
+        if (seen ? !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) : errno != ENOENT)
+            return error_set(err, ESTALE, "%s has lost its mount", place->at.path);
+    }
+    return 0;
+}
 
 int guards_watch_hidden(const struct jail *jail)
 {
@@ -46,6 +63,9 @@ void guards_find_exposed(const struct jail *jail, struct ending *ending)
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
 
     STRV_FOREACH (path, &jail->survey.watched) {
+        const struct place *place = survey_find(&jail->survey, *path);
+        if (place && place->access == ACCESS_NONE && !str_equal(place->at.path, *path))
+            continue; /* in a hidden folder, which is watched itself */
         if (!is_exposed(root, *path) || ending->exposed_count++ >= ARRAY_LEN(ending->exposed))
             continue;
         size_t length = strlen(*path), kept = MIN(length, sizeof(ending->exposed[0]) - 1);

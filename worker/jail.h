@@ -24,6 +24,7 @@ struct jail {
     struct plan plan;
     struct survey survey;
     int *trees;          /* a detached mount for each place that is not hidden */
+    bool made_ahead;     /* surveyed before its request came */
     int mountinfo_fd;    /* in a jail made ahead: pid 1 watches the caller's, the tool its own */
     size_t hidden_count; /* of mounts that hide something */
     bool callers_uid;    /* the grants could not be id-mapped */
@@ -50,6 +51,8 @@ step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accoun
 /* grants.c */
 step_fn receive_plan, visit_caller, survey_grants, clone_grants, leave_caller, attach_grants,
     check_file_systems, check_survey;
+/* guards.c */
+step_fn check_file_mounts;
 /* init.c */
 step_fn fork_tool, receive_command, drop_init_privilege, release_tool;
 /* tool.c */

@@ -64,6 +64,7 @@ static const struct step {
     { INIT, "command", receive_command, FAILURE_SETUP },
     { INIT, "recheck", check_survey, FAILURE_STALE },
     { INIT, "init-identity", drop_init_privilege, FAILURE_SETUP },
+    { INIT, "recheck-files", check_file_mounts, FAILURE_STALE },
     { INIT, "release", release_tool, FAILURE_SETUP },
 
     { TOOL, "command", await_command, FAILURE_SETUP },

@@ -1,6 +1,7 @@
 """A jail made in advance for a repeated request is used only if it is still exactly right."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -130,9 +131,10 @@ def test_access_taken_away_is_noticed(supervisor, scratch, workspace):
     ("touch .mcp.json", "mv .mcp.json old; touch .mcp.json", ".mcp.json"),
     ("touch .mcp.json", "rm .mcp.json; touch .mcp.json", ".mcp.json"),
     ("touch .mcp.json", "ln .mcp.json old; rm .mcp.json; mv old .mcp.json", ".mcp.json"),
+    ("touch .mcp.json", "mv .mcp.json ../old; ln ../old .mcp.json", ".mcp.json"),
     ("mkdir .git; touch .git/config", "mv .git old; cp -r old .git", ".git/config"),
 ], ids=["appeared", "appeared-below", "renamed-over", "renamed-away", "remade", "relinked",
-        "parent-renamed"])
+        "linked-back", "parent-renamed"])
 def test_changed_protected_path_is_noticed(supervisor, workspace, before, change, name):
     subprocess.run(["sh", "-ec", before], cwd=workspace, check=True)
     prime(supervisor, workspace=workspace)
@@ -147,6 +149,22 @@ def test_path_that_is_no_longer_protected_can_be_written(supervisor, workspace):
     prime(supervisor, workspace=workspace)
     (workspace / ".mcp.json").rename(workspace / "plain")
     output(supervisor.sh("echo changed >plain", workspace=workspace))
+
+
+@pytest.mark.guest
+def test_guarded_files_do_not_spoil_the_waiting_jail(supervisor, workspace, uid):
+    (workspace / ".netrc").touch()
+    (workspace / ".mcp.json").touch()
+    fields = {"workspace": workspace, "uid": uid, "read": [sys.executable]}
+    assert runs_in(prime(supervisor, **fields), supervisor, **fields)
+
+
+def test_hidden_file_that_was_linked_back_is_noticed(supervisor, scratch, workspace):
+    (workspace / ".netrc").write_text("secret")
+    prime(supervisor, workspace=workspace)
+    (workspace / ".netrc").rename(scratch / "old")
+    (workspace / ".netrc").hardlink_to(scratch / "old")
+    assert supervisor.run(["cat", ".netrc"], workspace=workspace)["exitCode"] == 1
 
 
 def test_hidden_path_that_appeared_is_noticed(supervisor, workspace):
