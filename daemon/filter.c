@@ -210,7 +210,9 @@ static int compile(struct call_list *list, unsigned mode_bit, const char *path, 
     for (enum stage stage = 0; r >= 0 && stage < STAGE_COUNT; stage++)
         r = append_stage(program, list, stage);
     if (r == -EEXIST)
-        return error_set(err, EINVAL, "%s: two \"fail\" rules overlap with different errors", path);
+        return error_set(err, EINVAL,
+                         "%s: a \"fail\" rule overlaps another, or a guard, with a different error",
+                         path);
     if (r < 0)
         return error_system(err, -r, "cannot compile %s", path);
 

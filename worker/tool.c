@@ -90,7 +90,9 @@ int limit_resources(struct jail *jail, struct error *err)
     const struct plan_numbers *n = &jail->plan.n;
     bool own_count = n->watch_tasks && !jail->callers_uid; /* RLIMIT_NPROC counts by uid */
 
-    /* A core limit of 1 keeps the kernel from starting the host's core_pattern helper too. */
+    /* A core limit of 1 keeps the kernel from starting the host's core_pattern helper too. Raising
+     * it from 0 takes CAP_SYS_RESOURCE, which a container may lack. */
+    setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 });
     if (lower(RLIMIT_CORE, 1, 1) < 0 || lower(RLIMIT_NOFILE, 16384, 65536) < 0 ||
         lower(RLIMIT_STACK, 8 * MIB, RLIM_INFINITY) < 0 || lower(RLIMIT_RTPRIO, 0, 0) < 0 ||
         lower(RLIMIT_NICE, 0, 0) < 0 || (own_count && lower(RLIMIT_NPROC, n->tasks, n->tasks) < 0))

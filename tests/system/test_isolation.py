@@ -173,7 +173,9 @@ def test_crash_leaves_no_core_file(supervisor, workspace):
 
 @pytest.mark.skipif("TOOLJAIL_GUEST" not in os.environ, reason="changes kernel.core_pattern")
 @pytest.mark.guest_only
-def test_crash_never_starts_the_core_helper_of_the_host(supervisor, tmp_path):
+@pytest.mark.parametrize("limit", ["unlimited", "0"])
+def test_crash_never_starts_the_core_helper_of_the_host(start_supervisor, tmp_path, limit):
+    supervisor = start_supervisor(wrapper=["prlimit", f"--core={limit}", "--"])
     pattern = Path("/proc/sys/kernel/core_pattern")
     before = pattern.read_text()
     pattern.write_text(f"|/usr/bin/touch {tmp_path}/signal-%s")

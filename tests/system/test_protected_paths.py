@@ -209,3 +209,18 @@ def test_hide_works_in_read_grants_and_in_the_base_view(attempt, scratch):
     for path in [scratch / "data/key", "/usr/bin/env"]:
         assert attempt("read", path, read=[scratch / "data"], hide=[path]) == "EACCES"
         assert attempt("read", path, read=[scratch / "data"]) == "ok"
+
+
+@pytest.mark.parametrize("hide", [[".git"], ["s/key", "s"], ["s", "s/key"]], ids=" ".join)
+def test_guarded_paths_in_a_hidden_folder_raise_no_warning(supervisor, workspace, hide):
+    for folder in (".git/hooks", "s/key"):
+        (workspace / folder).mkdir(parents=True, exist_ok=True)
+    assert supervisor.run(["true"], workspace=workspace, hide=hide)["warnings"] == []
+
+
+def test_the_services_receipt_log_is_hidden_by_every_supervisor(supervisor):
+    mounts = ("mount -t tmpfs none /var/lib; cd /var/lib; mkdir tooljail other; "
+              "echo log | tee tooljail/f other/f >/dev/null")
+    with supervisor.connect(mounts=mounts) as caller:
+        assert output(caller.run(["cat", "/var/lib/other/f"], read=["/var/lib"])) == "log\n"
+        assert caller.run(["cat", "/var/lib/tooljail/f"], read=["/var/lib"])["exitCode"] == 1
