@@ -30,8 +30,8 @@ def sustained(supervisor, workspaces, quick):
     times, seconds = {name: [] for name in jobs}, dict.fromkeys(jobs, 0)
     with contextlib.ExitStack() as stack:
         drivers = [stack.enter_context(Driver()) for _ in range(PARALLEL)]
-        for name in turns(jobs, 1 if quick else 3):
-            samples, elapsed = burst(drivers, jobs[name], 500_000 if quick else 2_000_000)
+        for name in turns(jobs, 1 if quick else 15):
+            samples, elapsed = burst(drivers, jobs[name], 500_000 if quick else 1_000_000)
             times[name] += samples
             seconds[name] += elapsed
     rates = {name: len(times[name]) / seconds[name] for name in jobs}
