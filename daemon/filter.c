@@ -1,8 +1,9 @@
 /* Compiles a system call list into seccomp programs.
  *
  * libseccomp has no "else": in one program, a rule without conditions swallows those that have
- * some. So each stage below is compiled alone, and the stages are joined by turning the default
- * verdict of each into a jump to the next. The first stage that knows a call decides it. */
+ * some. So the rules with conditions are compiled one verb at a time, and these stages are joined
+ * by turning the default verdict of each into a jump to the next. Each checks the architecture. A
+ * call that no stage decides gets its verdict by number alone. */
 #include "daemon/filter.h"
 
 #include "daemon/filter_list.h"
@@ -30,8 +31,15 @@
 #define LIST_FILE_MAX (64 * KIB)
 #define UNDECIDED SCMP_ACT_TRACE(0x7a11) /* no rule gives this, and no finished program has it */
 #define SOCKET_TYPE_MASK 0xf
+#define RANGES_A_JUMP 8
 
-enum stage { STAGE_FORBID_IF, STAGE_FAIL_IF, STAGE_ALLOW, STAGE_REST, STAGE_COUNT };
+#define LOAD_NUMBER                                                                                \
+    ((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)))
+#define SKIP_IF_ABOVE(number, steps)                                                               \
+    ((struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, number, steps, 0))
+#define RETURN(verdict) ((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, verdict))
+
+static const enum verb stages[] = { VERB_FORBID, VERB_FAIL, VERB_ALLOW };
 
 struct program {
     struct sock_filter code[BPF_MAXINSNS];
@@ -114,15 +122,6 @@ static int add_guards(struct call_list *list, unsigned mode_bit, struct error *e
     return r < 0 ? r : add_core_guards(list, err);
 }
 
-static enum stage stage_of(const struct call_rule *rule)
-{
-    if (rule->verb == VERB_ALLOW)
-        return STAGE_ALLOW;
-    if (rule->condition_count == 0)
-        return STAGE_REST;
-    return rule->verb == VERB_FORBID ? STAGE_FORBID_IF : STAGE_FAIL_IF;
-}
-
 static uint32_t action_of(const struct call_rule *rule)
 {
     if (rule->verb == VERB_FAIL)
@@ -136,29 +135,6 @@ static const struct call_rule *plain_rule(const struct call_list *list, int call
         if (list->rules[i].call == call && list->rules[i].condition_count == 0)
             return &list->rules[i];
     return NULL;
-}
-
-/* Returns the number of rules added. */
-static int add_stage_rules(scmp_filter_ctx context, const struct call_list *list, enum stage stage)
-{
-    bool forbidden[FILTER_CALLS_MAX];
-    int added = 0, r = 0;
-
-    memcpy(forbidden, list->fatal, sizeof(forbidden));
-    for (size_t i = 0; r >= 0 && i < list->count; i++) {
-        const struct call_rule *rule = &list->rules[i];
-        forbidden[rule->call] |= rule->verb == VERB_ALLOW;
-        if (stage_of(rule) != stage || (stage == STAGE_REST && rule->error == ENOSYS))
-            continue;
-        r = seccomp_rule_add_exact_array(context, action_of(rule), rule->call,
-                                         rule->condition_count, rule->conditions);
-        added++;
-    }
-    /* What is left of a call that is fatal, or allowed only under conditions, is forbidden. */
-    for (int call = 0; r >= 0 && stage == STAGE_REST && call < FILTER_CALLS_MAX; call++)
-        if (forbidden[call] && !plain_rule(list, call))
-            r = seccomp_rule_add_exact(context, SCMP_ACT_NOTIFY, call, 0);
-    return r < 0 ? r : added;
 }
 
 static int append_exported(struct program *program, scmp_filter_ctx context)
@@ -181,22 +157,64 @@ static int append_exported(struct program *program, scmp_filter_ctx context)
     return 0;
 }
 
-static int append_stage(struct program *program, const struct call_list *list, enum stage stage)
+/* The rules with conditions that have this verb. */
+static int append_stage(struct program *program, const struct call_list *list, enum verb verb)
 {
-    scmp_filter_ctx context =
-        seccomp_init(stage == STAGE_REST ? SCMP_ACT_ERRNO(ENOSYS) : UNDECIDED);
+    scmp_filter_ctx context = seccomp_init(UNDECIDED);
 
     if (!context)
         return -EOPNOTSUPP;
     int r = seccomp_attr_set(context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
-    if (r >= 0) /* a binary tree: the kernel walks the program for every number as it attaches it */
-        r = seccomp_attr_set(context, SCMP_FLTATR_CTL_OPTIMIZE, 2);
+    for (size_t i = 0; r >= 0 && i < list->count; i++) {
+        const struct call_rule *rule = &list->rules[i];
+        if (rule->verb == verb && rule->condition_count > 0)
+            r = seccomp_rule_add_exact_array(context, action_of(rule), rule->call,
+                                             rule->condition_count, rule->conditions);
+    }
     if (r >= 0)
-        r = add_stage_rules(context, list, stage);
-    if (r > 0 || (r == 0 && stage == STAGE_REST))
         r = append_exported(program, context);
     seccomp_release(context);
     return r;
+}
+
+/* What is left of a call that is fatal, or allowed only under conditions, is forbidden. */
+static uint32_t last_verdict(const struct call_list *list, int call)
+{
+    const struct call_rule *plain = plain_rule(list, call);
+    bool forbidden = call < FILTER_CALLS_MAX && list->fatal[call];
+
+    if (plain)
+        return action_of(plain);
+    for (size_t i = 0; i < list->count; i++)
+        forbidden |= list->rules[i].call == call && list->rules[i].verb == VERB_ALLOW;
+    return forbidden ? SCMP_ACT_NOTIFY : SCMP_ACT_ERRNO(ENOSYS);
+}
+
+/* For every jail, the kernel compiles the program and then runs it on each number. So where
+ * libseccomp would test each number, this tests each range of numbers that share a verdict, and
+ * jumps over several ranges at once. */
+static int append_ranges(struct program *program, const struct call_list *list)
+{
+    struct sock_filter *next = program->code + program->count;
+    int ends[FILTER_CALLS_MAX];
+    size_t count = 0;
+
+    for (int call = 0; call < FILTER_CALLS_MAX; call++)
+        if (last_verdict(list, call) != last_verdict(list, call + 1))
+            ends[count++] = call;
+    if (program->count + 3 * count + 2 > BPF_MAXINSNS)
+        return -E2BIG;
+
+    *next++ = LOAD_NUMBER;
+    for (size_t i = 0; i < count; i++) {
+        if (i % RANGES_A_JUMP == 0 && i + RANGES_A_JUMP <= count)
+            *next++ = SKIP_IF_ABOVE(ends[i + RANGES_A_JUMP - 1], 2 * RANGES_A_JUMP);
+        *next++ = SKIP_IF_ABOVE(ends[i], 1);
+        *next++ = RETURN(last_verdict(list, ends[i]));
+    }
+    *next++ = RETURN(SCMP_ACT_ERRNO(ENOSYS));
+    program->count = (size_t)(next - program->code);
+    return 0;
 }
 
 /* Adds the guards for one more mode bit to `list`, and gives its program as a sealed memfd. */
@@ -207,8 +225,10 @@ static int compile(struct call_list *list, unsigned mode_bit, const char *path, 
 
     if (r < 0)
         return error_set(err, -r, "%s: %s", path, err->message);
-    for (enum stage stage = 0; r >= 0 && stage < STAGE_COUNT; stage++)
-        r = append_stage(program, list, stage);
+    for (size_t i = 0; r >= 0 && i < ARRAY_LEN(stages); i++)
+        r = append_stage(program, list, stages[i]);
+    if (r >= 0)
+        r = append_ranges(program, list);
     if (r == -EEXIST)
         return error_set(err, EINVAL,
                          "%s: a \"fail\" rule overlaps another, or a guard, with a different error",

@@ -247,7 +247,7 @@ static void shipped_lists_differ_as_documented(UNUSED void **state)
     assert_non_null(strstr(err.message, "did you mean \"strict\""));
 }
 
-/* Holds libseccomp's tree against a plain list, for every number. */
+/* Holds the program against a plain list, for every number. */
 static void every_number_gets_its_verdict(UNUSED void **state)
 {
     static struct probe probes[FILTER_CALLS_MAX];
@@ -276,6 +276,39 @@ static void every_number_gets_its_verdict(UNUSED void **state)
     check(find(&set, "own")->program_fd, probes, count);
     filter_set_done(&set);
     call_list_done(&list);
+}
+
+/* The jumps over ranges must land right whatever the count of ranges. */
+static void random_lists_get_their_verdicts(UNUSED void **state)
+{
+    static const char *const verbs[] = { "allow", "forbid", "fail ENOSYS", "fail EDOM" };
+    static const int verdicts[] = { ALLOWED, FORBIDDEN, ENOSYS, EDOM };
+    static struct probe probes[64];
+    unsigned short seed[3] = { 1 };
+
+    for (size_t changes = 0; changes < 60; changes++) {
+        AUTO_FREE char *text = must_strdup("include default\n");
+        struct filter_set set;
+        struct error err;
+        size_t count = 0;
+
+        for (int call = SYS_getuid; count < changes; call++) {
+            AUTO_FREE char *before = text;
+            AUTO_FREE char *name = filter_call_name(call);
+            size_t verb = (size_t)nrand48(seed) % ARRAY_LEN(verbs);
+            bool usable =
+                !strstr("mknod brk munmap mmap clone execve", name) && call_number(name) >= 0;
+            text =
+                usable ? must_printf("%s%s %s\n", before, verbs[verb], name) : must_strdup(before);
+            if (usable)
+                probes[count++] = (struct probe){ call, { 0 }, verdicts[verb] };
+        }
+        probes[count++] = (struct probe){ SYS_getrandom, { 0 }, ALLOWED };
+        probes[count++] = (struct probe){ FILTER_CALLS_MAX, { 0 }, ENOSYS };
+        assert_int_equal(load_own(text, &set, &err), 0);
+        check(find(&set, "own")->program_fd, probes, count);
+        filter_set_done(&set);
+    }
 }
 
 static void later_rules_narrow_and_widen(UNUSED void **state)
@@ -370,6 +403,7 @@ int main(void)
         cmocka_unit_test(every_kind_of_socket),
         cmocka_unit_test(shipped_lists_differ_as_documented),
         cmocka_unit_test(every_number_gets_its_verdict),
+        cmocka_unit_test(random_lists_get_their_verdicts),
         cmocka_unit_test(later_rules_narrow_and_widen),
         cmocka_unit_test(bad_lists_are_refused),
     };
