@@ -85,8 +85,7 @@ static int read_link(const struct found *folder, const struct found *link, struc
     return 0;
 }
 
-/* Absolute, with no empty, "." or ".." part. */
-static bool is_tidy(const char *path)
+bool resolve_is_tidy(const char *path)
 {
     const char *last = strrchr(path, '/');
 
@@ -102,7 +101,7 @@ int resolve(int root_fd, const char *path, struct found *ret_found, struct strv 
     int followed = 0;
 
     *at = (struct found){ .fd = -1 };
-    if (is_tidy(path) && resolve_exact(root_fd, path, at) == 0 && !S_ISLNK(at->mode))
+    if (resolve_is_tidy(path) && resolve_exact(root_fd, path, at) == 0 && !S_ISLNK(at->mode))
         return 0; /* the usual case, in one lookup */
     found_done(at);
 

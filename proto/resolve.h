@@ -20,6 +20,9 @@ int resolve_exact(int root_fd, const char *path, struct found *ret_found);
  * (a negative errno) `ret_found` is the last thing reached, if it has a path. */
 int resolve(int root_fd, const char *path, struct found *ret_found, struct strv *links);
 
+/* Absolute, with no empty, "." or ".." part. */
+bool resolve_is_tidy(const char *path);
+
 /* The same file, by the same path, through the same mount. */
 bool found_equal(const struct found *a, const struct found *b);
 void found_done(struct found *found);

@@ -219,7 +219,6 @@ static int hide(struct surveyor *s, const struct rule *rule, const char *path,
         if (survey_find(survey, links->items[i]) && (holds_workspace || !survey_find(survey, path)))
             return 0;
     if (holds_workspace)
-
         return error_set(s->err, EINVAL, "%s: hiding %s would hide the workspace", rule->origin,
                          path);
     if (path_within(path, "/proc") || path_within(path, JAIL_SCRATCH))
@@ -237,10 +236,13 @@ static int guard(struct surveyor *s, const struct rule *rule, int base_fd, const
     struct found at = { .fd = -1 };
     int r = 0;
 
-    /* Most do not exist, which one short lookup shows. */
-    int found = strstr(rule->path, "..") ? 0 : resolve_exact(base_fd, rule->path, &at);
+    /* Most do not exist or have no link on the way, which one short lookup shows. */
+    int found = strstr(rule->path, "..") ? -EAGAIN : resolve_exact(base_fd, rule->path, &at);
 
-    if (found != -ENOENT) {
+    if (found == 0 && !S_ISLNK(at.mode) && resolve_is_tidy(path)) {
+        free(at.path);
+        at.path = must_strdup(path);
+    } else if (found != -ENOENT) {
         found_done(&at);
         found = resolve(s->root_fd, path, &at, &links);
     }
