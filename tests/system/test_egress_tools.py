@@ -5,6 +5,7 @@ import base64
 import hashlib
 import io
 import json
+import os
 import shutil
 import subprocess
 import tarfile
@@ -130,10 +131,12 @@ def test_npm(fetch, web):
 
 def test_node_fetch(fetch, web):
     need("node")
-    if "--use-env-proxy" not in subprocess.check_output(["node", "--help"], text=True):
-        pytest.skip("this Node's fetch knows no proxy")
+    node = Path(os.environ.get("TOOLJAIL_NEW_NODE") or shutil.which("node")).resolve()
+    if "--use-env-proxy" not in subprocess.check_output([node, "--help"], text=True):
+        pytest.skip("this Node's fetch knows no proxy; name a newer one in TOOLJAIL_NEW_NODE")
     script = "fetch(process.argv[1]).then(r => r.ok ? r.text() : process.exit(1)).then(console.log)"
-    assert fetch('node -e "$@"', script, web.url(),
+    assert fetch('"$@"', str(node), "-e", script, web.url(),
+                 read=[] if node.is_relative_to("/usr") else [node.parents[1]],
                  env={"NODE_EXTRA_CA_CERTS": "certificate.pem"}) == "hello"
 
 
