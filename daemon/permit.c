@@ -165,7 +165,7 @@ static int choose_rules(const struct request *request, struct permit *permit, st
     plan_add_rule(plan, RULE_PROTECT, permit->settings->config->policy_dir,
                   "the supervisor's own files", true);
     plan_add_rule(plan, RULE_HIDE, DEFAULT_STATE_DIR, "the receipt log", true);
-    if (supervisor.state_dir && !path_within(supervisor.state_dir, DEFAULT_STATE_DIR))
+    if (supervisor.state_dir && !str_equal(supervisor.state_dir, DEFAULT_STATE_DIR))
         plan_add_rule(plan, RULE_HIDE, supervisor.state_dir, "the receipt log", true);
     return r;
 }

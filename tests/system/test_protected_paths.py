@@ -224,3 +224,15 @@ def test_the_services_receipt_log_is_hidden_by_every_supervisor(supervisor):
     with supervisor.connect(mounts=mounts) as caller:
         assert output(caller.run(["cat", "/var/lib/other/f"], read=["/var/lib"])) == "log\n"
         assert caller.run(["cat", "/var/lib/tooljail/f"], read=["/var/lib"])["exitCode"] == 1
+
+
+def test_receipt_log_behind_a_link_is_hidden(start_supervisor, workspace):
+    (workspace / "log").mkdir()
+    mounts = ("mount -t tmpfs none /var/lib; mkdir /var/lib/tooljail; "
+              f"ln -s {workspace}/log /var/lib/tooljail/big")
+    wrapper = ["unshare", "-m", "sh", "-ec", mounts + '; exec "$@"', "-"]
+    supervisor = start_supervisor(state_dir="/var/lib/tooljail/big", wrapper=wrapper)
+    assert (workspace / "log/receipts").is_dir()
+    with supervisor.connect(mounts=mounts) as caller:
+        assert output(caller.run(["ls"], workspace=workspace)) == "log\n"
+        assert caller.run(["ls", "log"], workspace=workspace)["exitCode"] == 2

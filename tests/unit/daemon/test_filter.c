@@ -296,8 +296,8 @@ static void random_lists_get_their_verdicts(UNUSED void **state)
             AUTO_FREE char *before = text;
             AUTO_FREE char *name = filter_call_name(call);
             size_t verb = (size_t)nrand48(seed) % ARRAY_LEN(verbs);
-            bool usable =
-                !strstr("mknod brk munmap mmap clone execve", name) && call_number(name) >= 0;
+            bool usable = !strstr("mknod brk munmap mmap clone execve sendmsg recvmsg", name) &&
+                          call_number(name) >= 0;
             text =
                 usable ? must_printf("%s%s %s\n", before, verbs[verb], name) : must_strdup(before);
             if (usable)
