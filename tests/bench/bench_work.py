@@ -45,7 +45,7 @@ def git(supervisor, workspaces, quick):
 
 
 def pipe(supervisor, workspaces, quick):
-    workspace, size, rounds = next(workspaces), "100MB" if quick else "1GB", 1 if quick else 7
+    workspace, size, rounds = next(workspaces), "100MB" if quick else "1GB", 1 if quick else 41
     writer = ["head", "-c", size, "/dev/zero"]
 
     def drained(argv):
