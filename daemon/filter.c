@@ -178,16 +178,17 @@ static int append_stage(struct program *program, const struct call_list *list, e
 }
 
 /* What is left of a call that is fatal, or allowed only under conditions, is forbidden. */
-static uint32_t last_verdict(const struct call_list *list, int call)
+static void fill_verdicts(const struct call_list *list, uint32_t verdicts[FILTER_CALLS_MAX + 1])
 {
-    const struct call_rule *plain = plain_rule(list, call);
-    bool forbidden = call < FILTER_CALLS_MAX && list->fatal[call];
-
-    if (plain)
-        return action_of(plain);
+    for (int call = 0; call < FILTER_CALLS_MAX; call++)
+        verdicts[call] = list->fatal[call] ? SCMP_ACT_NOTIFY : SCMP_ACT_ERRNO(ENOSYS);
+    verdicts[FILTER_CALLS_MAX] = SCMP_ACT_ERRNO(ENOSYS); /* and every number above */
     for (size_t i = 0; i < list->count; i++)
-        forbidden |= list->rules[i].call == call && list->rules[i].verb == VERB_ALLOW;
-    return forbidden ? SCMP_ACT_NOTIFY : SCMP_ACT_ERRNO(ENOSYS);
+        if (list->rules[i].verb == VERB_ALLOW)
+            verdicts[list->rules[i].call] = SCMP_ACT_NOTIFY;
+    for (size_t i = 0; i < list->count; i++)
+        if (list->rules[i].condition_count == 0)
+            verdicts[list->rules[i].call] = action_of(&list->rules[i]);
 }
 
 /* For every jail, the kernel compiles the program and then runs it on each number. So where
@@ -196,11 +197,13 @@ static uint32_t last_verdict(const struct call_list *list, int call)
 static int append_ranges(struct program *program, const struct call_list *list)
 {
     struct sock_filter *next = program->code + program->count;
+    uint32_t verdicts[FILTER_CALLS_MAX + 1];
     int ends[FILTER_CALLS_MAX];
     size_t count = 0;
 
+    fill_verdicts(list, verdicts);
     for (int call = 0; call < FILTER_CALLS_MAX; call++)
-        if (last_verdict(list, call) != last_verdict(list, call + 1))
+        if (verdicts[call] != verdicts[call + 1])
             ends[count++] = call;
     if (program->count + 3 * count + 2 > BPF_MAXINSNS)
         return -E2BIG;
@@ -210,9 +213,9 @@ static int append_ranges(struct program *program, const struct call_list *list)
         if (i % RANGES_A_JUMP == 0 && i + RANGES_A_JUMP <= count)
             *next++ = SKIP_IF_ABOVE(ends[i + RANGES_A_JUMP - 1], 2 * RANGES_A_JUMP);
         *next++ = SKIP_IF_ABOVE(ends[i], 1);
-        *next++ = RETURN(last_verdict(list, ends[i]));
+        *next++ = RETURN(verdicts[ends[i]]);
     }
-    *next++ = RETURN(SCMP_ACT_ERRNO(ENOSYS));
+    *next++ = RETURN(verdicts[FILTER_CALLS_MAX]);
     program->count = (size_t)(next - program->code);
     return 0;
 }
