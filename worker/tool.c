@@ -48,7 +48,7 @@ int mount_own_cgroup(struct jail *jail UNUSED, struct error *err)
  * same file come back, only this shows that a waiting jail has lost it. */
 int watch_own_mounts(struct jail *jail, struct error *err)
 {
-    if (jail->mountinfo_fd < 0)
+    if (!jail->made_ahead)
         return 0;
     close(jail->mountinfo_fd);
     jail->mountinfo_fd = openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC);
@@ -92,10 +92,10 @@ int limit_resources(struct jail *jail, struct error *err)
 
     /* A core limit of 1 keeps the kernel from starting the host's core_pattern helper too. Raising
      * it from 0 takes CAP_SYS_RESOURCE, which a container may lack. */
-    setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 });
-    if (lower(RLIMIT_CORE, 1, 1) < 0 || lower(RLIMIT_NOFILE, 16384, 65536) < 0 ||
-        lower(RLIMIT_STACK, 8 * MIB, RLIM_INFINITY) < 0 || lower(RLIMIT_RTPRIO, 0, 0) < 0 ||
-        lower(RLIMIT_NICE, 0, 0) < 0 || (own_count && lower(RLIMIT_NPROC, n->tasks, n->tasks) < 0))
+    if ((setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0 && lower(RLIMIT_CORE, 1, 1) < 0) ||
+        lower(RLIMIT_NOFILE, 16384, 65536) < 0 || lower(RLIMIT_STACK, 8 * MIB, RLIM_INFINITY) < 0 ||
+        lower(RLIMIT_RTPRIO, 0, 0) < 0 || lower(RLIMIT_NICE, 0, 0) < 0 ||
+        (own_count && lower(RLIMIT_NPROC, n->tasks, n->tasks) < 0))
         return error_system(err, errno, "set resource limits");
     return 0;
 }
