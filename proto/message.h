@@ -30,9 +30,8 @@ enum {
     PLAN_FD_ROOT_GROUP_FILTER,
     MESSAGE_FDS,
 };
-#define COMMAND_FD_CALLER                                                                          \
-    3 /* for a jail made ahead, which checks its survey against this caller                        \
-       */
+/* For a jail made ahead, which checks its survey against this caller. */
+#define COMMAND_FD_CALLER 3
 
 struct confinement {
     int32_t landlock_abi;

@@ -19,7 +19,6 @@
 
 enum process { INIT = 1, TOOL = 2 };
 
-// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in reading order
 static const struct step {
     enum process process;
     const char *name;

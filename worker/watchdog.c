@@ -12,9 +12,8 @@
 #define PAUSE_LEAST (2 * USEC_PER_MSEC)
 #define PAUSE_BUSY (25 * USEC_PER_MSEC)
 #define PAUSE_IDLE (1000 * USEC_PER_MSEC)
-#define FASTEST_BYTES_PER_USEC                                                                     \
-    4000 /* what a tool can fault in; the pause shrinks near the limit                             \
-          */
+/* What a tool can fault in; the pause shrinks near the limit. */
+#define FASTEST_BYTES_PER_USEC 4000
 #define MEMFDS_MAX 256
 
 struct sample {
