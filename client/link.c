@@ -180,3 +180,10 @@ int link_call(struct link *link, const char *method, json_t *parameters, json_t 
 
     return r < 0 ? r : link_receive(link, true, ret_parameters, err);
 }
+
+int link_explain(struct link *link, json_t *request, json_t **ret_plan, struct error *err)
+{
+    json_auto_t *parameters = must(json_pack("{sO}", "request", request));
+
+    return link_call(link, "Explain", parameters, ret_plan, err);
+}

@@ -33,3 +33,6 @@ int link_receive(struct link *link, bool wait, json_t **ret_parameters, struct e
 /* link_send, then the one reply. */
 int link_call(struct link *link, const char *method, json_t *parameters, json_t **ret_parameters,
               struct error *err);
+
+/* The plan that Run's parameters would get. Fails if the supervisor would refuse them. */
+int link_explain(struct link *link, json_t *request, json_t **ret_plan, struct error *err);

@@ -57,14 +57,6 @@ static void set_limit(json_t *request, enum limit limit, int64_t value)
                         limit_infos[limit].wire_name, json_integer(value));
 }
 
-/* Also finds out now, and not at the first call, whether the supervisor would refuse. */
-static int explain(struct setup *setup, json_t *request, json_t **ret_plan, struct error *err)
-{
-    json_auto_t *parameters = must(json_pack("{sO}", "request", request));
-
-    return link_call(setup->link, "Explain", parameters, ret_plan, err);
-}
-
 static bool lies_within(const json_t *path, const json_t *folders)
 {
     AUTO_FREE char *real = realpath(json_string_value(path), NULL);
@@ -87,7 +79,7 @@ static void check_toolchains(struct setup *setup)
 
     if (!options->fallback)
         return;
-    bool refused = explain(setup, options->request, &plan, &err) == -EPERM;
+    bool refused = link_explain(setup->link, options->request, &plan, &err) == -EPERM;
     const json_t *roots = json_object_get(plan, "readRoots");
     for (size_t i = 0; json_is_array(roots) && i < json_array_size(grants); i++)
         refused |= !lies_within(json_array_get(grants, i), roots) &&
@@ -203,7 +195,7 @@ static int complete_requests(struct setup *setup, struct mcp_gateway *gateway, s
             return error_set(err, EINVAL, "\"%s\" is not UTF-8", *word);
     json_array_foreach (gateway->tools.requests, i, request) {
         json_auto_t *plan = NULL;
-        if (explain(setup, request, &plan, err) < 0)
+        if (link_explain(setup->link, request, &plan, err) < 0)
             return blame_tool(&gateway->tools, i, err);
         if (i == MCP_MAIN) {
             AUTO_FREE char *hint =
@@ -287,7 +279,7 @@ static int prepare_shell(struct setup *setup, struct mcp_shell *shell, const cha
     json_t *request = setup->options.request;
     if (output)
         set_limit(request, LIMIT_OUTPUT, bytes);
-    if (explain(setup, request, &plan, err) < 0)
+    if (link_explain(setup->link, request, &plan, err) < 0)
         return -err->code;
     if (!output) /* a model reads it */
         set_limit(request, LIMIT_OUTPUT, MIN(limit_in(plan, LIMIT_OUTPUT), SHELL_OUTPUT_BYTES));

@@ -118,14 +118,13 @@ static void add_view(struct strv *view, const char *path)
 static bool load_view(struct link *link, json_t *request, struct strv *view)
 {
     json_auto_t *asked = must(json_copy(request));
-    json_auto_t *question = must(json_pack("{s:O}", "request", asked));
     json_auto_t *plan = NULL;
     const json_t *item = NULL;
     struct error err;
     size_t i = 0;
 
     json_object_del(asked, "pipes");
-    if (link_call(link, "Explain", question, &plan, &err) < 0)
+    if (link_explain(link, asked, &plan, &err) < 0)
         return false;
     json_array_foreach (json_object_get(plan, "view"), i, item)
         add_view(view, json_string_value(item));

@@ -46,13 +46,6 @@ static void answer_done(struct answer *answer)
     free(answer->change);
 }
 
-static int explain(struct link *link, json_t *request, json_t **ret_explained, struct error *err)
-{
-    json_auto_t *parameters = must(json_pack("{s:O}", "request", request));
-
-    return link_call(link, "Explain", parameters, ret_explained, err);
-}
-
 /* The supervisor says whether it would accept the grant. */
 static char *suggest_host(struct link *link, const json_t *request, const char *target)
 {
@@ -61,7 +54,7 @@ static char *suggest_host(struct link *link, const json_t *request, const char *
     struct error err;
 
     json_array_append_new(options_member(wider, "allowHosts", json_array), json_string(target));
-    if (explain(link, wider, &explained, &err) < 0)
+    if (link_explain(link, wider, &explained, &err) < 0)
         return must_printf("--allow-host would be refused: %s", err.message);
     return must_printf(
         "to reach it, add --allow-host %s, or list it under \"allowHosts\" in a policy", target);
@@ -75,7 +68,7 @@ static int why_host(struct link *link, json_t *request, const struct host *host,
     char target[HOST_TEXT_SIZE];
     size_t i = 0;
 
-    if (explain(link, request, &explained, err) < 0)
+    if (link_explain(link, request, &explained, err) < 0)
         return -err->code;
     host_format(host, target);
     answer->target = must_strdup(target);
@@ -102,7 +95,7 @@ static int ask_path(struct link *link, json_t *request, const char *operand, str
     json_auto_t *explained = NULL;
     AUTO_FREE char *path = options_absolute_path(operand, err);
 
-    if (!path || explain(link, request, &explained, err) < 0)
+    if (!path || link_explain(link, request, &explained, err) < 0)
         return -err->code;
     return why_path(explained, path, answer, err);
 }

@@ -10,7 +10,6 @@
 static int request_holds(struct link *link, json_t *request, const char *path, struct error *err)
 {
     json_auto_t *bare = must(json_copy(request));
-    json_auto_t *parameters = must(json_pack("{sO}", "request", bare));
     json_auto_t *plan = NULL;
     json_t *rule;
     size_t i;
@@ -20,7 +19,7 @@ static int request_holds(struct link *link, json_t *request, const char *path, s
     json_object_del(bare, "pipes");
     if (!link)
         return error_set(err, ENOTCONN, "no supervisor to ask about %s", path);
-    if (link_call(link, "Explain", parameters, &plan, err) < 0)
+    if (link_explain(link, bare, &plan, err) < 0)
         return -err->code;
     json_array_foreach (json_object_get(plan, "rules"), i, rule) {
         const char *kind, *folder;
