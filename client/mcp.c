@@ -151,10 +151,14 @@ static int setup_run(struct setup *setup, int r, struct error *err, struct mcp_s
 static int protect_rights(struct setup *setup, const char *tools, struct error *err)
 {
     json_t *requests = setup->broker.requests;
+    const json_t *shared = json_object_get(setup->options.request, "policyFiles");
     int r = writable_protect_policy(setup->link, requests, setup->options.request, err);
 
-    for (size_t i = 0; r == 0 && tools && i < json_array_size(requests); i++)
-        r = writable_protect_policy(setup->link, requests, json_array_get(requests, i), err);
+    for (size_t i = 0; r == 0 && i < json_array_size(requests); i++) {
+        const json_t *request = json_array_get(requests, i);
+        if (!json_equal(json_object_get(request, "policyFiles"), shared))
+            r = writable_protect_policy(setup->link, requests, request, err);
+    }
     return r == 0 && tools ? writable_protect(setup->link, requests, tools, err) : r;
 }
 
