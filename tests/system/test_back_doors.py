@@ -1,21 +1,23 @@
 """Indirect ways past a guard: the jail's own /proc, a caller's namespaces, the host's changes."""
 
+import contextlib
 import json
 import os
+import platform
 import subprocess
 import sys
 import threading
 
 import pytest
 
-from harness import Refused, encode, give, output
+from harness import Refused, encode, give, output, wait_until
 
 NOBODY = 65534
 
 
-def ask(supervisor, workspace, before="", after=""):
+def ask(supervisor, workspace, before="", after="", **fields):
     """A Python script that prints the reply to one Run, with code around its connecting."""
-    request = encode("Run", {"argv": ["true"], "workspace": str(workspace)})
+    request = encode("Run", {"argv": ["true"], "workspace": str(workspace), **fields})
     return f"""if True:
         import os, socket, sys
         connection = socket.socket(socket.AF_UNIX)
@@ -111,6 +113,7 @@ def test_the_jails_own_proc_cannot_be_hidden_from_its_watchdog(supervisor):
 def test_tool_can_lower_its_own_priority_but_not_that_of_pid_1(supervisor):
     assert supervisor.sh("renice 5 -p $$ && chrt -i -p 0 $$")["exitCode"] == 0
     receipt = supervisor.sh("""renice 19 -p 1; renice 19 -g 1; renice 19 -u tooljail; chrt -i -p 0 1
+                               renice 19 -u $(grep ^Uid /proc/1/status | cut -f2)
                                echo; cut -d' ' -f19,41 /proc/1/stat""")
     assert receipt["stdout"]["text"].split()[-2:] == [str(os.nice(0)), "0"]
 
@@ -158,10 +161,80 @@ def test_a_tenant_that_fills_the_buffers_does_not_lock_others_out(start_supervis
             calls.append(supervisor.start(["sleep", "60"], **fields))
     assert (refusal.value.name, len(calls) >= 4) == ("Busy", True)
     assert supervisor.run(["true"], tenant="quiet")["outcome"] == "exited"
+    assert supervisor.run(["true"], **{**fields, "tenant": "quiet"})["outcome"] == "exited"
     supervisor.call("Cancel", tenant="loud")
     for call in calls:
         with call:
             assert call.finish()["outcome"] == "canceled"
+
+
+def test_only_a_tenant_with_much_in_the_buffers_has_its_output_cut(start_supervisor):
+    supervisor = start_supervisor()
+    argv = ["sh", "-c", "cat; yes | head -c 500000"]
+    with contextlib.ExitStack() as stack:
+        waiting = {name: stack.enter_context(supervisor.connect()) for name in ["loud", "quiet"]}
+        for name, connection in waiting.items():
+            connection.send("Run", {"argv": argv, "id": name, "tenant": name,
+                                    "stdin": {"stream": True}})
+        wait_until(lambda: len(supervisor.call("List")["calls"]) == 2)
+        for tenant in ["loud", *"abcdefgh"]:  # more than half of the caller's 256 MiB
+            stack.enter_context(supervisor.start(["sleep", "60"], tenant=tenant,
+                                                 stdin={"text": "x" * (16 << 20)}))
+        for name, connection in waiting.items():
+            supervisor.call("Input", id=name, close=True)
+            assert connection.reply()["stdout"]["truncated"] == (name == "loud")
+
+
+def test_a_caller_with_full_buffers_gets_no_large_replies(start_supervisor):
+    supervisor = start_supervisor(args=["--max-running", 100])
+
+    def can_list():
+        try:
+            return "calls" in supervisor.call("List")
+        except Refused as refusal:
+            assert refusal.name == "Busy"
+            return False
+
+    with contextlib.ExitStack() as stack:
+        for number in range(80):  # each tenant stays just too small to be cut early
+            stack.enter_context(supervisor.connect()).send("Run", {
+                "argv": ["sh", "-c", "head -c 3900000 /dev/zero; exec sleep 600"],
+                "tenant": f"t{number}", "limits": {"outputBytes": 3_900_000}})
+        wait_until(lambda: not can_list())
+        assert "calls" in supervisor.call("List", uid=NOBODY)
+        for number in range(80):
+            supervisor.call("Cancel", tenant=f"t{number}")
+    wait_until(can_list)
+
+
+@pytest.mark.parametrize("field, words", [("read", "jail's own"), ("hide", "cannot be hidden")])
+def test_a_callers_folder_cannot_cover_the_scratch_space(supervisor, workspace, field, words):
+    for name in ["jail", "plain", "work"]:
+        (workspace / name).mkdir()
+
+    def reply(path):
+        script = ask(supervisor, "/work", after=f"os.chroot({str(workspace)!r})", **{field: [path]})
+        return json.loads(subprocess.check_output([sys.executable, "-c", script]))
+
+    assert reply("/plain")["parameters"]["outcome"] == "exited"
+    assert words in str(reply("/jail")["parameters"])
+
+
+def test_folders_above_an_inner_grant_cannot_be_renamed(supervisor, workspace):
+    (workspace / "above/inner").mkdir(parents=True)
+    inner = give(workspace / "above/inner", NOBODY)
+    assert supervisor.sh("mv above moved", workspace=workspace, write=[inner])["exitCode"] == 1
+    assert supervisor.sh("mv above moved", workspace=workspace)["exitCode"] == 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="makes an i386 system call")
+def test_a_32_bit_system_call_kills_the_tool(supervisor, workspace):
+    source = 'int main(void) { int r = 20; __asm__ volatile("int $0x80" : "+a"(r)); return r < 0; }'
+    subprocess.run(["gcc", "-xc", "-o", workspace / "getpid", "-"], input=source, text=True,
+                   check=True)
+    if subprocess.run([workspace / "getpid"]).returncode != 0:
+        pytest.skip("this kernel has no 32-bit system calls")
+    assert supervisor.run(["./getpid"], workspace=workspace)["signal"] == 31
 
 
 def test_a_pipelining_client_does_not_keep_the_loop_from_others(start_supervisor):

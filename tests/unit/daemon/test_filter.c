@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/fs.h>
 #include <linux/sched.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
@@ -223,9 +224,15 @@ static void every_kind_of_socket(UNUSED void **state)
 static void shipped_lists_differ_as_documented(UNUSED void **state)
 {
     static const struct probe open[] = {
-        { SYS_ptrace, { 0 }, ALLOWED },   { SYS_shmget, { 0 }, ALLOWED },
-        { SYS_keyctl, { 0 }, FORBIDDEN }, { SYS_bpf, { 0 }, FORBIDDEN },
-        { SYS_mount, { 0 }, FORBIDDEN },  { SYS_ioctl, { 0, TIOCSETD }, FORBIDDEN },
+        { SYS_ptrace, { 0 }, ALLOWED },
+        { SYS_shmget, { 0 }, ALLOWED },
+        { SYS_keyctl, { 0 }, FORBIDDEN },
+        { SYS_bpf, { 0 }, FORBIDDEN },
+        { SYS_mount, { 0 }, FORBIDDEN },
+        { SYS_ioctl, { 0, TIOCSETD }, FORBIDDEN },
+        { SYS_ioctl, { 0, FS_IOC_GETFLAGS }, ALLOWED },
+        { SYS_ioctl, { 0, FS_IOC_SETFLAGS }, FORBIDDEN },
+        { SYS_ioctl, { 0, FS_IOC_FSSETXATTR }, FORBIDDEN },
     };
     static const struct probe tight[] = {
         { SYS_socketpair, { AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC }, ALLOWED },
