@@ -162,11 +162,10 @@ static int choose_rules(const struct request *request, struct permit *permit, st
     }
     STRV_FOREACH (path, &supervisor.own_files)
         plan_add_rule(plan, RULE_PROTECT, *path, "the supervisor's own files", true);
-    plan_add_rule(plan, RULE_PROTECT, permit->settings->config->policy_dir,
-                  "the supervisor's own files", true);
-    plan_add_rule(plan, RULE_HIDE, DEFAULT_STATE_DIR, "the receipt log", true);
-    if (supervisor.state_dir && !str_equal(supervisor.state_dir, DEFAULT_STATE_DIR))
-        plan_add_rule(plan, RULE_HIDE, supervisor.state_dir, "the receipt log", true);
+    STRV_FOREACH (path, &permit->settings->files)
+        plan_add_rule(plan, RULE_PROTECT, *path, "the supervisor's own files", true);
+    STRV_FOREACH (path, &supervisor.state_dirs)
+        plan_add_rule(plan, RULE_HIDE, *path, "the receipt log", true);
     return r;
 }
 

@@ -41,6 +41,8 @@ static int load(const char *config_path, bool optional, struct settings *setting
 
     if (config_load(config_path, optional, &settings->config, err) < 0)
         return -err->code;
+    file_add_with_target(&settings->files, config_path);
+    file_add_with_target(&settings->files, settings->config->policy_dir);
     strv_take(&folders, layout_path(LAYOUT_POLICIES));
     strv_add(&folders, settings->config->policy_dir);
     if (policy_set_load(&folders, true, &settings->policies, err) < 0 ||
@@ -82,6 +84,7 @@ void settings_unref(struct settings *settings)
     policy_set_done(&settings->policies);
     filter_set_done(&settings->filters);
     strv_done(&settings->view);
+    strv_done(&settings->files);
     free(settings);
 }
 

@@ -10,7 +10,8 @@ struct settings {
     struct config *config;
     struct policy_set policies;
     struct filter_set filters;
-    struct strv view; /* paths and globs that every jail may read */
+    struct strv view;  /* paths and globs that every jail may read */
+    struct strv files; /* the configuration and the policy folder: no call may change them */
 };
 
 /* With `optional`, a missing configuration gives the defaults. Touches no shared state. */

@@ -16,7 +16,7 @@ struct supervisor {
     int worker_fd, egress_fd; /* the programs, held so that an upgrade cannot mix versions */
     char *socket_path;        /* without links; "" for a socket that has none */
     struct strv own_files;    /* what root trusts later: no call may change them */
-    char *state_dir;
+    struct strv state_dirs;   /* its own and the service's: no call may see them */
     bool stopping;
 };
 

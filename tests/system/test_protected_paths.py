@@ -226,13 +226,43 @@ def test_the_services_receipt_log_is_hidden_by_every_supervisor(supervisor):
         assert caller.run(["cat", "/var/lib/tooljail/f"], read=["/var/lib"])["exitCode"] == 1
 
 
-def test_receipt_log_behind_a_link_is_hidden(start_supervisor, workspace):
-    (workspace / "log").mkdir()
-    mounts = ("mount -t tmpfs none /var/lib; mkdir /var/lib/tooljail; "
+@pytest.fixture
+def linked_log(start_supervisor, workspace, uid):
+    """A caller of a supervisor whose state folder is a link to `log` in the workspace."""
+    plant(workspace, "log/f", "other/receipts/f", uid=uid)
+    mounts = ("mount -t tmpfs none /var/lib; mkdir -m 700 /var/lib/tooljail; "
               f"ln -s {workspace}/log /var/lib/tooljail/big")
     wrapper = ["unshare", "-m", "sh", "-ec", mounts + '; exec "$@"', "-"]
     supervisor = start_supervisor(state_dir="/var/lib/tooljail/big", wrapper=wrapper)
     assert (workspace / "log/receipts").is_dir()
-    with supervisor.connect(mounts=mounts) as caller:
-        assert output(caller.run(["ls"], workspace=workspace)) == "log\n"
-        assert caller.run(["ls", "log"], workspace=workspace)["exitCode"] == 2
+    with supervisor.connect(mounts=mounts, uid=uid) as caller:
+        yield caller
+
+
+def test_receipt_log_behind_a_link_is_hidden_and_stays_put(linked_log, workspace):
+    for folder, works in [("other", True), ("log", False)]:
+        for argv in (["ls", folder], ["mv", folder, folder + "-moved"]):
+            assert (linked_log.run(argv, workspace=workspace)["exitCode"] == 0) == works
+
+
+@pytest.mark.parametrize("uid", [0])
+def test_receipt_log_behind_a_link_cannot_be_granted(linked_log, workspace):
+    for folder, works in [("other", True), ("log", False)]:
+        receipts = workspace / folder / "receipts"
+        linked_log.run(["touch", receipts / "new"], write=[receipts])
+        assert (receipts / "new").exists() == works
+    with pytest.raises(Refused, match="would hide the workspace"):
+        linked_log.run(["true"], workspace=workspace / "log")
+
+
+def test_configuration_behind_a_private_link_stays_put(start_supervisor, scratch, workspace, uid):
+    plant(workspace, "etc/f", "other/config.json", "other/policies/f", uid=uid)
+    (workspace / "etc/policies").mkdir()
+    (workspace / "etc/config.json").write_text("{}")
+    (scratch / "private").mkdir(mode=0o700)
+    (scratch / "private/link").symlink_to(workspace / "etc")
+    supervisor = start_supervisor(config=scratch / "private/link/config.json")
+    for name in ["config.json", "policies"]:
+        for folder, works in [("other", True), ("etc", False)]:
+            argv = ["mv", f"{folder}/{name}", f"{folder}/{name}-moved"]
+            assert (supervisor.run(argv, workspace=workspace, uid=uid)["exitCode"] == 0) == works
