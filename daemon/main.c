@@ -12,10 +12,10 @@
 #include "daemon/log.h"
 #include "daemon/pool.h"
 #include "daemon/receipt_log.h"
+#include "daemon/spellings.h"
 #include "daemon/supervisor.h"
 #include "daemon/template.h"
 #include "daemon/uids.h"
-#include "proto/file.h"
 #include "proto/landlock.h"
 #include "proto/layout.h"
 
@@ -173,7 +173,7 @@ static int start(const struct arguments *arguments, struct error *err)
     close(landlock.fd);
     for (size_t i = 0; i < ARRAY_LEN(own_files); i++)
         strv_take(&supervisor.own_files, layout_path(own_files[i]));
-    file_add_with_target(&supervisor.state_dirs, DEFAULT_STATE_DIR);
+    spellings_add(&supervisor.state_dirs, DEFAULT_STATE_DIR);
 
     if (open_program(LAYOUT_WORKER, &supervisor.worker_fd, err) < 0 ||
         open_program(LAYOUT_EGRESS, &supervisor.egress_fd, err) < 0 || uids_init(config, err) < 0 ||
@@ -183,7 +183,7 @@ static int start(const struct arguments *arguments, struct error *err)
         AUTO_FREE char *state_dir = choose_state_dir(arguments);
         if (receipt_log_open(supervisor.base, state_dir, config, &supervisor.log, err) < 0)
             return -err->code;
-        file_add_with_target(&supervisor.state_dirs, state_dir);
+        spellings_add(&supervisor.state_dirs, state_dir);
     }
     int cgroup = cgroup_root_open(err);
     if (cgroup < 0 || template_init(err) < 0)

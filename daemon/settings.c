@@ -1,5 +1,6 @@
 #include "daemon/settings.h"
 
+#include "daemon/spellings.h"
 #include "proto/file.h"
 #include "proto/layout.h"
 
@@ -7,6 +8,9 @@
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+
+#define FILES_MAX 256 /* each is a rule in every call's plan */
 
 static int load_view(const char *shipped, struct settings *settings, struct error *err)
 {
@@ -34,6 +38,46 @@ static int load_view(const char *shipped, struct settings *settings, struct erro
     return 0;
 }
 
+/* What is no link is guarded with the folder around it. */
+static void add_if_link(struct strv *files, const char *path)
+{
+    struct stat status;
+
+    if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
+        spellings_add(files, path);
+}
+
+static int add_links(struct strv *files, const char *folder, const char *suffix, struct error *err)
+{
+    AUTO_STRV struct strv names = { 0 };
+    int r = file_list(folder, suffix, true, &names, err);
+
+    add_if_link(files, folder);
+    STRV_FOREACH (name, &names) {
+        AUTO_FREE char *path = must_printf("%s/%s%s", folder, *name, suffix);
+        add_if_link(files, path);
+    }
+    return r;
+}
+
+static int list_files(const char *config_path, struct settings *settings, struct error *err)
+{
+    const char *policies = settings->config->policy_dir;
+    AUTO_FREE char *lists = must_printf("%s/syscalls", policies);
+
+    spellings_add(&settings->files, config_path);
+    spellings_add(&settings->files, policies);
+    if (add_links(&settings->files, policies, ".json", err) < 0 ||
+        add_links(&settings->files, lists, ".list", err) < 0)
+        return -err->code;
+    if (settings->files.count > FILES_MAX)
+        return error_set(err, EINVAL,
+                         "the links in %s make more than %d paths to guard: copy the files, or "
+                         "link the folder as a whole",
+                         policies, FILES_MAX);
+    return 0;
+}
+
 static int load(const char *config_path, bool optional, struct settings *settings,
                 struct error *err)
 {
@@ -41,13 +85,12 @@ static int load(const char *config_path, bool optional, struct settings *setting
 
     if (config_load(config_path, optional, &settings->config, err) < 0)
         return -err->code;
-    file_add_with_target(&settings->files, config_path);
-    file_add_with_target(&settings->files, settings->config->policy_dir);
     strv_take(&folders, layout_path(LAYOUT_POLICIES));
     strv_add(&folders, settings->config->policy_dir);
     if (policy_set_load(&folders, true, &settings->policies, err) < 0 ||
         filter_set_load(&folders, &settings->filters, err) < 0 ||
-        load_view(folders.items[0], settings, err) < 0)
+        load_view(folders.items[0], settings, err) < 0 ||
+        list_files(config_path, settings, err) < 0)
         return -err->code;
     for (size_t i = 0; i < settings->policies.count; i++) {
         const struct policy *policy = settings->policies.items[i];

@@ -11,7 +11,7 @@ struct settings {
     struct policy_set policies;
     struct filter_set filters;
     struct strv view;  /* paths and globs that every jail may read */
-    struct strv files; /* the configuration and the policy folder: no call may change them */
+    struct strv files; /* the configuration and the policies: no call may change them */
 };
 
 /* With `optional`, a missing configuration gives the defaults. Touches no shared state. */

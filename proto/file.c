@@ -80,13 +80,3 @@ int file_list(const char *folder, const char *suffix, bool trusted, struct strv 
     free((void *)entries);
     return 0;
 }
-
-void file_add_with_target(struct strv *paths, const char *path)
-{
-    AUTO_FREE char *target = realpath(path, NULL);
-
-    if (!strv_contains(paths, path))
-        strv_add(paths, path);
-    if (target && !strv_contains(paths, target))
-        strv_add(paths, target);
-}

@@ -13,7 +13,3 @@ int file_load(const char *path, size_t max_size, bool trusted, char **ret_text, 
  * folder has none. With `trusted`, the folder is held to the same rule as a file. */
 int file_list(const char *folder, const char *suffix, bool trusted, struct strv *names,
               struct error *err);
-
-/* Adds `path` and where its links lead now, each once. A guard needs both: the first holds the
- * links in place, and the second serves a caller who cannot follow them. */
-void file_add_with_target(struct strv *paths, const char *path);

@@ -266,3 +266,49 @@ def test_configuration_behind_a_private_link_stays_put(start_supervisor, scratch
         for folder, works in [("other", True), ("etc", False)]:
             argv = ["mv", f"{folder}/{name}", f"{folder}/{name}-moved"]
             assert (supervisor.run(argv, workspace=workspace, uid=uid)["exitCode"] == 0) == works
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_links_on_the_way_to_the_configuration_stay(start_supervisor, scratch, workspace, uid,
+                                                    relative):
+    plant(workspace, "etc/f", uid=uid)
+    (workspace / "etc/config.json").write_text("{}")
+    for name in ["current", "other"]:
+        (workspace / name).symlink_to("etc")
+    (scratch / "private").mkdir(mode=0o700)
+    (scratch / "private/link").symlink_to(
+        "../workspace/current" if relative else workspace / "current")
+    supervisor = start_supervisor(config=scratch / "private/link/config.json")
+    for name, works in [("other", True), ("current", False)]:
+        assert (supervisor.run(["rm", name], workspace=workspace, uid=uid)["exitCode"] == 0) == works
+    for name, warned in [("unrelated", False), ("policies", True)]:
+        receipt = supervisor.run(["mkdir", "etc/" + name], workspace=workspace, uid=uid)
+        assert ("etc/" + name in str(receipt["warnings"])) == warned
+
+
+@pytest.mark.parametrize("link, target, name, text", [
+    ("team.json", "team.json", "team.json", "{}"),
+    ("syscalls/team.list", "team.list", "team.list", "include default\n"),
+    ("syscalls", "lists", "lists/team.list", "include default\n"),
+])
+def test_linked_policy_is_read_only_where_it_lies(start_supervisor, scratch, workspace, link,
+                                                  target, name, text):
+    plant(workspace, name, "other", "../etc/config.json")
+    (workspace / name).write_text(text)
+    (scratch / "etc/config.json").write_text("{}")
+    (scratch / "etc/policies" / link).parent.mkdir(parents=True)
+    (scratch / "etc/policies" / link).symlink_to(workspace / target)
+    supervisor = start_supervisor(config=scratch / "etc/config.json")
+    supervisor.sh('echo changed | tee other "$1"', name, workspace=workspace)
+    assert (workspace / "other").read_text() == "changed\n"
+    assert (workspace / name).read_text() == text
+
+
+def test_too_many_linked_policies_are_refused(start_supervisor, scratch):
+    plant(scratch, "etc/config.json", "etc/policies/README")
+    (scratch / "etc/config.json").write_text("{}")
+    for i in range(257):
+        (scratch / f"p{i}").write_text("{}")
+        (scratch / f"etc/policies/p{i}.json").symlink_to(scratch / f"p{i}")
+    with pytest.raises(AssertionError, match="more than 256 paths"):
+        start_supervisor(config=scratch / "etc/config.json")

@@ -1,0 +1,43 @@
+#include "daemon/spellings.h"
+
+#include "proto/util.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define STEPS_MAX 256 /* ends a loop of links; the kernel follows 40 */
+
+/* Replaces the first link, "." or ".." in `path`. NULL if it has none. */
+static char *next_spelling(const char *path)
+{
+    for (const char *part = path, *rest; *part; part = rest) {
+        rest = strchrnul(part + 1, '/');
+        AUTO_FREE char *folder = must(strndup(path, (size_t)(part - path)));
+        AUTO_FREE char *whole = must(strndup(path, (size_t)(rest - path)));
+        const char *name = whole + strlen(folder) + 1, *slash = strrchr(folder, '/');
+        char target[PATH_MAX] = "";
+
+        if (str_equal(name, ".."))
+            return must_printf("%.*s%s", slash ? (int)(slash - folder) : 0, folder, rest);
+        if (str_equal(name, ".") || !name[0])
+            return must_printf("%s%s", folder, rest);
+        if (readlink(whole, target, sizeof(target) - 1) > 0)
+            return target[0] == '/' ? must_printf("%s%s", target, rest)
+                                    : must_printf("%s/%s%s", folder, target, rest);
+    }
+    return NULL;
+}
+
+void spellings_add(struct strv *paths, const char *path)
+{
+    AUTO_FREE char *now = must_strdup(path);
+
+    for (int step = 0; now && now[0] == '/' && step < STEPS_MAX; step++) {
+        AUTO_FREE char *before = now;
+        if (!strv_contains(paths, before))
+            strv_add(paths, before);
+        now = next_spelling(before);
+    }
+}
