@@ -160,8 +160,7 @@ static int open_program(const char *relative, int *ret_fd, struct error *err)
 
 static int start(const struct arguments *arguments, struct error *err)
 {
-    static const char *const own_files[] = { LAYOUT_DAEMON, LAYOUT_HELPERS, LAYOUT_POLICIES,
-                                             "bin/tooljail" };
+    static const char *const programs[] = { LAYOUT_DAEMON, LAYOUT_HELPERS, "bin/tooljail" };
     const struct config *config = supervisor.settings->config;
     struct landlock landlock;
 
@@ -171,8 +170,10 @@ static int start(const struct arguments *arguments, struct error *err)
     if (set_up_process(err) < 0 || landlock_init(&landlock, err) < 0)
         return -err->code;
     close(landlock.fd);
-    for (size_t i = 0; i < ARRAY_LEN(own_files); i++)
-        strv_take(&supervisor.own_files, layout_path(own_files[i]));
+    for (size_t i = 0; i < ARRAY_LEN(programs); i++) {
+        AUTO_FREE char *path = layout_path(programs[i]);
+        spellings_add(&supervisor.own_files, path);
+    }
     spellings_add(&supervisor.state_dirs, DEFAULT_STATE_DIR);
 
     if (open_program(LAYOUT_WORKER, &supervisor.worker_fd, err) < 0 ||

@@ -50,7 +50,7 @@ static void add_if_link(struct strv *files, const char *path)
 static int add_links(struct strv *files, const char *folder, const char *suffix, struct error *err)
 {
     AUTO_STRV struct strv names = { 0 };
-    int r = file_list(folder, suffix, true, &names, err);
+    int r = file_list(folder, suffix, false, &names, err);
 
     add_if_link(files, folder);
     STRV_FOREACH (name, &names) {
@@ -60,21 +60,23 @@ static int add_links(struct strv *files, const char *folder, const char *suffix,
     return r;
 }
 
-static int list_files(const char *config_path, struct settings *settings, struct error *err)
+static int list_files(const char *config_path, const struct strv *folders, struct strv *files,
+                      struct error *err)
 {
-    const char *policies = settings->config->policy_dir;
-    AUTO_FREE char *lists = must_printf("%s/syscalls", policies);
-
-    spellings_add(&settings->files, config_path);
-    spellings_add(&settings->files, policies);
-    if (add_links(&settings->files, policies, ".json", err) < 0 ||
-        add_links(&settings->files, lists, ".list", err) < 0)
-        return -err->code;
-    if (settings->files.count > FILES_MAX)
-        return error_set(err, EINVAL,
-                         "the links in %s make more than %d paths to guard: copy the files, or "
-                         "link the folder as a whole",
-                         policies, FILES_MAX);
+    spellings_add(files, config_path);
+    STRV_FOREACH (folder, folders) {
+        AUTO_FREE char *lists = must_printf("%s/syscalls", *folder);
+        spellings_add(files, *folder);
+        if (add_links(files, *folder, ".json", err) < 0 ||
+            add_links(files, *folder, ".list", err) < 0 ||
+            add_links(files, lists, ".list", err) < 0)
+            return -err->code;
+        if (files->count > FILES_MAX)
+            return error_set(err, EINVAL,
+                             "the links in %s make more than %d paths to guard: copy the files, or "
+                             "link the folder as a whole",
+                             *folder, FILES_MAX);
+    }
     return 0;
 }
 
@@ -90,7 +92,7 @@ static int load(const char *config_path, bool optional, struct settings *setting
     if (policy_set_load(&folders, true, &settings->policies, err) < 0 ||
         filter_set_load(&folders, &settings->filters, err) < 0 ||
         load_view(folders.items[0], settings, err) < 0 ||
-        list_files(config_path, settings, err) < 0)
+        list_files(config_path, &folders, &settings->files, err) < 0)
         return -err->code;
     for (size_t i = 0; i < settings->policies.count; i++) {
         const struct policy *policy = settings->policies.items[i];

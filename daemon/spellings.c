@@ -10,7 +10,7 @@
 #define STEPS_MAX 256 /* ends a loop of links; the kernel follows 40 */
 
 /* Replaces the first link, "." or ".." in `path`. NULL if it has none. */
-static char *next_spelling(const char *path)
+static char *next_spelling(const char *path, bool *ret_was_link)
 {
     for (const char *part = path, *rest; *part; part = rest) {
         rest = strchrnul(part + 1, '/');
@@ -23,7 +23,8 @@ static char *next_spelling(const char *path)
             return must_printf("%.*s%s", slash ? (int)(slash - folder) : 0, folder, rest);
         if (str_equal(name, ".") || !name[0])
             return must_printf("%s%s", folder, rest);
-        if (readlink(whole, target, sizeof(target) - 1) > 0)
+        *ret_was_link = readlink(whole, target, sizeof(target) - 1) > 0;
+        if (*ret_was_link)
             return target[0] == '/' ? must_printf("%s%s", target, rest)
                                     : must_printf("%s/%s%s", folder, target, rest);
     }
@@ -36,8 +37,9 @@ void spellings_add(struct strv *paths, const char *path)
 
     for (int step = 0; now && now[0] == '/' && step < STEPS_MAX; step++) {
         AUTO_FREE char *before = now;
-        if (!strv_contains(paths, before))
+        bool was_link = false;
+        now = next_spelling(before, &was_link);
+        if ((step == 0 || was_link || !now) && !strv_contains(paths, before))
             strv_add(paths, before);
-        now = next_spelling(before);
     }
 }

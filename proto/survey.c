@@ -186,6 +186,15 @@ static int place_grant(struct surveyor *s, const struct grant *grant)
     return r;
 }
 
+/* The spellings of one path come in a row, and get one warning. */
+static void watch(struct survey *survey, const char *path)
+{
+    struct strv *watched = &survey->watched;
+
+    if (!watched->count || !str_equal(watched->items[watched->count - 1], path))
+        strv_add(watched, path);
+}
+
 /* Makes `path` read-only if it is writable. A grant of that very path lifts this unless `firm`. */
 static int freeze(struct surveyor *s, const struct rule *rule, const char *path, bool firm)
 {
@@ -199,7 +208,7 @@ static int freeze(struct surveyor *s, const struct rule *rule, const char *path,
         return 0;
     }
     if (rule->kind == RULE_PROTECT)
-        strv_add(&s->survey->watched, path);
+        watch(s->survey, path);
     return add_place(
         s,
         (struct place){
@@ -225,7 +234,7 @@ static int hide(struct surveyor *s, const struct rule *rule, const char *path,
         return error_set(s->err, EINVAL, "%s: the jail has its own %s, which cannot be hidden",
                          rule->origin, path);
     if (writable_at(survey, path))
-        strv_add(&survey->watched, path);
+        watch(survey, path);
     return add_place(s, (struct place){ .access = ACCESS_NONE, .rule = rule }, path);
 }
 
@@ -263,7 +272,7 @@ static int guard(struct surveyor *s, const struct rule *rule, int base_fd, const
     else if (found != -ENOENT)
         r = error_system(s->err, -found, "%s: open %s", rule->origin, path);
     else if (writable_at(s->survey, at.missing ? at.missing : path))
-        strv_add(&s->survey->watched, at.missing ? at.missing : path);
+        watch(s->survey, at.missing ? at.missing : path);
     found_done(&at);
     if (r == 0 && s->survey->watched.count > WATCHED_MAX)
         return error_set(s->err, EINVAL, "the call has more than %d protected paths", WATCHED_MAX);

@@ -1,10 +1,11 @@
 """Protected paths stay as they are inside a writable workspace; hidden ones cannot be read."""
 
+import shutil
 import subprocess
 
 import pytest
 
-from harness import Refused, give, output
+from harness import BUILD, Refused, give, output
 
 PROTECTED = [".git/config", ".git/hooks/pre-commit", ".vscode/settings.json", ".mcp.json"]
 UNPROTECTED = [{"name": "unprotected", "text": '{"workspace": "write"}'}]
@@ -280,10 +281,11 @@ def test_links_on_the_way_to_the_configuration_stay(start_supervisor, scratch, w
         "../workspace/current" if relative else workspace / "current")
     supervisor = start_supervisor(config=scratch / "private/link/config.json")
     for name, works in [("other", True), ("current", False)]:
-        assert (supervisor.run(["rm", name], workspace=workspace, uid=uid)["exitCode"] == 0) == works
-    for name, warned in [("unrelated", False), ("policies", True)]:
+        receipt = supervisor.run(["rm", name], workspace=workspace, uid=uid)
+        assert (receipt["exitCode"] == 0) == works
+    for name, warnings in [("unrelated", 0), ("policies", 1)]:
         receipt = supervisor.run(["mkdir", "etc/" + name], workspace=workspace, uid=uid)
-        assert ("etc/" + name in str(receipt["warnings"])) == warned
+        assert str(receipt["warnings"]).count("etc/" + name) == warnings
 
 
 @pytest.mark.parametrize("link, target, name, text", [
@@ -307,8 +309,25 @@ def test_linked_policy_is_read_only_where_it_lies(start_supervisor, scratch, wor
 def test_too_many_linked_policies_are_refused(start_supervisor, scratch):
     plant(scratch, "etc/config.json", "etc/policies/README")
     (scratch / "etc/config.json").write_text("{}")
-    for i in range(257):
+    for i in range(127):  # with the configuration and the two policy folders, 257 paths
         (scratch / f"p{i}").write_text("{}")
-        (scratch / f"etc/policies/p{i}.json").symlink_to(scratch / f"p{i}")
+        (scratch / f"etc/policies/p{i}.json").symlink_to(f"../../p{i}")
     with pytest.raises(AssertionError, match="more than 256 paths"):
         start_supervisor(config=scratch / "etc/config.json")
+    (scratch / "etc/policies/p0.json").unlink()
+    supervisor = start_supervisor(config=scratch / "etc/config.json")
+    assert output(supervisor.run(["echo", "ran"])) == "ran\n"
+
+
+def test_linked_shipped_file_is_read_only_where_it_lies(scratch, workspace):
+    prefix = scratch / "prefix"
+    for part in ["bin", "sbin", "libexec", "share/tooljail/policies"]:
+        shutil.copytree(BUILD / part, prefix / part)
+    view = prefix / "share/tooljail/policies/view.list"
+    original = view.read_text()
+    view.rename(workspace / "view.list").chmod(0o644)
+    view.symlink_to(workspace / "view.list")
+    subprocess.run([prefix / "bin/tooljail", "run", "--", "tee", "other", "view.list"],
+                   cwd=workspace, input=b"changed", capture_output=True)
+    assert (workspace / "other").read_text() == "changed"
+    assert (workspace / "view.list").read_text() == original
