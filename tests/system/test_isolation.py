@@ -1,5 +1,7 @@
 """A call cannot see, signal or reach another call, the supervisor or a service of the host."""
 
+import errno
+import json
 import os
 import socket
 import subprocess
@@ -104,18 +106,22 @@ def test_hosts_socket_inside_a_grant_is_reachable_only_below_landlock_9(supervis
 def test_jail_that_is_given_the_control_socket_is_not_served(supervisor, workspace):
     os.link(supervisor.socket, workspace / "control")
     script = """
-import socket
-try:
-    s = socket.socket(socket.AF_UNIX)
-    s.connect("control")
+import contextlib, socket, sys
+s = socket.socket(socket.AF_UNIX)
+if error := s.connect_ex("control"):
+    sys.exit(error)
+with contextlib.suppress(BrokenPipeError):  # a refusal can come before the request
     s.send(b'{"method": "io.tooljail.Supervisor.List"}\\0')
-    print(s.recv(9999))
-except OSError as error:
-    print(error)
+print(s.recv(9999).decode().rstrip("\\0"))
 """
     argv = ["/usr/bin/python3", "-ISc", script]
-    assert "calls" not in output(supervisor.run(argv, workspace=workspace))
-    assert b"calls" in subprocess.check_output(argv, cwd=workspace)
+    receipt = supervisor.run(argv, workspace=workspace)
+    if receipt["enforced"]["landlockAbi"] >= 9:
+        assert receipt["exitCode"] == errno.EACCES
+    else:
+        reply = json.loads(output(receipt))
+        assert "error" in reply and "inside a jail cannot make calls" in str(reply["parameters"])
+    assert "calls" in json.loads(subprocess.check_output(argv, cwd=workspace))["parameters"]
 
 
 def test_process_in_a_calls_cgroup_is_not_served_even_as_root(supervisor):
