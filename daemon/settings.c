@@ -52,7 +52,6 @@ static int add_links(struct strv *files, const char *folder, const char *suffix,
     AUTO_STRV struct strv names = { 0 };
     int r = file_list(folder, suffix, false, &names, err);
 
-    add_if_link(files, folder);
     STRV_FOREACH (name, &names) {
         AUTO_FREE char *path = must_printf("%s/%s%s", folder, *name, suffix);
         add_if_link(files, path);
@@ -67,6 +66,7 @@ static int list_files(const char *config_path, const struct strv *folders, struc
     STRV_FOREACH (folder, folders) {
         AUTO_FREE char *lists = must_printf("%s/syscalls", *folder);
         spellings_add(files, *folder);
+        add_if_link(files, lists);
         if (add_links(files, *folder, ".json", err) < 0 ||
             add_links(files, *folder, ".list", err) < 0 ||
             add_links(files, lists, ".list", err) < 0)

@@ -9,7 +9,8 @@
 
 #define STEPS_MAX 256 /* ends a loop of links; the kernel follows 40 */
 
-/* Replaces the first link, "." or ".." in `path`. NULL if it has none. */
+/* Replaces the first link, "." or ".." in `path`. NULL if it has none. Unlike resolve(), which
+ * stops at a link that it distrusts, this follows all that the supervisor's open() may have. */
 static char *next_spelling(const char *path, bool *ret_was_link)
 {
     for (const char *part = path, *rest; *part; part = rest) {
