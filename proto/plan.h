@@ -9,7 +9,7 @@ enum rule_kind { RULE_WORKSPACE, RULE_HOME, RULE_WRITE, RULE_READ, RULE_PROTECT,
 #define RULE_KINDS 6
 extern const char *const rule_kind_names[RULE_KINDS]; /* as Explain spells them */
 
-#define PLAN_RULES_MAX 4096
+#define PLAN_RULES_MAX 2048
 #define PLAN_GROUPS_MAX 1024
 
 struct rule {
