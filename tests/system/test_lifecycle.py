@@ -198,6 +198,19 @@ def test_broken_reload_keeps_what_was_loaded(start_supervisor):
     assert output(supervisor.run(["printenv", "V"], policy="mine")) == "old\n"
 
 
+def test_reload_whose_view_cannot_be_built_keeps_what_was_loaded(start_supervisor):
+    mounts = 'mount -t tmpfs none /mnt; cd /mnt; mkdir -p real/in; ln -s real link; exec "$@"'
+    supervisor = start_supervisor(policies={"mine": {"env": {"V": "old"}}},
+                                  wrapper=["unshare", "-m", "sh", "-ec", mounts, "-"])
+    supervisor.write_policy("mine", {"env": {"V": "new"}})
+    for view, said, value in [(["/mnt/link", "/mnt/link/in"], "link/in to the view", "old"),
+                              (["/mnt/real/in"], "reloaded the configuration", "new")]:
+        supervisor.write_config({"view": view})
+        supervisor.reload()
+        wait_until(lambda: said in supervisor.log())
+        assert output(supervisor.run(["printenv", "V"], policy="mine")) == value + "\n"
+
+
 def test_reload_takes_a_path_out_of_the_view_of_prepared_workers(start_supervisor):
     supervisor = start_supervisor({"view": ["/etc/shells"]})
     look = ["test", "-e", "/etc/shells"]

@@ -1,5 +1,6 @@
 """Protected paths stay as they are inside a writable workspace; hidden ones cannot be read."""
 
+import json
 import shutil
 import subprocess
 
@@ -241,9 +242,10 @@ def linked_log(start_supervisor, workspace, uid):
 
 
 def test_receipt_log_behind_a_link_is_hidden_and_stays_put(linked_log, workspace):
-    for folder, works in [("other", True), ("log", False)]:
-        for argv in (["ls", folder], ["mv", folder, folder + "-moved"]):
-            assert (linked_log.run(argv, workspace=workspace)["exitCode"] == 0) == works
+    assert output(linked_log.run(["ls"], workspace=workspace)) == "log\nother\n"
+    for folder, statuses in [("other", [0, 0]), ("log", [2, 1])]:
+        commands = [["ls", folder], ["mv", folder, folder + "-moved"]]
+        assert [linked_log.run(c, workspace=workspace)["exitCode"] for c in commands] == statuses
 
 
 @pytest.mark.parametrize("uid", [0])
@@ -277,9 +279,10 @@ def test_links_on_the_way_to_the_configuration_stay(start_supervisor, scratch, w
     for name in ["current", "other"]:
         (workspace / name).symlink_to("etc")
     (scratch / "private").mkdir(mode=0o700)
-    (scratch / "private/link").symlink_to(
-        "../workspace/current" if relative else workspace / "current")
-    supervisor = start_supervisor(config=scratch / "private/link/config.json")
+    (scratch / "private/in").mkdir()
+    (scratch / "private/in/link").symlink_to(
+        "../../workspace/current" if relative else workspace / "current")
+    supervisor = start_supervisor(config=scratch / "private/in/link/config.json")
     for name, works in [("other", True), ("current", False)]:
         receipt = supervisor.run(["rm", name], workspace=workspace, uid=uid)
         assert (receipt["exitCode"] == 0) == works
@@ -319,10 +322,17 @@ def test_too_many_linked_policies_are_refused(start_supervisor, scratch):
     assert output(supervisor.run(["echo", "ran"])) == "ran\n"
 
 
-def test_linked_shipped_file_is_read_only_where_it_lies(scratch, workspace):
-    prefix = scratch / "prefix"
+@pytest.fixture
+def prefix(scratch):
+    """A copy of the installation, in a folder that only root can enter."""
+    folder = scratch / "prefix"
+    folder.mkdir(mode=0o700)
     for part in ["bin", "sbin", "libexec", "share/tooljail/policies"]:
-        shutil.copytree(BUILD / part, prefix / part)
+        shutil.copytree(BUILD / part, folder / part)
+    return folder
+
+
+def test_linked_shipped_file_is_read_only_where_it_lies(prefix, workspace):
     view = prefix / "share/tooljail/policies/view.list"
     original = view.read_text()
     view.rename(workspace / "view.list").chmod(0o644)
@@ -331,3 +341,38 @@ def test_linked_shipped_file_is_read_only_where_it_lies(scratch, workspace):
                    cwd=workspace, input=b"changed", capture_output=True)
     assert (workspace / "other").read_text() == "changed"
     assert (workspace / "view.list").read_text() == original
+
+
+def test_linked_program_stays_put(start_supervisor, prefix, workspace, uid):
+    plant(workspace, "other", "tooljail", uid=uid)
+    (prefix / "bin/tooljail").unlink()
+    (prefix / "bin/tooljail").symlink_to(workspace / "tooljail")
+    supervisor = start_supervisor(
+        wrapper=["sh", "-c", 'shift; exec "$0" "$@"', prefix / "sbin/tooljaild"])
+    for name, status in [("other", 0), ("tooljail", 1)]:
+        assert supervisor.run(["rm", name], workspace=workspace, uid=uid)["exitCode"] == status
+
+
+@pytest.mark.parametrize("target, status", [("{workspace}/log", 2), ("tooljail/loop", 0)])
+def test_the_services_folder_may_be_a_link(start_supervisor, workspace, target, status):
+    """Followed on the host, though the caller has no such link. A loop leads nowhere."""
+    plant(workspace, "log/f", "other/f")
+    link = target.format(workspace=workspace)
+    mounts = f'mount -t tmpfs none /var/lib; ln -s {link} /var/lib/tooljail; exec "$@"'
+    supervisor = start_supervisor(wrapper=["unshare", "-m", "sh", "-ec", mounts, "-"])
+    assert output(supervisor.run(["ls", "other"], workspace=workspace)) == "f\n"
+    assert supervisor.run(["ls", "log"], workspace=workspace)["exitCode"] == status
+
+
+def test_call_with_every_list_full_fits_its_plan(start_supervisor, scratch, workspace):
+    plant(scratch, "etc/config.json", "etc/policies/README")
+    (scratch / "etc/config.json").write_text("{}")
+    for i in range(126):
+        (scratch / f"p{i}").write_text("{}")
+        (scratch / f"etc/policies/p{i}.json").symlink_to(scratch / f"p{i}")
+    absent = [f"/absent/{i}" for i in range(256)]
+    policy = dict.fromkeys(["read", "write", "protect", "hide"], absent)
+    supervisor = start_supervisor(config=scratch / "etc/config.json")
+    files = [{"name": "full", "text": json.dumps(policy)}]
+    receipt = supervisor.run(["echo", "ran"], workspace=workspace, hide=absent, policyFiles=files)
+    assert output(receipt) == "ran\n"
