@@ -65,6 +65,13 @@ static void add_strings(struct strv *list, const json_t *array)
             strv_add(list, json_string_value(json_array_get(array, i)));
 }
 
+static unsigned flags_of(const json_t *rule)
+{
+    return (json_is_true(json_object_get(rule, "optional")) ? RULE_OPTIONAL : 0) |
+           (json_is_true(json_object_get(rule, "firm")) ? RULE_FIRM : 0) |
+           (json_is_true(json_object_get(rule, "outsideWorkspace")) ? RULE_OUTSIDE_WORKSPACE : 0);
+}
+
 static void plan_from_reply(const json_t *explained, struct plan *plan)
 {
     const json_t *rule = NULL;
@@ -72,6 +79,7 @@ static void plan_from_reply(const json_t *explained, struct plan *plan)
 
     plan->n.caller_uid = geteuid();
     plan->n.caller_gid = getegid();
+    plan->n.acts_as_owner = json_is_true(json_object_get(explained, "actsAsOwner"));
     plan->n.workspace_writable = json_is_true(json_object_get(explained, "workspaceWritable"));
     plan->n.any_path = !json_is_array(json_object_get(explained, "readRoots")) &&
                        !json_is_array(json_object_get(explained, "writeRoots"));
@@ -82,7 +90,7 @@ static void plan_from_reply(const json_t *explained, struct plan *plan)
         for (enum rule_kind kind = 0; kind < RULE_KINDS; kind++)
             if (str_equal(why_text(rule, "kind"), rule_kind_names[kind]))
                 plan_add_rule(plan, kind, why_text(rule, "path"), why_text(rule, "origin"),
-                              json_is_true(json_object_get(rule, "optional")));
+                              flags_of(rule));
 }
 
 /* The entry of the view that holds `path`, or NULL. */
@@ -120,7 +128,8 @@ static const char *missing_link(const struct inquiry *inquiry)
 
 /* Asks the kernel about `path` below `place` (NULL: the view). Root's calls have no capabilities
  * and act as the owner of the grant, so a child takes on that identity to ask. */
-static bool is_permitted(const struct place *place, const char *path, int mode)
+static bool is_permitted(const struct plan *plan, const struct place *place, const char *path,
+                         int mode)
 {
     const char *below = place ? path + strlen(place->at.path) : path;
     int fd = place ? place->at.fd : AT_FDCWD, status = 1;
@@ -131,8 +140,8 @@ static bool is_permitted(const struct place *place, const char *path, int mode)
     if (child == 0) {
         struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
         struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-        if (geteuid() == 0 && (setgroups(0, NULL) < 0 || setgid(gid) < 0 || setuid(uid) < 0 ||
-                               syscall(SYS_capset, &header, none) < 0))
+        if (plan->n.acts_as_owner && (setgroups(0, NULL) < 0 || setgid(gid) < 0 ||
+                                      setuid(uid) < 0 || syscall(SYS_capset, &header, none) < 0))
             _exit(1);
         _exit(faccessat(fd, below + (place && *below), mode, AT_EACCESS | AT_EMPTY_PATH) < 0);
     }
@@ -143,12 +152,12 @@ static bool is_permitted(const struct place *place, const char *path, int mode)
 static bool is_usable(const struct inquiry *inquiry, const char *path, int mode)
 {
     const struct place *place = survey_find(&inquiry->survey, path);
-    bool usable = is_permitted(place, path, mode);
+    bool usable = is_permitted(&inquiry->plan, place, path, mode);
 
     while (usable && place && place->nested) {
         AUTO_FREE char *parent = must_strdup(place->at.path);
         place = survey_find(&inquiry->survey, dirname(parent));
-        usable = is_permitted(place, parent, X_OK);
+        usable = is_permitted(&inquiry->plan, place, parent, X_OK);
     }
     return usable;
 }
@@ -174,14 +183,16 @@ static char *suggest_grant(const struct inquiry *inquiry, enum rule_kind kind)
     struct error err;
 
     plan_from_reply(inquiry->explained, &trial.plan);
-    plan_add_rule(&trial.plan, kind, path, "no grant can change that", false);
+    plan_add_rule(&trial.plan, kind, path, "no grant can change that", 0);
     if (survey_take(&trial.plan, inquiry->root_fd, &trial.survey, &err) < 0)
         return must_strdup(err.message);
 
     const struct place *place = survey_find(&trial.survey, path);
     if (place && place->access == ACCESS_NONE)
         return must_printf("no grant can change that: it is hidden by %s", place->rule->origin);
-    if (!place || !is_permitted(place, path, kind == RULE_WRITE ? W_OK : R_OK))
+    if (place && kind == RULE_WRITE && (place->rule->flags & RULE_FIRM))
+        return must_printf("no grant can change that: it is among %s", place->rule->origin);
+    if (!place || !is_permitted(&trial.plan, place, path, kind == RULE_WRITE ? W_OK : R_OK))
         return must_printf("no grant would let it %s: the file's permissions forbid that", name);
     return must_printf("to %s it, add --%s %s%s%s, or list it under \"%s\" in a policy", name, name,
                        quote, path, quote, name);
@@ -189,10 +200,8 @@ static char *suggest_grant(const struct inquiry *inquiry, enum rule_kind kind)
 
 static bool is_watched(const struct inquiry *inquiry, const char *path)
 {
-    STRV_FOREACH (watched, &inquiry->survey.watched)
-        if (path_within(path, *watched))
-            return true;
-    return false;
+    return path_within_any(path, &inquiry->survey.watched_protected) ||
+           path_within_any(path, &inquiry->survey.watched_hidden);
 }
 
 static const char *describe_place(const struct place *place)

@@ -70,8 +70,8 @@ static int get_description(struct connection *connection, json_t *parameters,
         name, FIELD_##type, true                                                                   \
     }
 
-/* Whoever can connect may call any of these; each shows a caller only what is its own. Run is not
- * here, as the only one that takes descriptors and streams. No fields: the method checks them. */
+/* Each shows a caller only what is its own. Run is not here, as the only one that takes descriptors
+ * and streams. No fields: the method checks them. */
 static const struct method {
     const char *name;
     method_fn *handle;
@@ -120,6 +120,12 @@ void methods_dispatch(struct connection *connection, const struct varlink_call *
     const char *name = call->method, *dot = strrchr(name, '.');
     struct error err;
 
+    /* A caller without a ceiling learns only that this is a Varlink service, and which. */
+    if (str_starts(name, VARLINK_INTERFACE ".") &&
+        !permit_find_ceiling(connection_peer(connection), &err)) {
+        connection_fail(connection, &err);
+        return;
+    }
     if (str_equal(name, VARLINK_INTERFACE ".Run")) {
         call_submit(connection, call, passed);
         return;

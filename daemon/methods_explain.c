@@ -4,6 +4,9 @@
 #include "daemon/permit.h"
 #include "daemon/receipt.h"
 #include "daemon/supervisor.h"
+#include "proto/policy_flatten.h"
+
+#include <string.h>
 
 /* Paths from the host need not be UTF-8. */
 static json_t *text(const char *bytes)
@@ -22,22 +25,58 @@ static json_t *text_array(const struct strv *list)
     return array;
 }
 
-int method_get_policies(struct connection *connection, json_t *parameters UNUSED,
-                        struct error *err UNUSED)
+/* A policy that extends one which the caller may not use is shown without that one's text. */
+static json_t *describe_policy(const struct policy *policy, const struct ceiling *ceiling)
+{
+    struct policy_file file = { policy->path, policy->text, strlen(policy->text) };
+    AUTO_FREE char *extends = NULL;
+    AUTO_FREE char *flat = NULL;
+    struct error ignored; /* it was read before */
+
+    if (policy_file_extends(&file, &extends, &ignored) < 0 ||
+        (extends && !ceiling_allows_policy(ceiling, extends)))
+        flat = policy_flatten(policy);
+    return json_pack("{so so so}", "name", text(policy->name), "path", text(policy->path), "text",
+                     text(flat ? flat : policy->text));
+}
+
+int method_get_policies(struct connection *connection, json_t *parameters UNUSED, struct error *err)
 {
     const struct settings *settings = supervisor.settings;
-    json_t *policies = must(json_array()), *lists = must(json_array());
+    const struct ceiling *ceiling = permit_find_ceiling(connection_peer(connection), err);
+    AUTO_STRV struct strv used_lists = { 0 };
 
+    if (!ceiling)
+        return -err->code;
+    json_t *policies = must(json_array()), *lists = must(json_array());
     for (size_t i = 0; i < settings->policies.count; i++) {
         const struct policy *policy = settings->policies.items[i];
-        json_array_append_new(policies, json_pack("{so so so}", "name", text(policy->name), "path",
-                                                  text(policy->path), "text", text(policy->text)));
+        if (!ceiling_allows_policy(ceiling, policy->name))
+            continue;
+        json_array_append_new(policies, describe_policy(policy, ceiling));
+        strv_add(&used_lists, policy->syscalls);
     }
-    for (size_t i = 0; i < settings->filters.count; i++)
-        json_array_append_new(lists, text(settings->filters.items[i].name));
+    for (size_t i = 0; i < settings->filters.count; i++) {
+        const char *name = settings->filters.items[i].name;
+        if (ceiling->any_policy || strv_contains(&used_lists, name))
+            json_array_append_new(lists, text(name));
+    }
     connection_reply(connection,
                      must(json_pack("{so so}", "policies", policies, "syscallLists", lists)));
     return 0;
+}
+
+static json_t *describe_rule(const struct rule *rule)
+{
+    json_t *object = must(json_pack("{ss so so sb}", "kind", rule_kind_names[rule->kind], "path",
+                                    text(rule->path), "origin", text(rule->origin), "optional",
+                                    rule->flags & RULE_OPTIONAL));
+
+    if (rule->flags & RULE_FIRM)
+        json_object_set_new(object, "firm", json_true());
+    if (rule->flags & RULE_OUTSIDE_WORKSPACE)
+        json_object_set_new(object, "outsideWorkspace", json_true());
+    return object;
 }
 
 static json_t *describe(const struct permit *permit)
@@ -46,24 +85,20 @@ static json_t *describe(const struct permit *permit)
     json_t *rules = must(json_array()), *hosts = must(json_array());
     AUTO_STRV struct strv view = { 0 };
 
-    for (size_t i = 0; i < plan->rule_count; i++) {
-        const struct rule *rule = &plan->rules[i];
-        json_array_append_new(rules, json_pack("{ss so so sb}", "kind", rule_kind_names[rule->kind],
-                                               "path", text(rule->path), "origin",
-                                               text(rule->origin), "optional", rule->optional));
-    }
+    for (size_t i = 0; i < plan->rule_count; i++)
+        json_array_append_new(rules, describe_rule(&plan->rules[i]));
     for (size_t i = 0; i < permit->hosts.values.count; i++)
         json_array_append_new(hosts, json_pack("{ss so}", "pattern", permit->hosts.values.items[i],
                                                "origin", text(permit->hosts.origins.items[i])));
     settings_expand_view(permit->settings, &view);
-    return must(
-        json_pack("{so sb so so so so so so so so so}", "policy", text(permit->policy->name),
-                  "workspaceWritable", plan->n.workspace_writable, "workspaceOrigin",
-                  text(permit->policy->workspace_origin), "rules", rules, "readRoots",
-                  plan->n.any_path ? json_null() : text_array(&plan->read_roots), "writeRoots",
-                  plan->n.any_path ? json_null() : text_array(&plan->write_roots), "socket",
-                  text(plan->socket), "view", text_array(&view), "hosts", hosts, "ceilingHosts",
-                  text_array(&permit->ceiling->hosts), "limits", receipt_limits(&permit->limits)));
+    return must(json_pack(
+        "{so sb sb so so so so so so so so so}", "policy", text(permit->policy->name),
+        "actsAsOwner", plan->n.acts_as_owner, "workspaceWritable", plan->n.workspace_writable,
+        "workspaceOrigin", text(permit->policy->workspace_origin), "rules", rules, "readRoots",
+        plan->n.any_path ? json_null() : text_array(&plan->read_roots), "writeRoots",
+        plan->n.any_path ? json_null() : text_array(&plan->write_roots), "socket",
+        text(plan->socket), "view", text_array(&view), "hosts", hosts, "ceilingHosts",
+        text_array(&permit->ceiling->hosts), "limits", receipt_limits(&permit->limits)));
 }
 
 int method_explain(struct connection *connection, json_t *parameters, struct error *err)

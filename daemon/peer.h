@@ -8,7 +8,8 @@ struct peer {
     gid_t gid;
     gid_t *groups;
     size_t group_count;
-    int proc_fd; /* its /proc/PID, which never comes to mean another process */
+    bool acts_as_owner; /* root, with the capabilities that let it use anyone's files */
+    int proc_fd;        /* its /proc/PID, which never comes to mean another process */
 };
 
 /* Refuses (EPERM) a peer inside a jail. peer_done is needed in either case. */

@@ -7,7 +7,6 @@
 #include "proto/layout.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,46 +14,82 @@
 
 static int check_tenant(const struct ceiling *ceiling, const char *tenant, struct error *err)
 {
-    STRV_FOREACH (pattern, &ceiling->tenants)
-        if (fnmatch(*pattern, tenant, 0) == 0)
-            return 0;
+    if (ceiling_allows_tenant(ceiling, tenant))
+        return 0;
     return error_set(err, EPERM, "your ceiling does not allow the tenant \"%s\"", tenant);
 }
 
-/* Where the ceiling lists policies, a caller's own must extend one of them and be no looser. */
+const struct ceiling *permit_find_ceiling(const struct peer *peer, struct error *err)
+{
+    const struct ceiling *ceiling = config_ceiling(supervisor.settings->config, peer->uid,
+                                                   peer->gid, peer->groups, peer->group_count);
+
+    if (!ceiling)
+        error_set(err, EPERM,
+                  "the configuration's \"callers\" has no entry for uid %u or its groups",
+                  peer->uid);
+    return ceiling;
+}
+
+/* By name, before any policy is looked for: a caller learns nothing of those it may not use. */
+static int check_policy_name(const struct request *request, const struct ceiling *ceiling,
+                             struct error *err)
+{
+    AUTO_FREE char *extends = NULL;
+
+    if (request->policy && !ceiling_allows_policy(ceiling, request->policy))
+        return error_set(err, EPERM, "your ceiling does not allow the policy \"%.200s\"",
+                         request->policy);
+    if (!request->policy && !ceiling->own_policies)
+        return error_set(err, EPERM, "your ceiling does not allow policy files of your own");
+    if (request->policy || ceiling->any_policy)
+        return 0;
+    if (policy_file_extends(&request->policy_files[request->policy_file_count - 1], &extends, err) <
+        0)
+        return -EINVAL;
+    if (!extends || !ceiling_allows_policy(ceiling, extends))
+        return error_set(err, EPERM,
+                         "your ceiling does not allow the policy \"%.200s\": it must extend one "
+                         "that is allowed",
+                         request->policy_files[0].name);
+    return 0;
+}
+
+/* Where the ceiling lists policies, a caller's own must be no looser than the one it extends. */
+static int check_own_policy(struct permit *permit, struct error *err)
+{
+    const struct policy *own = permit->own_policy;
+
+    permit->base = policy_set_find(&permit->settings->policies, own->base, err);
+    if (!permit->base || !str_equal(own->syscalls, permit->base->syscalls) ||
+        own->workspace_writable > permit->base->workspace_writable)
+        return error_set(
+            err, EPERM,
+            "your ceiling does not allow \"%s\" to change the system calls of \"%s\" or to "
+            "make its workspace writable",
+            own->name, own->base);
+    return 0;
+}
+
 static int choose_policy(const struct request *request, struct permit *permit, struct error *err)
 {
     const struct policy_set *set = &permit->settings->policies;
-    const struct ceiling *ceiling = permit->ceiling;
 
+    if (check_policy_name(request, permit->ceiling, err) < 0)
+        return -err->code;
     if (request->policy)
         permit->policy = policy_set_find(set, request->policy, err);
-    else if (!ceiling->own_policies)
-        return error_set(err, EPERM, "your ceiling does not allow policy files of your own");
     else if (policy_from_files(set, request->policy_files, request->policy_file_count,
                                &permit->own_policy, err) == 0)
         permit->policy = permit->own_policy;
 
     const struct policy *policy = permit->policy;
-    if (!policy)
+    if (!policy ||
+        (permit->own_policy && !permit->ceiling->any_policy && check_own_policy(permit, err) < 0))
         return -err->code;
     permit->filter = filter_set_find(&permit->settings->filters, policy->syscalls, err);
     if (!permit->filter)
         return error_set(err, EINVAL, "%s: %s", policy->syscalls_origin, err->message);
-    if (ceiling->any_policy)
-        return 0;
-    if (!policy->base || !strv_contains(&ceiling->policies, policy->base))
-        return error_set(err, EPERM, "your ceiling does not allow the policy \"%s\"%s",
-                         policy->name,
-                         permit->own_policy ? ": it must extend one that is allowed" : "");
-    const struct policy *base = policy_set_find(set, policy->base, err);
-    if (!base || !str_equal(policy->syscalls, base->syscalls) ||
-        policy->workspace_writable > base->workspace_writable)
-        return error_set(
-            err, EPERM,
-            "your ceiling does not allow \"%s\" to change the system calls of \"%s\" or to "
-            "make its workspace writable",
-            policy->name, policy->base);
     return 0;
 }
 
@@ -113,23 +148,36 @@ static int choose_hosts(const struct request *request, struct permit *permit, st
     return r;
 }
 
-/* A policy's grants may be missing, and its relative guards hold in every granted folder. */
-static int add_rule(const struct request *request, struct plan *plan, enum rule_kind kind,
+/* A policy's grants may be missing. Only the survey can tell whether one lies in the workspace. */
+static unsigned policy_rule_flags(const struct permit *permit, enum rule_kind kind,
+                                  const char *path)
+{
+    const struct policy *base = permit->base;
+
+    if (kind == RULE_WRITE && base && !base->workspace_writable &&
+        !strv_contains(&base->write.values, path))
+        return RULE_OPTIONAL | RULE_OUTSIDE_WORKSPACE;
+    return RULE_OPTIONAL;
+}
+
+/* A policy's relative guards stay relative, and hold in every granted folder. */
+static int add_rule(const struct request *request, struct permit *permit, enum rule_kind kind,
                     const char *path, const char *policy_origin, struct error *err)
 {
     const char *origin = policy_origin ? policy_origin : rule_kind_names[kind];
+    unsigned flags = policy_origin ? policy_rule_flags(permit, kind, path) : 0;
     bool tilde = str_equal(path, "~") || str_starts(path, "~/");
     const char *base = tilde ? request->caller_home : request->workspace;
 
     if (path[0] == '/' || (!tilde && policy_origin && kind >= RULE_PROTECT)) {
-        plan_add_rule(plan, kind, path, origin, policy_origin);
+        plan_add_rule(&permit->plan, kind, path, origin, flags);
         return 0;
     }
     if (!base)
         return error_set(err, EINVAL, "%s: \"%s\" needs a request with \"%s\"", origin, path,
                          tilde ? "callerHome" : "workspace");
     AUTO_FREE char *whole = must_printf("%s%s%s", base, tilde ? "" : "/", path + tilde);
-    plan_add_rule(plan, kind, whole, origin, policy_origin);
+    plan_add_rule(&permit->plan, kind, whole, origin, flags);
     return 0;
 }
 
@@ -149,23 +197,25 @@ static int choose_rules(const struct request *request, struct permit *permit, st
     int r = 0;
 
     if (request->workspace)
-        plan_add_rule(plan, RULE_WORKSPACE, request->workspace, "workspace", false);
+        plan_add_rule(plan, RULE_WORKSPACE, request->workspace, "workspace", 0);
     if (request->home)
-        plan_add_rule(plan, RULE_HOME, request->home, "home", false);
+        plan_add_rule(plan, RULE_HOME, request->home, "home", 0);
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
         const struct traced_list *traced = lists[i].of_policy;
         for (size_t k = 0; k < traced->values.count && r == 0; k++)
-            r = add_rule(request, plan, lists[i].kind, traced->values.items[k],
+            r = add_rule(request, permit, lists[i].kind, traced->values.items[k],
                          traced->origins.items[k], err);
         for (size_t k = 0; k < lists[i].of_request->count && r == 0; k++)
-            r = add_rule(request, plan, lists[i].kind, lists[i].of_request->items[k], NULL, err);
+            r = add_rule(request, permit, lists[i].kind, lists[i].of_request->items[k], NULL, err);
     }
     STRV_FOREACH (path, &supervisor.own_files)
-        plan_add_rule(plan, RULE_PROTECT, *path, "the supervisor's own files", true);
+        plan_add_rule(plan, RULE_PROTECT, *path, "the supervisor's own files",
+                      RULE_OPTIONAL | RULE_FIRM);
     STRV_FOREACH (path, &permit->settings->files)
-        plan_add_rule(plan, RULE_PROTECT, *path, "the supervisor's own files", true);
+        plan_add_rule(plan, RULE_PROTECT, *path, "the supervisor's own files",
+                      RULE_OPTIONAL | RULE_FIRM);
     STRV_FOREACH (path, &supervisor.state_dirs)
-        plan_add_rule(plan, RULE_HIDE, *path, "the receipt log", true);
+        plan_add_rule(plan, RULE_HIDE, *path, "the receipt log", RULE_OPTIONAL);
     return r;
 }
 
@@ -185,12 +235,13 @@ static void fill_roots(const struct strv *roots, const char *tenant, struct strv
 static void fill_plan(const struct peer *peer, const struct request *request, struct permit *permit)
 {
     struct plan *plan = &permit->plan;
-    size_t group_count = peer->uid == 0 ? 0 : peer->group_count;
+    size_t group_count = peer->acts_as_owner ? 0 : peer->group_count;
 
     plan->n = (struct plan_numbers){
         .caller_uid = peer->uid,
         .caller_gid = peer->gid,
         .group_count = (uint32_t)group_count,
+        .acts_as_owner = peer->acts_as_owner,
         .workspace_writable = permit->policy->workspace_writable,
         .any_path = permit->ceiling->any_path,
         .allow_root_identity =
@@ -213,13 +264,8 @@ int permit_issue(const struct peer *peer, const struct request *request, struct 
                  struct error *err)
 {
     *permit = (struct permit){ .settings = settings_ref(supervisor.settings) };
-    permit->ceiling = config_ceiling(permit->settings->config, peer->uid, peer->gid, peer->groups,
-                                     peer->group_count);
-    if (!permit->ceiling)
-        return error_set(err, EPERM,
-                         "the configuration's \"callers\" has no entry for uid %u or its groups",
-                         peer->uid);
-    if (check_tenant(permit->ceiling, request->tenant, err) < 0 ||
+    permit->ceiling = permit_find_ceiling(peer, err);
+    if (!permit->ceiling || check_tenant(permit->ceiling, request->tenant, err) < 0 ||
         choose_policy(request, permit, err) < 0 || choose_limits(request, permit, err) < 0 ||
         choose_hosts(request, permit, err) < 0 || choose_rules(request, permit, err) < 0)
         return -err->code;
@@ -266,6 +312,8 @@ int permit_pack_command(const struct permit *permit, const struct request *reque
     strv_add(&env, "TMPDIR=/tmp");
     strv_add(&env, "USER=tooljail");
     strv_add(&env, "LANG=C.UTF-8");
+    if (request->rows > 0)
+        strv_add(&env, "TERM=xterm-256color");
     if (permit->plan.n.proxy)
         proxy_environment(&permit->hosts.values, &for_proxy);
     override(&env, &for_proxy);

@@ -12,11 +12,15 @@ struct permit {
     const struct ceiling *ceiling;
     const struct policy *policy;
     struct policy *own_policy; /* `policy`, if it came with the request */
+    const struct policy *base; /* what that extends, if the ceiling holds it to that */
     const struct filter *filter;
     struct limits limits;
     struct traced_list hosts;
     struct plan plan;
 };
+
+/* The entry of the present configuration, or NULL with EPERM. */
+const struct ceiling *permit_find_ceiling(const struct peer *peer, struct error *err);
 
 /* Fails with EPERM or EINVAL; permit_done is needed in either case. */
 int permit_issue(const struct peer *peer, const struct request *request, struct permit *permit,

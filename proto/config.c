@@ -458,34 +458,3 @@ void config_free(struct config *config)
     free(config->policy_dir);
     free(config);
 }
-
-const struct ceiling *config_ceiling(const struct config *config, uid_t uid, gid_t gid,
-                                     const gid_t *groups, size_t group_count)
-{
-    const struct ceiling *by_group = NULL;
-    const struct ceiling *otherwise = config->has_callers ? NULL : &config->default_ceiling;
-
-    for (size_t i = 0; i < config->ceiling_count; i++) {
-        const struct ceiling *entry = &config->ceilings[i];
-        bool member = entry->gid == gid;
-        if (entry->uid == uid)
-            return entry;
-        for (size_t j = 0; j < group_count; j++)
-            member |= entry->gid == groups[j];
-        if (member && !by_group)
-            by_group = entry;
-        if (entry->uid < 0 && entry->gid < 0)
-            otherwise = entry;
-    }
-    if (uid == 0)
-        return &config->root_ceiling;
-    return by_group ? by_group : otherwise;
-}
-
-const struct budget *ceiling_tenant_budget(const struct ceiling *ceiling, const char *tenant)
-{
-    for (size_t i = 0; i < ceiling->tenant_budget_count; i++)
-        if (str_equal(ceiling->tenant_budgets[i].name, tenant))
-            return &ceiling->tenant_budgets[i].budget;
-    return &ceiling->tenant_budget;
-}

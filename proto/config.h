@@ -65,4 +65,6 @@ void config_free(struct config *config);
  * Root is bound only by an entry for its own uid. NULL: "callers" has no entry for this caller. */
 const struct ceiling *config_ceiling(const struct config *config, uid_t uid, gid_t gid,
                                      const gid_t *groups, size_t group_count);
+bool ceiling_allows_tenant(const struct ceiling *ceiling, const char *tenant);
+bool ceiling_allows_policy(const struct ceiling *ceiling, const char *name);
 const struct budget *ceiling_tenant_budget(const struct ceiling *ceiling, const char *tenant);

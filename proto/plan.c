@@ -9,12 +9,12 @@ const char *const rule_kind_names[RULE_KINDS] = {
 };
 
 void plan_add_rule(struct plan *plan, enum rule_kind kind, const char *path, const char *origin,
-                   bool optional)
+                   unsigned flags)
 {
     if (plan->rule_count % 64 == 0)
         plan->rules = must(reallocarray(plan->rules, plan->rule_count + 64, sizeof(struct rule)));
     plan->rules[plan->rule_count++] = (struct rule){
-        .kind = kind, .optional = optional, .path = must_strdup(path), .origin = must_strdup(origin)
+        .kind = kind, .flags = flags, .path = must_strdup(path), .origin = must_strdup(origin)
     };
 }
 
@@ -41,7 +41,7 @@ void plan_pack(const struct plan *plan, struct pack *pack)
     pack_string(pack, plan->socket);
     for (size_t i = 0; i < plan->rule_count; i++) {
         const struct rule *rule = &plan->rules[i];
-        pack_bytes(pack, (uint8_t[]){ rule->kind, rule->optional }, 2);
+        pack_bytes(pack, (uint8_t[]){ rule->kind, rule->flags }, 2);
         pack_string(pack, rule->path);
         pack_string(pack, rule->origin);
     }

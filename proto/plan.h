@@ -12,9 +12,15 @@ extern const char *const rule_kind_names[RULE_KINDS]; /* as Explain spells them 
 #define PLAN_RULES_MAX 2048
 #define PLAN_GROUPS_MAX 1024
 
+enum rule_flag {
+    RULE_OPTIONAL = 1,          /* a read or write grant that may be missing */
+    RULE_FIRM = 2,              /* a protection that no write grant lifts */
+    RULE_OUTSIDE_WORKSPACE = 4, /* a write grant that is refused if it lies in the workspace */
+};
+
 struct rule {
     enum rule_kind kind;
-    bool optional; /* a read or write grant that may be missing */
+    unsigned flags;
     /* Absolute. Protect and hide rules may be relative: they then hold in the workspace and in
      * every other granted folder but the lasting home. */
     char *path;
@@ -24,11 +30,13 @@ struct rule {
 struct plan {
     struct plan_numbers {
         uint32_t caller_uid, caller_gid, group_count;
+        uint32_t acts_as_owner; /* root with its capabilities: each grant is used as its owner */
         uint32_t workspace_writable;
         uint32_t any_path;            /* the ceiling sets no roots */
         uint32_t allow_root_identity; /* the call may run as uid 0 if nothing can be id-mapped */
         uint32_t own_network, proxy;
         uint32_t watch_memory, watch_tasks; /* the leaf lacks that controller */
+        uint32_t padding;                   /* plans are compared by their bytes */
         uint64_t memory_bytes, tasks;
     } n;
     gid_t *groups;
@@ -39,7 +47,7 @@ struct plan {
 };
 
 void plan_add_rule(struct plan *plan, enum rule_kind kind, const char *path, const char *origin,
-                   bool optional);
+                   unsigned flags);
 void plan_done(struct plan *plan);
 
 struct command {

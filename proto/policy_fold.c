@@ -12,7 +12,8 @@
 
 /* No call runs without these. They are those of policies/workspace.json. */
 static const int64_t default_limits[LIMIT_COUNT] = {
-    [LIMIT_MEMORY] = 4 * GIB,         [LIMIT_TASKS] = 4096, [LIMIT_TIMEOUT] = 3600 * USEC_PER_SEC,
+    [LIMIT_MEMORY] = 4 * GIB,         [LIMIT_TASKS] = 4096,
+    [LIMIT_CPU_WEIGHT] = 100,         [LIMIT_TIMEOUT] = 3600 * USEC_PER_SEC,
     [LIMIT_GRACE] = 2 * USEC_PER_SEC, [LIMIT_OUTPUT] = MIB,
 };
 

@@ -13,7 +13,10 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define LINKS_MAX 40
+#define LINKS_MAX 40           /* as in the kernel */
+#define WAY_MAX (2 * PATH_MAX) /* of what is left to walk, with the targets of links put in */
+#define PATH_BYTES_A_STEP 128
+#define TARGET_BYTES_A_STEP 1024
 
 int resolve_exact(int root_fd, const char *path, struct found *ret_found)
 {
@@ -43,46 +46,8 @@ void found_done(struct found *found)
         fd_close(&found->fd);
     free(found->path);
     free(found->missing);
+    free(found->unseen);
     *found = (struct found){ .fd = -1 };
-}
-
-/* Every step starts again at the root, so a folder that is renamed meanwhile cannot make the path
- * and the descriptor disagree. */
-static int step(int root_fd, const struct found *at, const char *name, struct found *ret_next)
-{
-    AUTO_FREE char *path = NULL;
-
-    if (!S_ISDIR(at->mode))
-        return -ENOTDIR;
-    if (str_equal(name, "."))
-        path = must_strdup(at->path);
-    else if (str_equal(name, ".."))
-        path = must(strndup(at->path, MAX(1, strrchr(at->path, '/') - at->path)));
-    else
-        path = must_printf("%s/%s", at->path[1] ? at->path : "", name);
-    return resolve_exact(root_fd, path, ret_next);
-}
-
-/* Applies the kernel's own rules for following: fs.protected_symlinks, and no links of /proc,
- * which would be the reader's and not the caller's. */
-static int read_link(const struct found *folder, const struct found *link, struct strv *links)
-{
-    char target[PATH_MAX];
-    struct statfs system;
-    bool shared = (folder->mode & (S_ISVTX | S_IWOTH)) == (S_ISVTX | S_IWOTH);
-
-    if (fstatfs(link->fd, &system) < 0)
-        return -errno;
-    if (system.f_type == PROC_SUPER_MAGIC ||
-        (shared && link->uid != geteuid() && link->uid != folder->uid))
-        return -EPERM;
-    ssize_t length = readlinkat(link->fd, "", target, sizeof(target) - 1);
-    if (length < 0)
-        return -errno;
-    target[length] = '\0';
-    strv_add(links, link->path);
-    strv_add(links, target);
-    return 0;
 }
 
 bool resolve_is_tidy(const char *path)
@@ -93,46 +58,180 @@ bool resolve_is_tidy(const char *path)
            last[1] && !str_equal(last, "/.") && !str_equal(last, "/..");
 }
 
-int resolve(int root_fd, const char *path, struct found *ret_found, struct strv *links)
+struct walk {
+    int root_fd;
+    const struct walk_rules *rules;
+    struct found *at;
+    struct strv *links;
+    int followed;
+    bool fenced[FENCES_MAX]; /* a link behind that fence has been followed */
+    char *unseen;
+    char *text, *rest; /* what is left of the way, in its buffer */
+};
+
+/* A long path or target is more work for the kernel, and counts as several steps. */
+static int spend(const struct walk *walk, size_t steps)
 {
-    AUTO_FREE char *todo = must_strdup(path);
-    char *rest = todo;
-    struct found *at = ret_found;
-    int followed = 0;
+    int64_t *left = walk->rules->steps_left;
 
-    *at = (struct found){ .fd = -1 };
-    if (resolve_is_tidy(path) && resolve_exact(root_fd, path, at) == 0 && !S_ISLNK(at->mode))
-        return 0; /* the usual case, in one lookup */
-    found_done(at);
+    if (!left || walk->followed == 0)
+        return 0;
+    *left -= (int64_t)steps;
+    return *left < 0 ? -E2BIG : 0;
+}
 
-    int r = resolve_exact(root_fd, "/", at);
-    for (char *name; r == 0 && (name = strtok_r(rest, "/", &rest));) {
-        struct found next = { .fd = -1 };
-        r = step(root_fd, at, name, &next);
-        if (r == 0 && !S_ISLNK(next.mode)) {
-            found_done(at);
-            *at = next;
-            continue;
-        }
-        if (r == -ENOENT)
-            at->missing = must_printf("%s/%s%s%s", at->path[1] ? at->path : "", name,
-                                      rest[0] ? "/" : "", rest);
-        if (r == 0)
-            r = ++followed > LINKS_MAX ? -ELOOP : read_link(at, &next, links);
-        found_done(&next);
-        if (r < 0)
-            break;
+static bool is_outside(const struct walk *walk, const struct fence *fence, const char *path)
+{
+    const struct strv *known = walk->rules->known_links;
 
-        char *longer =
-            must_printf("%s%s%s", links->items[links->count - 1], rest[0] ? "/" : "", rest);
-        free(todo);
-        todo = rest = longer;
-        if (todo[0] == '/') {
-            found_done(at);
-            r = resolve_exact(root_fd, "/", at);
+    return !path_within_any(path, fence->folders) && !path_above_any(path, fence->folders) &&
+           !(known && path_above_any(path, known));
+}
+
+/* The walk is about to enter a folder. If ".." takes it out of there again, goes on from there. */
+static bool skip_detour(struct walk *walk)
+{
+    char *at = walk->rest;
+    int depth = 1;
+
+    while (depth > 0 && *(at += strspn(at, "/"))) {
+        size_t length = strcspn(at, "/");
+        if (length == 2 && str_starts(at, ".."))
+            depth--;
+        else if (length != 1 || at[0] != '.')
+            depth++;
+        at += length;
+    }
+    if (depth == 0)
+        walk->rest = at;
+    return depth == 0;
+}
+
+/* Returns 1 if `path` was on a detour, and is not to be looked up. */
+static int check_fences(struct walk *walk, const char *path)
+{
+    bool outside = false, closed = false;
+
+    for (size_t i = 0; i < FENCES_MAX; i++) {
+        const struct fence *fence = &walk->rules->fences[i];
+        if (walk->fenced[i] && is_outside(walk, fence, path)) {
+            outside = true;
+            closed |= fence->closed;
         }
     }
+    if (outside && skip_detour(walk))
+        return 1;
+    return closed ? -EXDEV : 0;
+}
+
+/* A link of /proc would be the reader's and not the caller's. */
+static int check_link(const struct walk *walk, const struct found *link)
+{
+    const struct found *folder = walk->at;
+    bool shared = (folder->mode & (S_ISVTX | S_IWOTH)) == (S_ISVTX | S_IWOTH);
+    bool strangers = link->uid != geteuid() && link->uid != folder->uid;
+    struct statfs system;
+
+    if (fstatfs(link->fd, &system) < 0)
+        return -errno;
+    if (system.f_type == PROC_SUPER_MAGIC || (shared && strangers && !walk->rules->follows_any))
+        return -EPERM;
+    return walk->followed == LINKS_MAX ? -ELOOP : 0;
+}
+
+static int follow(struct walk *walk, const struct found *link)
+{
+    char target[PATH_MAX] = "";
+    int r = check_link(walk, link);
+
+    if (r < 0)
+        return r;
+    if (readlinkat(link->fd, "", target, sizeof(target) - 1) < 0)
+        return -errno;
+    strv_add(walk->links, link->path);
+    strv_add(walk->links, target);
+    walk->followed++;
+    for (size_t i = 0; i < FENCES_MAX; i++) {
+        const struct strv *folders = walk->rules->fences[i].folders;
+        walk->fenced[i] |= folders && path_within_any(link->path, folders);
+    }
+
+    AUTO_FREE char *before = walk->text;
+    walk->text = must_printf("%s%s%s", target, walk->rest[0] ? "/" : "", walk->rest);
+    walk->rest = walk->text;
+    if (strlen(walk->text) > WAY_MAX)
+        return -ENAMETOOLONG;
+    r = spend(walk, strlen(walk->text) / TARGET_BYTES_A_STEP);
+    if (r < 0 || target[0] != '/')
+        return r;
+    found_done(walk->at);
+    return resolve_exact(walk->root_fd, "/", walk->at);
+}
+
+/* Every lookup starts again at the root, so a folder that is renamed meanwhile cannot make the path
+ * and the descriptor disagree. */
+static int look_up(struct walk *walk, const char *path)
+{
+    __attribute__((cleanup(found_done))) struct found next = { .fd = -1 };
+    int r = resolve_exact(walk->root_fd, path, &next);
+
+    if (r == -ELOOP)
+        return -EAGAIN;
+    if (r == -ENOENT)
+        walk->at->missing = must_printf("%s%s%s", path, walk->rest[0] ? "/" : "", walk->rest);
+    if (r < 0)
+        return r;
+    if (S_ISLNK(next.mode))
+        return follow(walk, &next);
+    found_done(walk->at);
+    *walk->at = next;
+    next = (struct found){ .fd = -1 };
+    return 0;
+}
+
+static int step(struct walk *walk, const char *name)
+{
+    const char *here = walk->at->path;
+    bool up = str_equal(name, "..");
+
+    if (!S_ISDIR(walk->at->mode))
+        return -ENOTDIR;
+    if (str_equal(name, "."))
+        return 0;
+
+    AUTO_FREE char *path = up ? must(strndup(here, MAX(1, strrchr(here, '/') - here)))
+                              : must_printf("%s/%s", here[1] ? here : "", name);
+    int r = spend(walk, 1 + strlen(path) / PATH_BYTES_A_STEP);
+    if (r == 0 && !up)
+        r = check_fences(walk, path);
+    if ((r == 1 || r == -EXDEV) && !walk->unseen)
+        walk->unseen = must_strdup(path);
+    return r == 0 ? look_up(walk, path) : MIN(r, 0);
+}
+
+int resolve_within(int root_fd, const char *path, const struct walk_rules *rules,
+                   struct found *ret_found, struct strv *links)
+{
+    struct walk walk = { .root_fd = root_fd, .rules = rules, .at = ret_found, .links = links };
+
+    *ret_found = (struct found){ .fd = -1 };
+    if (resolve_is_tidy(path) && resolve_exact(root_fd, path, ret_found) == 0 &&
+        !S_ISLNK(ret_found->mode))
+        return 0; /* the usual case, in one lookup */
+    found_done(ret_found);
+
+    int r = resolve_exact(root_fd, "/", ret_found);
+    walk.text = walk.rest = must_strdup(path);
+    for (char *name; r == 0 && (name = strtok_r(walk.rest, "/", &walk.rest));)
+        r = step(&walk, name);
+    free(walk.text);
+    ret_found->unseen = walk.unseen;
     return r;
+}
+
+int resolve(int root_fd, const char *path, struct found *ret_found, struct strv *links)
+{
+    return resolve_within(root_fd, path, &(struct walk_rules){ 0 }, ret_found, links);
 }
 
 bool found_equal(const struct found *a, const struct found *b)

@@ -7,18 +7,42 @@ struct found {
     int fd;        /* O_PATH, or -1 */
     char *path;    /* absolute, without links, "." or ".." */
     char *missing; /* after ENOENT: what was looked for below `path`, absolute too */
+    char *unseen;  /* the first path that a fence kept the walk from looking at, or NULL */
     mode_t mode;
     uid_t uid;
     gid_t gid;
     uint64_t device, inode, mount_id;
 };
 
+/* A tool that plants a link must not learn what lies where it points. Once a walk has followed a
+ * link in one of `folders`, the rest of the host is outside for it, but for the folders above
+ * these. A detour outside that comes back with ".." is skipped unseen. */
+struct fence {
+    const struct strv *folders; /* NULL: no fence */
+    bool closed;                /* any other way outside fails with EXDEV; otherwise it is taken */
+};
+
+#define FENCES_MAX 2
+
+struct walk_rules {
+    struct fence fences[FENCES_MAX];
+    const struct strv *known_links; /* outside, but no secret: may be NULL */
+    bool follows_any;               /* also the links that fs.protected_symlinks would stop */
+    int64_t *steps_left;            /* for what links make it look up; then E2BIG. May be NULL */
+};
+
 /* Opens `path`, which has no links but perhaps its last part, below `root_fd`. */
 int resolve_exact(int root_fd, const char *path, struct found *ret_found);
 
 /* Follows links by reading them, and adds the path and the target of each to `links`. On failure
- * (a negative errno) `ret_found` is the last thing reached, if it has a path. */
+ * `ret_found` is the last thing reached, if it has a path. Besides the errors of open():
+ *
+ *   ELOOP   more links than the kernel would follow
+ *   EPERM   a link that is not followed: one of /proc, or a stranger's in a sticky folder
+ *   EAGAIN  a folder became a link during the walk */
 int resolve(int root_fd, const char *path, struct found *ret_found, struct strv *links);
+int resolve_within(int root_fd, const char *path, const struct walk_rules *rules,
+                   struct found *ret_found, struct strv *links);
 
 /* Absolute, with no empty, "." or ".." part. */
 bool resolve_is_tidy(const char *path);

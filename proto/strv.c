@@ -31,6 +31,22 @@ bool strv_contains(const struct strv *list, const char *text)
     return false;
 }
 
+bool path_within_any(const char *path, const struct strv *folders)
+{
+    STRV_FOREACH (folder, folders)
+        if (path_within(path, *folder))
+            return true;
+    return false;
+}
+
+bool path_above_any(const char *path, const struct strv *paths)
+{
+    STRV_FOREACH (below, paths)
+        if (path_within(*below, path))
+            return true;
+    return false;
+}
+
 void strv_done(struct strv *list)
 {
     STRV_FOREACH (item, list)

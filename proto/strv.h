@@ -17,3 +17,7 @@ void strv_add(struct strv *list, const char *text);
 void strv_add_all(struct strv *list, const struct strv *more);
 bool strv_contains(const struct strv *list, const char *text);
 void strv_done(struct strv *list);
+
+/* Whether `path` is one of the list or lies below one; whether it is one or lies above one. */
+bool path_within_any(const char *path, const struct strv *folders);
+bool path_above_any(const char *path, const struct strv *paths);

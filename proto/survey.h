@@ -21,17 +21,20 @@ struct place {
 struct survey {
     struct place *places; /* each after the places that contain it */
     size_t count;
-    struct strv links;   /* pairs of path and target: links that lead to grants from outside them */
-    struct strv watched; /* guarded paths in writable places, existing or not; without links */
+    struct strv links; /* pairs of path and target: links that lead to grants from outside them */
+    /* Guarded paths to look at again after the call, existing or not; without links. */
+    struct strv watched_protected, watched_hidden;
+    struct strv unfollowed; /* guarded links whose way leads where the survey may not look */
     char *workspace, *home; /* without links; NULL if the plan has none */
 };
 
-/* `root_fd` is the caller's root folder. Fails with EPERM for a grant that is not allowed and
- * EINVAL for one that cannot be opened; survey_done is needed in either case. */
+/* `root_fd` is the caller's root folder. Fails with EPERM for a grant that is not allowed, EINVAL
+ * for a path that cannot be opened or guarded, and EAGAIN for one that changed meanwhile.
+ * survey_done is needed in either case. */
 int survey_take(const struct plan *plan, int root_fd, struct survey *survey, struct error *err);
 
 /* The innermost place that holds `path` (absolute, without links), or NULL. */
-const struct place *survey_find(const struct survey *survey, const char *path);
+struct place *survey_find(const struct survey *survey, const char *path);
 
 bool survey_equal(const struct survey *a, const struct survey *b);
 void survey_done(struct survey *survey);

@@ -70,7 +70,7 @@ static int survey_as_caller(struct jail *jail, int caller_fd, struct survey *sur
         .gid = plan->n.caller_gid,
         .groups = plan->groups,
         .group_count = plan->n.group_count,
-        .capabilities = plan->n.caller_uid == 0 ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0,
+        .capabilities = plan->n.acts_as_owner ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0,
     };
     AUTO_CLOSE int root = openat(caller_fd, caller_fd < 0 ? "/" : "root", O_PATH | O_CLOEXEC);
 

@@ -62,7 +62,7 @@ void guards_find_exposed(const struct jail *jail, struct ending *ending)
 {
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
 
-    STRV_FOREACH (path, &jail->survey.watched) {
+    STRV_FOREACH (path, &jail->survey.watched_protected) {
         const struct place *place = survey_find(&jail->survey, *path);
         if (place && place->access == ACCESS_NONE && !str_equal(place->at.path, *path))
             continue; /* in a hidden folder, which is watched itself */

@@ -1,0 +1,220 @@
+/* The first stage of a survey: opens each grant, and holds it against the ceiling. */
+
+#include "proto/layout.h"
+#include "proto/surveyor.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* Cuts `path` after its first part that is outside the roots, and says whether there was more. */
+static bool cut_outside_roots(const struct surveyor *s, char *path)
+{
+    for (char *end = path; !path_within_any(path, &s->roots) && (end = strchr(end + 1, '/'));) {
+        *end = '\0';
+        if (!path_above_any(path, &s->roots))
+            return true;
+        *end = '/';
+    }
+    return false;
+}
+
+/* A refusal says where the way leaves the roots, and nothing of what lies beyond. */
+static int check_roots(struct surveyor *s, const struct grant *grant, const char *path)
+{
+    const struct plan *plan = s->plan;
+    AUTO_FREE char *shown = NULL;
+
+    if (plan->n.any_path || path_within_any(path, grant->writable ? &plan->write_roots : &s->roots))
+        return 0;
+    for (size_t i = 0; i <= grant->links.count; i += 2) {
+        free(shown);
+        shown = must_strdup(i < grant->links.count ? grant->links.items[i] : path);
+        if (cut_outside_roots(s, shown))
+            break;
+    }
+    return error_set(s->err, EPERM,
+                     "%s: %s is outside the folders that your ceiling lets you %s: it leads to %s",
+                     grant->rule->origin, grant->rule->path, grant->writable ? "write" : "read",
+                     shown);
+}
+
+static int check_grant(struct surveyor *s, const struct grant *grant)
+{
+    static const char *const host_folders[] = { "/run", "/proc", "/sys", "/dev" };
+    const struct plan *plan = s->plan;
+    const char *path = grant->at.path, *origin = grant->rule->origin;
+    const char *workspace = s->survey->workspace;
+    bool only_files = str_starts(path, "/dev/shm/") || str_starts(path, "/run/media/");
+    bool needs_folder = grant->rule->kind == RULE_WORKSPACE || grant->rule->kind == RULE_HOME;
+
+    if (check_roots(s, grant, path) < 0)
+        return -EPERM;
+    if ((grant->rule->flags & RULE_OUTSIDE_WORKSPACE) && workspace && path_within(path, workspace))
+        return error_set(s->err, EPERM,
+                         "%s: your ceiling does not allow a policy of your own to make its "
+                         "workspace writable, as \"write\" would for %s",
+                         origin, path);
+    for (size_t i = 0; i < ARRAY_LEN(host_folders); i++)
+        if (path_within(host_folders[i], path) ||
+            (path_within(path, host_folders[i]) && !only_files))
+            return error_set(s->err, EPERM,
+                             "%s: %s would expose the host's %s; name a narrower folder", origin,
+                             path, host_folders[i]);
+    if (path_within(path, JAIL_SCRATCH))
+        return error_set(s->err, EPERM, "%s: %s is the jail's own", origin, JAIL_SCRATCH);
+    if (path_within(plan->socket, path) && plan->socket[0])
+        return error_set(s->err, EPERM, "%s: %s would expose the control socket %s", origin, path,
+                         plan->socket);
+    if (!S_ISDIR(grant->at.mode) && (needs_folder || !S_ISREG(grant->at.mode)))
+        return error_set(s->err, EINVAL, "%s: %s is not a folder%s", origin, path,
+                         needs_folder ? "" : " or a regular file");
+    return 0;
+}
+
+/* An earlier call may have planted any link in a folder that calls write to, or can be granted.
+ * Gives the place of the first such link among the grant's links, or their count. */
+static size_t first_planted(const struct surveyor *s, const struct grant *grant)
+{
+    size_t i = 0;
+
+    while (i < grant->links.count && !path_within_any(grant->links.items[i], &s->written) &&
+           !path_within_any(grant->links.items[i], &s->roots))
+        i += 2;
+    return i;
+}
+
+static int refuse_link(struct surveyor *s, const struct grant *grant, const char *link)
+{
+    return error_set(s->err, EPERM,
+                     "%s: %s goes through the link %s, which a tool could have planted, to %s; "
+                     "name the real path if you trust it",
+                     grant->rule->origin, grant->rule->path, link,
+                     grant->at.unseen ? grant->at.unseen : grant->at.path);
+}
+
+/* Which links a tool could have planted is known only when all grants are. So this first look
+ * follows every link and refuses nothing, and open_grant looks again where it has to. */
+static void find_grants(struct surveyor *s)
+{
+    int64_t steps_left = s->steps_left;
+    const struct walk_rules anywhere = { .steps_left = &steps_left };
+
+    for (size_t i = 0; i < s->plan->rule_count; i++) {
+        const struct rule *rule = &s->plan->rules[i];
+        if (rule->kind >= RULE_PROTECT)
+            continue;
+        struct grant *grant = &s->grants[s->grant_count++];
+        grant->rule = rule;
+        grant->writable =
+            rule->kind == RULE_WORKSPACE ? s->plan->n.workspace_writable : rule->kind != RULE_READ;
+        grant->result =
+            resolve_within(s->root_fd, rule->path, &anywhere, &grant->at, &grant->links);
+        if (grant->result == 0 && rule->kind != RULE_READ)
+            strv_add(&s->written, grant->at.path);
+    }
+    for (const struct grant *grant = s->grants; grant < s->grants + s->grant_count; grant++)
+        for (size_t i = 0, end = first_planted(s, grant); i < end; i += 2)
+            if (grant->result == 0 && !strv_contains(&s->known_links, grant->links.items[i]))
+                strv_add(&s->known_links, grant->links.items[i]);
+}
+
+static int open_grant(struct surveyor *s, struct grant *grant)
+{
+    const struct walk_rules fenced = {
+        .fences = { { &s->written, .closed = true }, { &s->roots, .closed = true } },
+        .known_links = &s->known_links,
+        .steps_left = &s->steps_left,
+    };
+    const struct rule *rule = grant->rule;
+    struct found *at = &grant->at;
+
+    if (first_planted(s, grant) < grant->links.count) {
+        found_done(at);
+        strv_done(&grant->links);
+        grant->result = resolve_within(s->root_fd, rule->path, &fenced, at, &grant->links);
+    }
+    if (at->unseen)
+        return refuse_link(s, grant, grant->links.items[first_planted(s, grant)]);
+    grant->skipped = grant->result == -ENOENT && (rule->flags & RULE_OPTIONAL);
+    if (grant->skipped)
+        return 0;
+    /* Outside the roots, what is missing gets the same answer as what is there. */
+    const char *reached = at->missing ? at->missing : at->path;
+    if (grant->result < 0 && reached && !path_above_any(reached, &s->roots) &&
+        check_roots(s, grant, reached) < 0)
+        return -EPERM;
+    if (grant->result < 0)
+        return surveyor_refuse(s, rule, rule->path, grant->result);
+
+    if (rule->kind == RULE_WORKSPACE && !s->survey->workspace)
+        s->survey->workspace = must_strdup(at->path);
+    if (rule->kind == RULE_HOME && !s->survey->home)
+        s->survey->home = must_strdup(at->path);
+    strv_add(&s->granted, at->path);
+    return check_grant(s, grant);
+}
+
+/* A link in a grant that calls write to may lead only to somewhere in that grant, and to no more
+ * rights. Returns 1 if the grant was reached through such a link. */
+static int check_links(struct surveyor *s, const struct grant *grant)
+{
+    int planted = 0;
+
+    for (size_t i = 0; i < grant->links.count; i += 2) {
+        const char *link = grant->links.items[i];
+        for (const struct grant *around = s->grants; around < s->grants + s->grant_count;
+             around++) {
+            if (around->skipped || around->rule->kind == RULE_READ ||
+                !path_within(link, around->at.path))
+                continue;
+            if (!path_within(grant->at.path, around->at.path) || grant->writable > around->writable)
+                return refuse_link(s, grant, link);
+            planted = 1;
+        }
+    }
+    return planted;
+}
+
+static int place_grant(struct surveyor *s, const struct grant *grant)
+{
+    struct survey *survey = s->survey;
+    const struct plan_numbers *n = &s->plan->n;
+    struct place *same = survey_find(survey, grant->at.path);
+    int planted = check_links(s, grant);
+
+    /* The folder around a planted link is writable already, and the link must lift nothing. */
+    if (planted < 0 || (planted && grant->writable))
+        return MIN(planted, 0);
+    strv_add_all(&survey->links, &grant->links);
+    if (same && str_equal(same->at.path, grant->at.path)) {
+        if (grant->writable) {
+            same->access = ACCESS_WRITE;
+            same->rule = grant->rule;
+        }
+        return 0;
+    }
+
+    struct place place = { .access = grant->writable ? ACCESS_WRITE : ACCESS_READ,
+                           .rule = grant->rule,
+                           .uid = n->acts_as_owner ? grant->at.uid : n->caller_uid,
+                           .gid = n->acts_as_owner ? grant->at.gid : n->caller_gid };
+    int r = surveyor_add_place(s, place, grant->at.path);
+    if (r == 0 && !found_equal(&survey->places[survey->count - 1].at, &grant->at))
+        return error_set(s->err, EAGAIN, "%s changed while it was opened", grant->at.path);
+    return r;
+}
+
+int survey_add_grants(struct surveyor *s)
+{
+    int r = 0;
+
+    find_grants(s);
+    for (size_t i = 0; i < s->grant_count && r == 0; i++)
+        r = open_grant(s, &s->grants[i]);
+    for (size_t i = 0; i < s->grant_count && r == 0; i++)
+        if (!s->grants[i].skipped)
+            r = place_grant(s, &s->grants[i]);
+    return r;
+}

@@ -1,0 +1,223 @@
+/* The second stage of a survey: protected and hidden paths. act_on lists every result of a lookup
+ * that is understood. Any other refuses the call. */
+
+#include "proto/layout.h"
+#include "proto/surveyor.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define WATCHED_PROTECTED_MAX 8192
+#define WATCHED_HIDDEN_MAX 32768
+
+/* One rule at one path, and where that led. */
+struct guard {
+    const struct rule *rule;
+    const char *path;
+    struct found at;
+    struct strv links;
+};
+
+static bool is_writable(const struct survey *survey, const char *path)
+{
+    const struct place *place = survey_find(survey, path);
+
+    return place && place->access == ACCESS_WRITE;
+}
+
+/* The spellings of one path come in a row, and get one warning. */
+static void add_once(struct strv *list, const char *path)
+{
+    if (!list->count || !str_equal(list->items[list->count - 1], path))
+        strv_add(list, path);
+}
+
+static void watch(struct survey *survey, const struct rule *rule, const char *path)
+{
+    if (rule->kind == RULE_HIDE && survey_find(survey, path))
+        add_once(&survey->watched_hidden, path);
+    if (rule->kind == RULE_PROTECT && is_writable(survey, path))
+        add_once(&survey->watched_protected, path);
+}
+
+/* Takes rights away from every place at or below `path`. */
+static void narrow_places(struct survey *survey, const struct rule *rule, const char *path,
+                          enum access access)
+{
+    for (struct place *place = survey->places; place < survey->places + survey->count; place++) {
+        if (place->access < access && path_within(place->at.path, path)) {
+            place->access = access;
+            place->rule = rule;
+        }
+    }
+}
+
+/* Makes `path` read-only if it is writable. A grant at or below it lifts this unless `firm`. */
+static int freeze(struct surveyor *s, const struct rule *rule, const char *path, bool firm)
+{
+    if (firm)
+        narrow_places(s->survey, rule, path, ACCESS_READ);
+
+    const struct place *around = survey_find(s->survey, path);
+    if (!around || around->access != ACCESS_WRITE || str_equal(around->at.path, path))
+        return 0;
+    if (rule->kind == RULE_PROTECT)
+        watch(s->survey, rule, path);
+
+    struct place place = {
+        .access = ACCESS_READ, .rule = rule, .uid = around->uid, .gid = around->gid
+    };
+    return surveyor_add_place(s, place, path);
+}
+
+/* The first link on the way that lies in one of `folders`, or NULL. */
+static const char *link_within(const struct guard *guard, const struct strv *folders)
+{
+    for (size_t i = 0; i < guard->links.count; i += 2)
+        if (path_within_any(guard->links.items[i], folders))
+            return guard->links.items[i];
+    return NULL;
+}
+
+static int hide(struct surveyor *s, const struct guard *guard)
+{
+    struct survey *survey = s->survey;
+    const struct rule *rule = guard->rule;
+    const char *path = guard->at.path, *link = link_within(guard, &s->granted);
+    bool holds_workspace = survey->workspace && path_within(survey->workspace, path);
+
+    /* A link such as .ssh -> .. names no secret, and must not stop every later call. */
+    if (holds_workspace && link && path_within(link, path)) {
+        add_once(&survey->unfollowed, link);
+        return 0;
+    }
+    if (holds_workspace)
+        return error_set(s->err, EINVAL, "%s: hiding %s would hide the workspace", rule->origin,
+                         link ? guard->path : path);
+    /* A link in a grant, such as .netrc -> /dev/null, hides grants but never the base view. */
+    if (link && !survey_find(survey, path)) {
+        narrow_places(survey, rule, path, ACCESS_NONE);
+        return 0;
+    }
+    if (path_within(path, JAIL_SCRATCH))
+        return error_set(s->err, EINVAL, "%s: the jail has its own %s, which cannot be hidden",
+                         rule->origin, path);
+    watch(survey, rule, path);
+    return surveyor_add_place(s, (struct place){ .access = ACCESS_NONE, .rule = rule }, path);
+}
+
+static int act_on(struct surveyor *s, const struct guard *guard, int result)
+{
+    const struct rule *rule = guard->rule;
+    const struct found *at = &guard->at;
+    bool hides = rule->kind == RULE_HIDE, firm = rule->flags & RULE_FIRM;
+
+    if (result == -ENOENT && !at->path) { /* the short lookup's */
+        watch(s->survey, rule, guard->path);
+        return 0;
+    }
+    if (!at->path)
+        return surveyor_refuse(s, rule, guard->path, result);
+    if (path_within(at->path, "/proc") && (hides || guard->links.count > 0 || result == -EPERM))
+        return error_set(s->err, EINVAL,
+                         "%s: %s leads into /proc, of which the jail has its own, so it cannot be "
+                         "guarded; name the real path, or remove the link",
+                         rule->origin, guard->path);
+
+    switch (-result) {
+    case 0:
+        return hides ? hide(s, guard) : freeze(s, rule, at->path, firm);
+    case EACCES: /* the right to search may come back, so the whole folder is guarded */
+        return hides ? hide(s, guard) : freeze(s, rule, at->path, true);
+    case ENOTDIR: /* a worktree's .git is a file that names the folder */
+        return hides ? 0 : freeze(s, rule, at->path, firm);
+    case ENOENT:
+        watch(s->survey, rule, at->missing ? at->missing : guard->path);
+        return 0;
+    case ELOOP: /* it leads nowhere on the host either, and its links are frozen */
+        return 0;
+    case EXDEV: /* it leaves the ceiling's roots, and the receipt says so */
+        return at->unseen ? 0 : surveyor_refuse(s, rule, guard->path, result);
+    default:
+        return surveyor_refuse(s, rule, guard->path, result);
+    }
+}
+
+/* `guard->path` is the rule's own below `base_fd`. */
+static int look_up(struct surveyor *s, struct guard *guard, int base_fd)
+{
+    const struct walk_rules rules = {
+        .fences = { { &s->granted, .closed = false }, { &s->roots, .closed = true } },
+        .known_links = &s->known_links,
+        .follows_any = true, /* following a link can only guard more */
+        .steps_left = &s->steps_left,
+    };
+
+    /* Most do not exist or have no link on the way, which one short lookup shows. */
+    if (resolve_is_tidy(guard->path)) {
+        int r = resolve_exact(base_fd, guard->rule->path, &guard->at);
+        if (r == -ENOENT)
+            return r;
+        if (r == 0 && !S_ISLNK(guard->at.mode)) {
+            free(guard->at.path);
+            guard->at.path = must_strdup(guard->path);
+            return 0;
+        }
+        found_done(&guard->at);
+    }
+    return resolve_within(s->root_fd, guard->path, &rules, &guard->at, &guard->links);
+}
+
+static int guard_path(struct surveyor *s, const struct rule *rule, int base_fd, const char *path)
+{
+    struct guard guard = { .rule = rule, .path = path, .at.fd = -1 };
+    struct survey *survey = s->survey;
+    int result = look_up(s, &guard, base_fd), r = 0;
+
+    for (size_t i = 0; i < guard.links.count && r == 0; i += 2)
+        r = freeze(s, rule, guard.links.items[i], false);
+    if (r == 0)
+        r = act_on(s, &guard, result);
+    if (guard.at.unseen)
+        add_once(&survey->unfollowed, path);
+    found_done(&guard.at);
+    strv_done(&guard.links);
+
+    if (r == 0 && (survey->watched_protected.count > WATCHED_PROTECTED_MAX ||
+                   survey->watched_hidden.count > WATCHED_HIDDEN_MAX))
+        return error_set(s->err, EINVAL, "the call has more than %d protected or %d hidden paths",
+                         WATCHED_PROTECTED_MAX, WATCHED_HIDDEN_MAX);
+    return r;
+}
+
+static int apply_rule(struct surveyor *s, const struct rule *rule)
+{
+    int r = 0;
+
+    if (rule->path[0] == '/')
+        return guard_path(s, rule, s->root_fd, rule->path);
+    for (const struct grant *in = s->grants; in < s->grants + s->grant_count && r == 0; in++) {
+        if (in->skipped || in->rule->kind == RULE_HOME || !S_ISDIR(in->at.mode))
+            continue;
+        AUTO_FREE char *path = must_printf("%s/%s", in->at.path, rule->path);
+        r = guard_path(s, rule, in->at.fd, path);
+    }
+    return r;
+}
+
+int survey_add_guards(struct surveyor *s)
+{
+    bool writes = false;
+    int r = 0;
+
+    for (size_t i = 0; i < s->survey->count; i++)
+        writes |= s->survey->places[i].access == ACCESS_WRITE;
+    for (size_t i = 0; i < s->plan->rule_count && r == 0; i++) {
+        const struct rule *rule = &s->plan->rules[i];
+        if (rule->kind == RULE_HIDE || (rule->kind == RULE_PROTECT && writes))
+            r = apply_rule(s, rule);
+    }
+    return r;
+}
