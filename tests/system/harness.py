@@ -155,6 +155,17 @@ def has_systemd():
     return Path("/run/systemd/system").is_dir()
 
 
+def load_module(name):
+    """Whether the kernel has "loop", "dm-mod", "xfs" or "btrfs". A guest loads it if need be."""
+    def present():
+        listed = Path("/proc/filesystems").read_text() + Path("/proc/devices").read_text()
+        return {"dm-mod": "device-mapper"}.get(name, name) in listed.split()
+
+    if not present() and "TOOLJAIL_GUEST" in os.environ:
+        subprocess.run(["/sbin/modprobe", name], check=True, timeout=TIMEOUT)
+    return present()
+
+
 def status(pid):
     """/proc/PID/status as a dictionary; empty once the process has been reaped."""
     try:
