@@ -2,6 +2,7 @@
 
 #include "client/options.h"
 #include "proto/document.h"
+#include "proto/policy.h"
 
 #include <libgen.h>
 #include <string.h>
@@ -15,8 +16,7 @@ static int read_policy(const struct node *node, UNUSED const struct key *key, vo
         return -node->document->err->code;
 
     const char *name = json_string_value(node->json);
-    const char *suffix = strrchr(name, '.');
-    bool is_file = strchr(name, '/') || (suffix && str_equal(suffix, ".json"));
+    bool is_file = policy_names_file(name);
     AUTO_FREE char *folder = must_strdup(node->document->name);
     AUTO_FREE char *policy =
         is_file && name[0] != '/' ? must_printf("%s/%s", dirname(folder), name) : must_strdup(name);

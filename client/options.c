@@ -1,6 +1,7 @@
 #include "client/options.h"
 
 #include "client/toolchains.h"
+#include "proto/document.h"
 #include "proto/file.h"
 #include "proto/limits.h"
 #include "proto/policy.h"
@@ -14,7 +15,6 @@
 #include <unistd.h>
 
 #define FLAGS_MAX 64
-#define BOM "\xef\xbb\xbf"
 
 static const char run_options_help[] =
     "What the call may use:\n"
@@ -93,13 +93,6 @@ static int set_text(json_t *object, const char *key, const char *text, struct er
     return json_object_set_new(object, key, json_string(text)) < 0 ? not_utf8(text, err) : 0;
 }
 
-static bool names_file(const char *policy)
-{
-    size_t length = strlen(policy);
-
-    return strchr(policy, '/') || (length >= 5 && str_equal(policy + length - 5, ".json"));
-}
-
 /* Adds the file at `path` to `files`, and gives the path of the file that it extends, or NULL. */
 static int add_policy_file(json_t *files, const char *path, char **ret_next, struct error *err)
 {
@@ -113,7 +106,7 @@ static int add_policy_file(json_t *files, const char *path, char **ret_next, str
         return -err->code;
     if (json_array_append_new(files, json_pack("{s:s, s:s%}", "name", path, "text", text, size)))
         return error_set(err, EINVAL, "%s: the name or the text is not UTF-8", path);
-    if (extends && names_file(extends))
+    if (extends && policy_names_file(extends))
         *ret_next = extends[0] == '/' || !strchr(path, '/')
                         ? must_strdup(extends)
                         : must_printf("%s/%s", dirname(folder), extends);
@@ -122,7 +115,7 @@ static int add_policy_file(json_t *files, const char *path, char **ret_next, str
 
 int options_set_policy(json_t *request, const char *name_or_file, struct error *err)
 {
-    if (!names_file(name_or_file)) {
+    if (!policy_names_file(name_or_file)) {
         json_object_del(request, "policyFiles");
         return set_text(request, "policy", name_or_file, err);
     }
@@ -142,14 +135,25 @@ int options_set_policy(json_t *request, const char *name_or_file, struct error *
     return 0;
 }
 
+/* add_policy_file has accepted this text, so parsing it again cannot fail. */
+static bool file_sets(const char *text, const char *section, const char *key)
+{
+    struct document document;
+    struct error ignored;
+
+    document_parse(&document, "", text, strlen(text), POLICY_FILE_MAX, &ignored);
+    bool found = json_object_get(json_object_get(document.root.json, section), key) != NULL;
+    document_done(&document);
+    return found;
+}
+
 bool options_policy_sets(const json_t *request, const char *section, const char *key)
 {
     const json_t *files = json_object_get(request, "policyFiles");
 
     for (size_t i = 0; i < json_array_size(files); i++) {
         const char *text = json_string_value(json_object_get(json_array_get(files, i), "text"));
-        json_auto_t *policy = json_loads(text + (str_starts(text, BOM) ? strlen(BOM) : 0), 0, NULL);
-        if (json_object_get(json_object_get(policy, section), key))
+        if (file_sets(text, section, key))
             return true;
     }
     return false;

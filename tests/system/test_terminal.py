@@ -186,6 +186,21 @@ def test_the_timeout_is_the_most_allowed_unless_given(window, caller, workspace)
     assert caller.receipt("true")["limits"]["timeoutUsec"] < most
 
 
+OWN_POLICY = '{"extends": "workspace", "limits": {"timeout": "5s"}, "env": {"TERM": "own"}%s}'
+
+
+@pytest.mark.parametrize("text", [
+    OWN_POLICY % "", OWN_POLICY % " // mine\n", OWN_POLICY % ",",
+    "\ufeff// mine\r\n" + OWN_POLICY % "", '{"extends": "base.json"}',
+], ids=["plain", "comment", "comma", "windows", "extended"])
+def test_a_policys_own_values_win_however_it_is_written(window, workspace, text):
+    (workspace / "base.json").write_text(OWN_POLICY % ", // mine\n")
+    (workspace / "own.json").write_text(text)
+    window.type("tooljail run --policy own.json --receipt r -- sh -c 'echo term $TERM'; echo over")
+    assert window.expect(r"^term (\S+) *\nover")[1] == "own"
+    assert json.loads((workspace / "r").read_text())["limits"]["timeoutUsec"] == 5 * harness.SECOND
+
+
 @pytest.mark.parametrize("prefix, coloured", [("", True), ("NO_COLOR=1", False)])
 def test_stats_are_coloured_unless_told_not_to(window, prefix, coloured):
     window.type(f"{prefix} tooljail run --stats true")
