@@ -1,10 +1,11 @@
-/* The proxy gets its rules as arguments and three descriptors (proto/traffic.h). It has no way to
- * wake the supervisor but by ending. */
+/* The proxy gets four descriptors (proto/traffic.h) and no arguments, which any local user could
+ * read. It has no way to wake the supervisor but by ending. */
 #include "daemon/proxy.h"
 
 #include "daemon/proxy_traffic.h"
 #include "daemon/spawn.h"
 #include "proto/layout.h"
+#include "proto/pack.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -40,17 +41,30 @@ static void on_overdue(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
     spawn_kill(proxy->pidfd);
 }
 
-static void add_options(struct strv *argv, const char *option, const struct strv *values)
+/* Returns a sealed memfd. */
+static int write_rules(const struct proxy_setup *setup, struct error *err)
 {
-    STRV_FOREACH (value, values) {
-        strv_add(argv, option);
-        strv_add(argv, *value);
-    }
+    struct pack pack = { 0 };
+
+    pack_strv(&pack, setup->hosts);
+    pack_strv(&pack, &setup->config->private_hosts);
+    pack_strv(&pack, &setup->config->dns_servers);
+    AUTO_FREE char *bytes = pack.data;
+
+    AUTO_CLOSE int fd = memfd_create("tooljail-rules", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0)
+        return error_system(err, errno, "make the proxy's rules");
+    int r = write_all(fd, bytes, pack.size);
+    if (r < 0)
+        return error_system(err, -r, "write the proxy's rules");
+    if (fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
+        return error_system(err, errno, "seal the proxy's rules");
+    return fd_take(&fd);
 }
 
 static int proxy_spawn(struct proxy *proxy, const struct proxy_setup *setup, struct error *err)
 {
-    AUTO_STRV struct strv argv = { 0 };
+    static char *const argv[] = { "tooljail-egress", NULL };
     int stop[2];
 
     proxy->traffic_fd = memfd_create("tooljail-traffic", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -62,15 +76,15 @@ static int proxy_spawn(struct proxy *proxy, const struct proxy_setup *setup, str
     AUTO_CLOSE int stop_reader = stop[0];
     proxy->stop_fd = stop[1];
 
-    strv_add(&argv, "tooljail-egress");
-    add_options(&argv, "--host", setup->hosts);
-    add_options(&argv, "--private", &setup->config->private_hosts);
-    add_options(&argv, "--dns", &setup->config->dns_servers);
+    AUTO_CLOSE int rules_fd = write_rules(setup, err);
+    if (rules_fd < 0)
+        return rules_fd;
+
     struct spawn spawn = {
         .program_fd = setup->program_fd,
-        .argv = argv.items,
-        .fds = { setup->listen_fd, proxy->traffic_fd, stop_reader },
-        .fd_count = 3,
+        .argv = argv,
+        .fds = { setup->listen_fd, proxy->traffic_fd, stop_reader, rules_fd },
+        .fd_count = 4,
         .cgroup_fd = setup->cgroup_fd,
         .uid = setup->uid,
     };

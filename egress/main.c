@@ -1,13 +1,14 @@
 /* tooljail-egress: one call's proxy for its granted hosts.
  *
  * The supervisor starts it in the host's network namespace, under a uid and in a cgroup of its own,
- * with the rules as arguments and three descriptors (proto/traffic.h): a socket that listens inside
- * the jail, the table in which it counts, and a pipe whose end stops it. It reads /etc/hosts and
+ * with four descriptors (proto/traffic.h): a socket that listens inside the jail, the table in
+ * which it counts, a pipe whose end stops it, and its rules. It reads /etc/hosts and
  * /etc/resolv.conf, confines itself, and only then accepts a connection. */
 #include "egress/accept.h"
 #include "egress/address.h"
 #include "egress/confine.h"
 #include "egress/dial.h"
+#include "egress/rules_file.h"
 
 #include <errno.h>
 #include <event2/listener.h>
@@ -18,23 +19,6 @@
 
 #define OPEN_FILES (8 * (rlim_t)CONNECTIONS_MAX) /* each has two sockets and two pipes */
 #define CALLBACKS_A_TURN 64
-
-static int parse_arguments(char **argv, struct rules *rules, struct strv *dns, struct error *err)
-{
-    int r = 0;
-
-    for (; r == 0 && argv[0]; argv += 2) {
-        if (argv[1] && str_equal(argv[0], "--host"))
-            r = rules_add_grant(rules, argv[1], err);
-        else if (argv[1] && str_equal(argv[0], "--private"))
-            r = rules_add_private(rules, argv[1], err);
-        else if (argv[1] && str_equal(argv[0], "--dns"))
-            strv_add(dns, argv[1]);
-        else
-            return error_set(err, EINVAL, "unknown argument: only tooljaild starts this program");
-    }
-    return r;
-}
 
 static void on_accept(UNUSED struct evconnlistener *listener, evutil_socket_t fd,
                       UNUSED struct sockaddr *address, UNUSED int size, void *server)
@@ -68,7 +52,7 @@ static int open_loop(struct server *server, struct error *err)
     return 0;
 }
 
-static int set_up(struct server *server, char **argv, struct error *err)
+static int set_up(struct server *server, struct error *err)
 {
     AUTO_STRV struct strv dns = { 0 };
 
@@ -84,19 +68,21 @@ static int set_up(struct server *server, char **argv, struct error *err)
     server->rules.routes_fd = address_open_routes();
     if (server->rules.routes_fd < 0)
         return error_system(err, -server->rules.routes_fd, "open the routing table");
-    if (parse_arguments(argv, &server->rules, &dns, err) < 0 || open_loop(server, err) < 0 ||
-        dial_open_resolver(server, &dns, err) < 0)
+    if (rules_file_read(EGRESS_RULES_FD, &server->rules, &dns, err) < 0)
+        return -err->code;
+    close(EGRESS_RULES_FD);
+    if (open_loop(server, err) < 0 || dial_open_resolver(server, &dns, err) < 0)
         return -err->code;
     return confine(err);
 }
 
 /* Ends with _exit: exit handlers, such as a sanitizer's, need more than the filter allows. */
-int main(UNUSED int argc, char **argv)
+int main(void)
 {
     struct server server = { 0 };
     struct error err;
 
-    if (set_up(&server, argv + 1, &err) < 0) {
+    if (set_up(&server, &err) < 0) {
         fprintf(stderr, "tooljail-egress: %s\n", err.message);
         _exit(1);
     }

@@ -7,8 +7,13 @@
 
 #define TRAFFIC_TARGETS 64 /* named in each list; one more row sums up the rest */
 
-/* The descriptors that tooljail-egress starts with. End of file on the last one stops it. */
-enum { EGRESS_LISTEN_FD = 3, EGRESS_TRAFFIC_FD, EGRESS_STOP_FD };
+/* The descriptors that tooljail-egress starts with. */
+enum {
+    EGRESS_LISTEN_FD = 3,
+    EGRESS_TRAFFIC_FD,
+    EGRESS_STOP_FD,  /* end of file stops it */
+    EGRESS_RULES_FD, /* a sealed memfd of three packed lists: hosts, private hosts, DNS servers */
+};
 
 struct traffic_row {
     char target[HOST_TEXT_SIZE];

@@ -188,6 +188,16 @@ def test_the_proxy_is_confined(jails, web):
         assert harness.cgroup_of(call.proxy) not in map(harness.cgroup_of, [call.tool, jails.pid])
 
 
+def test_other_users_cannot_read_the_proxys_rules(jails, web):
+    with Call(jails, [web.target()]) as call:
+        assert get(call, web).endswith(b"hello")
+        seen = subprocess.run(["cat", "cmdline", "environ", "fd/6"], cwd=f"/proc/{call.proxy}",
+                              user=harness.USER, group=harness.USER, extra_groups=[],
+                              capture_output=True, timeout=harness.TIMEOUT)
+        assert seen.stdout == b"tooljail-egress\0"
+        assert not [name for name in jails.descriptors() if "tooljail-rules" in name]
+
+
 def test_a_crash_fails_closed_and_alone(jails, web):
     with Call(jails, [web.target()]) as call, Call(jails, [web.target()]) as neighbour:
         assert get(call, web).endswith(b"hello")
