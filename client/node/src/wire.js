@@ -8,6 +8,7 @@ import { once } from "node:events";
 import { Socket } from "node:net";
 import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
+import { unwatchAbort, watchAbort } from "./abort.js";
 import * as errors from "./errors.js";
 
 const DEFAULT_SOCKET = "/run/tooljail/socket";
@@ -80,7 +81,7 @@ export class Connection {
     }
     this.#id = id;
     this.#signal = signal;
-    signal?.addEventListener("abort", this.#abort);
+    if (signal) watchAbort(signal, this.#abort);
     /** @type {NodeJS.ErrnoException | null | undefined} */
     const error = await new Promise((resolve) => this.#socket.ref().write(message, resolve));
     if (error) this.close();
@@ -97,7 +98,7 @@ export class Connection {
       // Not reused: the supervisor closes a connection after some refusals.
       if (error) throw refusal(error, parameters);
       if (!continues) {
-        this.#signal?.removeEventListener("abort", this.#abort);
+        if (this.#signal) unwatchAbort(this.#signal, this.#abort);
         this.#socket.unref();
         this.#pool.keep(this);
       }
@@ -110,7 +111,7 @@ export class Connection {
 
   /** Cancels the call, if there is one. */
   close() {
-    this.#signal?.removeEventListener("abort", this.#abort);
+    if (this.#signal) unwatchAbort(this.#signal, this.#abort);
     this.#socket.destroy();
   }
 

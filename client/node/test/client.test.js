@@ -5,13 +5,15 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { getEventListeners } from "node:events";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import process from "node:process";
-import { test } from "node:test";
+import { test as nodeTest } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as tooljail from "../src/index.js";
 
 const workspace = process.env.TOOLJAIL_TEST_WORKSPACE;
 const client = new tooljail.Client();
 const sh = (script) => ["sh", "-c", script];
+const timeout = 30_000 * Number(process.env.TOOLJAIL_TEST_SLOW ?? 1);
+const test = (name, body) => nodeTest(name, { timeout }, body);
 
 async function loggedOutcome(id) {
   for (let tries = 0; ; tries++) {
@@ -140,6 +142,24 @@ test("an aborted signal runs nothing, and a used one keeps no listener", async (
   const { signal } = new AbortController();
   await touch(signal);
   assert.ok(existsSync(`${workspace}/touched`));
+  assert.deepEqual(getEventListeners(signal, "abort"), []);
+});
+
+test("many calls share a signal without a warning, and it cancels those that remain", async () => {
+  const warnings = [];
+  process.on("warning", (warning) => warnings.push(warning.name));
+  const controller = new AbortController();
+  const { signal } = controller;
+  const waiting = await Promise.all([1, 2].map(() => client.stream(["sleep", "600"], { signal })));
+  await Promise.all(Array.from({ length: 50 }, () => client.run(["true"], { signal })));
+  assert.deepEqual(warnings, []);
+  assert.equal(getEventListeners(signal, "abort").length, 1);
+
+  controller.abort();
+  for (const call of waiting) {
+    await assert.rejects(call.wait(), { name: "AbortError" });
+    assert.equal(await loggedOutcome(call.id), "canceled");
+  }
   assert.deepEqual(getEventListeners(signal, "abort"), []);
 });
 
