@@ -53,6 +53,7 @@ static const struct histogram_info {
 struct row {
     char label[65];
     uint64_t values[COLUMNS];
+    bool measured[COLUMNS]; /* by at least one call; otherwise the series is left out */
 };
 
 struct table {
@@ -117,6 +118,12 @@ static struct row *table_find(const struct table *table, const char *label)
     return NULL;
 }
 
+static void row_add(struct row *row, size_t column, uint64_t value)
+{
+    row->values[column] += value;
+    row->measured[column] = true;
+}
+
 /* Counts one under `label`. A label that would need escaping is not used. */
 static struct row *caller_count(struct caller *caller, enum table_kind kind, const char *label)
 {
@@ -134,7 +141,7 @@ static struct row *caller_count(struct caller *caller, enum table_kind kind, con
         *row = (struct row){ 0 };
         snprintf(row->label, sizeof(row->label), "%s", label);
     }
-    row->values[COUNT]++;
+    row_add(row, COUNT, 1);
     return row;
 }
 
@@ -173,8 +180,11 @@ void metrics_count_receipt(struct metrics *metrics, json_t *receipt)
     caller_count(caller, OUTCOMES, json_string_value(json_object_get(receipt, "outcome")));
     struct row *tenant =
         caller_count(caller, TENANTS, json_string_value(json_object_get(receipt, "tenant")));
-    for (size_t i = COUNT + 1; i < COLUMNS; i++)
-        tenant->values[i] += (uint64_t)json_integer_value(json_object_get(usage, usage_keys[i]));
+    for (size_t i = COUNT + 1; i < COLUMNS; i++) {
+        const json_t *figure = json_object_get(usage, usage_keys[i]);
+        if (json_is_integer(figure))
+            row_add(tenant, i, (uint64_t)json_integer_value(figure));
+    }
     for (size_t i = 0; i < HISTOGRAM_KINDS; i++) {
         const json_t *usec = json_object_get(usage, histogram_infos[i].usage_key);
         if (json_is_integer(usec))
@@ -203,6 +213,8 @@ static void print_counter(FILE *out, const struct counter *counter, const struct
     const struct table *table = &caller->tables[counter->table];
 
     for (size_t i = 0; i < table->count; i++) {
+        if (!table->rows[i].measured[counter->column])
+            continue;
         uint64_t value = table->rows[i].values[counter->column];
         fprintf(out, "tooljail_%s{caller=\"%s\",%s=\"%s\"} ", counter->name, caller->label,
                 counter->label, table->rows[i].label);

@@ -52,6 +52,30 @@ static void test_sums_and_buckets(UNUSED void **state)
     metrics_free(metrics);
 }
 
+static void count_bytes(struct metrics *metrics, const char *tenant, json_t *bytes)
+{
+    json_auto_t *receipt = json_pack("{s:i,s:s,s:s,s:{s:o}}", "callerUid", 7, "tenant", tenant,
+                                     "outcome", "exited", "usage", "readBytes", bytes);
+
+    metrics_count_receipt(metrics, receipt);
+}
+
+static void test_what_was_not_measured_has_no_series(UNUSED void **state)
+{
+    struct metrics *metrics = metrics_new();
+
+    count_bytes(metrics, "never", json_null());
+    count_bytes(metrics, "zero", json_integer(0));
+    count_bytes(metrics, "once", json_integer(5));
+    count_bytes(metrics, "once", json_null());
+    assert_int_equal(occurrences(metrics, 7, "tenant_calls_total{"), 3);
+    assert_int_equal(occurrences(metrics, 7, "tenant=\"never\""), 1);
+    assert_int_equal(occurrences(metrics, 7, "bytes_total{caller=\"7\",tenant=\"zero\"} 0\n"), 1);
+    assert_int_equal(occurrences(metrics, 7, "bytes_total{caller=\"7\",tenant=\"once\"} 5\n"), 1);
+    assert_int_equal(occurrences(metrics, 7, "seconds_total{"), 0);
+    metrics_free(metrics);
+}
+
 static void test_one_callers_tenants_crowd_out_only_its_own(UNUSED void **state)
 {
     struct metrics *metrics = metrics_new();
@@ -86,6 +110,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_sums_and_buckets),
+        cmocka_unit_test(test_what_was_not_measured_has_no_series),
         cmocka_unit_test(test_one_callers_tenants_crowd_out_only_its_own),
         cmocka_unit_test(test_callers_are_bounded),
     };
