@@ -8,6 +8,7 @@ foreach(source ${units})
   target_link_libraries(${folder}_${name} ${folder} jansson cmocka)
   target_compile_definitions(${folder}_${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   add_test(NAME ${folder}_${name} COMMAND ${folder}_${name})
+  set_tests_properties(${folder}_${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
 foreach(folder system bench soak)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -11,12 +12,30 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 import harness  # noqa: E402
+import surroundings  # noqa: E402
+
+TEST_SECONDS = 300  # for one test, unless it has a timeout mark; both are multiplied by SLOW
 
 
-def pytest_sessionstart():
+def pytest_configure():
     if os.geteuid() != 0:
         raise pytest.UsageError("the system tests start a supervisor, so they need root")
-    os.umask(0o022)
+    surroundings.hide_installation()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        mark = item.get_closest_marker("timeout")
+        seconds = mark.args[0] if mark else TEST_SECONDS
+        item.add_marker(pytest.mark.timeout(seconds * harness.SLOW), append=False)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_timeout_set_timer(settings):
+    """Repeats the alarm: a test that it interrupts may wait again, as `with Popen` does."""
+    yield
+    if signal.getitimer(signal.ITIMER_REAL)[0] > 0:
+        signal.setitimer(signal.ITIMER_REAL, settings.timeout, settings.timeout)
 
 
 def pytest_runtest_setup(item):
@@ -25,6 +44,15 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a host that runs systemd")
         if not harness.has_controllers():
             pytest.skip("needs the cgroup v2 memory, pids and cpu controllers")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def known_surroundings():
+    with harness.scratch() as home:
+        surroundings.reset_environment(home)
+        surroundings.reset_signals()
+        os.umask(0o022)
+        yield
 
 
 @pytest.fixture(scope="session")

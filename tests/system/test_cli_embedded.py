@@ -11,9 +11,6 @@ import harness
 from cli_support import Caller
 from mcp_client import Client
 
-pytestmark = pytest.mark.skipif(Path("/run/tooljail/socket").exists(),
-                                reason="a supervisor is installed at the default path")
-
 
 @pytest.fixture
 def alone(scratch, workspace):

@@ -17,6 +17,7 @@ import pytest
 import harness
 import network
 from network import ADDRESS, denied, reached
+from surroundings import HOST_ENV
 
 JAVA_FETCH = """
 public class Fetch {
@@ -93,7 +94,7 @@ def test_git(fetch, web):
     subprocess.run("""git init -q demo && cd demo && echo hello > file && git add file &&
         git -c user.name=a -c user.email=a@example.test commit -qm one && git update-server-info""",
                    shell=True, check=True, cwd=web.folder,
-                   env={"PATH": "/usr/bin", "HOME": web.folder})
+                   env={**os.environ, "HOME": web.folder})
     assert fetch('git -c http.sslCAInfo="$PWD/certificate.pem" clone -q "$1" demo && cat demo/file',
                  web.url("/demo/.git")) == "hello"
 
@@ -141,9 +142,10 @@ def test_node_fetch(fetch, web):
 
 
 def test_cargo(fetch, web, workspace):
-    if not shutil.which("rustc") or not shutil.which("cargo"):
+    if not all(shutil.which(name, path=HOST_ENV.get("PATH")) for name in ["rustc", "cargo"]):
         pytest.skip("cargo is not installed")
-    root = Path(subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip())
+    root = Path(subprocess.check_output(["rustc", "--print", "sysroot"], text=True,
+                                        env=HOST_ENV).strip())
     manifest = '[package]\nname = "%s"\nversion = "1.0.0"\n'
     crate = tarball({"demo-1.0.0/Cargo.toml": manifest % "demo", "demo-1.0.0/src/lib.rs": "hello"})
     publish(web, "demo.crate", crate)

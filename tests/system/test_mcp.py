@@ -293,8 +293,6 @@ def test_toolchains_outside_the_ceiling_are_left_out(start_supervisor, scratch, 
 
 
 def test_root_needs_no_running_supervisor(rig):
-    if os.path.exists("/run/tooljail/socket"):
-        pytest.skip("this host has a supervisor at the default path")
     client = rig.client([harness.TOOLJAIL, "mcp", "--per-call", *TOY], env={"PATH": "/usr/bin"})
     assert client.value("count") == 1
     assert client.close() == 0

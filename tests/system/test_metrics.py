@@ -1,5 +1,6 @@
 """`tooljail metrics`, as Prometheus reads it."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import harness
 import tenants_support
 from harness import OTHER_USER, USER
+from surroundings import HOST_ENV
 from tenants_support import TRUE, printed, refused, run_many
 
 submit = tenants_support.submit
@@ -14,7 +16,9 @@ submit = tenants_support.submit
 
 def scrape(supervisor, uid=None):
     text = printed(supervisor, "metrics", uid=uid)
-    done = subprocess.run(["promtool", "check", "metrics"], input=text, text=True,
+    promtool = shutil.which("promtool", path=HOST_ENV.get("PATH"))
+    assert promtool, "promtool is not on PATH; ./dev test fetches it"
+    done = subprocess.run([promtool, "check", "metrics"], input=text, text=True,
                           capture_output=True, timeout=harness.TIMEOUT)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
     samples = [line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#")]
@@ -41,6 +45,13 @@ def test_counters_agree_with_the_receipts(start_supervisor):
     for name, key in [("cpu", "cpuUsec"), ("wall", "wallUsec"), ("queue", "queueUsec")]:
         assert found[f'tenant_{name}_seconds_total{{caller="0",tenant="a"}}'] == pytest.approx(
             sum(receipt["usage"][key] for receipt in receipts) / harness.SECOND)
+
+
+@pytest.mark.parametrize("name", ["read", "written"])
+def test_bytes_have_a_series_only_where_the_host_measures_them(start_supervisor, name):
+    supervisor = start_supervisor()
+    figure = supervisor.run(TRUE, tenant="a")["usage"][f"{name}Bytes"]
+    assert scrape(supervisor).get(f'tenant_{name}_bytes_total{{caller="0",tenant="a"}}') == figure
 
 
 def test_caller_reads_only_its_own_figures(start_supervisor, submit):

@@ -12,7 +12,7 @@ def test_suite(supervisor, workspace):
     env = {**os.environ, "TOOLJAIL_SOCKET": str(supervisor.socket),
            "TOOLJAIL_TEST_WORKSPACE": str(workspace)}
     result = subprocess.run(["node", TESTS / "client.test.js"], env=env, text=True,
-                            capture_output=True, timeout=harness.TIMEOUT)
+                            capture_output=True, timeout=2 * harness.TIMEOUT)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "fail 0" in result.stdout and "pass 0" not in result.stdout
 

@@ -1,6 +1,5 @@
 """Toolchains in the caller's home, on made-up homes and on the real ones that this host has."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 import cli_support
 import harness
 from cli_support import SYSTEM_PATH, script
+from surroundings import HOST_ENV
 
 caller = cli_support.caller
 
@@ -47,7 +47,8 @@ def test_a_toolchain_is_readable_and_its_credentials_are_not(caller, name):
     program = caller.home / LAYOUTS[name][0] / name
     assert caller.run("touch", program).returncode == 1
     assert caller.run("--write", program.parent, "touch", program).returncode == 0
-    assert caller.run("--no-toolchains", name).returncode == 127
+    assert caller.run("--no-toolchains", program).returncode == 127
+    assert "works" not in caller.run("--no-toolchains", name).stdout  # the host may have its own
 
 
 def test_a_toolchain_that_is_not_on_path_is_not_granted(caller):
@@ -81,7 +82,7 @@ def test_a_shared_root_keeps_its_credentials(caller, name, variable, folder):
     credential = install(caller, name)
     (caller.home / LAYOUTS[name][0] / "link").symlink_to(credential)
     caller.env[variable] = str(caller.home / folder)
-    assert caller.sh(f"command -v {name}").returncode == 0
+    assert caller.sh(f"command -v {name}").stdout == f"{caller.home / LAYOUTS[name][0] / name}\n"
     assert caller.run("cat", credential).returncode == 1
 
 
@@ -115,7 +116,7 @@ def test_uv_brings_its_tools_but_not_their_neighbours(caller):
     (programs / "lint").symlink_to(tool)
     script(programs / "private", "#!/bin/sh")
     assert caller.output("lint") == "linted\n"
-    assert caller.run("private").returncode == 127
+    assert caller.run(programs / "private").returncode == 127
 
 
 def test_sdkman_works_through_its_current_link(caller):
@@ -151,14 +152,14 @@ def test_a_ceiling_that_refuses_the_grants_does_not_refuse_the_call(
     caller.env["TOOLJAIL_SOCKET"] = str(own.socket)
     with open(scratch / "input") as source:
         assert caller.output("local", stdin=source) == "once\n"
-    assert caller.run("pyenv").returncode == 127
+    assert caller.run(caller.home / ".pyenv/shims/pyenv").returncode == 127
     assert caller.run("--read", caller.home / ".pyenv", "true").returncode == 125
 
 
 def use_real(caller, program, folder):
-    if folder not in Path(shutil.which(program) or "/").parts:
+    if folder not in Path(shutil.which(program, path=HOST_ENV.get("PATH")) or "/").parts:
         pytest.skip(f"no {program} from {folder} is on PATH")
-    caller.env = {**os.environ, "TOOLJAIL_SOCKET": caller.env["TOOLJAIL_SOCKET"]}
+    caller.env = {**HOST_ENV, "TOOLJAIL_SOCKET": caller.env["TOOLJAIL_SOCKET"]}
 
 
 def test_real_pyenv(caller):
