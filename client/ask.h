@@ -25,7 +25,8 @@ int ask_set_since(struct ask *ask, const char *time_or_age, uint64_t *ret_usec);
 int ask_call(struct ask *ask, const char *method);
 void ask_done(struct ask *ask);
 
-/* The next ReadReceipts. Returns 1 if that reached the end of the log. */
+/* The next ReadReceipts, with a complaint if it met damage. Returns 1 if that reached the end of
+ * the log. */
 int ask_receipts(struct ask *ask);
 
 int ask_flush(struct ask *ask);

@@ -129,6 +129,7 @@ static int report(struct ask *ask, uint64_t since_usec, bool json)
 {
     json_auto_t *rows = must(json_object());
     uint64_t kept_usec = 0;
+    bool damaged = false;
 
     for (int at_end = 0; !at_end;) {
         at_end = ask_receipts(ask);
@@ -136,6 +137,7 @@ static int report(struct ask *ask, uint64_t since_usec, bool json)
             return at_end;
         const json_t *receipts = json_object_get(ask->reply, "receipts");
         const char *kept = json_string_value(json_object_get(ask->reply, "keptSince"));
+        damaged |= json_object_get(ask->reply, "damagedBytes") != NULL;
         if (kept)
             timestamp_parse(kept, &kept_usec);
         for (size_t i = 0; i < json_array_size(receipts); i++)
@@ -143,7 +145,7 @@ static int report(struct ask *ask, uint64_t since_usec, bool json)
     }
 
     struct timestamp_text kept = timestamp_format(kept_usec);
-    bool complete = kept_usec <= since_usec;
+    bool complete = kept_usec <= since_usec && !damaged;
     json_auto_t *sorted = rows_sorted(rows);
     json_auto_t *all = must(json_pack("{s:b,s:s?,s:O}", "complete", complete, "keptSince",
                                       kept_usec ? kept.text : NULL, "tenants", sorted));
@@ -151,7 +153,7 @@ static int report(struct ask *ask, uint64_t since_usec, bool json)
         print_json_line(all);
     else
         print_table(sorted);
-    if (!complete)
+    if (kept_usec > since_usec)
         complain("the log reaches back only to %s: calls that ended earlier are not counted",
                  kept.text);
     return 0;

@@ -2,12 +2,14 @@
  * the next start gets its END then, so a crash at any point leaves exactly one receipt.
  *
  * Before a segment is deleted, what recovery would still need of it is appended again: the BEGIN of
- * each open call, and each chosen id that is still in the window. */
+ * each open call, and each chosen id that is still in the window. The same is done when a segment
+ * is found damaged. */
 #include "daemon/receipt_log.h"
 
 #include "daemon/log.h"
 #include "daemon/receipt_log_ids.h"
 #include "daemon/receipt_log_query.h"
+#include "daemon/receipt_log_recovery.h"
 #include "proto/fields.h"
 
 #include <errno.h>
@@ -19,10 +21,13 @@
 /* Ids are bounded by the log's size, so that their ID records always fit in it. */
 #define LOG_BYTES_PER_ID KIB
 #define IDS_PER_UID_MAX (1024 * KIB)
+/* How much longer than its BEGIN the END of a call that never got its turn can be. */
+#define QUEUED_END_EXTRA (4 * KIB)
 
 struct log_entry {
     TAILQ_ENTRY(log_entry) link;
-    uint64_t position; /* of its last BEGIN */
+    uint64_t position;  /* of its last BEGIN */
+    uint64_t end_bytes; /* reserved for its END */
     struct record begin;
     char receipt[]; /* what `begin` points to */
 };
@@ -33,27 +38,29 @@ struct receipt_log {
     struct used_ids ids;
     struct queries queries;
     TAILQ_HEAD(, log_entry) open;
-    size_t open_count;
+    uint64_t end_bytes; /* reserved for all of them */
+    bool damaged;       /* and what recovery needs has not been appended again yet */
     char receipt_text[RECORD_MAX - RECORD_HEAD_MAX];
 };
 
 static struct log_entry *entry_new(struct receipt_log *log, const struct record *begin,
-                                   uint64_t position)
+                                   uint64_t position, uint64_t end_bytes)
 {
     struct log_entry *entry = must_calloc(1, sizeof(*entry) + begin->receipt_size);
 
     entry->position = position;
+    entry->end_bytes = end_bytes;
     entry->begin = *begin;
     entry->begin.receipt = memcpy(entry->receipt, begin->receipt, begin->receipt_size);
     TAILQ_INSERT_HEAD(&log->open, entry, link);
-    log->open_count++;
+    log->end_bytes += end_bytes;
     return entry;
 }
 
 static void entry_free(struct receipt_log *log, struct log_entry *entry)
 {
     TAILQ_REMOVE(&log->open, entry, link);
-    log->open_count--;
+    log->end_bytes -= entry->end_bytes;
     free(entry);
 }
 
@@ -98,20 +105,6 @@ static int log_error(struct error *err, int r)
     return error_set(err, EIO, "write the receipt log: %s", strerrordesc_np(-r));
 }
 
-/* Writes the END of `entry`, with the receipt in `end`, and frees the entry. */
-static int entry_end(struct receipt_log *log, struct log_entry *entry, struct record *end)
-{
-    uint64_t position = segments_end(log->segments);
-
-    end->type = RECORD_END;
-    end->at_usec = realtime_usec();
-    int r = log_append(log, end);
-    if (end->chosen)
-        used_ids_add(&log->ids, end, position);
-    entry_free(log, entry);
-    return r;
-}
-
 /* Appends again what is still needed of the records before `position`. */
 static int log_carry(struct receipt_log *log, uint64_t position)
 {
@@ -130,7 +123,7 @@ static int log_carry(struct receipt_log *log, uint64_t position)
     if (size == 0)
         return 0;
 
-    int r = segments_reserve(log->segments, size + log->open_count * RECORD_MAX);
+    int r = segments_reserve(log->segments, size + log->end_bytes);
     if (r == 0)
         r = segments_append(log->segments, lines, size);
     if (r < 0)
@@ -140,6 +133,36 @@ static int log_carry(struct receipt_log *log, uint64_t position)
             entry->position = new_position;
     used_ids_move(&log->ids, position, new_position);
     return 0;
+}
+
+/* Comes before each use of the files. */
+static int log_mend(struct receipt_log *log, bool all)
+{
+    int r = segments_check(log->segments, all);
+
+    log->damaged |= r > 0;
+    if (r < 0 || !log->damaged)
+        return r;
+    r = segments_reserve(log->segments, log->end_bytes);
+    if (r == 0)
+        r = log_carry(log, UINT64_MAX);
+    log->damaged = r < 0;
+    return r;
+}
+
+/* Writes the END of `entry`, with the receipt in `end`, and frees the entry. */
+static int entry_end(struct receipt_log *log, struct log_entry *entry, struct record *end)
+{
+    int mended = log_mend(log, false);
+    uint64_t position = segments_end(log->segments);
+
+    end->type = RECORD_END;
+    end->at_usec = realtime_usec();
+    int r = log_append(log, end);
+    if (end->chosen)
+        used_ids_add(&log->ids, end, position);
+    entry_free(log, entry);
+    return r < 0 && mended < 0 ? mended : r;
 }
 
 /* Stays two segments short of the bound: one for what is carried, one for the receipts to come. */
@@ -160,12 +183,14 @@ static int log_trim(struct receipt_log *log)
     return r;
 }
 
-/* Makes room for a BEGIN, and for the END of that call and of every open one. */
-static int log_make_room(struct receipt_log *log, size_t begin_bytes)
+/* Makes room for `bytes`, and for the END of every open call. */
+static int log_make_room(struct receipt_log *log, uint64_t bytes)
 {
-    uint64_t room_bytes = RECORD_HEAD_MAX + begin_bytes + (log->open_count + 1) * RECORD_MAX;
+    uint64_t room_bytes = bytes + log->end_bytes;
 
-    int r = log_trim(log);
+    int r = log_mend(log, false);
+    if (r == 0)
+        r = log_trim(log);
     if (r < 0)
         return r;
     struct segment_list view = segments_view(log->segments);
@@ -175,42 +200,18 @@ static int log_make_room(struct receipt_log *log, size_t begin_bytes)
     return segments_reserve(log->segments, room_bytes);
 }
 
-static int recover_record(void *data, const struct record *record, uint64_t position)
+static void on_left_open(void *data, const struct record *begin)
 {
-    struct receipt_log *log = data;
-    struct log_entry *entry = NULL;
-
-    if (!record)
-        return 0;
-    if (record->chosen && (record->type == RECORD_END || record->type == RECORD_ID))
-        used_ids_add(&log->ids, record, position);
-    if (record->type == RECORD_ID)
-        return 0;
-
-    TAILQ_FOREACH (entry, &log->open, link)
-        if (entry->begin.call == record->call)
-            break;
-    if (entry)
-        entry_free(log, entry);
-    if (record->type == RECORD_BEGIN)
-        entry_new(log, record, position);
-    return 0;
+    entry_new(data, begin, begin->call, 0);
 }
 
-static int log_recover(struct receipt_log *log, const char *state_dir, struct error *err)
+static int log_recover(struct receipt_log *log, struct error *err)
 {
     struct segment_list view = segments_view(log->segments);
-    uint64_t position = 0;
-    int r = 0;
+    int r = recovery_run(&view, &log->ids, on_left_open, log, err);
 
-    for (size_t i = 0; i < view.count && r == 0; i++)
-        r = segment_scan(&view, i, false, &position, recover_record, log);
-    if (r == -EPROTONOSUPPORT)
-        return error_set(err, -r, "the receipt log in %s was written by a later version",
-                         state_dir);
     if (r < 0)
-        return error_system(err, -r, "read the receipt log in %s", state_dir);
-
+        return r;
     for (struct log_entry *entry = TAILQ_FIRST(&log->open), *next; entry && r == 0; entry = next) {
         struct record end = entry->begin;
         next = TAILQ_NEXT(entry, link);
@@ -230,7 +231,7 @@ int receipt_log_open(struct event_base *base, const char *state_dir, const struc
     receipt_log_configure(log, config);
     int r = segments_open(base, state_dir, &log->segments, err);
     if (r == 0)
-        r = log_recover(log, state_dir, err);
+        r = log_recover(log, err);
     if (r < 0) {
         receipt_log_close(log);
         return r;
@@ -252,6 +253,8 @@ void receipt_log_close(struct receipt_log *log)
 {
     if (!log)
         return;
+    if (log->segments)
+        log_mend(log, true);
     for (struct log_entry *entry = TAILQ_FIRST(&log->open), *next; entry; entry = next) {
         next = TAILQ_NEXT(entry, link);
         free(entry);
@@ -274,8 +277,8 @@ int receipt_log_check_id(struct receipt_log *log, uid_t uid, const char *id, str
     return 0;
 }
 
-int receipt_log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_id,
-                      struct log_entry **ret_entry, struct error *err)
+static int log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_id, bool queued,
+                     struct log_entry **entry, struct error *err)
 {
     const char *id = json_string_value(json_object_get(if_crashed, "id"));
     const json_t *uid = json_object_get(if_crashed, "callerUid");
@@ -287,15 +290,32 @@ int receipt_log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_i
     begin.uid = (uid_t)json_integer_value(uid);
 
     int r = log_dump_receipt(log, if_crashed, &begin);
+    uint64_t begin_bytes = RECORD_HEAD_MAX + begin.receipt_size;
+    uint64_t end_bytes = queued ? begin_bytes + QUEUED_END_EXTRA : RECORD_MAX;
     if (r == 0)
-        r = log_make_room(log, begin.receipt_size);
-    begin.call = segments_end(log->segments); /* no other call of this log began there */
+        r = log_make_room(log, begin_bytes + end_bytes);
+    uint64_t position = segments_end(log->segments);
+    begin.call = *entry ? (*entry)->begin.call : position; /* no other call began there */
     if (r == 0)
         r = log_append(log, &begin);
     if (r < 0)
         return log_error(err, r);
-    *ret_entry = entry_new(log, &begin, begin.call);
+    if (*entry)
+        entry_free(log, *entry);
+    *entry = entry_new(log, &begin, position, end_bytes);
     return 0;
+}
+
+int receipt_log_queue(struct receipt_log *log, json_t *if_crashed, bool chosen_id,
+                      struct log_entry **entry, struct error *err)
+{
+    return log_begin(log, if_crashed, chosen_id, true, entry, err);
+}
+
+int receipt_log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_id,
+                      struct log_entry **entry, struct error *err)
+{
+    return log_begin(log, if_crashed, chosen_id, false, entry, err);
 }
 
 void receipt_log_void(struct receipt_log *log, struct log_entry *entry)
@@ -305,6 +325,7 @@ void receipt_log_void(struct receipt_log *log, struct log_entry *entry)
     record.type = RECORD_VOID;
     record.at_usec = realtime_usec();
     record.receipt = NULL;
+    log_mend(log, false);
     int r = log_append(log, &record);
     if (r < 0)
         log_line(LOG_ERR, "write the receipt log: %s", strerrordesc_np(-r));
@@ -356,6 +377,7 @@ void receipt_log_get(struct receipt_log *log, uid_t uid, json_t *parameters, log
 {
     struct error err;
 
+    log_mend(log, true);
     if (log_get(log, (struct asker){ uid, answer, data }, parameters, &err) < 0)
         answer(data, NULL, &err);
 }
@@ -365,6 +387,7 @@ void receipt_log_read(struct receipt_log *log, uid_t uid, json_t *parameters, lo
 {
     struct error err;
 
+    log_mend(log, true);
     if (queries_read(&log->queries, (struct asker){ uid, answer, data }, parameters, &err) < 0)
         answer(data, NULL, &err);
 }

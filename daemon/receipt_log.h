@@ -9,8 +9,8 @@
 struct receipt_log;
 struct log_entry; /* a call that has begun and not ended */
 
-/* Locks the folder (EBUSY if another supervisor has it), survives a torn last record, and logs the
- * calls that a crashed predecessor left open as `interrupted`. */
+/* Locks the folder (EBUSY if another supervisor has it), skips what is
+ * damaged, and logs the calls that a crashed predecessor left open as `interrupted`. */
 int receipt_log_open(struct event_base *base, const char *state_dir, const struct config *config,
                      struct receipt_log **ret_log, struct error *err);
 void receipt_log_configure(struct receipt_log *log, const struct config *config); /* on reload */
@@ -20,10 +20,13 @@ void receipt_log_close(struct receipt_log *log); /* syncs; call after background
  * EAGAIN if the caller has too many ids in the window. */
 int receipt_log_check_id(struct receipt_log *log, uid_t uid, const char *id, struct error *err);
 
-/* Before a call is launched. `if_crashed` (borrowed) is its receipt should the supervisor die.
- * Reserves room for the real one; ENOSPC refuses the call. */
+/* When a call has to wait, and before it is launched. `if_crashed` (borrowed) is its receipt should
+ * the supervisor die. Reserves room for the real one; ENOSPC refuses the call. `*entry` is NULL at
+ * first, and is replaced on success. */
+int receipt_log_queue(struct receipt_log *log, json_t *if_crashed, bool chosen_id,
+                      struct log_entry **entry, struct error *err);
 int receipt_log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_id,
-                      struct log_entry **ret_entry, struct error *err);
+                      struct log_entry **entry, struct error *err);
 
 /* The call was refused after all: it leaves no receipt, and its id is free. Frees `entry`. */
 void receipt_log_void(struct receipt_log *log, struct log_entry *entry);

@@ -38,33 +38,45 @@ struct query {
     uint64_t since_usec, first_end_usec, scan_end;
     char tenant[TENANT_MAX + 1];
     size_t limit, reply_bytes;
+    uint64_t damaged_bytes;
     json_t *receipts;
 };
 
-static int get_visit(void *data, const struct record *record, UNUSED uint64_t position)
+static bool get_visit(void *data, const struct piece *piece)
 {
+    const struct record *record = &piece->record;
     struct query *query = data;
 
-    if (!record || record->type != RECORD_END || record->uid != query->owner ||
+    if (piece->kind != PIECE_RECORD || record->type != RECORD_END || record->uid != query->owner ||
         !str_equal(record->id, query->id))
-        return 0;
+        return false;
     json_t *receipt = record_receipt(record);
     if (receipt) {
         json_decref(query->reply);
         query->reply = must(json_pack("{s:o}", "receipt", receipt));
     }
-    return 0;
+    return false;
+}
+
+static int get_scan(struct query *query, uint64_t from)
+{
+    int r = 0;
+
+    for (size_t i = query->list.count; i > 0 && r == 0 && !query->reply; i--) {
+        uint64_t position = from;
+        r = segment_scan(&query->list, i - 1, false, &position, get_visit, query);
+    }
+    return r;
 }
 
 static void get_work(void *data)
 {
     struct query *query = data;
-    int r = 0;
+    int r = get_scan(query, query->position);
 
-    for (size_t i = query->list.count; i > 0 && r == 0 && !query->reply; i--) {
-        uint64_t position = query->position;
-        r = segment_scan(&query->list, i - 1, false, &position, get_visit, query);
-    }
+    /* After damage, every id is written again, later than its END. */
+    if (r == 0 && !query->reply && query->position > 0)
+        r = get_scan(query, 0);
     if (r < 0 && r != -ENOENT)
         error_set(&query->err, EIO, "read the receipt log: %s", strerrordesc_np(-r));
     else
@@ -82,21 +94,25 @@ static void read_take(struct query *query, const struct record *record)
 
     json_t *receipt = record_receipt(record);
     const char *tenant = json_string_value(json_object_get(receipt, "tenant"));
-    if (tenant && (!query->tenant[0] || str_equal(tenant, query->tenant))) {
+    if (!tenant) {
+        query->damaged_bytes += record->receipt_size;
+    } else if (!query->tenant[0] || str_equal(tenant, query->tenant)) {
         json_array_append(query->receipts, receipt);
         query->reply_bytes += record->receipt_size;
     }
     json_decref(receipt);
 }
 
-static int read_visit(void *data, const struct record *record, uint64_t position)
+static bool read_visit(void *data, const struct piece *piece)
 {
     struct query *query = data;
 
-    if (record && record->type == RECORD_END)
-        read_take(query, record);
+    if (piece->kind == PIECE_RECORD && piece->record.type == RECORD_END)
+        read_take(query, &piece->record);
+    else if (piece->kind != PIECE_RECORD && piece->kind != PIECE_TORN)
+        query->damaged_bytes += piece->size;
     return json_array_size(query->receipts) >= query->limit ||
-           query->reply_bytes >= READ_REPLY_BYTES || position >= query->scan_end;
+           query->reply_bytes >= READ_REPLY_BYTES || piece->position >= query->scan_end;
 }
 
 /* Syncs what it reads, so that neither a receipt nor a cursor that a reader holds can be taken back
@@ -146,6 +162,9 @@ static void read_work(void *data)
     query->reply = must(json_pack("{s:o,s:s,s:b}", "receipts", query->receipts, "cursor",
                                   position_format(list->identity, query->position, "").text,
                                   "atEnd", query->position == list->items[list->count - 1].end));
+    if (query->damaged_bytes > 0)
+        json_object_set_new(query->reply, "damagedBytes",
+                            json_integer((json_int_t)query->damaged_bytes));
     if (!query->has_cursor && start > 0) {
         uint64_t kept_usec = query->first_end_usec ? query->first_end_usec : realtime_usec();
         json_object_set_new(query->reply, "keptSince",

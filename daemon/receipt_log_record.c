@@ -88,6 +88,15 @@ static bool take_id(const char **at, struct record *record)
     return take_text(at, "\"") && record_id_valid(record->id);
 }
 
+/* A power cut can leave a run of NULs in place of any part of the file. */
+bool record_is_torn(const char *line, size_t size)
+{
+    size_t mark = strlen(RECORD_TORN_MARK);
+
+    return strlen(line) != size || line[size - 1] != '\n' ||
+           (size >= mark && str_equal(line + size - mark, RECORD_TORN_MARK));
+}
+
 int record_parse(const char *line, size_t size, struct record *ret_record)
 {
     struct record record = { 0 };
@@ -95,12 +104,13 @@ int record_parse(const char *line, size_t size, struct record *ret_record)
     uint64_t version = 0;
     uint64_t uid = 0;
 
-    /* A power cut can leave a run of NULs in place of any part of the file. */
-    if (size < 2 || strlen(line) != size || !str_equal(line + size - 2, "}\n") ||
+    if (size < 2 || record_is_torn(line, size) || !str_equal(line + size - 2, "}\n") ||
         !take_number(&at, "{\"v\":", INT32_MAX, &version))
         return -EBADMSG;
     if (version > RECORD_VERSION)
         return -EPROTONOSUPPORT;
+    if (strstr(at, "{\"v\":1,")) /* two records that have lost the newline between them */
+        return -EBADMSG;
     if (!take_type(&at, &record) || !take_number(&at, ",\"at\":", INT64_MAX / 2, &record.at_usec) ||
         !take_number(&at, ",\"call\":", INT64_MAX, &record.call) ||
         !take_number(&at, ",\"uid\":", UINT32_MAX, &uid) || !take_id(&at, &record))

@@ -7,28 +7,25 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#define SUFFIX ".jsonl"
 #define RESERVE_STEP MIB
 #define RESERVE_BLOCK (64 * KIB)
-/* Ends a torn line so that it can never be read as a record, even if it lacks only its newline. */
-#define TORN_MARK " torn\n"
 
 struct segments {
     struct segment_list list;
-    size_t dropped;    /* the first of the list, which wait to be deleted */
-    uint64_t unsealed; /* segments that start before this are complete and on disk */
-    int fd;            /* of the last segment */
-    uint64_t reserved; /* its blocks are allocated up to this offset */
-    bool torn;         /* it ends inside a line */
+    char *state_dir;
+    size_t dropped;        /* the first of the list, which wait to be deleted */
+    uint64_t unsealed;     /* segments that start before this are complete and on disk */
+    int fd;                /* of the last segment */
+    uint64_t reserved;     /* its blocks are allocated up to this offset */
+    bool torn;             /* it ends inside a line */
+    uint64_t restart;      /* it is damaged, and the next segment starts here; or 0 */
+    uint64_t checked_usec; /* when all segments were last looked at */
     bool dirty, upkeep_running;
     struct event *timer;
 };
@@ -41,102 +38,16 @@ struct upkeep {
     int result;
 };
 
-struct position_text position_format(uint32_t identity, uint64_t position, const char *suffix)
-{
-    struct position_text made;
-
-    snprintf(made.text, sizeof(made.text), "%08x-%016" PRIx64 "%s", identity, position, suffix);
-    return made;
-}
-
-bool position_parse(const char *text, const char *suffix, uint32_t *ret_identity,
-                    uint64_t *ret_position)
-{
-    char *end = NULL;
-
-    *ret_identity = (uint32_t)strtoul(text, &end, 16);
-    *ret_position = *end ? strtoull(end + 1, NULL, 16) : 0;
-    return *ret_position <= INT64_MAX / 2 &&
-           str_equal(text, position_format(*ret_identity, *ret_position, suffix).text);
-}
-
-static int segment_open(const struct segment_list *list, uint64_t start, int flags)
-{
-    int fd = openat(list->dir_fd, position_format(list->identity, start, SUFFIX).text,
-                    flags | O_CLOEXEC | O_NOFOLLOW, 0600);
-
-    return fd < 0 ? -errno : fd;
-}
-
-int segment_scan(const struct segment_list *list, size_t index, bool sync, uint64_t *position,
-                 segment_visit_fn *visit, void *data)
-{
-    const struct segment *segment = &list->items[index];
-    AUTO_FREE char *line = NULL;
-    size_t capacity = 0;
-
-    *position = MAX(*position, segment->start);
-    if (*position >= segment->end)
-        return 0;
-    int fd = segment_open(list, segment->start, O_RDONLY);
-    if (fd < 0)
-        return fd;
-    AUTO_FCLOSE FILE *file = must(fdopen(fd, "r"));
-    if ((sync && fdatasync(fd) < 0) ||
-        fseeko(file, (off_t)(*position - segment->start), SEEK_SET) < 0)
-        return -errno;
-
-    while (*position < segment->end) {
-        struct record record;
-        uint64_t start = *position;
-        ssize_t size = getline(&line, &capacity, file);
-        if (size <= 0)
-            return -EIO;
-        int r = record_parse(line, (size_t)size, &record);
-        if (r == -EPROTONOSUPPORT)
-            return r;
-        *position = MIN(start + (uint64_t)size, segment->end);
-        r = visit(data, r < 0 ? NULL : &record, start);
-        if (r != 0)
-            return r;
-    }
-    return 0;
-}
-
-static int segment_list_copy(struct segment_list list, struct segment_list *ret_list)
-{
-    size_t size = list.count * sizeof(*list.items);
-
-    list.dir_fd = openat(list.dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (list.dir_fd < 0)
-        return -errno;
-    list.items = memcpy(must_calloc(1, size), list.items, size);
-    *ret_list = list;
-    return 0;
-}
-
-static void segment_list_add(struct segment_list *list, uint64_t start, uint64_t size)
-{
-    list->items = must(reallocarray(list->items, list->count + 1, sizeof(*list->items)));
-    list->items[list->count++] = (struct segment){ start, start + size };
-}
-
-void segment_list_done(struct segment_list *list)
-{
-    fd_close(&list->dir_fd);
-    free(list->items);
-    list->items = NULL;
-}
-
 /* Cutting a file to its own size gives back the blocks reserved beyond it. */
 static int segment_sync(const struct segment_list *list, size_t index, bool seal)
 {
     const struct segment *segment = &list->items[index];
     AUTO_CLOSE int fd = segment_open(list, segment->start, O_WRONLY);
+    struct stat status;
 
     if (fd < 0)
         return fd == -ENOENT ? 0 : fd;
-    if (seal && ftruncate(fd, (off_t)(segment->end - segment->start)) < 0)
+    if (seal && (fstat(fd, &status) < 0 || ftruncate(fd, status.st_size) < 0))
         return -errno;
     return fdatasync(fd) < 0 ? -errno : 0;
 }
@@ -155,7 +66,7 @@ static void upkeep_work(void *data)
         job->result = -errno;
     while (job->result == 0 && job->deleted < job->dropped) {
         uint64_t start = list->items[job->deleted].start;
-        int r = unlinkat(list->dir_fd, position_format(list->identity, start, SUFFIX).text, 0);
+        int r = unlinkat(list->dir_fd, segment_name(list, start).text, 0);
         if ((r < 0 && errno != ENOENT) || fsync(list->dir_fd) < 0)
             job->result = -errno;
         else
@@ -204,65 +115,6 @@ static void upkeep_start(UNUSED evutil_socket_t fd, UNUSED short events, void *d
                    memcpy(must_calloc(1, sizeof(job)), &job, sizeof(job)));
 }
 
-static int folder_lock(const char *state_dir, struct error *err)
-{
-    AUTO_FREE char *path = must_printf("%s/receipts", state_dir);
-    struct stat status;
-
-    if ((mkdir(state_dir, 0700) < 0 && errno != EEXIST) ||
-        (mkdir(path, 0700) < 0 && errno != EEXIST))
-        return error_system(err, errno, "create %s", path);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return error_system(err, errno, "open %s", path);
-    if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)))
-        return error_set(err, EPERM, "others can write to %s", path);
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-        return fd_take(&fd);
-    if (errno == EWOULDBLOCK)
-        return error_set(err, EBUSY, "another supervisor is using %s", state_dir);
-    return error_system(err, errno, "lock %s", path);
-}
-
-static int segment_compare(const void *a, const void *b)
-{
-    uint64_t first = ((const struct segment *)a)->start;
-    uint64_t second = ((const struct segment *)b)->start;
-
-    return (first > second) - (first < second);
-}
-
-static int folder_read(struct segment_list *list, const char *state_dir, struct error *err)
-{
-    AUTO_CLOSEDIR DIR *dir = fdopendir(openat(list->dir_fd, ".", O_RDONLY | O_CLOEXEC));
-
-    if (!dir || getrandom(&list->identity, sizeof(list->identity), 0) < 0)
-        return error_system(err, errno, "read %s/receipts", state_dir);
-    for (const struct dirent *entry; (entry = readdir(dir));) {
-        struct stat status;
-        uint32_t identity = 0;
-        uint64_t start = 0;
-
-        if (!position_parse(entry->d_name, SUFFIX, &identity, &start))
-            continue;
-        if (fstatat(list->dir_fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-            !S_ISREG(status.st_mode) || (list->count > 0 && identity != list->identity))
-            return error_set(err, EINVAL, "%s/receipts/%s is not of one log with the other files",
-                             state_dir, entry->d_name);
-        list->identity = identity;
-        segment_list_add(list, start, (uint64_t)status.st_size);
-    }
-    if (list->count == 0)
-        segment_list_add(list, 0, 0);
-    qsort(list->items, list->count, sizeof(*list->items), segment_compare);
-    for (size_t i = 1; i < list->count; i++)
-        if (list->items[i - 1].end > list->items[i].start)
-            return error_set(
-                err, EINVAL, "%s/receipts/%s has grown since it was completed", state_dir,
-                position_format(list->identity, list->items[i - 1].start, SUFFIX).text);
-    return 0;
-}
-
 static struct segment *segments_last(const struct segments *segments)
 {
     return &segments->list.items[segments->list.count - 1];
@@ -274,8 +126,9 @@ static int segments_load(struct segments *segments, const char *state_dir, struc
     struct segment_list *list = &segments->list;
     char last_byte = '\n';
 
-    list->dir_fd = folder_lock(state_dir, err);
-    int r = list->dir_fd < 0 ? list->dir_fd : folder_read(list, state_dir, err);
+    list->state_dir = segments->state_dir = must(strdup(state_dir));
+    list->dir_fd = segment_folder_lock(state_dir, err);
+    int r = list->dir_fd < 0 ? list->dir_fd : segment_list_read(list, err);
     if (r < 0)
         return r;
 
@@ -317,6 +170,7 @@ void segments_close(struct segments *segments)
     event_free(segments->timer);
     fd_close(&segments->fd);
     segment_list_done(&segments->list);
+    free(segments->state_dir);
     free(segments);
 }
 
@@ -358,11 +212,74 @@ static int file_reserve(int fd, uint64_t *reserved, uint64_t needed)
     return (uint64_t)space.f_bavail * space.f_frsize < least - *reserved ? -ENOSPC : 0;
 }
 
+/* Whether the file under a segment's name is not the one that was written. If so, the segment
+ * becomes what is there now. */
+static int segment_check(struct segments *segments, struct segment *segment)
+{
+    bool is_open = segment == segments_last(segments) && !segments->restart;
+    AUTO_FREE char *path = segment_path(&segments->list, segment->start);
+    uint64_t written = segment->end - segment->start;
+    struct stat named = { 0 }, opened = { 0 };
+
+    if ((lstat(path, &named) < 0 && errno != ENOENT) ||
+        (is_open && fstat(segments->fd, &opened) < 0))
+        return -errno;
+    uint64_t size = S_ISREG(named.st_mode) ? (uint64_t)named.st_size : 0;
+    bool same = named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+    if (is_open ? same && size == written : size >= written)
+        return 0;
+
+    log_line(LOG_ERR, "%s was %s outside the supervisor; the receipt log goes on", path,
+             named.st_nlink == 0 ? "removed"
+             : size < written    ? "cut short"
+                                 : "changed");
+    /* The gap of one byte tells later readers that something happened here. */
+    if (is_open)
+        segments->restart = segment->start + MAX(size, written) + 1;
+    segment->end = segment->start + size;
+    return 1;
+}
+
+int segments_check(struct segments *segments, bool all)
+{
+    struct segment_list view = segments_view(segments);
+    int found = segment_check(segments, segments_last(segments));
+
+    if (found < 0 || (found == 0 && !all && now_usec() - segments->checked_usec < USEC_PER_SEC))
+        return found;
+    segments->checked_usec = now_usec();
+    for (size_t i = 0; i + 1 < view.count; i++)
+        found |= segment_check(segments, &view.items[i]) > 0;
+    return found;
+}
+
+/* The folder may have been removed or replaced along with the segment. */
+static int folder_follow(struct segment_list *list)
+{
+    AUTO_FREE char *path = must_printf("%s/receipts", list->state_dir);
+    struct stat named, opened;
+    struct error err;
+
+    if (lstat(path, &named) == 0 && fstat(list->dir_fd, &opened) == 0 &&
+        named.st_dev == opened.st_dev && named.st_ino == opened.st_ino)
+        return 0;
+    int fd = segment_folder_lock(list->state_dir, &err);
+    if (fd < 0)
+        return fd;
+    fd_close(&list->dir_fd);
+    list->dir_fd = fd;
+    return 0;
+}
+
 int segments_reserve(struct segments *segments, uint64_t room_bytes)
 {
     const struct segment *last = segments_last(segments);
     uint64_t size = last->end - last->start;
 
+    if (segments->restart) {
+        int r = folder_follow(&segments->list);
+        return r < 0 ? r : segments_rotate(segments, room_bytes);
+    }
     if (size + room_bytes <= segments->reserved)
         return 0;
     segments->reserved = MAX(segments->reserved, size);
@@ -372,7 +289,7 @@ int segments_reserve(struct segments *segments, uint64_t room_bytes)
 int segments_rotate(struct segments *segments, uint64_t room_bytes)
 {
     struct segment_list *list = &segments->list;
-    uint64_t start = segments_end(segments);
+    uint64_t start = MAX(segments_end(segments), segments->restart);
     uint64_t reserved = 0;
     AUTO_CLOSE int fd = segment_open(list, start, O_WRONLY | O_APPEND | O_CREAT | O_EXCL);
 
@@ -380,7 +297,7 @@ int segments_rotate(struct segments *segments, uint64_t room_bytes)
         return fd;
     int r = file_reserve(fd, &reserved, room_bytes);
     if (r < 0) {
-        unlinkat(list->dir_fd, position_format(list->identity, start, SUFFIX).text, 0);
+        unlinkat(list->dir_fd, segment_name(list, start).text, 0);
         return r;
     }
     segment_list_add(list, start, 0);
@@ -388,6 +305,7 @@ int segments_rotate(struct segments *segments, uint64_t room_bytes)
     segments->fd = fd_take(&fd);
     segments->reserved = reserved;
     segments->torn = false;
+    segments->restart = 0;
     upkeep_schedule(segments, true);
     return 0;
 }
@@ -411,7 +329,10 @@ static int segments_write(struct segments *segments, const char *text, size_t si
 
 int segments_append(struct segments *segments, const char *lines, size_t size)
 {
-    int r = segments->torn ? segments_write(segments, TORN_MARK, strlen(TORN_MARK)) : 0;
+    if (segments->restart)
+        return -EIO;
+    int r =
+        segments->torn ? segments_write(segments, RECORD_TORN_MARK, strlen(RECORD_TORN_MARK)) : 0;
 
     return r < 0 ? r : segments_write(segments, lines, size);
 }

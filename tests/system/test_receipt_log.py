@@ -2,9 +2,12 @@
 
 import contextlib
 import errno
+import fcntl
 import json
 import os
+import select
 import shutil
+import signal
 import subprocess
 import threading
 from pathlib import Path
@@ -131,6 +134,15 @@ def stalled(path):
         fifo.unlink()
 
 
+@contextlib.contextmanager
+def leased(path):
+    """Like `stalled`, for a complete segment, which stays what it is."""
+    with path.open() as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield
+
+
 def waiting_threads(supervisor):
     threads = set(os.listdir(f"/proc/{supervisor.pid}/task")) - {str(supervisor.pid)}
     return {thread for thread in threads if harness.status(thread).get("State", "R")[0] == "S"}
@@ -153,13 +165,13 @@ def test_stalled_reader_holds_up_no_call_and_no_other_callers_read(restart, stat
     supervisor = restart()
     _, cursor = read_log(supervisor)
     with supervisor.connect() as reader:
-        with stalled(segments(state)[0]):
+        with leased(segments(state)[0]):
             reader.send("ReadReceipts")
             harness.wait_until(lambda: waiting_threads(supervisor))
             supervisor.run(TRUE, uid=USER, id="meanwhile")
             assert logged(supervisor, uid=USER, cursor=cursor) == ["meanwhile"]
-        with refused("Unavailable", "read the receipt log", retry=True):
-            reader.reply()
+            assert not select.select([reader.socket], [], [], 0)[0]
+        assert len(reader.reply()["receipts"]) == 10
 
 
 def test_kill_9_loses_no_answered_receipt(restart):

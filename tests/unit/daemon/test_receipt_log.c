@@ -440,6 +440,83 @@ static void test_logs_that_are_refused(UNUSED void **state)
     segment_files(path);
     put(path, O_APPEND, "{\"v\":2}\n", 8);
     assert_int_equal(receipt_log_open(base, folder, &config, &second, &err), -EPROTONOSUPPORT);
+    assert_non_null(strstr(err.message, path));
+}
+
+static void test_queued_call_has_one_receipt_however_far_it_got(UNUSED void **state)
+{
+    static const char *const ids[] = { "waits", "runs", "ends" };
+    struct log_entry *entries[ARRAY_LEN(ids)] = { 0 };
+
+    log_open();
+    for (size_t i = 0; i < ARRAY_LEN(ids); i++) {
+        json_auto_t *queued = receipt_new(ids[i], "queued"),
+                    *running = receipt_new(ids[i], "running");
+        assert_int_equal(receipt_log_queue(the_log, queued, true, &entries[i], &err), 0);
+        if (i > 0)
+            assert_int_equal(receipt_log_begin(the_log, running, true, &entries[i], &err), 0);
+    }
+    end(entries[2], "ends");
+    log_close();
+    log_open();
+    assert_logged("ends:exited waits:queued runs:running ");
+}
+
+/* Whatever one byte becomes, no call is taken for interrupted, no id is freed, and the calls on
+ * other lines keep their receipts. The last byte and NULs are left out: those look like a crash. */
+static void test_log_damaged_at_every_byte(UNUSED void **state)
+{
+    static const char *const ids[] = { "a", "bb", "ccc" };
+    static const char others[] = "0123456789\n\"{}:,x";
+    char path[PATH_MAX], whole[2048], damaged[sizeof(whole)];
+    unsigned seed = 1;
+
+    log_open();
+    struct log_entry *first = begin(ids[0], true), *second = begin(ids[1], true);
+    end(first, ids[0]);
+    end(second, ids[1]);
+    end(begin(ids[2], true), ids[2]);
+    log_close();
+    segment_files(path);
+    size_t size = (size_t)file_read(AT_FDCWD, path, whole, sizeof(whole));
+
+    for (size_t round = 0; round < 3 * (size - 1); round++) {
+        size_t at = round / 3;
+        memcpy(damaged, whole, size);
+        damaged[at] = round % 3 == 0 ? '3' : others[rand_r(&seed) % (int)strlen(others)];
+        put(path, O_TRUNC, damaged, size);
+        log_open();
+        json_auto_t *reply = ask(receipt_log_read, 0, NULL);
+        AUTO_FREE char *text = json_dumps(reply, JSON_COMPACT);
+        size_t count = json_array_size(json_object_get(reply, "receipts"));
+        if (strstr(text, "interrupted") || count > 3 || count < (whole[at] == '\n' ? 1U : 2U) ||
+            (count < 3 && !json_object_get(reply, "damagedBytes")))
+            fail_msg("byte %zu as %#x gives %s", at, damaged[at], text);
+        for (size_t i = 0; i < ARRAY_LEN(ids) && whole[at] != '\n'; i++)
+            if (receipt_log_check_id(the_log, UID, ids[i], &err) != -EEXIST)
+                fail_msg("byte %zu as %#x frees the id %s", at, damaged[at], ids[i]);
+        log_close();
+    }
+}
+
+static void test_old_segment_that_was_edited_is_read_whole(UNUSED void **state)
+{
+    char first[PATH_MAX], whole[8192];
+
+    log_open();
+    segment_files(first);
+    run_calls(40);
+    json_auto_t *before = ask(receipt_log_read, UID, NULL);
+    log_close();
+    memset(whole, '!', 1000); /* pushes records past the start of the next segment */
+    whole[1000] = '\n';
+    put(first, O_TRUNC, whole,
+        1001 + (size_t)file_read(AT_FDCWD, first, whole + 1001, sizeof(whole) - 1001));
+    log_open();
+    json_auto_t *after = ask(receipt_log_read, UID, NULL);
+    assert_true(
+        json_equal(json_object_get(before, "receipts"), json_object_get(after, "receipts")));
+    assert_int_equal(json_integer_value(json_object_get(after, "damagedBytes")), 1001);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -456,6 +533,9 @@ int main(void)
         TEST(test_reading_is_bounded_and_takes_turns),
         TEST(test_id_may_be_used_again_after_the_window),
         TEST(test_logs_that_are_refused),
+        TEST(test_queued_call_has_one_receipt_however_far_it_got),
+        TEST(test_log_damaged_at_every_byte),
+        TEST(test_old_segment_that_was_edited_is_read_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

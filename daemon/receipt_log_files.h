@@ -1,0 +1,65 @@
+/* The files of the receipt log: one stream of bytes, cut into append-only segments.
+ *
+ * A position counts bytes from the log's creation. A segment is named after the log's random
+ * identity and the position of its first byte. Bytes between two segments have been lost. */
+#pragma once
+
+#include "daemon/receipt_log_record.h"
+
+struct segment {
+    uint64_t start, end;
+    bool grown; /* its file has been edited, and goes on past the start of the next */
+};
+
+/* Segments, oldest first. A copy is all that another thread needs to read them. */
+struct segment_list {
+    int dir_fd;
+    const char *state_dir; /* borrowed */
+    uint32_t identity;
+    struct segment *items;
+    size_t count;
+};
+
+/* A position as text: a cursor, and the stem of a segment's name. */
+struct position_text {
+    char text[48];
+};
+struct position_text position_format(uint32_t identity, uint64_t position, const char *suffix);
+bool position_parse(const char *text, const char *suffix, uint32_t *ret_identity,
+                    uint64_t *ret_position);
+
+/* Creates and locks STATE_DIR/receipts, and returns its descriptor. EBUSY: another supervisor has
+ * it. */
+int segment_folder_lock(const char *state_dir, struct error *err);
+
+/* Lists the segments in `dir_fd`. A new log gets an identity and one segment, without a file. */
+int segment_list_read(struct segment_list *list, struct error *err);
+void segment_list_add(struct segment_list *list, uint64_t start, uint64_t size);
+int segment_list_copy(struct segment_list list, struct segment_list *ret_list);
+void segment_list_done(struct segment_list *list);
+
+struct position_text segment_name(const struct segment_list *list, uint64_t start);
+char *segment_path(const struct segment_list *list, uint64_t start);
+int segment_open(const struct segment_list *list, uint64_t start, int flags);
+
+enum piece_kind {
+    PIECE_RECORD,
+    PIECE_TORN,    /* a line that a crash or a full disk cut short */
+    PIECE_DAMAGED, /* a line that was changed after it was written */
+    PIECE_LATER,   /* a line that names a later version, rightly or through damage */
+    PIECE_MISSING, /* bytes that are gone; it has no text */
+};
+
+struct piece {
+    enum piece_kind kind;
+    uint64_t position, size;
+    const char *text;
+    struct record record;
+};
+
+/* Calls `visit` for each piece from `*position` to the next segment, and moves `*position` along,
+ * until `visit` returns true. Returns 1 then, or else 0 or a negative errno. With `sync`, what is
+ * read is first made durable. */
+typedef bool segment_visit_fn(void *data, const struct piece *piece);
+int segment_scan(const struct segment_list *list, size_t index, bool sync, uint64_t *position,
+                 segment_visit_fn *visit, void *data);
