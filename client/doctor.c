@@ -3,6 +3,7 @@
 #include "client/commands.h"
 #include "client/link.h"
 #include "client/options.h"
+#include "proto/core_pattern.h"
 #include "proto/landlock.h"
 #include "proto/layout.h"
 #include "proto/text.h"
@@ -108,8 +109,12 @@ static void check_kernel(struct doctor *doctor)
                    "Linux %s does not offer %s here", system.release, calls[i].name);
             return;
         }
-    report(doctor, "kernel", OK, NULL, "Linux %s has the system calls that build a jail",
-           system.release);
+    if (core_pattern_is_socket() > 0)
+        report(doctor, "kernel", WEAKER, "set kernel.core_pattern to a pipe or a file", "%s",
+               CORE_SOCKET_NOTICE);
+    else
+        report(doctor, "kernel", OK, NULL, "Linux %s has the system calls that build a jail",
+               system.release);
 }
 
 static int landlock_trial(void)
@@ -183,8 +188,9 @@ static struct link *check_socket(struct doctor *doctor, struct endpoint **ret_en
         link = link_new(fd);
     if (!link || link_call(link, "GetPolicies", nothing, &reply, &err) < 0) {
         report(doctor, "socket", FAILED,
-               link ? "read the supervisor's log (journalctl -u tooljail)" : NULL, "%s",
-               err.message);
+               link && err.code != EPERM ? "read the supervisor's log (journalctl -u tooljail)"
+                                         : NULL,
+               "%s", err.message);
         link_free(link);
         return NULL;
     }
@@ -205,7 +211,7 @@ static const char *text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
-/* Gives the receipt's "enforced", which the caller owns, or NULL if `true` did not succeed. */
+/* Gives the receipt, which the caller owns, or NULL if `true` did not succeed. */
 static json_t *try_call(const struct doctor *doctor, struct link *link, const char *workspace,
                         struct error *err)
 {
@@ -217,46 +223,73 @@ static json_t *try_call(const struct doctor *doctor, struct link *link, const ch
         return NULL;
     if (str_equal(text_at(receipt, "outcome"), "exited") &&
         json_integer_value(json_object_get(receipt, "exitCode")) == 0)
-        return json_incref(json_object_get(receipt, "enforced"));
+        return json_incref(receipt);
     error_set(err, EIO, "%s", text_at(receipt, "message"));
     return NULL;
 }
 
-static bool check_jail(struct doctor *doctor, struct link *link)
+/* A call without grants has warnings only about the budgets that are not held. */
+static void check_cgroups(struct doctor *doctor, const json_t *receipt)
 {
-    struct error err = { 0 };
-    json_auto_t *enforced = try_call(doctor, link, NULL, &err);
-
-    if (!enforced)
-        return report(doctor, "jail", FAILED, NULL, "%s", err.message);
-    report(doctor, "jail", OK, NULL, "a call ran in a jail");
-
+    const json_t *enforced = json_object_get(receipt, "enforced"), *warning = NULL;
     const char *memory = text_at(enforced, "memory"), *tasks = text_at(enforced, "tasks");
     const char *cpu = text_at(enforced, "cpu");
-    if (str_equal(memory, "cgroup") && str_equal(tasks, "cgroup") && str_equal(cpu, "cgroup"))
-        return report(doctor, "cgroups", OK, NULL, "the kernel holds memory, tasks and CPU");
-    return report(doctor, "cgroups", WEAKER,
-                  "boot with systemd.unified_cgroup_hierarchy=1, and delegate the memory, pids and "
-                  "cpu controllers to the supervisor (tooljail.service does)",
-                  "a cgroup v2 controller is missing, so limits are held by: memory %s, tasks %s, "
-                  "CPU rate %s (a watchdog acts only after the fact)",
-                  memory, tasks, cpu);
+    AUTO_FREE char *budgets = must_strdup("");
+    size_t i = 0;
+
+    if (str_equal(memory, "cgroup") && str_equal(tasks, "cgroup") && str_equal(cpu, "cgroup")) {
+        report(doctor, "cgroups", OK, NULL, "the kernel holds memory, tasks and CPU");
+        return;
+    }
+    json_array_foreach (json_object_get(receipt, "warnings"), i, warning) {
+        AUTO_FREE char *before = budgets;
+        budgets =
+            must_printf("%s %s", before, json_is_string(warning) ? json_string_value(warning) : "");
+    }
+    report(doctor, "cgroups", WEAKER,
+           "boot with systemd.unified_cgroup_hierarchy=1, and delegate the memory, pids and "
+           "cpu controllers to the supervisor (tooljail.service does)",
+           "a cgroup v2 controller is missing, so limits are held by: memory %s, tasks %s, "
+           "CPU rate %s (a watchdog acts only after the fact), and budgets that need it are not "
+           "held.%s",
+           memory, tasks, cpu, budgets);
 }
 
-static void check_id_mapping(struct doctor *doctor, struct link *link, const char *workspace)
+static void check_id_mapping(struct doctor *doctor, const json_t *receipt, const char *workspace)
 {
-    struct error err = { 0 };
-    json_auto_t *enforced = try_call(doctor, link, workspace, &err);
-
-    if (!enforced)
-        report(doctor, "id-mapping", FAILED, "try another folder, with --workspace",
-               "no call can run in %s: %s", workspace, err.message);
-    else if (str_equal(text_at(enforced, "identity"), "ephemeral"))
+    if (str_equal(text_at(json_object_get(receipt, "enforced"), "identity"), "ephemeral"))
         report(doctor, "id-mapping", OK, NULL, "calls in %s get a uid of their own", workspace);
     else
         report(doctor, "id-mapping", WEAKER, "keep workspaces on ext4, XFS or Btrfs",
                "%s cannot be id-mapped, so calls there run under your uid (root's: its owner's)",
                workspace);
+}
+
+/* One call without a workspace tries the host, and one with it the folder. */
+static void check_jails(struct doctor *doctor, struct link *link, const char *workspace)
+{
+    struct error err = { 0 };
+    json_auto_t *bare = link ? try_call(doctor, link, NULL, &err) : NULL;
+    json_auto_t *inside = bare ? try_call(doctor, link, workspace, &err) : NULL;
+
+    if (!link)
+        report(doctor, "jail", SKIPPED, NULL, "needs a supervisor");
+    else if (!bare)
+        report(doctor, "jail", FAILED, NULL, "%s", err.message);
+    else if (!inside)
+        report(doctor, "jail", FAILED, "try another folder, with --workspace",
+               "calls run, but none can in %s: %s", workspace, err.message);
+    else
+        report(doctor, "jail", OK, NULL, "a call ran in a jail");
+
+    if (bare)
+        check_cgroups(doctor, bare);
+    else
+        report(doctor, "cgroups", SKIPPED, NULL, "needs a jail");
+    if (inside)
+        check_id_mapping(doctor, inside, workspace);
+    else
+        report(doctor, "id-mapping", SKIPPED, NULL, "needs a jail");
 }
 
 static void check_all(struct doctor *doctor, const char *workspace)
@@ -268,14 +301,7 @@ static void check_all(struct doctor *doctor, const char *workspace)
     check_seccomp(doctor);
 
     struct link *link = check_socket(doctor, &endpoint);
-    if (!link)
-        report(doctor, "jail", SKIPPED, NULL, "needs a supervisor");
-    if (link && check_jail(doctor, link)) {
-        check_id_mapping(doctor, link, workspace);
-    } else {
-        report(doctor, "cgroups", SKIPPED, NULL, "needs a jail");
-        report(doctor, "id-mapping", SKIPPED, NULL, "needs a jail");
-    }
+    check_jails(doctor, link, workspace);
     link_free(link);
     endpoint_close(endpoint);
 }

@@ -48,8 +48,8 @@ static const struct ending *find_ending(const char *outcome)
     return NULL;
 }
 
-/* The target of the last denial of this kind (and target, unless NULL), or NULL. */
-static const char *find_denial(const json_t *receipt, const char *kind, const char *target)
+/* The last denial of this kind (and target, unless NULL), or NULL. */
+static const json_t *find_denial(const json_t *receipt, const char *kind, const char *target)
 {
     const json_t *denials = json_object_get(receipt, "denials");
 
@@ -57,9 +57,15 @@ static const char *find_denial(const json_t *receipt, const char *kind, const ch
         const json_t *denial = json_array_get(denials, i);
         if (str_equal(text_of(denial, "kind"), kind) &&
             (!target || str_equal(text_of(denial, "target"), target)))
-            return text_of(denial, "target");
+            return denial;
     }
     return NULL;
+}
+
+/* No flag raises a budget, so for one the receipt's own sentence is shown. */
+static bool hit_budget(const json_t *receipt, const char *limit)
+{
+    return json_object_get(find_denial(receipt, "limit", limit), "budget") != NULL;
 }
 
 int report_exit_status(const json_t *receipt)
@@ -81,31 +87,34 @@ int report_exit_status(const json_t *receipt)
 /* The tool ended by itself, but failed. */
 static void report_likely_cause(const json_t *receipt)
 {
-    const char *host = find_denial(receipt, "host", NULL);
+    const json_t *host = find_denial(receipt, "host", NULL);
 
-    if (find_denial(receipt, "limit", "tasks"))
+    if (hit_budget(receipt, "tasks"))
+        complain("%s", text_of(receipt, "message"));
+    else if (find_denial(receipt, "limit", "tasks"))
         complain("the call reached its limit on tasks (%s); raise it with --tasks",
                  limit_of(receipt, LIMIT_TASKS).text);
     else if (host)
-        complain("the call was refused the host %s; --allow-host grants hosts", host);
+        complain("the call was refused the host %s; --allow-host grants hosts",
+                 text_of(host, "target"));
 }
 
 void report_ending(const json_t *receipt, const char *explanation)
 {
     const char *outcome = text_of(receipt, "outcome");
-    const char *syscall = find_denial(receipt, "syscall", NULL);
+    const json_t *syscall = find_denial(receipt, "syscall", NULL);
     const struct ending *ending = find_ending(outcome);
     const json_t *warnings = json_object_get(receipt, "warnings");
 
     if (explanation)
         complain("%s", explanation);
-    else if (ending)
+    else if (ending && !hit_budget(receipt, outcome))
         complain("the call was ended by its %s (%s); raise it with %s", ending->what,
                  limit_of(receipt, ending->limit).text, ending->flag);
     else if (str_equal(outcome, "syscall") && syscall)
         complain("the call was ended for the system call %s, which the policy %s forbids; choose "
                  "another with --policy",
-                 syscall, text_of(receipt, "policy"));
+                 text_of(syscall, "target"), text_of(receipt, "policy"));
     else if (!str_equal(outcome, "exited") && !str_equal(outcome, "signaled"))
         complain("%s", text_of(receipt, "message"));
     else if (report_exit_status(receipt) != 0)
@@ -174,9 +183,11 @@ static void print_guards(const json_t *receipt, FILE *stream)
         print_row(stream, "host", row);
     }
     json_array_foreach (json_object_get(receipt, "denials"), i, item) {
+        const char *family = text_of(item, "family"), *budget = text_of(item, "budget");
         AUTO_FREE char *row =
-            must_printf("%s %s (%s)", text_of(item, "kind"), text_of(item, "target"),
-                        measured(item, "count", UNIT_COUNT).text);
+            must_printf("%s %s (%s)%s%s%s%s", text_of(item, "kind"), text_of(item, "target"),
+                        measured(item, "count", UNIT_COUNT).text, family[0] ? ", family " : "",
+                        family, budget[0] ? ", budget of the " : "", budget);
         print_row(stream, "denied", row);
     }
     if (number_of(enforced, "landlockAbi") > 0) {

@@ -24,6 +24,7 @@ struct account {
     size_t buffered_bytes; /* that the supervisor holds for it, here and below */
 
     int64_t running, queued; /* here and below */
+    uint64_t admitted;       /* calls that have got a slot, here and below */
     double pass, clock;      /* see queue.c */
     uint64_t last_turn;
     TAILQ_HEAD(, ticket) waiting; /* of a tenant */

@@ -16,9 +16,12 @@
 
 #define DYING_USEC (10 * USEC_PER_SEC) /* after SIGKILL, before the receipt goes out anyway */
 #define STALL_CHECK_USEC (200 * USEC_PER_MSEC)
+#define CPU_GRACE_USEC (20 * USEC_PER_MSEC)
 #define CPU_CHECK_LEAST_USEC (2 * USEC_PER_MSEC)
 
 struct call_list calls = TAILQ_HEAD_INITIALIZER(calls);
+
+static void admit_waiting(void);
 
 static void enter(struct call *call, enum call_state state, int64_t deadline_usec)
 {
@@ -26,11 +29,15 @@ static void enter(struct call *call, enum call_state state, int64_t deadline_use
     timer_set(call->deadline, (uint64_t)deadline_usec);
 }
 
-static int begin_log_entry(struct call *call, struct error *err)
+/* Logs the receipt that a crash would leave: once if the call has to wait, and once at its turn. */
+static int log_ahead(struct call *call, struct error *err)
 {
-    if (!supervisor.log || call->log_entry)
+    if (!supervisor.log)
         return 0;
     json_auto_t *if_crashed = receipt_if_crashed(call);
+    if (call->state == CALL_QUEUED)
+        return receipt_log_queue(supervisor.log, if_crashed, call->chosen_id, &call->log_entry,
+                                 err);
     return receipt_log_begin(supervisor.log, if_crashed, call->chosen_id, &call->log_entry, err);
 }
 
@@ -41,8 +48,7 @@ static void send_receipt(struct call *call)
     output_finish(&call->streams.out);
     output_finish(&call->streams.err);
     json_t *receipt = receipt_make(call);
-    if (supervisor.log && (begin_log_entry(call, &err) < 0 ||
-                           receipt_log_end(supervisor.log, call->log_entry, receipt, &err) < 0)) {
+    if (call->log_entry && receipt_log_end(supervisor.log, call->log_entry, receipt, &err) < 0) {
         log_line(LOG_ERR, "the receipt of call %s is not logged: %s", call->id, err.message);
         json_array_append_new(json_object_get(receipt, "warnings"),
                               json_string("This receipt could not be written to the receipt log."));
@@ -57,7 +63,7 @@ static void send_receipt(struct call *call)
 
 static void conclude(struct call *call)
 {
-    if (call->failed && call->failure.kind == FAILURE_REFUSED) {
+    if (call->failed && call->failure.kind == FAILURE_REFUSED && !call->may_have_run) {
         if (call->log_entry)
             receipt_log_void(supervisor.log, call->log_entry);
         connection_fail(call->connection, &call->failure.error);
@@ -79,6 +85,12 @@ static void finish(struct call *call)
     evtimer_del(call->deadline);
     event_drop(&call->check);
     cgroup_read_counters(jail && jail->leaf ? jail->leaf->fd : -1, &call->counters);
+    if (jail) {
+        jail_call_off(jail);
+        call->may_have_run = jail->may_have_run;
+        budgets_finish(&call->budgets, call->ticket.tenant, &call->counters,
+                       call->permit.limits.value[LIMIT_TASKS]);
+    }
     if (jail && call->has_ending)
         pool_retire(jail, !call->proxy);
     else if (jail)
@@ -89,7 +101,7 @@ static void finish(struct call *call)
         return; /* on_proxy_gone goes on */
     }
     conclude(call);
-    call_admit_waiting();
+    admit_waiting();
 }
 
 /* Like call_stop, this leaves the ending to the event loop. */
@@ -98,6 +110,8 @@ static void fail(struct call *call, enum failure_kind kind, const struct error *
     if (!call->failed)
         call->failure = (struct failure){ .kind = kind, .error = *err };
     call->failed = true;
+    if (call->state == CALL_QUEUED)
+        queue_leave(&call->ticket);
     enter(call, CALL_KILLED, 0);
 }
 
@@ -175,6 +189,7 @@ static void take_jail(struct call *call, bool may_be_standby)
     if (r == 0) {
         call->jail->owner = call;
         call->jail->tell = on_jail_message;
+        budgets_watch(&call->budgets, call->ticket.tenant);
         if (!call->permit.plan.n.proxy) /* else once the proxy runs */
             r = send_command(call, &err);
         note_confinement(call);
@@ -198,9 +213,8 @@ static void start(struct call *call)
         connection_continue(call->connection,
                             must(json_pack("{sb ss}", "started", true, "id", call->id)));
     streams_start(&call->streams);
-    if (call->state != CALL_LAUNCHING)
-        return;
-    enter(call, CALL_RUNNING, limits[LIMIT_TIMEOUT]);
+    if (call->state == CALL_LAUNCHING)
+        enter(call, CALL_RUNNING, limits[LIMIT_TIMEOUT]);
     call->high_events = controllers.memory && limits[LIMIT_MEMORY_HIGH] != LIMIT_UNSET ? 0 : -1;
     if (call->high_events == 0 || limits[LIMIT_CPU_TIME] != LIMIT_UNSET) {
         call->check = timer_new(on_check, call);
@@ -232,17 +246,19 @@ static void on_jail_message(struct jail *jail, struct message *message)
         finish(call);
     } else if (message->type == MESSAGE_CONFINED) {
         note_confinement(call);
-    } else if (message->type == MESSAGE_PROXY && !call->proxy && call->state == CALL_LAUNCHING) {
+    } else if (message->type == MESSAGE_PROXY && call->permit.plan.n.proxy && !call->proxy &&
+               call->state == CALL_LAUNCHING) {
         if (start_proxy(call, message->fds[0], &failure.error) < 0 ||
             send_command(call, &failure.error) < 0)
             fail(call, FAILURE_SETUP, &failure.error);
-    } else if (message->type == MESSAGE_TERMINAL && call->streams.out.fd < 0) {
+    } else if (message->type == MESSAGE_TERMINAL && call->streams.terminal &&
+               call->streams.out.fd < 0) {
         if (streams_use_terminal(&call->streams, fd_take(&message->fds[0])) < 0)
-            spawn_kill(jail->pidfd); /* too late to refuse: the tool is starting */
-    } else if (message->type == MESSAGE_STARTED && call->started_usec == 0) {
+            spawn_kill(jail->pidfd);
+    } else if (message->type == MESSAGE_STARTED) {
         start(call);
-    } else if (message->type == MESSAGE_FAILED &&
-               message_read(message, &failure, sizeof(failure))) {
+    } else if (message->type == MESSAGE_FAILED) {
+        message_read(message, &failure, sizeof(failure));
         failure.error.message[sizeof(failure.error.message) - 1] = '\0';
         on_failure(call, &failure);
     } else if (message->type == MESSAGE_ENDED) {
@@ -286,6 +302,15 @@ bool call_stop(struct call *call, enum stop stop)
     return true;
 }
 
+bool call_cancel(struct call *call, uid_t by)
+{
+    bool stops = call_stop(call, STOP_CANCELED);
+
+    if (stops)
+        call->canceled_by = by;
+    return stops;
+}
+
 /* Without swap, memory above memory.high that cannot be reclaimed only slows the call, for ever.
  * Lifting the mark lets memory.max decide. */
 static void relieve_stall(struct call *call)
@@ -302,27 +327,59 @@ static void relieve_stall(struct call *call)
         call->high_events = MAX(events, 0);
 }
 
-/* The next look at CPU time comes when every core together could have used it up. */
+/* A call that has used its CPU time gets a little more to end in, however long its grace is.
+ * Returns when every core together could have reached the next of these two marks. */
+static int64_t check_cpu_time(struct call *call)
+{
+    int64_t used = MAX(cgroup_read_number(call->jail->leaf->fd, "cpu.stat", "usage_usec"), 0);
+    int64_t left = call->permit.limits.value[LIMIT_CPU_TIME] - used;
+
+    if (left <= 0) {
+        call_stop(call, STOP_CPU_TIME);
+        left += (int64_t)CPU_GRACE_USEC;
+    }
+    if (left > 0)
+        return MAX(left / MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), (int64_t)CPU_CHECK_LEAST_USEC);
+    if (call->state == CALL_STOPPING)
+        kill_now(call);
+    return INT64_MAX;
+}
+
 static void on_check(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 {
     struct call *call = data;
-    int64_t allowed = call->permit.limits.value[LIMIT_CPU_TIME], next = INT64_MAX;
+    int64_t next = INT64_MAX;
 
+    if (call->permit.limits.value[LIMIT_CPU_TIME] != LIMIT_UNSET)
+        next = check_cpu_time(call);
     if (call->high_events >= 0)
         relieve_stall(call);
     if (call->high_events >= 0)
-        next = STALL_CHECK_USEC;
-    if (allowed != LIMIT_UNSET) {
-        int64_t left =
-            allowed - MAX(cgroup_read_number(call->jail->leaf->fd, "cpu.stat", "usage_usec"), 0);
-        if (left <= 0)
-            call_stop(call, STOP_CPU_TIME);
-        else
-            next = MIN(next, MAX(left / MAX(sysconf(_SC_NPROCESSORS_ONLN), 1),
-                                 (int64_t)CPU_CHECK_LEAST_USEC));
-    }
+        next = MIN(next, (int64_t)STALL_CHECK_USEC);
     if (next != INT64_MAX)
         timer_set(call->check, (uint64_t)next);
+}
+
+/* Once the tool's process has gone on to exec, only the call's own timeout holds. */
+static void on_launch_overdue(struct call *call)
+{
+    uint64_t end_usec = call->launched_usec + (uint64_t)call->permit.limits.value[LIMIT_TIMEOUT];
+    uint64_t now = now_usec();
+    struct error err;
+
+    if (jail_has_unread_message(call->jail)) {
+        timer_set(call->deadline, USEC_PER_MSEC);
+    } else if (call->jail->may_have_run && now < end_usec) {
+        timer_set(call->deadline, end_usec - now);
+    } else if (call->jail->may_have_run) {
+        call_stop(call, STOP_TIMEOUT);
+    } else {
+        error_set(&err, ETIMEDOUT,
+                  "the jail was not ready after %s; a granted path may be on a hung mount",
+                  unit_format(UNIT_USEC, call->permit.settings->config->launch_timeout_usec).text);
+        jail_call_off(call->jail);
+        fail(call, FAILURE_SETUP, &err);
+    }
 }
 
 static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
@@ -333,16 +390,12 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
 
     switch (call->state) {
     case CALL_QUEUED:
-        queue_leave(&call->ticket);
         error_set(&err, EAGAIN, "no slot came free within %s in the queue",
                   unit_format(UNIT_USEC, config->queue_timeout_usec).text);
         fail(call, FAILURE_REFUSED, &err);
         break;
     case CALL_LAUNCHING:
-        error_set(&err, ETIMEDOUT,
-                  "the jail was not ready after %s; a granted path may be on a hung mount",
-                  unit_format(UNIT_USEC, config->launch_timeout_usec).text);
-        fail(call, FAILURE_SETUP, &err);
+        on_launch_overdue(call);
         break;
     case CALL_RUNNING:
         call_stop(call, STOP_TIMEOUT);
@@ -358,7 +411,7 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
         break;
     case CALL_CLOSING:
         conclude(call);
-        call_admit_waiting();
+        admit_waiting();
         break;
     }
 }
@@ -367,19 +420,32 @@ static void launch(struct call *call)
 {
     struct error err;
 
+    json_decref(call->parameters);
+    call->parameters = NULL;
     call->launched_usec = now_usec();
     call->started_at_usec = realtime_usec();
     enter(call, CALL_LAUNCHING, call->permit.settings->config->launch_timeout_usec);
-    if (begin_log_entry(call, &err) < 0 || streams_open(&call->streams, &err) < 0)
+    if (log_ahead(call, &err) < 0 || streams_open(&call->streams, &err) < 0)
         fail(call, FAILURE_REFUSED, &err);
     else
         take_jail(call, true);
 }
 
-void call_admit_waiting(void)
+static void admit_waiting(void)
 {
     for (struct ticket *ticket; (ticket = queue_next());)
         launch(ticket->owner);
+}
+
+void call_review_waiting(void)
+{
+    struct call *call;
+    struct error err;
+
+    TAILQ_FOREACH (call, &calls, link)
+        if (call->state == CALL_QUEUED && call_intake_again(call, &err) < 0)
+            fail(call, FAILURE_REFUSED, &err);
+    admit_waiting();
 }
 
 static void on_hang_up(void *data)
@@ -404,6 +470,7 @@ void call_submit(struct connection *connection, const struct varlink_call *run,
 
     call->connection = connection;
     call->uid = connection_peer(connection)->uid;
+    call->canceled_by = -1;
     call->streamed = run->more;
     call->received_usec = now_usec();
     call->started_at_usec = realtime_usec();
@@ -418,7 +485,13 @@ void call_submit(struct connection *connection, const struct varlink_call *run,
     connection_watch(connection, (struct connection_watch){ on_hang_up, on_drained, call });
     call->deadline = timer_new(on_deadline, call);
     enter(call, CALL_QUEUED, call->permit.settings->config->queue_timeout_usec);
-    call_admit_waiting();
+    admit_waiting();
+    if (call->state != CALL_QUEUED)
+        return;
+    call->parameters = must(json_copy(run->parameters));
+    json_object_del(call->parameters, "stdin");
+    if (log_ahead(call, &err) < 0)
+        fail(call, FAILURE_REFUSED, &err);
 }
 
 struct call *call_find(uid_t uid, const char *id)

@@ -5,7 +5,7 @@
  * Every state has a deadline, and any of them may skip ahead. */
 #pragma once
 
-#include "daemon/cgroup.h"
+#include "daemon/budgets.h"
 #include "daemon/denials.h"
 #include "daemon/permit.h"
 #include "daemon/pool.h"
@@ -28,6 +28,7 @@ struct call {
     char id[REQUEST_ID_MAX + 1], tenant[REQUEST_TENANT_MAX + 1];
     bool chosen_id, streamed;
     json_t *labels, *program;
+    json_t *parameters; /* without stdin; kept while it waits, for a reload to check again */
     struct connection *connection;
     uid_t uid;
 
@@ -53,11 +54,13 @@ struct call {
     /* What the receipt is made from. */
     uint64_t received_usec, launched_usec, started_usec, ended_usec, started_at_usec;
     enum stop stop;
-    bool failed, has_ending, confined;
+    int64_t canceled_by; /* the uid that sent Cancel, or -1: the caller hung up */
+    bool failed, may_have_run, has_ending, confined;
     struct failure failure;
     struct ending ending;
     struct confinement confinement;
     struct counters counters;
+    struct budget_watch budgets;
 
     TAILQ_ENTRY(call) link;
 };
@@ -72,5 +75,9 @@ void call_submit(struct connection *connection, const struct varlink_call *run,
 /* The call ends later, from the event loop. Returns false if it was ending already. */
 bool call_stop(struct call *call, enum stop stop);
 
+bool call_cancel(struct call *call, uid_t by); /* the same */
+
 struct call *call_find(uid_t uid, const char *id);
-void call_admit_waiting(void); /* after a budget has changed */
+
+/* After a reload: holds each waiting call against the new settings, and admits those that fit. */
+void call_review_waiting(void);

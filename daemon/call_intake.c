@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #define PROGRAM_MAX 256
+#define PARSED_STRING_BYTES 128
 
 static int choose_id(struct call *call, const char *id, struct error *err)
 {
@@ -56,7 +57,8 @@ static int draw_blueprint(struct call *call, struct error *err)
     plan_pack(&permit->plan, &blueprint->plan);
     account_set_budget(caller, &permit->ceiling->budget);
     account_set_budget(blueprint->tenant, ceiling_tenant_budget(permit->ceiling, call->tenant));
-    call->ticket = (struct ticket){ .tenant = blueprint->tenant, .owner = call };
+    call->ticket.tenant = blueprint->tenant;
+    call->ticket.owner = call;
     return 0;
 }
 
@@ -70,6 +72,27 @@ static void describe(struct call *call, const struct request *request)
         must(json_stringn(program, text_valid_prefix(program, strnlen(program, PROGRAM_MAX))));
 }
 
+/* All that the operator's settings decide. */
+static int apply_settings(struct call *call, const struct request *request, struct error *err)
+{
+    if (permit_issue(connection_peer(call->connection), request, &call->permit, err) < 0 ||
+        permit_pack_command(&call->permit, request, &call->command, err) < 0 ||
+        draw_blueprint(call, err) < 0)
+        return -err->code;
+    call->denials.filter = call->permit.filter;
+    return 0;
+}
+
+/* The plan is held as rules, packed here and in the jail, and as parsed while the call waits. */
+static void charge(struct call *call, const struct request *request)
+{
+    size_t parsed = PARSED_STRING_BYTES * (request->argv.count + request->env.count);
+
+    account_charge(call->ticket.tenant, &call->charged_bytes,
+                   parsed + 2 * call->command.size + 6 * call->blueprint->plan.size +
+                       (call->permit.own_policy ? POLICY_CHAIN_MAX * POLICY_FILE_MAX : 0));
+}
+
 static int take_request(struct call *call, struct request *request, const struct passed_fds *passed,
                         struct error *err)
 {
@@ -80,9 +103,7 @@ static int take_request(struct call *call, struct request *request, const struct
         return error_set(err, EINVAL,
                          "streamed stdin needs \"more\" or an \"id\", for Input to name the call");
     describe(call, request);
-    if (permit_issue(connection_peer(call->connection), request, &call->permit, err) < 0 ||
-        permit_pack_command(&call->permit, request, &call->command, err) < 0 ||
-        choose_id(call, request->id, err) < 0 || draw_blueprint(call, err) < 0)
+    if (apply_settings(call, request, err) < 0 || choose_id(call, request->id, err) < 0)
         return -err->code;
 
     struct account *tenant = call->blueprint->tenant;
@@ -91,11 +112,7 @@ static int take_request(struct call *call, struct request *request, const struct
     if (streams_init(&call->streams, call->connection, tenant, request, passed, call->streamed,
                      (size_t)call->permit.limits.value[LIMIT_OUTPUT], err) < 0)
         return -err->code;
-    /* The plan is held as rules, and packed here and in the jail. */
-    account_charge(tenant, &call->charged_bytes,
-                   call->command.size + 5 * call->blueprint->plan.size +
-                       (call->permit.own_policy ? POLICY_CHAIN_MAX * POLICY_FILE_MAX : 0));
-    call->denials.filter = call->permit.filter;
+    charge(call, request);
     return 0;
 }
 
@@ -111,6 +128,33 @@ int call_intake(struct call *call, const struct varlink_call *run, const struct 
     return r;
 }
 
+int call_intake_again(struct call *call, struct error *err)
+{
+    struct permit old_permit = call->permit;
+    struct blueprint *old_blueprint = call->blueprint; /* it keeps the tenant's account */
+    struct request request;
+
+    free(call->command.data);
+    call->command = (struct pack){ 0 };
+    call->permit = (struct permit){ 0 };
+    int r = request_decode(call->parameters, true, &request, err);
+    if (r == 0)
+        r = apply_settings(call, &request, err);
+    if (r == 0) {
+        size_t limit = (size_t)call->permit.limits.value[LIMIT_OUTPUT];
+        output_set_limit(&call->streams.out, limit);
+        output_set_limit(&call->streams.err, limit);
+        charge(call, &request);
+        blueprint_free(old_blueprint);
+        permit_done(&old_permit);
+    } else { /* the call stays whole until its refusal is out */
+        permit_done(&call->permit);
+        call->permit = old_permit;
+    }
+    request_done(&request);
+    return r;
+}
+
 void call_free(struct call *call)
 {
     account_charge(call->ticket.tenant, &call->charged_bytes, 0);
@@ -121,6 +165,7 @@ void call_free(struct call *call)
     proxy_free(call->proxy);
     blueprint_free(call->blueprint);
     permit_done(&call->permit);
+    json_decref(call->parameters);
     json_decref(call->labels);
     json_decref(call->program);
     free(call->command.data);

@@ -6,4 +6,7 @@
 /* Checks the request and fills `call` in. call_free is needed in either case. */
 int call_intake(struct call *call, const struct varlink_call *run, const struct passed_fds *passed,
                 struct error *err);
+
+/* For a call that waits: replaces all that the old settings decided, or gives the refusal. */
+int call_intake_again(struct call *call, struct error *err);
 void call_free(struct call *call);

@@ -1,6 +1,7 @@
 #include "daemon/cgroup.h"
 
 #include "daemon/cgroup_root.h"
+#include "daemon/io_stat.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,7 +10,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define CPU_PERIOD_USEC 100000 /* the kernel's default */
+#define CPU_PERIOD_USEC 100000        /* the kernel's default */
+#define IO_STAT_WHOLE_BYTES (3 * KIB) /* one read ends before the line that would fill a page */
 
 int cgroup_make(int parent_fd, const char *name, struct error *err)
 {
@@ -55,16 +57,6 @@ int64_t cgroup_read_number(int dir_fd, const char *file, const char *key)
     return key ? keyed_number(text, key) : strtoll(text, NULL, 10);
 }
 
-/* io.stat has a line for each device. */
-static int64_t sum_of(const char *text, const char *key)
-{
-    int64_t sum = 0;
-
-    for (const char *at = text; (at = strstr(at, key)); at++)
-        sum += strtoll(at + strlen(key), NULL, 10);
-    return sum;
-}
-
 void cgroup_read_counters(int dir_fd, struct counters *ret_counters)
 {
     struct counters *c = memset(ret_counters, -1, sizeof(*ret_counters));
@@ -89,8 +81,9 @@ void cgroup_read_counters(int dir_fd, struct counters *ret_counters)
         c->tasks_peak = cgroup_read_number(dir_fd, "pids.peak", NULL);
         c->refused_forks = cgroup_read_number(dir_fd, "pids.events", "max");
     }
-    if (controllers.io && file_read(dir_fd, "io.stat", text, sizeof(text)) >= 0) {
-        c->read_bytes = sum_of(text, "rbytes=");
-        c->written_bytes = sum_of(text, "wbytes=");
+    ssize_t size = controllers.io ? file_read(dir_fd, "io.stat", text, sizeof(text)) : -1;
+    if (size >= 0 && (size_t)size < IO_STAT_WHOLE_BYTES) {
+        c->read_bytes = io_stat_sum(text, "rbytes", SYSFS_BLOCK_DEVICES);
+        c->written_bytes = io_stat_sum(text, "wbytes", SYSFS_BLOCK_DEVICES);
     }
 }

@@ -21,6 +21,7 @@
 #define EMPTY_MSEC 5000
 
 struct controllers controllers;
+static const char *const mounts[] = { "/sys/fs/cgroup", "/sys/fs/cgroup/unified" };
 static int own_fd = -1, root_fd = -1;
 static char root_name[32];
 static bool moved, enabled_in_own;
@@ -32,7 +33,6 @@ static int open_folder(int dir_fd, const char *name)
 
 static int open_own(struct error *err)
 {
-    static const char *const mounts[] = { "/sys/fs/cgroup", "/sys/fs/cgroup/unified" };
     char text[8 * KIB] = "\n";
     struct statfs system;
 
@@ -122,6 +122,15 @@ static bool read_controllers(int dir_fd)
         controllers.io |= str_equal(word, "io");
     }
     return controllers.memory || controllers.cpu || controllers.pids || controllers.io;
+}
+
+void cgroup_root_peek(void)
+{
+    for (size_t i = 0; i < ARRAY_LEN(mounts); i++) {
+        AUTO_CLOSE int fd = open_folder(AT_FDCWD, mounts[i]);
+        if (read_controllers(fd))
+            return;
+    }
 }
 
 static int switch_controllers(int dir_fd, bool on)

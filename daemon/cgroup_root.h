@@ -18,5 +18,8 @@ extern struct controllers controllers;
 int cgroup_root_open(struct error *err);
 void cgroup_root_close(void);
 
+/* For --check: sets `controllers` to those of the whole tree, and changes nothing. */
+void cgroup_root_peek(void);
+
 /* Lets the children of a cgroup use every controller that there is. */
 int cgroup_delegate(int dir_fd);

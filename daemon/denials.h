@@ -1,5 +1,5 @@
 /* Counts the system calls that a jail's filter forbids. The filter has decided already: this only
- * names them and answers EPERM, and never looks at the tool's memory. */
+ * names them and answers with an error, and never looks at the tool's memory. */
 #pragma once
 
 #include "daemon/filter.h"
@@ -20,7 +20,7 @@ struct denials {
     unsigned total;
     int fatal_call; /* its number, or -1 */
     struct {
-        int call;
+        int call, family; /* of a socket */
         unsigned count;
     } counts[DENIED_CALLS_MAX];
     size_t call_count;

@@ -6,20 +6,17 @@
  * call that no stage decides gets its verdict by number alone. */
 #include "daemon/filter.h"
 
-#include "daemon/filter_list.h"
+#include "daemon/filter_guards.h"
 #include "proto/file.h"
 #include "proto/spelling.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
-#include <linux/sched.h>
 #include <linux/seccomp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -53,88 +50,11 @@ static const char *const worker_calls[] = {
     "openat",  "newfstatat", "umask",      "poll",  "ppoll",
 };
 
-static void write_mode_guards(FILE *out, unsigned bit)
-{
-    static const unsigned creating[] = { O_CREAT, O_TMPFILE & ~O_DIRECTORY };
-
-    fprintf(out, "forbid chmod fchmod creat mknod if a1&%u=%u\n", bit, bit);
-    fprintf(out, "forbid fchmodat mknodat if a2&%u=%u\n", bit, bit);
-    for (size_t i = 0; i < ARRAY_LEN(creating); i++) {
-        fprintf(out, "forbid open if a1&%u=%u a2&%u=%u\n", creating[i], creating[i], bit, bit);
-        fprintf(out, "forbid openat if a2&%u=%u a3&%u=%u\n", creating[i], creating[i], bit, bit);
-    }
-}
-
-/* Only a core limit of exactly 1 keeps the kernel from starting the host's core_pattern helper.
- * Programs that turn dumps off expect to succeed, so a change is ignored (error 0) unless it asks
- * for the old value too. Pointers are compared whole, which a list cannot express. */
-static int add_core_guards(struct call_list *list, struct error *err)
-{
-    const struct scmp_arg_cmp core = SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_CORE),
-                              sets = SCMP_A2(SCMP_CMP_NE, 0);
-    const struct call_rule rules[] = {
-        { VERB_FAIL,
-          SCMP_SYS(setrlimit),
-          0,
-          1,
-          { SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_CORE) } },
-        { VERB_FAIL, SCMP_SYS(prlimit64), 0, 3, { core, sets, SCMP_A3(SCMP_CMP_EQ, 0) } },
-        { VERB_FAIL, SCMP_SYS(prlimit64), EPERM, 3, { core, sets, SCMP_A3(SCMP_CMP_NE, 0) } },
-    };
-    int r = 0;
-
-    for (size_t i = 0; r == 0 && i < ARRAY_LEN(rules); i++)
-        r = call_list_add(list, &rules[i], err);
-    return r;
-}
-
-/* The rules that the jail's promises rest on. They come after every list, so none can lift them. */
-static int add_guards(struct call_list *list, unsigned mode_bit, struct error *err)
-{
-    static const unsigned namespaces[] = { CLONE_NEWNS,  CLONE_NEWCGROUP, CLONE_NEWUTS,
-                                           CLONE_NEWIPC, CLONE_NEWUSER,   CLONE_NEWPID,
-                                           CLONE_NEWNET };
-    AUTO_FREE char *text = NULL;
-    size_t size = 0;
-    FILE *out = must(open_memstream(&text, &size));
-
-    /* New files belong to the caller, so a setuid file would carry the caller's rights. */
-    write_mode_guards(out, mode_bit);
-    for (size_t i = 0; i < ARRAY_LEN(namespaces); i++)
-        fprintf(out, "forbid clone unshare if a0&%u=%u\n", namespaces[i], namespaces[i]);
-    fprintf(out, "forbid unshare if a0&%u=%u\n", CLONE_NEWTIME, CLONE_NEWTIME);
-    fprintf(out, "forbid setns\n");
-    /* Typing into a terminal. */
-    fprintf(out, "forbid ioctl if a1=%u\n", TIOCSTI);
-    fprintf(out, "forbid ioctl if a1=%u\n", TIOCLINUX);
-    /* A listener of the tool's own could answer for forbidden calls. */
-    fprintf(out, "forbid seccomp if a1&%lu=%lu\n", SECCOMP_FILTER_FLAG_NEW_LISTENER,
-            SECCOMP_FILTER_FLAG_NEW_LISTENER);
-    /* These can wait for a socket while they hold a pipe's lock, and the supervisor's next read of
-     * that pipe would wait with them. With an offset, sendfile reads only files. */
-    fprintf(out, "fail EINVAL splice\n");
-    fprintf(out, "fail EINVAL sendfile if a2=0\n");
-    /* These would get round the rules above. Programs fall back to the older calls. */
-    fprintf(out, "fail ENOSYS clone3 openat2 fchmodat2\n");
-    fprintf(out, "fail ENOSYS io_uring_setup io_uring_enter io_uring_register\n");
-    fclose(out);
-    int r = call_list_parse(list, &(struct list_sources){ 0 }, "guards", must(text), err);
-    return r < 0 ? r : add_core_guards(list, err);
-}
-
 static uint32_t action_of(const struct call_rule *rule)
 {
     if (rule->verb == VERB_FAIL)
         return SCMP_ACT_ERRNO(rule->error);
     return rule->verb == VERB_ALLOW ? SCMP_ACT_ALLOW : SCMP_ACT_NOTIFY;
-}
-
-static const struct call_rule *plain_rule(const struct call_list *list, int call)
-{
-    for (size_t i = 0; i < list->count; i++)
-        if (list->rules[i].call == call && list->rules[i].condition_count == 0)
-            return &list->rules[i];
-    return NULL;
 }
 
 static int append_exported(struct program *program, scmp_filter_ctx context)
@@ -221,13 +141,17 @@ static int append_ranges(struct program *program, const struct call_list *list)
 }
 
 /* Adds the guards for one more mode bit to `list`, and gives its program as a sealed memfd. */
-static int compile(struct call_list *list, unsigned mode_bit, const char *path, struct error *err)
+static int compile(struct filter *filter, struct call_list *list, unsigned mode_bit,
+                   const char *path, struct error *err)
 {
+    __attribute__((cleanup(call_list_done))) struct call_list for_watchdog = { 0 };
     AUTO_FREE struct program *program = must_calloc(1, sizeof(*program));
-    int r = add_guards(list, mode_bit, err);
 
-    if (r < 0)
-        return error_set(err, -r, "%s: %s", path, err->message);
+    if (filter_guards_add(list, mode_bit, err) < 0 ||
+        filter_guards_add_for_watchdog(&for_watchdog, err) < 0)
+        return error_set(err, EINVAL, "%s: %s", path, err->message);
+    int r = append_stage(program, &for_watchdog, VERB_FAIL);
+    filter->watchdog_bytes = (uint32_t)(program->count * sizeof(program->code[0]));
     for (size_t i = 0; r >= 0 && i < ARRAY_LEN(stages); i++)
         r = append_stage(program, list, stages[i]);
     if (r >= 0)
@@ -268,7 +192,7 @@ static int filter_init(struct filter *filter, struct call_list *list, const char
 {
     for (size_t i = 0; i < ARRAY_LEN(worker_calls); i++) {
         int call = call_number(worker_calls[i]);
-        const struct call_rule *rule = plain_rule(list, call);
+        const struct call_rule *rule = call_list_plain_rule(list, call);
         if (call >= 0 && (!rule || rule->verb != VERB_ALLOW))
             return error_set(err, EINVAL, "%s must allow %s: no tool can be started without it",
                              path, worker_calls[i]);
@@ -279,11 +203,13 @@ static int filter_init(struct filter *filter, struct call_list *list, const char
         filter->fatal[call] = list->fatal[call];
         filter->has_fatal |= list->fatal[call];
     }
-    int fd = compile(list, S_ISUID, path, err);
+    if (filter_guards_narrow_ioctl(list, err) < 0)
+        return error_set(err, EINVAL, "%s: %s", path, err->message);
+    int fd = compile(filter, list, S_ISUID, path, err);
     if (fd < 0)
         return fd;
     filter->program_fd = fd;
-    fd = compile(list, S_ISGID, path, err);
+    fd = compile(filter, list, S_ISGID, path, err);
     if (fd < 0)
         return fd;
     filter->root_group_program_fd = fd;

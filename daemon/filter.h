@@ -11,6 +11,7 @@ struct filter {
     /* Sealed memfds of struct sock_filter. Both forbid the setuid bit; the second, for calls whose
      * files land as group 0, forbids the setgid bit too. */
     int program_fd, root_group_program_fd;
+    uint32_t watchdog_bytes; /* both start with a stage that a jail with memory.max leaves out */
     bool has_sockets; /* more than stream pairs are allowed: the call needs its own network */
     bool has_fatal;
     bool fatal[FILTER_CALLS_MAX]; /* by number: being forbidden this call ends the call */

@@ -101,6 +101,14 @@ int call_list_add(struct call_list *list, const struct call_rule *rule, struct e
     return 0;
 }
 
+struct call_rule *call_list_plain_rule(const struct call_list *list, int call)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (list->rules[i].call == call && list->rules[i].condition_count == 0)
+            return &list->rules[i];
+    return NULL;
+}
+
 /* `words` is NAME... [if CONDITION...]. Without a `rule`, the calls are marked as fatal. */
 static int parse_calls(struct call_list *list, char **words, struct call_rule *rule,
                        struct error *err)

@@ -34,6 +34,7 @@ struct list_sources {
 int call_list_parse(struct call_list *list, const struct list_sources *sources, const char *path,
                     const char *text, struct error *err);
 int call_list_add(struct call_list *list, const struct call_rule *rule, struct error *err);
+struct call_rule *call_list_plain_rule(const struct call_list *list, int call); /* or NULL */
 void call_list_done(struct call_list *list);
 
 /* -1: no architecture has such a call. Any other negative number: this one has none. */

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -48,26 +49,57 @@ void blueprint_free(struct blueprint *blueprint)
     free(blueprint);
 }
 
+/* After the shutdown the worker can send nothing more, and it starts no tool unannounced. */
+void jail_call_off(struct jail *jail)
+{
+    int r = 0;
+
+    if (jail->state == JAIL_OVER)
+        return;
+    jail->state = JAIL_OVER;
+    event_del(jail->on_control);
+    jail->may_have_run |= shutdown(jail->control_fd, SHUT_RD) < 0;
+    while (r == 0 || r == -EMFILE) {
+        AUTO_MESSAGE struct message message;
+        r = message_receive(jail->control_fd, &message);
+        jail->may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
+    }
+    jail->may_have_run |= r != -ECONNRESET;
+}
+
 /* Returns whether there may be more to read. */
 static bool receive(struct jail *jail)
 {
-    AUTO_MESSAGE struct message message;
-    int r = message_receive(jail->control_fd, &message);
+    AUTO_MESSAGE struct message message = { 0 };
+    int r = jail->state == JAIL_OVER ? -EAGAIN : message_receive(jail->control_fd, &message);
 
     if (r == -EAGAIN)
         return false;
-    if (r < 0) { /* it has ended, or what it said was lost */
-        event_del(jail->on_control);
+    jail->may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
+    /* It has ended, or what it said was lost or out of turn. */
+    if (r < 0 || !jail_state_accept(&jail->state, &message)) {
+        jail_call_off(jail);
         spawn_kill(jail->pidfd);
         return false;
     }
-    if (message.type == MESSAGE_CONFINED && !jail->confined) {
+    if (jail->state == JAIL_OVER)
+        event_del(jail->on_control);
+    if (message.type == MESSAGE_FAILED)
+        jail->may_have_run = false;
+    if (message.type == MESSAGE_CONFINED) {
         jail->confined = message_read(&message, &jail->confinement, sizeof(jail->confinement));
         jail->listener_fd = fd_take(&message.fds[0]);
     }
     if (jail->tell)
         jail->tell(jail, &message);
     return true;
+}
+
+bool jail_has_unread_message(const struct jail *jail)
+{
+    struct pollfd control = { .fd = jail->control_fd, .events = POLLIN };
+
+    return jail->state != JAIL_OVER && poll(&control, 1, 0) > 0;
 }
 
 static void on_control(evutil_socket_t fd UNUSED, short what UNUSED, void *data)

@@ -1,6 +1,7 @@
 /* The supervisor's end of one worker, from its start until it has been reaped. */
 #pragma once
 
+#include "daemon/jail_state.h"
 #include "daemon/leaf.h"
 #include "daemon/settings.h"
 #include "proto/message.h"
@@ -25,6 +26,8 @@ bool blueprint_equal(const struct blueprint *a, const struct blueprint *b);
 void blueprint_free(struct blueprint *blueprint); /* accepts NULL */
 
 struct jail {
+    enum jail_state state;
+    bool may_have_run; /* final once the jail is over */
     uid_t uid;
     int pidfd, control_fd;
     struct event *on_control, *on_exit;
@@ -36,8 +39,8 @@ struct jail {
     struct confinement confinement;
     int listener_fd; /* seccomp's, until the owner takes it */
 
-    /* The owner hears each message, and then NULL when the worker has been reaped and the jail is
-     * about to be freed. */
+    /* The owner hears each message that fits the state, and then NULL when the worker has been
+     * reaped and the jail is about to be freed. */
     void (*tell)(struct jail *jail, struct message *message);
     void *owner;
 
@@ -50,6 +53,11 @@ int jail_new(bool own_network, struct jail **ret_jail, struct error *err);
 /* Makes the leaf and sends the plan. `caller_fd` is -1 for a jail made ahead of its request. */
 int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int caller_fd,
                  struct error *err);
+
+bool jail_has_unread_message(const struct jail *jail);
+
+/* Stops listening. From now on no tool can start, so `may_have_run` is the truth. */
+void jail_call_off(struct jail *jail);
 
 /* Ends the worker and every process with it. The owner hears no more; the jail frees itself. */
 void jail_discard(struct jail *jail);

@@ -5,6 +5,7 @@
 #include "daemon/listener.h"
 #include "daemon/log.h"
 #include "daemon/receipt_log.h"
+#include "daemon/settings_review.h"
 #include "daemon/supervisor.h"
 #include "daemon/template.h"
 #include "proto/text.h"
@@ -48,6 +49,19 @@ int lifecycle_load(const struct sources *from, struct error *err)
 {
     sources = from;
     return load(&supervisor.settings, err);
+}
+
+size_t lifecycle_review(void)
+{
+    AUTO_STRV struct strv lines = { 0 };
+
+    settings_find_faults(supervisor.settings, &lines);
+    size_t faults = lines.count;
+    settings_find_unheld(supervisor.settings, controllers, &lines);
+    for (size_t i = 0; i < lines.count; i++)
+        log_line(LOG_WARNING, "%s: %s", i < faults ? sources->config_path : "warning",
+                 lines.items[i]);
+    return faults;
 }
 
 static void report_status(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
@@ -99,9 +113,10 @@ static void reloaded(void *data UNUSED)
         supervisor.settings = reload.loaded;
         if (supervisor.log)
             receipt_log_configure(supervisor.log, new);
+        lifecycle_review();
         apply_budget();
         template_use(reload.view);
-        call_admit_waiting();
+        call_review_waiting();
         log_line(LOG_INFO, "reloaded the configuration and the policies");
     } else {
         log_line(LOG_ERR, "reload failed, so the old settings stay in force: %s",
@@ -182,6 +197,8 @@ void lifecycle_run(void)
         status_usec = MIN(status_usec, watchdog_usec / 2);
     status_timer = timer_new(report_status, NULL);
     stop_timer = timer_new(watch_stop, NULL);
+    if (supervisor.mode != MODE_EMBEDDED) /* its stderr is the tool's */
+        lifecycle_review();
     apply_budget();
     listener_start();
     sd_notify(false, "READY=1");

@@ -12,5 +12,8 @@ struct sources {
 /* Loads the settings for the first time. `sources` is kept for reloads. */
 int lifecycle_load(const struct sources *sources, struct error *err);
 
+/* Logs what settings_review.h finds, and returns the number of faults. */
+size_t lifecycle_review(void);
+
 /* Serves until told to stop, and until every call has its receipt. */
 void lifecycle_run(void);

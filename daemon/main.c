@@ -38,7 +38,7 @@ static const char help[] =
     "  --state-dir DIR   keep the receipt log here (" DEFAULT_STATE_DIR ", or with --socket a\n"
     "                    folder in it that is named after the socket)\n"
     "  --max-running N   run at most N calls at once\n"
-    "  --check           load the configuration and the policies, then exit\n"
+    "  --check           check the configuration and the policies, then exit\n"
     "  --service         as the systemd unit: log to the journal, refuse weaker fallbacks\n"
     "  --version\n\n"
     "SIGHUP reloads; SIGTERM lets running calls finish for a while, then stops.\n\n"
@@ -205,7 +205,11 @@ int main(int argc, char **argv)
         arguments.sources.config_path = absolute(arguments.sources.config_path);
         r = lifecycle_load(&arguments.sources, &err);
     }
-    if (r == 0 && !arguments.check && (r = start(&arguments, &err)) == 0)
+    if (r == 0 && arguments.check) {
+        cgroup_root_peek();
+        return lifecycle_review() > 0;
+    }
+    if (r == 0 && (r = start(&arguments, &err)) == 0)
         lifecycle_run();
     if (r < 0)
         log_line(LOG_ERR, "%s", err.message);

@@ -118,9 +118,9 @@ int method_cancel(struct connection *connection, json_t *parameters, struct erro
     if (tenant) {
         TAILQ_FOREACH (call, &calls, link)
             if (call->uid == uid && str_equal(call->tenant, tenant))
-                canceled += call_stop(call, STOP_CANCELED);
+                canceled += call_cancel(call, connection_peer(connection)->uid);
     } else if ((call = call_named(connection, parameters, err))) {
-        canceled = call_stop(call, STOP_CANCELED);
+        canceled = call_cancel(call, connection_peer(connection)->uid);
     } else {
         return -err->code;
     }

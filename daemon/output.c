@@ -20,11 +20,16 @@ void output_init(struct output *output, const char *name, struct connection *con
                                .connection = connection,
                                .streamed = streamed,
                                .tenant = tenant,
-                               .head_limit = limit / 2,
-                               .tail_limit = limit - limit / 2,
                                .fd = -1,
                                .head = must(evbuffer_new()),
                                .tail = must(evbuffer_new()) };
+    output_set_limit(output, limit);
+}
+
+void output_set_limit(struct output *output, size_t limit)
+{
+    output->head_limit = limit / 2;
+    output->tail_limit = limit - limit / 2;
 }
 
 static void capture(struct output *output, const char *data, size_t size)

@@ -21,6 +21,7 @@ struct output {
 
 void output_init(struct output *output, const char *name, struct connection *connection,
                  struct account *tenant, bool streamed, size_t limit);
+void output_set_limit(struct output *output, size_t limit); /* before it starts */
 void output_start(struct output *output);  /* begins to read `fd`, or goes on after congestion */
 void output_finish(struct output *output); /* takes what is left once the jail is empty */
 

@@ -71,6 +71,17 @@ static int check_own_policy(struct permit *permit, struct error *err)
     return 0;
 }
 
+/* A receipt must not pass a caller's file off as the installed policy of the same name. */
+static void tell_apart(const struct policy_set *set, struct policy *own)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        if (str_equal(set->items[i]->name, own->name)) {
+            free(own->name);
+            own->name = must_printf("./%s", set->items[i]->name);
+        }
+    }
+}
+
 static int choose_policy(const struct request *request, struct permit *permit, struct error *err)
 {
     const struct policy_set *set = &permit->settings->policies;
@@ -87,6 +98,8 @@ static int choose_policy(const struct request *request, struct permit *permit, s
     if (!policy ||
         (permit->own_policy && !permit->ceiling->any_policy && check_own_policy(permit, err) < 0))
         return -err->code;
+    if (permit->own_policy)
+        tell_apart(set, permit->own_policy);
     permit->filter = filter_set_find(&permit->settings->filters, policy->syscalls, err);
     if (!permit->filter)
         return error_set(err, EINVAL, "%s: %s", policy->syscalls_origin, err->message);
@@ -250,6 +263,7 @@ static void fill_plan(const struct peer *peer, const struct request *request, st
         .proxy = permit->hosts.values.count > 0,
         .watch_memory = !controllers.memory,
         .watch_tasks = !controllers.pids,
+        .filter_offset = controllers.memory ? permit->filter->watchdog_bytes : 0,
         .memory_bytes = (uint64_t)permit->limits.value[LIMIT_MEMORY],
         .tasks = (uint64_t)permit->limits.value[LIMIT_TASKS],
     };

@@ -80,8 +80,10 @@ struct ticket *queue_next(void)
         return NULL;
     struct ticket *ticket = TAILQ_FIRST(&tenant->waiting);
     queue_leave(ticket);
-    for (struct account *account = tenant; account; account = account->parent)
+    for (struct account *account = tenant; account; account = account->parent) {
         account->running++;
+        account->admitted++;
+    }
     ticket->state = TICKET_RUNNING;
     return ticket;
 }

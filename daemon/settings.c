@@ -5,12 +5,30 @@
 #include "proto/layout.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #define FILES_MAX 256 /* each is a rule in every call's plan */
+
+/* Whether the glob can name `path`, a folder above it or something below it. */
+static bool overlaps(const char *pattern, const char *path)
+{
+    AUTO_FREE char *patterns = must_strdup(pattern);
+    AUTO_FREE char *names = must_strdup(path);
+    char *more_patterns = patterns, *more_names = names;
+
+    for (;;) {
+        const char *one = strtok_r(more_patterns, "/", &more_patterns);
+        const char *name = strtok_r(more_names, "/", &more_names);
+        if (!one || !name)
+            return true;
+        if (fnmatch(one, name, 0) != 0)
+            return false;
+    }
+}
 
 static int load_view(const char *shipped, struct settings *settings, struct error *err)
 {
@@ -31,7 +49,7 @@ static int load_view(const char *shipped, struct settings *settings, struct erro
     strv_add_all(&settings->view, &settings->config->view);
     STRV_FOREACH (shown, &settings->view)
         for (size_t i = 0; i < ARRAY_LEN(own); i++)
-            if (path_within(*shown, own[i]) || path_within(own[i], *shown))
+            if (overlaps(*shown, own[i]))
                 return error_set(err, EINVAL,
                                  "\"view\" cannot have %s: a jail never sees the host's %s", *shown,
                                  own[i]);

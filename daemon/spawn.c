@@ -39,6 +39,7 @@ __attribute__((no_sanitize_address)) static int child_main(void *data)
         failed |= syscall(SYS_setgroups, 0, NULL) < 0 || syscall(SYS_setresgid, id, id, id) < 0 ||
                   syscall(SYS_setresuid, id, id, id) < 0 ||
                   syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0;
+    failed |= syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0;
     failed |= syscall(SYS_rt_sigprocmask, SIG_SETMASK, &no_signals, NULL, sizeof(no_signals)) < 0;
     if (!failed)
         syscall(SYS_execveat, program, "", spawn->argv, no_environment, AT_EMPTY_PATH);

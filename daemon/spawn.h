@@ -17,7 +17,8 @@ struct spawn {
     uid_t uid;     /* 0: stays root; otherwise this uid and gid, no groups, no capabilities */
 };
 
-/* Returns a pidfd, which becomes readable when the program has ended. A failed exec is exit 127. */
+/* Returns a pidfd, which becomes readable when the program has ended. A failed exec is exit 127.
+ * The program is killed when the calling thread ends. */
 int spawn_start(const struct spawn *spawn, struct error *err);
 void spawn_kill(int pidfd);
 /* Waits for the program; returns its exit code, or 128 plus its signal. The pidfd stays open. */

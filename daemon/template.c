@@ -5,6 +5,7 @@
 #include "daemon/pool.h"
 #include "daemon/spawn.h"
 #include "daemon/supervisor.h"
+#include "daemon/view_watch.h"
 #include "proto/message.h"
 
 #include <errno.h>
@@ -16,6 +17,7 @@
 
 static struct template current = { -1, -1 };
 static struct event *settle, *watch;
+static int inotify_fd = -1;
 
 /* A background thread has this while `settings` is set. */
 static struct {
@@ -43,6 +45,8 @@ int template_build(const struct settings *settings, struct template *ret_templat
     AUTO_STRV struct strv argv = { 0 };
     int pair[2];
 
+    if (inotify_fd >= 0 && view_watch_add(inotify_fd, settings, err) < 0)
+        return -err->code;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(err, errno, "make a socket pair");
     AUTO_CLOSE int ours = pair[0];
@@ -105,11 +109,9 @@ static void on_settled(evutil_socket_t fd UNUSED, short what UNUSED, void *data 
     }
 }
 
-static void on_etc_changed(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
+static void on_host_changed(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
 {
-    char events[4 * KIB];
-
-    if (read(fd, events, sizeof(events)) > 0 && !evtimer_pending(settle, NULL))
+    if (view_watch_read(fd, supervisor.settings) && !evtimer_pending(settle, NULL))
         timer_set(settle, SETTLE_USEC);
 }
 
@@ -118,10 +120,10 @@ int template_init(struct error *err)
     settle = timer_new(on_settled, NULL);
     /* Closing an inotify instance takes milliseconds, which an embedded run would wait for. */
     if (supervisor.mode != MODE_EMBEDDED) {
-        int fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-        if (fd < 0 || inotify_add_watch(fd, "/etc", IN_CREATE | IN_DELETE | IN_MOVED_TO) < 0)
-            return error_system(err, errno, "watch /etc (see fs.inotify.max_user_instances)");
-        watch = event_watch(fd, EV_READ, on_etc_changed, NULL);
+        inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+        if (inotify_fd < 0)
+            return error_system(err, errno, "watch the view (see fs.inotify.max_user_instances)");
+        watch = event_watch(inotify_fd, EV_READ, on_host_changed, NULL);
     }
     return template_build(supervisor.settings, &current, err);
 }

@@ -8,8 +8,7 @@ struct template
     int view_fd, network_fd;
 };
 
-/* Builds the first. Another is built whenever /etc changes, since a mount of a file keeps showing
- * the old one after a package has replaced it. */
+/* Builds the first. Another is built whenever the host replaces a part of the view. */
 int template_init(struct error *err);
 const struct template *template_current(void);
 

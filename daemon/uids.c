@@ -21,18 +21,23 @@ static int set_lock(int command, short type, uid_t byte)
     return fcntl(lock_fd, command, &lock) < 0 ? -errno : 0;
 }
 
-static int check_unused(struct error *err)
+static bool in_range(const struct config *config, int64_t id)
+{
+    return id >= config->uid_first && id < config->uid_first + config->uid_count;
+}
+
+int uids_check_unused(const struct config *config, struct error *err)
 {
     AUTO_FCLOSE FILE *users = fopen("/etc/passwd", "re");
     AUTO_FCLOSE FILE *groups = fopen("/etc/group", "re");
 
     for (const struct passwd *user; users && (user = fgetpwent(users));)
-        if (uids_contain(user->pw_uid))
+        if (in_range(config, user->pw_uid))
             return error_set(err, EINVAL,
                              "the user %s has an id in the range for calls; configure \"uids\"",
                              user->pw_name);
     for (const struct group *group; groups && (group = fgetgrent(groups));)
-        if (uids_contain(group->gr_gid))
+        if (in_range(config, group->gr_gid))
             return error_set(err, EINVAL,
                              "the group %s has an id in the range for calls; configure \"uids\"",
                              group->gr_name);
@@ -48,7 +53,7 @@ int uids_init(const struct config *config, struct error *err)
     if ((mkdir(LOCK_FOLDER, 0755) < 0 && errno != EEXIST) ||
         (lock_fd = open(LOCK_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600)) < 0)
         return error_system(err, errno, "open %s", LOCK_FILE);
-    return check_unused(err);
+    return uids_check_unused(config, err);
 }
 
 /* Goes round the range, so that a uid rests as long as possible. */

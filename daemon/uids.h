@@ -5,6 +5,7 @@
 #include "proto/config.h"
 
 int uids_init(const struct config *config, struct error *err);
+int uids_check_unused(const struct config *config, struct error *err); /* by any account */
 int uids_take(uid_t *ret_uid, struct error *err);
 void uids_give_back(uid_t uid); /* accepts 0 */
 uid_t uids_for_init(void);

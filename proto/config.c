@@ -354,10 +354,19 @@ static int read_uids(const struct node *node, UNUSED const struct key *key, void
     return node_read(node, keys, config);
 }
 
+static int read_host_budget(const struct node *node, const struct key *key, void *target)
+{
+    struct config *config = target;
+
+    if (read_budget(node, key, &config->stated_budget) < 0)
+        return -EINVAL;
+    return read_budget(node, key, &config->budget);
+}
+
 static const struct key config_keys[] = {
     { .name = "$schema", key_ignored },
     { .name = "callers", read_callers },
-    { .name = "budget", read_budget, AT(budget) },
+    { .name = "budget", read_host_budget },
     { "queueTimeout", key_quantity, AT(queue_timeout_usec), UNIT_USEC, 1000, 24 * HOUR },
     { "launchTimeout", key_quantity, AT(launch_timeout_usec), UNIT_USEC, 1000, HOUR },
     { "drainTimeout", key_quantity, AT(drain_timeout_usec), UNIT_USEC, 0, 24 * HOUR },

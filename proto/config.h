@@ -35,6 +35,7 @@ struct ceiling {
 
 struct config {
     struct budget budget; /* of the host; running 256, queued 4096, memory 80%, tasks pid_max / 2 */
+    struct budget stated_budget;  /* the same without the defaults */
     int64_t queue_timeout_usec;   /* "queueTimeout", 60s */
     int64_t launch_timeout_usec;  /* "launchTimeout", 10s */
     int64_t drain_timeout_usec;   /* "drainTimeout", 5s; may be 0 */

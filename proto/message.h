@@ -13,10 +13,11 @@ enum message_type {
     MESSAGE_SIGNAL,    /* an int, for the tool's process group */
     MESSAGE_TERMINATE, /* SIGTERM for every process */
     /* From the worker. */
-    MESSAGE_TEMPLATE, /* the mount namespace of the base view, and an empty network namespace */
-    MESSAGE_PROXY,    /* a listening socket on the jail's loopback */
-    MESSAGE_CONFINED, /* struct confinement; the seccomp listener */
-    MESSAGE_TERMINAL, /* the pty's master */
+    MESSAGE_TEMPLATE,  /* the mount namespace of the base view, and an empty network namespace */
+    MESSAGE_PROXY,     /* a listening socket on the jail's loopback */
+    MESSAGE_CONFINED,  /* struct confinement; the seccomp listener */
+    MESSAGE_TERMINAL,  /* the pty's master */
+    MESSAGE_EXECUTING, /* the tool's process goes on to exec only if it could send this */
     MESSAGE_STARTED,
     MESSAGE_FAILED, /* struct failure; the tool has not run */
     MESSAGE_ENDED,  /* struct ending; no process is left */
@@ -50,15 +51,24 @@ struct failure {
     struct error error;
 };
 
+enum lapse_kind { LAPSE_PROTECTED, LAPSE_HIDDEN, LAPSE_UNFOLLOWED, LAPSE_KINDS };
+
+/* A guarded path that the receipt has to warn of. */
+struct lapse {
+    uint32_t kind;
+    char path[256]; /* the end of a long one */
+};
+
 struct ending {
     int32_t wait_status;
     uint32_t terminated;              /* MESSAGE_TERMINATE came before the main process ended */
     uint32_t over_memory, over_tasks; /* the watchdog's findings */
-    uint32_t unhidden;                /* the host replaced a hidden path, so pid 1 ended the call */
+    uint32_t unwatchable;             /* it could not look into a process */
+    uint32_t unhidden;                /* the host replaced a hidden path during the call */
     int64_t wall_usec, resident_peak_bytes;
     int64_t memory_peak_bytes, tasks_peak; /* the watchdog's; -1 if unknown */
-    uint32_t exposed_count;                /* protected paths that are now unprotected */
-    char exposed[8][256];                  /* the first of them; the end of a long path */
+    uint32_t lapse_count;
+    struct lapse lapses[8]; /* the first of them */
 };
 
 struct message {

@@ -36,7 +36,7 @@ struct plan {
         uint32_t allow_root_identity; /* the call may run as uid 0 if nothing can be id-mapped */
         uint32_t own_network, proxy;
         uint32_t watch_memory, watch_tasks; /* the leaf lacks that controller */
-        uint32_t padding;                   /* plans are compared by their bytes */
+        uint32_t filter_offset;             /* where its seccomp program starts in the descriptor */
         uint64_t memory_bytes, tasks;
     } n;
     gid_t *groups;

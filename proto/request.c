@@ -111,21 +111,27 @@ static int decode_hosts(json_t *parameters, struct request *request, struct erro
     return 0;
 }
 
+bool request_tenant_is_valid(const char *tenant)
+{
+    bool good = isalnum((uint8_t)tenant[0]) && strlen(tenant) <= REQUEST_TENANT_MAX;
+
+    for (const char *c = tenant; good && *c; c++)
+        good = isalnum((uint8_t)*c) || strchr("._@-", *c);
+    return good;
+}
+
 /* A tenant's name becomes part of a cgroup's name and of paths, and an id part of log lines. */
 static int decode_names(json_t *parameters, struct request *request, struct error *err)
 {
     const char *tenant = request->tenant = field_string(parameters, "tenant", "default");
     const char *id = request->id = field_string(parameters, "id", NULL);
-    bool good = isalnum((uint8_t)tenant[0]) && strlen(tenant) <= REQUEST_TENANT_MAX;
 
-    for (const char *c = tenant; good && *c; c++)
-        good = isalnum((uint8_t)*c) || strchr("._@-", *c);
-    if (!good)
+    if (!request_tenant_is_valid(tenant))
         return error_set(err, EINVAL,
                          "\"tenant\" must be 1 to %d letters, digits and . _ @ -, "
                          "starting with a letter or digit",
                          REQUEST_TENANT_MAX);
-    good = !id || (id[0] && strlen(id) <= REQUEST_ID_MAX);
+    bool good = !id || (id[0] && strlen(id) <= REQUEST_ID_MAX);
     for (const char *c = id; good && c && *c; c++)
         good = isgraph((uint8_t)*c);
     if (!good)

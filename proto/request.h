@@ -32,5 +32,7 @@ struct request {
 int request_decode(json_t *parameters, bool needs_argv, struct request *request, struct error *err);
 void request_done(struct request *request);
 
+bool request_tenant_is_valid(const char *tenant);
+
 /* Whether execve can take these: one string 128 KiB, all with their pointers just under 2 MiB. */
 int request_check_size(const struct strv *argv, const struct strv *env, struct error *err);

@@ -202,6 +202,8 @@ static int step(struct walk *walk, const char *name)
     AUTO_FREE char *path = up ? must(strndup(here, MAX(1, strrchr(here, '/') - here)))
                               : must_printf("%s/%s", here[1] ? here : "", name);
     int r = spend(walk, 1 + strlen(path) / PATH_BYTES_A_STEP);
+    if (up && walk->rules->left && !strv_contains(walk->rules->left, here))
+        strv_add(walk->rules->left, here);
     if (r == 0 && !up)
         r = check_fences(walk, path);
     if ((r == 1 || r == -EXDEV) && !walk->unseen)

@@ -27,6 +27,7 @@ struct fence {
 struct walk_rules {
     struct fence fences[FENCES_MAX];
     const struct strv *known_links; /* outside, but no secret: may be NULL */
+    struct strv *left;              /* gets each folder that ".." leaves: may be NULL */
     bool follows_any;               /* also the links that fs.protected_symlinks would stop */
     int64_t *steps_left;            /* for what links make it look up; then E2BIG. May be NULL */
 };

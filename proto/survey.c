@@ -87,6 +87,21 @@ static void drop_needless(struct survey *survey)
     }
 }
 
+/* A link in place of such a folder would send the guarded path somewhere else. */
+static int pin_passed(struct surveyor *s)
+{
+    STRV_FOREACH (path, &s->passed) {
+        const struct place *around = survey_find(s->survey, *path);
+        if (!around || around->access != ACCESS_WRITE || str_equal(around->at.path, *path))
+            continue;
+        struct place pin = *around;
+        pin.nested = true;
+        if (surveyor_add_place(s, pin, *path) < 0)
+            return -s->err->code;
+    }
+    return 0;
+}
+
 /* A mount point cannot be renamed, so the folders above a guarded path become mounts as well. */
 static int pin_parents(struct surveyor *s)
 {
@@ -124,6 +139,7 @@ static void surveyor_done(struct surveyor *s)
     strv_done(&s->written);
     strv_done(&s->granted);
     strv_done(&s->known_links);
+    strv_done(&s->passed);
 }
 
 int survey_take(const struct plan *plan, int root_fd, struct survey *survey, struct error *err)
@@ -143,7 +159,7 @@ int survey_take(const struct plan *plan, int root_fd, struct survey *survey, str
     if (survey_add_grants(&s) < 0 || survey_add_guards(&s) < 0)
         return -err->code;
     drop_needless(survey);
-    return pin_parents(&s);
+    return pin_passed(&s) < 0 ? -err->code : pin_parents(&s);
 }
 
 static bool text_equal(const char *a, const char *b)

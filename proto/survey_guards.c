@@ -123,8 +123,8 @@ static int act_on(struct surveyor *s, const struct guard *guard, int result)
     if (path_within(at->path, "/proc") && (hides || guard->links.count > 0 || result == -EPERM))
         return error_set(s->err, EINVAL,
                          "%s: %s leads into /proc, of which the jail has its own, so it cannot be "
-                         "guarded; name the real path, or remove the link",
-                         rule->origin, guard->path);
+                         "%s; name a path outside it, or remove the link",
+                         rule->origin, guard->path, hides ? "hidden" : "protected");
 
     switch (-result) {
     case 0:
@@ -151,6 +151,7 @@ static int look_up(struct surveyor *s, struct guard *guard, int base_fd)
     const struct walk_rules rules = {
         .fences = { { &s->granted, .closed = false }, { &s->roots, .closed = true } },
         .known_links = &s->known_links,
+        .left = &s->passed,
         .follows_any = true, /* following a link can only guard more */
         .steps_left = &s->steps_left,
     };

@@ -25,6 +25,7 @@ struct surveyor {
     struct strv written;     /* the grants that calls write to, and a read-only workspace */
     struct strv granted;     /* all grants */
     struct strv known_links; /* that the grants were named through: every jail gets a copy */
+    struct strv passed;      /* the folders that the way to a guarded path leaves by ".." */
     int64_t steps_left;
 };
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <grp.h>
 #include <linux/securebits.h>
+#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -49,9 +50,9 @@ int credentials_become(const struct credentials *who, struct error *err)
         setresgid(who->gid, who->gid, who->gid) < 0 ||
         setresuid(who->real_uid, who->uid, who->real_uid) < 0)
         return error_system(err, errno, "become uid %u", who->uid);
-    /* A change of uid resets this to fs.suid_dumpable. */
-    if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
-        return error_system(err, errno, "forbid tracing");
+    /* A change of uid resets both. The second ends even a stopped pid 1 with its supervisor. */
+    if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)
+        return error_system(err, errno, "forbid tracing, and follow the supervisor's end");
     if (who->for_good)
         permitted &= who->capabilities;
     if (set_capabilities(who->capabilities & permitted) < 0)

@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <mntent.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -192,6 +191,17 @@ static int attach_place(int root, const struct place *place, int *tree)
     return r;
 }
 
+/* The kernel gives a mount's id to no other while a descriptor holds it, so `tree` stays open. */
+static int note_hidden(struct jail *jail, int *tree)
+{
+    struct statx status;
+
+    if (statx(fd_take(tree), "", AT_EMPTY_PATH, STATX_MNT_ID, &status) < 0)
+        return -errno;
+    jail->hidden_mounts[jail->hidden_count++] = status.stx_mnt_id;
+    return 0;
+}
+
 /* Under the tool's ids, since NFS and FUSE let only those look inside. */
 int attach_grants(struct jail *jail, struct error *err)
 {
@@ -203,38 +213,15 @@ int attach_grants(struct jail *jail, struct error *err)
         return error_system(err, errno, "open the jail's root");
     if (credentials_become(&tool, err) < 0)
         return -err->code;
+    jail->hidden_mounts = must_calloc(jail->survey.count, sizeof(uint64_t));
     for (size_t i = 0; i < jail->survey.count; i++) {
+        const struct place *place = &jail->survey.places[i];
         AUTO_CLOSE int tree = jail->trees[i];
-        int r = attach_place(root, &jail->survey.places[i], &tree);
+        int r = attach_place(root, place, &tree);
+        if (r == 0 && place->access == ACCESS_NONE && tree >= 0)
+            r = note_hidden(jail, &tree);
         if (r < 0)
-            return error_system(err, -r, "mount %s", jail->survey.places[i].at.path);
-        jail->hidden_count += jail->survey.places[i].access == ACCESS_NONE && tree >= 0;
+            return error_system(err, -r, "mount %s", place->at.path);
     }
     return credentials_become_root(err);
-}
-
-/* A grant brings the mounts below it along. None of these can be id-mapped, so only a call that
- * fell back to the caller's uid can have one. */
-int check_file_systems(struct jail *jail, struct error *err)
-{
-    static const char *const kernel[] = { "proc",        "sysfs",      "cgroup",   "cgroup2",
-                                          "devtmpfs",    "devpts",     "mqueue",   "debugfs",
-                                          "tracefs",     "securityfs", "bpf",      "configfs",
-                                          "binfmt_misc", "nsfs",       "efivarfs", "pstore",
-                                          "fusectl",     "selinuxfs" };
-
-    if (!jail->callers_uid)
-        return 0;
-    AUTO_CLOSE int fd = openat(jail->proc_fd, "self/mounts", O_RDONLY | O_CLOEXEC);
-    AUTO_FCLOSE FILE *mounts = fd < 0 ? NULL : fdopen(fd_take(&fd), "r");
-    for (const struct mntent *entry; mounts && (entry = getmntent(mounts));) {
-        const struct place *place = survey_find(&jail->survey, entry->mnt_dir);
-        for (size_t i = 0; place && place->access != ACCESS_NONE && i < ARRAY_LEN(kernel); i++)
-            if (str_equal(entry->mnt_type, kernel[i]))
-                return error_set(
-                    err, EPERM,
-                    "%s: the host's %s is mounted at %s; hide it or name a narrower folder",
-                    place->rule->origin, kernel[i], entry->mnt_dir);
-    }
-    return mounts && !ferror(mounts) ? 0 : error_set(err, EIO, "cannot read the jail's mounts");
 }

@@ -1,8 +1,10 @@
 #include "worker/guards.h"
 
+#include "worker/mountinfo.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -23,52 +25,82 @@ int check_file_mounts(struct jail *jail, struct error *err)
     return 0;
 }
 
-int guards_watch_hidden(const struct jail *jail)
+static bool hides(const struct jail *jail, uint64_t mount_id)
 {
-    return jail->hidden_count > 0 ? openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC)
-                                  : -1;
+    for (size_t i = 0; i < jail->hidden_count; i++)
+        if (jail->hidden_mounts[i] == mount_id)
+            return true;
+    return false;
 }
 
 bool guards_still_hidden(const struct jail *jail)
 {
-    AUTO_FCLOSE FILE *mounts = fopen("/proc/self/mountinfo", "re");
-    AUTO_FREE char *line = NULL;
-    size_t size = 0, count = 0;
+    AUTO_MOUNTINFO struct mountinfo mounts = { 0 };
+    int r = mountinfo_open(&mounts, jail->proc_fd, "self/mountinfo");
+    size_t count = 0;
 
-    /* The first path of a line is the mount's source within its file system. */
-    while (mounts && getline(&line, &size, mounts) > 0) {
-        const char *source = strchr(line, '/');
-        count +=
-            source && (str_starts(source, "/hidden /") || str_starts(source, "/hidden-file /"));
-    }
-    return count >= jail->hidden_count;
+    while (r >= 0 && (r = mountinfo_next(&mounts)) > 0)
+        count += hides(jail, mounts.id);
+    return r == 0 && count == jail->hidden_count;
 }
 
-/* Anything but "missing" and "read-only" counts. A tool could make the lookup itself fail, or put a
- * link on the way that leads nowhere in the jail and somewhere on the host. */
-static bool is_exposed(int root, const char *path)
+/* The watch begins before the look, so that no change falls between the two. */
+int watch_hidden(struct jail *jail, struct error *err)
 {
-    struct found found = { .fd = -1 };
+    if (jail->hidden_count == 0)
+        return 0;
+    jail->hidden_watch_fd = openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC);
+    if (jail->hidden_watch_fd < 0)
+        return error_system(err, errno, "watch the jail's mounts");
+    if (!guards_still_hidden(jail))
+        return error_set(err, ESTALE, "a hidden path was removed or replaced outside the jail");
+    return 0;
+}
+
+/* Only what is missing or still has its kind of mount is safe. A tool could make the lookup itself
+ * fail, or put a link on the way that leads nowhere in the jail and somewhere on the host. */
+static bool is_guarded(const struct jail *jail, int root, const char *path, bool hidden)
+{
+    __attribute__((cleanup(found_done))) struct found found = { .fd = -1 };
+    const struct place *place = survey_find(&jail->survey, path);
     struct statvfs mount;
-    int r = resolve_exact(root, path, &found);
-    bool safe =
-        r == -ENOENT || (r == 0 && fstatvfs(found.fd, &mount) == 0 && (mount.f_flag & ST_RDONLY));
 
-    found_done(&found);
-    return !safe;
+    if (!place ||
+        (place->access == ACCESS_NONE && !(place->nested && str_equal(place->at.path, path))))
+        return true; /* not in the jail, or in a hidden folder, which is watched itself */
+    int r = resolve_exact(root, path, &found);
+    if (r == -EACCES && hidden && place->access == ACCESS_READ)
+        return true; /* the tool could not open the way to it */
+    if (r < 0)
+        return r == -ENOENT;
+    if (hidden)
+        return hides(jail, found.mount_id);
+    return fstatvfs(found.fd, &mount) == 0 && (mount.f_flag & ST_RDONLY);
 }
 
-void guards_find_exposed(const struct jail *jail, struct ending *ending)
+static void add_lapse(struct ending *ending, enum lapse_kind kind, const char *path)
 {
+    if (ending->lapse_count++ >= ARRAY_LEN(ending->lapses))
+        return;
+    struct lapse *lapse = &ending->lapses[ending->lapse_count - 1];
+    size_t length = strlen(path), kept = MIN(length, sizeof(lapse->path) - 1);
+    lapse->kind = kind;
+    memcpy(lapse->path, path + length - kept, kept);
+}
+
+void guards_take_last_look(const struct jail *jail, struct ending *ending)
+{
+    struct pollfd change = { .fd = jail->hidden_watch_fd, .events = POLLPRI };
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
 
-    STRV_FOREACH (path, &jail->survey.watched_protected) {
-        const struct place *place = survey_find(&jail->survey, *path);
-        if (place && place->access == ACCESS_NONE && !str_equal(place->at.path, *path))
-            continue; /* in a hidden folder, which is watched itself */
-        if (!is_exposed(root, *path) || ending->exposed_count++ >= ARRAY_LEN(ending->exposed))
-            continue;
-        size_t length = strlen(*path), kept = MIN(length, sizeof(ending->exposed[0]) - 1);
-        memcpy(ending->exposed[ending->exposed_count - 1], *path + length - kept, kept);
-    }
+    if (change.fd >= 0 && poll(&change, 1, 0) != 0 && !guards_still_hidden(jail))
+        ending->unhidden = true;
+    STRV_FOREACH (path, &jail->survey.watched_hidden)
+        if (!is_guarded(jail, root, *path, true))
+            add_lapse(ending, LAPSE_HIDDEN, *path);
+    STRV_FOREACH (path, &jail->survey.watched_protected)
+        if (!is_guarded(jail, root, *path, false))
+            add_lapse(ending, LAPSE_PROTECTED, *path);
+    STRV_FOREACH (path, &jail->survey.unfollowed)
+        add_lapse(ending, LAPSE_UNFOLLOWED, *path);
 }

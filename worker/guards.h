@@ -4,9 +4,8 @@
 
 #include "worker/jail.h"
 
-/* A descriptor that reports POLLPRI when the jail's mounts change; -1 if nothing is hidden. */
-int guards_watch_hidden(const struct jail *jail);
+/* For when `jail->hidden_watch_fd` has reported POLLPRI. False also if it cannot tell. */
 bool guards_still_hidden(const struct jail *jail);
 
-/* Names the protected paths that exist and are not read-only. */
-void guards_find_exposed(const struct jail *jail, struct ending *ending);
+/* Once no process is left: whether all stayed hidden, and which paths are no longer guarded. */
+void guards_take_last_look(const struct jail *jail, struct ending *ending);

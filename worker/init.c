@@ -60,7 +60,7 @@ int drop_init_privilege(struct jail *jail, struct error *err)
     return credentials_become(&init, err);
 }
 
-/* Passes on what the tool's process says until its end of the link closes, which exec does. */
+/* The tool's process then reports a failure, or its end of the link closes, which exec does. */
 int release_tool(struct jail *jail, struct error *err)
 {
     struct pollfd control = { .fd = WORKER_CONTROL_FD };
@@ -74,13 +74,11 @@ int release_tool(struct jail *jail, struct error *err)
     if (r < 0 && r != -EPIPE && r != -ECONNRESET) /* else it has failed, and has said why */
         return error_system(err, -r, "pass the command on");
 
-    for (r = 0; r == 0;) {
-        AUTO_MESSAGE struct message said;
-        r = message_receive(jail->link_fd, &said);
-        if (r == 0)
-            r = message_send(WORKER_CONTROL_FD, said.type, said.body, said.size, said.fds, 1);
-        if (r == 0 && said.type == MESSAGE_FAILED)
-            _exit(1);
+    AUTO_MESSAGE struct message said;
+    r = message_receive(jail->link_fd, &said);
+    if (r == 0) {
+        message_send(WORKER_CONTROL_FD, MESSAGE_FAILED, said.body, said.size, NULL, 0);
+        _exit(1);
     }
     if (r == -ECONNRESET)
         r = message_send(WORKER_CONTROL_FD, MESSAGE_STARTED, NULL, 0, NULL, 0);
@@ -129,23 +127,21 @@ void supervise(struct jail *jail)
 {
     struct pollfd events[] = { { .fd = jail->signal_fd, .events = POLLIN },
                                { .fd = WORKER_CONTROL_FD, .events = POLLIN },
-                               { .fd = guards_watch_hidden(jail), .events = POLLPRI } };
+                               { .fd = jail->hidden_watch_fd, .events = POLLPRI } };
     struct ending ending = { 0 };
     struct watchdog watchdog;
     struct rusage usage = { 0 };
 
     watchdog_init(&watchdog, jail, &ending);
-    if (jail->hidden_count > 0 && (events[2].fd < 0 || !guards_still_hidden(jail)))
-        _exit(1);
     for (;;) {
         if (poll(events, ARRAY_LEN(events), watchdog_wait_msec(&watchdog)) < 0 && errno != EINTR)
             _exit(1);
+        if (events[2].revents && !guards_still_hidden(jail)) /* first: poll reports it only once */
+            ending.unhidden = true;
         if (events[0].revents && reap(jail, &ending))
             break;
         if (events[1].revents)
             obey(jail, &ending);
-        if (events[2].revents && !guards_still_hidden(jail))
-            ending.unhidden = true;
         if (!watchdog_check(&watchdog) || ending.unhidden)
             kill(-1, SIGKILL);
     }
@@ -159,7 +155,7 @@ void supervise(struct jail *jail)
         ;
     ending.resident_peak_bytes =
         getrusage(RUSAGE_CHILDREN, &usage) < 0 ? -1 : usage.ru_maxrss * (int64_t)KIB;
-    guards_find_exposed(jail, &ending); /* now that no process is left to change them */
+    guards_take_last_look(jail, &ending);
 
     /* Taking the namespaces down is slow: it waits until the receipt is out and the socket closes.
      */

@@ -27,6 +27,8 @@ static const struct step {
 } steps[] = {
     /* Prepare: needs no request. Pooled workers wait at the next step. */
     { INIT, "process", set_up_process, FAILURE_SETUP }, /* no_new_privs, no bounding set */
+    { INIT, "keyring", leave_keyring, FAILURE_SETUP },
+    { INIT, "core-dumps", empty_core_dumps, FAILURE_SETUP },
     { INIT, "namespaces", enter_namespaces, FAILURE_SETUP },
     { INIT, "network", enter_network, FAILURE_SETUP },
     { INIT, "root", make_root, FAILURE_SETUP },
@@ -40,6 +42,7 @@ static const struct step {
     { INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
     { INIT, "visit-caller", visit_caller, FAILURE_SETUP },
     { INIT, "survey", survey_grants, FAILURE_REFUSED }, /* as the caller */
+    { INIT, "unbindable", check_unbindable, FAILURE_REFUSED },
     { INIT, "id-mapping", clone_grants, FAILURE_REFUSED },
     { INIT, "leave-caller", leave_caller, FAILURE_SETUP },
     { INIT, "scratch-size", size_scratch, FAILURE_SETUP },
@@ -64,12 +67,14 @@ static const struct step {
     { INIT, "recheck", check_survey, FAILURE_STALE },
     { INIT, "init-identity", drop_init_privilege, FAILURE_SETUP },
     { INIT, "recheck-files", check_file_mounts, FAILURE_STALE },
+    { INIT, "recheck-hidden", watch_hidden, FAILURE_STALE },
     { INIT, "release", release_tool, FAILURE_SETUP },
 
     { TOOL, "command", await_command, FAILURE_SETUP },
     { TOOL, "recheck-mounts", check_own_mounts, FAILURE_STALE },
+    { TOOL, "cwd", enter_workspace, FAILURE_REFUSED },
     { TOOL, "streams", connect_streams, FAILURE_SETUP },
-    { TOOL, "cwd", enter_workspace, FAILURE_SETUP },
+    { TOOL, "announce", announce, FAILURE_SETUP }, /* until here, the supervisor can call it off */
     { TOOL, "exec", execute, FAILURE_EXEC },
 };
 
@@ -104,6 +109,7 @@ int main(int argc, char **argv)
                          .init_uid = (uid_t)strtoul(argv[3], NULL, 10),
                          .plan.n.own_network = str_equal(argv[4], "own-network"),
                          .mountinfo_fd = -1,
+                         .hidden_watch_fd = -1,
                          .tool = -1 };
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++) {
         enum process self = jail.tool == 0 ? TOOL : INIT;

@@ -1,11 +1,13 @@
 /* The worker's own process and the namespaces that it shares with the tool. */
 
+#include "proto/core_pattern.h"
 #include "proto/layout.h"
 #include "worker/credentials.h"
 #include "worker/jail.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/keyctl.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <sched.h>
@@ -15,6 +17,7 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 int set_up_process(struct jail *jail, struct error *err)
@@ -32,6 +35,26 @@ int set_up_process(struct jail *jail, struct error *err)
     /* Whatever shields the supervisor from the OOM killer must not shield a jail. */
     int r = file_write(AT_FDCWD, "/proc/self/oom_score_adj", "500");
     return r < 0 ? error_system(err, -r, "set oom_score_adj") : credentials_init(err);
+}
+
+/* The supervisor's session keyring would lend its keys to the tool. A container's filter may refuse
+ * keyctl, but then it refuses the tool's too. */
+int leave_keyring(struct jail *jail UNUSED, struct error *err)
+{
+    if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS &&
+        errno != EPERM)
+        return error_system(err, errno, "join an empty keyring");
+    return 0;
+}
+
+/* No core limit keeps a crash from a core_pattern socket, so at least no memory goes with it. */
+int empty_core_dumps(struct jail *jail UNUSED, struct error *err)
+{
+    int r = core_pattern_is_socket();
+
+    if (r > 0)
+        r = file_write(AT_FDCWD, "/proc/self/coredump_filter", "0");
+    return r < 0 ? error_system(err, -r, "keep memory out of core dumps") : 0;
 }
 
 int enter_namespaces(struct jail *jail UNUSED, struct error *err)

@@ -184,7 +184,7 @@ int apply_seccomp(struct jail *jail, struct error *err)
         jail->order.fds[reaches_root_group(jail) ? PLAN_FD_ROOT_GROUP_FILTER : PLAN_FD_FILTER];
     struct confinement confinement = { .landlock_abi = landlock_abi(),
                                        .callers_uid = jail->callers_uid };
-    ssize_t size = pread(source, code, sizeof(code), 0);
+    ssize_t size = pread(source, code, sizeof(code), jail->plan.n.filter_offset);
 
     if (size < 0)
         return error_system(err, errno, "read the filter");
@@ -197,7 +197,6 @@ int apply_seccomp(struct jail *jail, struct error *err)
         return error_system(err, errno, "attach the filter");
     int r = message_send(WORKER_CONTROL_FD, MESSAGE_CONFINED, &confinement, sizeof(confinement),
                          &listener, 1);
-    close(WORKER_CONTROL_FD);
     return r < 0 ? error_system(err, -r, "hand the listener over") : 0;
 }
 
@@ -220,7 +219,7 @@ static int open_terminal(struct jail *jail)
     if (master < 0 || unlockpt(master) < 0 || ioctl(master, TIOCSWINSZ, &size) < 0 ||
         (terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
         ioctl(terminal, TIOCSCTTY, 0) < 0 ||
-        message_send(jail->link_fd, MESSAGE_TERMINAL, NULL, 0, &master, 1) < 0)
+        message_send(WORKER_CONTROL_FD, MESSAGE_TERMINAL, NULL, 0, &master, 1) < 0)
         return -1;
     return fd_take(&terminal);
 }
@@ -239,6 +238,14 @@ int connect_streams(struct jail *jail, struct error *err)
     return 0;
 }
 
+static int refuse_folder(const char *path, struct error *err)
+{
+    int code = errno == EIO || errno == ENOMEM ? EIO : EINVAL;
+
+    return error_set(err, code, "cwd: cannot enter %s in the jail: %s", path,
+                     strerrordesc_np(errno));
+}
+
 int enter_workspace(struct jail *jail, struct error *err)
 {
     const struct survey *survey = &jail->survey;
@@ -247,10 +254,17 @@ int enter_workspace(struct jail *jail, struct error *err)
                                           : JAIL_HOME;
 
     if (chdir(start) < 0)
-        return error_system(err, errno, "enter %s", start);
+        return refuse_folder(start, err);
     if (!str_equal(jail->command.cwd, ".") && chdir(jail->command.cwd) < 0)
-        return error_system(err, errno, "enter %s", jail->command.cwd);
+        return refuse_folder(jail->command.cwd, err);
     return 0;
+}
+
+int announce(struct jail *jail UNUSED, struct error *err)
+{
+    int r = message_send(WORKER_CONTROL_FD, MESSAGE_EXECUTING, NULL, 0, NULL, 0);
+
+    return r < 0 ? error_system(err, -r, "announce the start") : 0;
 }
 
 int execute(struct jail *jail, struct error *err)

@@ -75,7 +75,25 @@ int make_root(struct jail *jail, struct error *err)
     return 0;
 }
 
-int mount_scratch(struct jail *jail UNUSED, struct error *err)
+static int make_path(struct jail *jail, const char *path, bool folder, const char *target)
+{
+    int r = mounts_make_path(AT_FDCWD, path, folder, target);
+    AUTO_FREE char *parent = must_strdup(path);
+    struct stat status;
+
+    for (char *end; r == -EROFS && (end = strrchr(parent, '/')) > parent;) {
+        *end = '\0';
+        if (stat(parent, &status) < 0)
+            continue;
+        if (status.st_dev != jail->view_device)
+            break;
+        AUTO_CLOSE int fresh = unseal(jail, parent);
+        return fresh < 0 ? fresh : mounts_make_path(AT_FDCWD, path, folder, target);
+    }
+    return r;
+}
+
+int mount_scratch(struct jail *jail, struct error *err)
 {
     static const char *const shared[][2] = { { SCRATCH "/tmp", "/tmp" },
                                              { SCRATCH "/var-tmp", "/var/tmp" },
@@ -86,11 +104,12 @@ int mount_scratch(struct jail *jail UNUSED, struct error *err)
         mkdir(JAIL_HOME, 0700) < 0 || mkdir(HIDDEN_FOLDER, 0) < 0 ||
         mknod(HIDDEN_FILE, S_IFREG, 0) < 0)
         return error_system(err, errno, "mount %s", SCRATCH);
-    for (size_t i = 0; i < ARRAY_LEN(shared); i++)
-        if (mounts_make_path(AT_FDCWD, shared[i][1], true, NULL) < 0 ||
-            mkdir(shared[i][0], 01777) < 0 ||
+    for (size_t i = 0; i < ARRAY_LEN(shared); i++) {
+        int r = make_path(jail, shared[i][1], true, NULL);
+        if (r < 0 || mkdir(shared[i][0], 01777) < 0 ||
             mount(shared[i][0], shared[i][1], NULL, MS_BIND, NULL) < 0)
-            return error_system(err, errno, "mount %s", shared[i][1]);
+            return error_system(err, r < 0 ? -r : errno, "mount %s", shared[i][1]);
+    }
     return 0;
 }
 
@@ -102,6 +121,9 @@ int mount_kernel_files(struct jail *jail, struct error *err)
     if (mkdir("/proc", 0755) < 0 ||
         mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_system(err, errno, "mount /proc");
+    /* It would name the keys of the caller, where the call has the caller's uid or groups. */
+    if (mount("/dev/null", "/proc/keys", NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
+        return error_system(err, errno, "cover /proc/keys");
     if ((jail->proc_fd = open("/proc", O_PATH | O_CLOEXEC)) < 0 ||
         (jail->mounts_fd = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
         return error_system(err, errno, "open /proc");
@@ -142,24 +164,6 @@ int write_accounts(struct jail *jail, struct error *err)
         chown(JAIL_HOME, jail->uid, jail->gid) < 0)
         return error_system(err, errno, "give the call a name and a home");
     return 0;
-}
-
-static int make_path(struct jail *jail, const char *path, bool folder, const char *target)
-{
-    int r = mounts_make_path(AT_FDCWD, path, folder, target);
-    AUTO_FREE char *parent = must_strdup(path);
-    struct stat status;
-
-    for (char *end; r == -EROFS && (end = strrchr(parent, '/')) > parent;) {
-        *end = '\0';
-        if (stat(parent, &status) < 0)
-            continue;
-        if (status.st_dev != jail->view_device)
-            break;
-        AUTO_CLOSE int fresh = unseal(jail, parent);
-        return fresh < 0 ? fresh : mounts_make_path(AT_FDCWD, path, folder, target);
-    }
-    return r;
 }
 
 int make_mount_points(struct jail *jail, struct error *err)

@@ -1,6 +1,7 @@
 #include "worker/watchdog.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,7 @@ struct sample {
     int64_t tasks, processes;
     ino_t memfds[MEMFDS_MAX];
     size_t memfd_count;
+    bool unwatchable;
 };
 
 static uint64_t kib_field(const char *text, const char *key)
@@ -30,17 +32,20 @@ static uint64_t kib_field(const char *text, const char *key)
     return value < 0 ? 0 : (uint64_t)value * KIB;
 }
 
-static void add_memfds(int process, struct sample *sample)
+/* Returns false if the process does not let pid 1 see its descriptors. */
+static bool add_memfds(int process, struct sample *sample)
 {
     AUTO_CLOSE int fd = openat(process, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool denied = fd < 0 && errno == EACCES;
     AUTO_CLOSEDIR DIR *fds = fd < 0 ? NULL : fdopendir(fd_take(&fd));
 
     for (const struct dirent *entry; fds && (entry = readdir(fds));) {
         char start[8] = "";
         struct stat status;
         size_t seen = 0;
-        if (readlinkat(dirfd(fds), entry->d_name, start, sizeof(start) - 1) < 0 ||
-            !str_equal(start, "/memfd:") || fstatat(dirfd(fds), entry->d_name, &status, 0) < 0)
+        if (readlinkat(dirfd(fds), entry->d_name, start, sizeof(start) - 1) < 0)
+            denied |= errno == EACCES;
+        if (!str_equal(start, "/memfd:") || fstatat(dirfd(fds), entry->d_name, &status, 0) < 0)
             continue;
         while (seen < sample->memfd_count && sample->memfds[seen] != status.st_ino)
             seen++;
@@ -50,6 +55,7 @@ static void add_memfds(int process, struct sample *sample)
             sample->memfds[sample->memfd_count++] = status.st_ino;
         sample->memfd_bytes += (uint64_t)status.st_blocks * 512;
     }
+    return !denied;
 }
 
 /* A process whose first thread has ended shows its memory only under the others. */
@@ -88,7 +94,12 @@ static void add_process(int process, bool exact, struct sample *sample)
         (exact ? kib_field(rollup, "Pss_Anon:") : kib_field(status, "RssAnon:"));
     sample->mapped_shared_bytes +=
         exact ? kib_field(rollup, "Pss_Shmem:") : kib_field(status, "RssShmem:");
-    add_memfds(process, sample);
+
+    /* A process is also closed for a moment while it starts and while it ends. */
+    bool started = keyed_number(status, "VmExe:") > 0;
+    if (!add_memfds(process, sample) && started &&
+        file_read(process, "status", status, sizeof(status)) > 0)
+        sample->unwatchable |= keyed_number(status, "RssAnon:") >= 0;
 }
 
 /* Memory that belongs to no process: scratch files, at 1 KiB an inode, and System V segments. */
@@ -137,6 +148,7 @@ static bool look(struct watchdog *watchdog, int64_t gone)
     watchdog->memory_bytes = bytes;
     ending->memory_peak_bytes = MAX(ending->memory_peak_bytes, (int64_t)bytes);
     ending->tasks_peak = MAX(ending->tasks_peak, sample.tasks + gone);
+    ending->unwatchable |= n->watch_memory && sample.unwatchable && gone == 0;
     ending->over_tasks |= n->watch_tasks && watchdog->jail->callers_uid && gone == 0 &&
                           (uint64_t)sample.tasks > n->tasks;
     return n->watch_memory && bytes > n->memory_bytes;
@@ -188,7 +200,7 @@ bool watchdog_check(struct watchdog *watchdog)
     watchdog->pause_usec =
         MAX(MIN(pause, room / FASTEST_BYTES_PER_USEC + (idle ? PAUSE_BUSY : 0)), PAUSE_LEAST);
     watchdog->next_usec = end + watchdog->pause_usec;
-    return !ending->over_memory && !ending->over_tasks;
+    return !ending->over_memory && !ending->over_tasks && !ending->unwatchable;
 }
 
 void watchdog_finish(struct watchdog *watchdog, bool alone)

@@ -34,8 +34,8 @@ def test_cwd_cannot_name_a_descriptor_of_the_worker(supervisor, workspace):
     assert supervisor.run(["true"], workspace=workspace,
                           cwd=f"/proc/self/root{workspace}/sub")["outcome"] == "exited"
     for number in range(3, 30):
-        receipt = supervisor.run(["true"], workspace=workspace, cwd=f"/proc/self/fd/{number}")
-        assert receipt["outcome"] == "setup_failed", number
+        with pytest.raises(Refused, match="cwd: cannot enter"):
+            supervisor.run(["true"], workspace=workspace, cwd=f"/proc/self/fd/{number}")
 
 
 def test_a_callers_link_is_never_copied_through_a_link_of_the_jail(supervisor, workspace):

@@ -118,8 +118,10 @@ def test_grants_may_be_relative_to_the_workspace(attempt, workspace, key):
 
 def test_cwd_grants_nothing(supervisor, workspace, key):
     for cwd in [key.parent, "../outside"]:
-        receipt = supervisor.run(["cat", "key"], workspace=workspace, cwd=cwd)
-        assert receipt["outcome"] == "setup_failed"
+        with pytest.raises(Refused, match=f"InvalidRequest: cwd: cannot enter {cwd} in the jail"):
+            supervisor.run(["cat", "key"], workspace=workspace, cwd=cwd)
+        receipt = supervisor.run(["cat", "key"], workspace=workspace, cwd=cwd, read=[key.parent])
+        assert output(receipt) == "secret"
 
 
 def test_read_only_file_cannot_be_linked_into_the_workspace(attempt, attempt_bare, workspace, key):

@@ -51,9 +51,12 @@ def test_doctor_without_a_supervisor(cli, scratch):
     assert [checks[name]["status"] for name in CHECKS[3:]] == ["failed"] + ["skipped"] * 3
 
 
-def test_doctor_names_a_folder_that_cannot_be_granted(cli):
-    status, checks = doctor(cli, "--workspace", "/proc")
-    assert (status, checks["jail"]["status"], checks["id-mapping"]["status"]) == (1, "ok", "failed")
+def test_doctor_names_a_folder_that_cannot_be_granted(cli, supervisor):
+    for folder, cause in [("/proc", "the host's /proc"), (supervisor.folder, "control socket")]:
+        status, checks = doctor(cli, "--workspace", folder)
+        assert (status, checks["jail"]["status"]) == (1, "failed")
+        assert cause in checks["jail"]["detail"]
+        assert checks["id-mapping"]["status"] == "skipped"
 
 
 def test_doctor_stays_within_a_ceiling(cli, start_supervisor, workspace):

@@ -50,15 +50,14 @@ def test_nothing_is_left_after_any_kind_of_ending(start_supervisor, workspace, p
         (["sh", "-c", "setsid sleep 600 &"], {}),
         (["true"], {"terminal": {"rows": 1, "columns": 1}}),
         (["missing"], {}),
-        (["true"], {"cwd": "missing"}),
         (STUBBORN, {"limits": {"timeoutUsec": 200_000, "graceUsec": 1000}}),
         ([probes / "hog", "memory", "64", "600"], {"limits": {"memoryBytes": 16 * MIB}}),
         ([probes / "attempt", "socket", "2", "1", "0"], {"policy": "strict"}),
     ]]
-    assert outcomes == ["exited", "exited", "exec_failed", "setup_failed", "timeout", "memory",
-                        "syscall"]
-    with pytest.raises(Refused):
-        supervisor.run(["true"], read=[workspace / "missing"])
+    assert outcomes == ["exited", "exited", "exec_failed", "timeout", "memory", "syscall"]
+    for wrong in [{"read": [workspace / "missing"]}, {"cwd": "missing"}]:
+        with pytest.raises(Refused):
+            supervisor.run(["true"], **wrong)
     start_stubborn(supervisor).connection.close()
     wait_until(lambda: is_idle(supervisor, descriptors))
     for pid in ["self", supervisor.pid]:

@@ -70,8 +70,12 @@ def test_exec_failure_names_the_command(supervisor, workspace, command, status):
 
 
 def test_failed_step_is_named_and_nothing_runs(supervisor, workspace):
-    receipt = supervisor.run(["touch", workspace / "ran"], workspace=workspace, cwd="no-folder")
-    assert ending(receipt)[0] == "setup_failed" and "no-folder" in receipt["message"]
+    """The caller's /dev/fd is a folder, the jail's a link that the worker will not follow."""
+    mounts = ("mount -t tmpfs -o mode=755 none /dev && mkdir -p /dev/fd/9 && "
+              f"ln -s {workspace} /dev/fd/9/made")
+    with supervisor.connect(uid=USER, mounts=mounts) as connection:
+        receipt = connection.run(["touch", "ran"], workspace=workspace, read=["/dev/fd/9/made"])
+    assert ending(receipt)[0] == "setup_failed" and "/dev/fd/9/made" in receipt["message"]
     assert set(receipt["enforced"].values()) == {None}
     assert receipt["usage"]["memoryPeakBytes"] is None
     assert not (workspace / "ran").exists()

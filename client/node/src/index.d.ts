@@ -101,6 +101,8 @@ export interface Receipt {
   callerUid: number;
   policy: string;
   policyDigest: string;
+  /** True if the policy came with the request. */
+  ownPolicy?: boolean;
   labels: Record<string, string>;
   command: string;
   startedAt: string;
@@ -112,7 +114,7 @@ export interface Receipt {
   stderr: Output;
   usage: Usage;
   limits: Limits;
-  denials: { kind: string; target: string; count: number }[];
+  denials: { kind: string; target: string; count: number; family?: string; budget?: string }[];
   hosts: { target: string; connections: number; sentBytes: number; receivedBytes: number }[];
   warnings: string[];
   enforced: Enforced;

@@ -64,6 +64,8 @@ class Denial:
     kind: str
     target: str
     count: int
+    family: str | None = None
+    budget: str | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Receipt:
     warnings: list[str]
     enforced: Enforced
     raw: dict[str, Any] = dataclasses.field(repr=False, compare=False)
+    own_policy: bool = False
 
     @property
     def ok(self) -> bool:
@@ -147,7 +150,7 @@ def _parse_bytes(wire: dict[str, Any]) -> bytes:
 
 def parse_receipt(wire: dict[str, Any]) -> Receipt:
     return _build(
-        Receipt, wire, raw=wire,
+        Receipt, wire, raw=wire, own_policy=bool(wire.get("ownPolicy")),
         stdout=_build(Output, wire["stdout"], data=_parse_bytes(wire["stdout"])),
         stderr=_build(Output, wire["stderr"], data=_parse_bytes(wire["stderr"])),
         usage=_build(Usage, wire["usage"]),

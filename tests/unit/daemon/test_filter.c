@@ -9,6 +9,7 @@
 #include <cmocka.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/btrfs.h>
 #include <linux/filter.h>
 #include <linux/fs.h>
 #include <linux/sched.h>
@@ -130,6 +131,13 @@ static void check_guards(const struct filter *filter)
         { SYS_unshare, { CLONE_NEWTIME }, FORBIDDEN },
         { SYS_setns, { 0 }, FORBIDDEN },
         { SYS_ioctl, { 0, TCGETS }, ALLOWED },
+        { SYS_ioctl, { 0, FIONREAD }, ALLOWED },
+        { SYS_ioctl, { 0, SIOCGIFFLAGS }, ALLOWED },
+        { SYS_ioctl, { 0, FICLONE }, ALLOWED },
+        { SYS_ioctl, { 0, BTRFS_IOC_SNAP_CREATE_V2 }, ENOTTY },
+        { SYS_ioctl, { 0, HIGH | BTRFS_IOC_SNAP_CREATE }, ENOTTY },
+        { SYS_ioctl, { 0, FIFREEZE }, ENOTTY },
+        { SYS_ioctl, { 0, FS_IOC_SETVERSION }, ENOTTY },
         { SYS_ioctl, { 0, TIOCSTI }, FORBIDDEN },
         { SYS_ioctl, { 0, HIGH | TIOCSTI }, FORBIDDEN },
         { SYS_ioctl, { 0, HIGH | TIOCLINUX }, FORBIDDEN },
@@ -191,6 +199,20 @@ static void no_list_lifts_a_guard(UNUSED void **state)
         0);
     check_guards(find(&set, "own"));
     check(find(&set, "own")->program_fd, &(struct probe){ SYS_mount, { 0 }, ALLOWED }, 1);
+    filter_set_done(&set);
+}
+
+static void a_list_may_allow_one_more_ioctl(UNUSED void **state)
+{
+    static const struct probe probes[] = {
+        { SYS_ioctl, { 0, FIDEDUPERANGE }, ALLOWED },
+        { SYS_ioctl, { 0, BTRFS_IOC_SNAP_CREATE }, ENOTTY },
+    };
+    struct filter_set set;
+    struct error err;
+
+    assert_int_equal(load_own("include base\nallow ioctl if a1=0xc0189436", &set, &err), 0);
+    check(find(&set, "own")->program_fd, probes, ARRAY_LEN(probes));
     filter_set_done(&set);
 }
 
@@ -277,6 +299,8 @@ static void every_number_gets_its_verdict(UNUSED void **state)
         }
         if (call == SYS_splice || call == SYS_sendfile) /* guards; the latter has no offset here */
             probes[count].expected = EINVAL;
+        if (call == SYS_ioctl) /* 0 is no request of ordinary work */
+            probes[count].expected = ENOTTY;
         count++;
     }
     assert_int_equal(load_own("include base", &set, &err), 0);
@@ -407,6 +431,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(guards_hold_in_shipped_lists),
         cmocka_unit_test(no_list_lifts_a_guard),
+        cmocka_unit_test(a_list_may_allow_one_more_ioctl),
         cmocka_unit_test(every_kind_of_socket),
         cmocka_unit_test(shipped_lists_differ_as_documented),
         cmocka_unit_test(every_number_gets_its_verdict),

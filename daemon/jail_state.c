@@ -1,0 +1,42 @@
+#include "daemon/jail_state.h"
+
+static const struct move {
+    enum jail_state from;
+    enum message_type type;
+    enum jail_state to;
+    size_t body_size;
+    bool has_fd;
+} moves[] = {
+    { JAIL_BUILDING, MESSAGE_PROXY, JAIL_BUILDING, .has_fd = true },
+    { JAIL_BUILDING, MESSAGE_CONFINED, JAIL_CONFINED, sizeof(struct confinement), .has_fd = true },
+    { JAIL_BUILDING, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
+    { JAIL_CONFINED, MESSAGE_TERMINAL, JAIL_CONFINED, .has_fd = true },
+    { JAIL_CONFINED, MESSAGE_EXECUTING, .to = JAIL_EXECUTING },
+    { JAIL_CONFINED, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
+    { JAIL_EXECUTING, MESSAGE_STARTED, .to = JAIL_RUNNING },
+    { JAIL_EXECUTING, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
+    { JAIL_RUNNING, MESSAGE_ENDED, JAIL_OVER, .body_size = sizeof(struct ending) },
+};
+
+/* Only exec can fail after MESSAGE_EXECUTING, and it cannot fail before. */
+static bool failure_fits(enum jail_state state, const struct message *message)
+{
+    struct failure failure;
+
+    return message_read(message, &failure, sizeof(failure)) && failure.kind <= FAILURE_EXEC &&
+           (failure.kind == FAILURE_EXEC) == (state == JAIL_EXECUTING);
+}
+
+bool jail_state_accept(enum jail_state *state, const struct message *message)
+{
+    if (message->type == MESSAGE_FAILED && !failure_fits(*state, message))
+        return false;
+    for (const struct move *move = moves; move < moves + ARRAY_LEN(moves); move++) {
+        if (move->from == *state && move->type == message->type &&
+            move->body_size == message->size && move->has_fd == (message->fds[0] >= 0)) {
+            *state = move->to;
+            return true;
+        }
+    }
+    return false;
+}

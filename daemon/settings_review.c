@@ -1,0 +1,101 @@
+#include "daemon/settings_review.h"
+
+#include "daemon/uids.h"
+#include "proto/core_pattern.h"
+#include "proto/request.h"
+
+#include <inttypes.h>
+
+#define UIDS_LEAST 2 /* one for every jail's pid 1, and one for a call */
+
+static char *name_entry(const struct ceiling *ceiling)
+{
+    if (ceiling->uid >= 0)
+        return must_printf("the entry for user %" PRId64, ceiling->uid);
+    if (ceiling->gid >= 0)
+        return must_printf("the entry for group %" PRId64, ceiling->gid);
+    return must_strdup("the entry for everyone else");
+}
+
+static void find_ceiling_faults(const struct settings *settings, const struct ceiling *ceiling,
+                                struct strv *faults)
+{
+    AUTO_FREE char *entry = name_entry(ceiling);
+    struct error err;
+
+    STRV_FOREACH (name, &ceiling->policies)
+        if (!policy_set_find(&settings->policies, *name, &err))
+            strv_take(faults, must_printf("\"policies\" in %s: %s", entry, err.message));
+    for (size_t i = 0; i < ceiling->tenant_budget_count; i++) {
+        const char *name = ceiling->tenant_budgets[i].name;
+        if (!request_tenant_is_valid(name) || !ceiling_allows_tenant(ceiling, name))
+            strv_take(faults, must_printf("\"tenantBudgets\" in %s: \"%.200s\" is no tenant that "
+                                          "\"tenants\" allows",
+                                          entry, name));
+    }
+}
+
+void settings_find_faults(const struct settings *settings, struct strv *faults)
+{
+    const struct config *config = settings->config;
+    struct error err;
+
+    for (size_t i = 0; i < config->ceiling_count; i++)
+        find_ceiling_faults(settings, &config->ceilings[i], faults);
+    if (config->uid_count < UIDS_LEAST)
+        strv_take(faults, must_printf("\"uids\": a \"count\" below %d leaves no uid for a call",
+                                      UIDS_LEAST));
+    if (uids_check_unused(config, &err) < 0)
+        strv_add(faults, err.message);
+}
+
+void budget_find_unheld(const struct budget *budget, const char *name, struct controllers have,
+                        struct strv *notices)
+{
+    const struct {
+        const char *key, *controller;
+        bool unheld;
+    } bounds[] = {
+        { "memory", "memory", budget->memory_bytes > 0 && !have.memory },
+        { "cpu", "cpu", budget->cpu_percent > 0 && !have.cpu },
+        { "tasks", "pids", budget->tasks > 0 && !have.pids },
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(bounds); i++)
+        if (bounds[i].unheld)
+            strv_take(notices, must_printf("%s is not held for %s: the cgroup v2 tree has no %s "
+                                           "controller.",
+                                           name, bounds[i].key, bounds[i].controller));
+}
+
+static void find_ceiling_unheld(const struct ceiling *ceiling, struct controllers have,
+                                struct strv *notices)
+{
+    AUTO_FREE char *entry = name_entry(ceiling);
+    AUTO_FREE char *callers = must_printf("\"budget\" in %s", entry);
+    AUTO_FREE char *tenants = must_printf("\"tenantBudget\" in %s", entry);
+
+    budget_find_unheld(&ceiling->budget, callers, have, notices);
+    budget_find_unheld(&ceiling->tenant_budget, tenants, have, notices);
+    for (size_t i = 0; i < ceiling->tenant_budget_count; i++) {
+        const struct tenant_budget *one = &ceiling->tenant_budgets[i];
+        AUTO_FREE char *name = must_printf("the budget of \"%.200s\" in %s", one->name, entry);
+        budget_find_unheld(&one->budget, name, have, notices);
+    }
+    if (ceiling->limits.value[LIMIT_CPU] != LIMIT_UNSET) {
+        AUTO_FREE char *limits = must_printf("\"limits\" in %s", entry);
+        budget_find_unheld(&(struct budget){ .cpu_percent = 1 }, limits, have, notices);
+    }
+}
+
+void settings_find_unheld(const struct settings *settings, struct controllers have,
+                          struct strv *notices)
+{
+    const struct config *config = settings->config;
+
+    budget_find_unheld(&config->stated_budget, "the host's \"budget\"", have, notices);
+    for (size_t i = 0; i < config->ceiling_count; i++)
+        find_ceiling_unheld(&config->ceilings[i], have, notices);
+    if (core_pattern_is_socket() > 0)
+        strv_add(notices, CORE_SOCKET_NOTICE);
+}

@@ -1,0 +1,152 @@
+#include "daemon/verdict.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#define CLAUSE_MAX 200
+
+PRINTF(4)
+static void decide(struct verdict *verdict, const char *outcome, const char *limit,
+                   const char *format, ...)
+{
+    va_list arguments;
+
+    verdict->outcome = outcome;
+    verdict->limit = limit;
+    verdict->budget = NULL;
+    va_start(arguments, format);
+    vsnprintf(verdict->message, sizeof(verdict->message), format, arguments);
+    va_end(arguments);
+}
+
+void verdict_add(struct verdict *verdict, const char *format, ...)
+{
+    size_t length = MIN(strlen(verdict->message), sizeof(verdict->message) - CLAUSE_MAX - 4) - 1;
+    char clause[CLAUSE_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(clause, sizeof(clause), format, arguments);
+    va_end(arguments);
+    snprintf(verdict->message + length, sizeof(verdict->message) - length, "; %s.", clause);
+}
+
+char *verdict_name_budget(const struct budget_hit *hit, enum limit limit)
+{
+    const char *what = limit == LIMIT_MEMORY ? "memory" : "processes and threads";
+
+    if (hit->size == 0)
+        return must_printf("the host's supply of %s", what);
+    return must_printf("the %s's budget of %s %s%s", hit->owner,
+                       unit_format(limit_infos[limit].unit, hit->size).text,
+                       limit == LIMIT_MEMORY ? "of " : "", what);
+}
+
+static struct unit_text limit_text(const struct call *call, enum limit limit)
+{
+    return unit_format(limit_infos[limit].unit, call->permit.limits.value[limit]);
+}
+
+/* A tool that had ended by itself before it could be asked to was not stopped. */
+static enum stop true_stop(const struct call *call)
+{
+    const struct ending *ending = &call->ending;
+    bool killed = WIFSIGNALED(ending->wait_status) && WTERMSIG(ending->wait_status) == SIGKILL;
+
+    return call->has_ending && !ending->terminated && !killed && call->stop != STOP_SYSCALL
+               ? STOP_NONE
+               : call->stop;
+}
+
+static void judge_cancel(const struct call *call, struct verdict *verdict)
+{
+    const char *when = call->launched_usec ? "" : " while it waited in the queue";
+
+    if (call->canceled_by < 0)
+        decide(verdict, "canceled", NULL, "The call was canceled%s, because its caller hung up.",
+               when);
+    else
+        decide(verdict, "canceled", NULL, "The call was canceled%s, by a Cancel from uid %u.", when,
+               (uid_t)call->canceled_by);
+}
+
+static void judge_budget(const struct call *call, struct verdict *verdict)
+{
+    AUTO_FREE char *budget = verdict_name_budget(&call->budgets.memory, LIMIT_MEMORY);
+
+    decide(verdict, "memory", "memory", "The command was ended because %s ran out.", budget);
+    verdict->budget = call->budgets.memory.owner;
+}
+
+static void judge_stop(const struct call *call, struct verdict *verdict)
+{
+    AUTO_FREE char *name =
+        call->stop == STOP_SYSCALL ? filter_call_name(call->denials.fatal_call) : NULL;
+
+    if (call->stop == STOP_SYSCALL)
+        decide(verdict, "syscall", NULL,
+               "The command was ended for the system call %s, which the policy \"%.200s\" forbids.",
+               name, call->permit.policy->name);
+    else if (call->stop == STOP_TIMEOUT)
+        decide(verdict, "timeout", "timeout", "The command was ended at its timeout of %s.",
+               limit_text(call, LIMIT_TIMEOUT).text);
+    else if (call->stop == STOP_CPU_TIME)
+        decide(verdict, "cpu_time", "cpuTime",
+               "The command was ended after using its %s of CPU time.",
+               limit_text(call, LIMIT_CPU_TIME).text);
+    else if (call->stop == STOP_CANCELED)
+        judge_cancel(call, verdict);
+    else
+        decide(verdict, "interrupted", NULL, "The call was ended because the supervisor stopped.");
+}
+
+void verdict_judge(const struct call *call, struct verdict *verdict)
+{
+    const struct ending *ending = &call->ending;
+    const struct error *error = &call->failure.error;
+    const char *program = json_string_value(call->program);
+    int status = ending->wait_status;
+
+    if (call->failed && call->failure.kind == FAILURE_EXEC)
+        decide(verdict, "exec_failed", NULL,
+               error->code == ENOENT ? "The command \"%s\" was not found in the jail (%s)."
+                                     : "The command \"%s\" cannot be executed (%s).",
+               program, error->message);
+    else if (call->failed && !call->may_have_run)
+        decide(verdict, "setup_failed", NULL, "The jail could not be set up: %s.", error->message);
+    else if (call->failed)
+        decide(verdict, "interrupted", NULL, "The call was ended just as its command started: %s.",
+               error->message);
+    else if (true_stop(call) != STOP_NONE)
+        judge_stop(call, verdict);
+    else if (ending->over_memory || (call->counters.oom_kills > 0 && call->counters.own_ooms > 0))
+        decide(verdict, "memory", "memory",
+               "The command was ended for using more than its %s of memory.",
+               limit_text(call, LIMIT_MEMORY).text);
+    else if (call->budgets.memory.owner)
+        judge_budget(call, verdict);
+    else if (ending->unhidden)
+        decide(
+            verdict, "interrupted", NULL,
+            "The call was ended because a hidden path was removed or replaced outside the jail.");
+    else if (ending->unwatchable)
+        decide(verdict, "interrupted", NULL,
+               "The call was ended because it ran a program that it may not read, whose memory "
+               "the watchdog cannot measure; make the program readable.");
+    else if (ending->over_tasks)
+        decide(verdict, "tasks", "tasks",
+               "The command was ended for having more than %s processes and threads.",
+               limit_text(call, LIMIT_TASKS).text);
+    else if (!call->may_have_run)
+        decide(verdict, "setup_failed", NULL,
+               "The jail could not be set up: a process that was building it died.");
+    else if (!call->has_ending)
+        decide(verdict, "interrupted", NULL, "The call was ended because its worker died.");
+    else if (WIFSIGNALED(status))
+        decide(verdict, "signaled", NULL, "The command was ended by signal %d (%s).",
+               WTERMSIG(status), strsignal(WTERMSIG(status)));
+    else
+        decide(verdict, "exited", NULL, "The command exited with status %d.", WEXITSTATUS(status));
+}

@@ -1,0 +1,11 @@
+/* Tells when the host creates, removes or replaces an entry of the base view, or a folder above
+ * one. A mount keeps showing the old file after a package has replaced it. */
+#pragma once
+
+#include "daemon/settings.h"
+
+/* Watches the folders above each entry with the inotify instance `fd`. May block. */
+int view_watch_add(int fd, const struct settings *settings, struct error *err);
+
+/* Reads the waiting events, and says whether one may concern the view. */
+bool view_watch_read(int fd, const struct settings *settings);

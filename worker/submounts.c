@@ -1,0 +1,68 @@
+/* A grant brings the mounts below it along. These steps refuse the ones that cannot come. */
+
+#include "worker/jail.h"
+#include "worker/mountinfo.h"
+
+#include <errno.h>
+
+/* The place that the mount is in, or that is on it. NULL if the jail would see nothing of it. */
+static const struct place *place_touching(const struct survey *survey,
+                                          const struct mountinfo *mount)
+{
+    const struct place *place = survey_find(survey, mount->point);
+
+    if (place && (place->access != ACCESS_NONE ||
+                  (place->nested && str_equal(place->at.path, mount->point))))
+        return place;
+    for (place = survey->places; place < survey->places + survey->count; place++)
+        if (place->access != ACCESS_NONE && place->at.mount_id == mount->id)
+            return place;
+    return NULL;
+}
+
+/* The kernel leaves such a mount out of a copy, and so shows the files that it covers. */
+int check_unbindable(struct jail *jail, struct error *err)
+{
+    AUTO_MOUNTINFO struct mountinfo mounts = { 0 };
+    int r = jail->made_ahead
+                ? mountinfo_open(&mounts, jail->proc_fd, "self/mountinfo")
+                : mountinfo_open(&mounts, jail->order.fds[PLAN_FD_CALLER], "mountinfo");
+
+    while (r >= 0 && (r = mountinfo_next(&mounts)) > 0) {
+        const struct place *place =
+            mounts.unbindable ? place_touching(&jail->survey, &mounts) : NULL;
+        if (place)
+            return error_set(err, EPERM,
+                             "%s: an unbindable mount cannot be brought into a jail; name another "
+                             "folder, or run `mount --make-private` on %s",
+                             place->rule->origin, mounts.point);
+    }
+    return r < 0 ? error_set(err, EIO, "cannot read the caller's mounts") : 0;
+}
+
+/* None of these can be id-mapped, so only a call that fell back to the caller's uid can have one.
+ */
+int check_file_systems(struct jail *jail, struct error *err)
+{
+    static const char *const kernel[] = {
+        "proc",      "sysfs",   "cgroup",     "cgroup2", "cpuset",  "devtmpfs",
+        "devpts",    "mqueue",  "debugfs",    "tracefs", "bpf",     "securityfs",
+        "configfs",  "nsfs",    "efivarfs",   "pstore",  "fusectl", "binfmt_misc",
+        "selinuxfs", "smackfs", "rpc_pipefs", "nfsd",    "resctrl",
+    };
+    AUTO_MOUNTINFO struct mountinfo mounts = { 0 };
+
+    if (!jail->callers_uid)
+        return 0;
+    int r = mountinfo_open(&mounts, jail->proc_fd, "self/mountinfo");
+    while (r >= 0 && (r = mountinfo_next(&mounts)) > 0) {
+        const struct place *place = survey_find(&jail->survey, mounts.point);
+        for (size_t i = 0; place && place->access != ACCESS_NONE && i < ARRAY_LEN(kernel); i++)
+            if (str_equal(mounts.type, kernel[i]))
+                return error_set(err, EPERM,
+                                 "%s: the host's %s is mounted at %.800s; hide it or name a "
+                                 "narrower folder",
+                                 place->rule->origin, kernel[i], mounts.point);
+    }
+    return r < 0 ? error_set(err, EIO, "cannot read the jail's mounts") : 0;
+}
