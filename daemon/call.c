@@ -1,5 +1,6 @@
 #include "daemon/call.h"
 
+#include "daemon/call_checks.h"
 #include "daemon/call_intake.h"
 #include "daemon/cgroup_root.h"
 #include "daemon/log.h"
@@ -15,9 +16,6 @@
 #include <unistd.h>
 
 #define DYING_USEC (10 * USEC_PER_SEC) /* after SIGKILL, before the receipt goes out anyway */
-#define STALL_CHECK_USEC (200 * USEC_PER_MSEC)
-#define CPU_GRACE_USEC (20 * USEC_PER_MSEC)
-#define CPU_CHECK_LEAST_USEC (2 * USEC_PER_MSEC)
 
 struct call_list calls = TAILQ_HEAD_INITIALIZER(calls);
 
@@ -115,6 +113,13 @@ static void fail(struct call *call, enum failure_kind kind, const struct error *
     enter(call, CALL_KILLED, 0);
 }
 
+/* What the supervisor lacks is not the request's fault, and is worth a retry. */
+static void refuse_for_lack(struct call *call, struct error *err)
+{
+    err->code = err->code == EAGAIN ? EAGAIN : EIO;
+    fail(call, FAILURE_REFUSED, err);
+}
+
 static void release_proxy(struct call *call)
 {
     leaf_free(call->proxy_leaf);
@@ -194,14 +199,9 @@ static void take_jail(struct call *call, bool may_be_standby)
             r = send_command(call, &err);
         note_confinement(call);
     }
-    if (r < 0) {
-        err.code =
-            err.code == EAGAIN ? EAGAIN : EIO; /* the supervisor's lack, not the request's fault */
-        fail(call, FAILURE_REFUSED, &err);
-    }
+    if (r < 0)
+        refuse_for_lack(call, &err);
 }
-
-static void on_check(evutil_socket_t fd UNUSED, short what UNUSED, void *data);
 
 static void start(struct call *call)
 {
@@ -215,11 +215,7 @@ static void start(struct call *call)
     streams_start(&call->streams);
     if (call->state == CALL_LAUNCHING)
         enter(call, CALL_RUNNING, limits[LIMIT_TIMEOUT]);
-    call->high_events = controllers.memory && limits[LIMIT_MEMORY_HIGH] != LIMIT_UNSET ? 0 : -1;
-    if (call->high_events == 0 || limits[LIMIT_CPU_TIME] != LIMIT_UNSET) {
-        call->check = timer_new(on_check, call);
-        timer_set(call->check, CPU_CHECK_LEAST_USEC);
-    }
+    call_checks_start(call);
 }
 
 /* A standby jail may have gone stale, or failed, for reasons that are past: a fresh one decides. */
@@ -243,6 +239,8 @@ static void on_jail_message(struct jail *jail, struct message *message)
     struct failure failure = { .kind = FAILURE_SETUP };
 
     if (!message) {
+        if (jail->starved && error_set(&failure.error, EIO, "the supervisor is out of descriptors"))
+            fail(call, FAILURE_REFUSED, &failure.error);
         finish(call);
     } else if (message->type == MESSAGE_CONFINED) {
         note_confinement(call);
@@ -250,11 +248,12 @@ static void on_jail_message(struct jail *jail, struct message *message)
                call->state == CALL_LAUNCHING) {
         if (start_proxy(call, message->fds[0], &failure.error) < 0 ||
             send_command(call, &failure.error) < 0)
-            fail(call, FAILURE_SETUP, &failure.error);
+            refuse_for_lack(call, &failure.error);
     } else if (message->type == MESSAGE_TERMINAL && call->streams.terminal &&
                call->streams.out.fd < 0) {
-        if (streams_use_terminal(&call->streams, fd_take(&message->fds[0])) < 0)
-            spawn_kill(jail->pidfd);
+        int r = streams_use_terminal(&call->streams, fd_take(&message->fds[0]));
+        if (r < 0 && error_system(&failure.error, -r, "take the terminal"))
+            refuse_for_lack(call, &failure.error);
     } else if (message->type == MESSAGE_STARTED) {
         start(call);
     } else if (message->type == MESSAGE_FAILED) {
@@ -267,7 +266,7 @@ static void on_jail_message(struct jail *jail, struct message *message)
     }
 }
 
-static void kill_now(struct call *call)
+void call_kill(struct call *call)
 {
     leaf_kill(call->jail->leaf);
     enter(call, CALL_KILLED, DYING_USEC);
@@ -280,7 +279,7 @@ static void on_fatal_denial(void *data)
     if (call->state == CALL_CLOSING)
         return;
     call->stop = STOP_SYSCALL;
-    kill_now(call);
+    call_kill(call);
 }
 
 bool call_stop(struct call *call, enum stop stop)
@@ -309,55 +308,6 @@ bool call_cancel(struct call *call, uid_t by)
     if (stops)
         call->canceled_by = by;
     return stops;
-}
-
-/* Without swap, memory above memory.high that cannot be reclaimed only slows the call, for ever.
- * Lifting the mark lets memory.max decide. */
-static void relieve_stall(struct call *call)
-{
-    int leaf = call->jail->leaf->fd;
-    int64_t events = cgroup_read_number(leaf, "memory.events", "high");
-
-    if (events > call->high_events &&
-        cgroup_read_number(leaf, "memory.current", NULL) >
-            call->permit.limits.value[LIMIT_MEMORY_HIGH] &&
-        file_write(leaf, "memory.high", "max") == 0)
-        call->high_events = -1;
-    else
-        call->high_events = MAX(events, 0);
-}
-
-/* A call that has used its CPU time gets a little more to end in, however long its grace is.
- * Returns when every core together could have reached the next of these two marks. */
-static int64_t check_cpu_time(struct call *call)
-{
-    int64_t used = MAX(cgroup_read_number(call->jail->leaf->fd, "cpu.stat", "usage_usec"), 0);
-    int64_t left = call->permit.limits.value[LIMIT_CPU_TIME] - used;
-
-    if (left <= 0) {
-        call_stop(call, STOP_CPU_TIME);
-        left += (int64_t)CPU_GRACE_USEC;
-    }
-    if (left > 0)
-        return MAX(left / MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), (int64_t)CPU_CHECK_LEAST_USEC);
-    if (call->state == CALL_STOPPING)
-        kill_now(call);
-    return INT64_MAX;
-}
-
-static void on_check(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
-{
-    struct call *call = data;
-    int64_t next = INT64_MAX;
-
-    if (call->permit.limits.value[LIMIT_CPU_TIME] != LIMIT_UNSET)
-        next = check_cpu_time(call);
-    if (call->high_events >= 0)
-        relieve_stall(call);
-    if (call->high_events >= 0)
-        next = MIN(next, (int64_t)STALL_CHECK_USEC);
-    if (next != INT64_MAX)
-        timer_set(call->check, (uint64_t)next);
 }
 
 /* Once the tool's process has gone on to exec, only the call's own timeout holds. */
@@ -402,7 +352,7 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
         break;
     case CALL_STOPPING:
         if (call->started_usec != 0)
-            kill_now(call);
+            call_kill(call);
         else
             finish(call);
         break;

@@ -77,6 +77,9 @@ bool call_stop(struct call *call, enum stop stop);
 
 bool call_cancel(struct call *call, uid_t by); /* the same */
 
+/* Ends a call that has a jail at once, without a grace period. */
+void call_kill(struct call *call);
+
 struct call *call_find(uid_t uid, const char *id);
 
 /* After a reload: holds each waiting call against the new settings, and admits those that fit. */

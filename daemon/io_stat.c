@@ -11,7 +11,6 @@ struct device {
     const char *number; /* MAJOR:MINOR */
     int64_t counted;    /* by the kernel */
     int64_t own;        /* without what came from the devices above it */
-    bool is_volume;     /* it has devices below it */
 };
 
 struct devices {
@@ -35,7 +34,7 @@ static void read_devices(char *text, const char *key, struct devices *devices)
             continue;
         devices->items =
             must(reallocarray(devices->items, devices->count + 1, sizeof(struct device)));
-        devices->items[devices->count++] = (struct device){ number, bytes, bytes, false };
+        devices->items[devices->count++] = (struct device){ number, bytes, bytes };
     }
 }
 
@@ -48,7 +47,6 @@ static void subtract_below(struct devices *devices, struct device *upper, const 
         char number[32];
         if (entry->d_name[0] == '.')
             continue;
-        upper->is_volume = true;
         /* io.stat counts a partition under its disk. */
         AUTO_CLOSE int slave = openat(dirfd(slaves), entry->d_name, O_PATH | O_CLOEXEC);
         bool is_partition = faccessat(slave, "partition", F_OK, 0) == 0;
@@ -64,22 +62,18 @@ int64_t io_stat_sum(const char *text, const char *key, const char *sysfs)
 {
     AUTO_FREE char *copy = must_strdup(text);
     struct devices devices = { 0 };
-    int64_t on_volumes = 0, on_disks = 0, through_loops = 0;
+    int64_t own = 0, through_loops = 0;
 
     read_devices(copy, key, &devices);
     for (size_t i = 0; devices.count > 1 && i < devices.count; i++)
         subtract_below(&devices, &devices.items[i], sysfs);
     for (size_t i = 0; i < devices.count; i++) {
         const struct device *device = &devices.items[i];
-        bool is_loop = str_starts(device->number, LOOP_DEVICES);
-        if (is_loop)
+        own += MAX(device->own, 0);
+        if (str_starts(device->number, LOOP_DEVICES))
             through_loops += device->counted;
-        if (is_loop || device->is_volume)
-            on_volumes += MAX(device->own, 0);
-        else
-            on_disks += MAX(device->own, 0);
     }
     free(devices.items);
-    /* Which disk holds a loop device's file is not known, so it is taken off all together. */
-    return on_volumes + MAX(on_disks - through_loops, 0);
+    /* Which device holds a loop device's file is not known, so it is taken off all together. */
+    return MAX(own - through_loops, MIN(own, through_loops));
 }

@@ -78,6 +78,7 @@ static bool receive(struct jail *jail)
     jail->may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
     /* It has ended, or what it said was lost or out of turn. */
     if (r < 0 || !jail_state_accept(&jail->state, &message)) {
+        jail->starved = r == -EMFILE;
         jail_call_off(jail);
         spawn_kill(jail->pidfd);
         return false;

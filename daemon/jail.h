@@ -28,6 +28,7 @@ void blueprint_free(struct blueprint *blueprint); /* accepts NULL */
 struct jail {
     enum jail_state state;
     bool may_have_run; /* final once the jail is over */
+    bool starved;      /* it was killed because a descriptor that it sent found no room */
     uid_t uid;
     int pidfd, control_fd;
     struct event *on_control, *on_exit;

@@ -207,7 +207,8 @@ int main(int argc, char **argv)
     }
     if (r == 0 && arguments.check) {
         cgroup_root_peek();
-        return lifecycle_review() > 0;
+        /* The service starts with these faults, so they must not stand in the way of its reload. */
+        return lifecycle_review() > 0 && supervisor.mode != MODE_SERVICE;
     }
     if (r == 0 && (r = start(&arguments, &err)) == 0)
         lifecycle_run();

@@ -31,9 +31,18 @@ const struct ceiling *permit_find_ceiling(const struct peer *peer, struct error 
     return ceiling;
 }
 
+/* Unlike policy_set_find, suggests no other names. */
+static int check_installed(const struct policy_set *set, const char *name, struct error *err)
+{
+    if (policy_set_find(set, name, err))
+        return 0;
+    return error_set(err, EINVAL, "the policy \"%.200s\" is in your ceiling but is not installed",
+                     name);
+}
+
 /* By name, before any policy is looked for: a caller learns nothing of those it may not use. */
 static int check_policy_name(const struct request *request, const struct ceiling *ceiling,
-                             struct error *err)
+                             const struct policy_set *set, struct error *err)
 {
     AUTO_FREE char *extends = NULL;
 
@@ -42,8 +51,10 @@ static int check_policy_name(const struct request *request, const struct ceiling
                          request->policy);
     if (!request->policy && !ceiling->own_policies)
         return error_set(err, EPERM, "your ceiling does not allow policy files of your own");
-    if (request->policy || ceiling->any_policy)
+    if (ceiling->any_policy)
         return 0;
+    if (request->policy)
+        return check_installed(set, request->policy, err);
     if (policy_file_extends(&request->policy_files[request->policy_file_count - 1], &extends, err) <
         0)
         return -EINVAL;
@@ -52,7 +63,7 @@ static int check_policy_name(const struct request *request, const struct ceiling
                          "your ceiling does not allow the policy \"%.200s\": it must extend one "
                          "that is allowed",
                          request->policy_files[0].name);
-    return 0;
+    return check_installed(set, extends, err);
 }
 
 /* Where the ceiling lists policies, a caller's own must be no looser than the one it extends. */
@@ -71,14 +82,17 @@ static int check_own_policy(struct permit *permit, struct error *err)
     return 0;
 }
 
-/* A receipt must not pass a caller's file off as the installed policy of the same name. */
-static void tell_apart(const struct policy_set *set, struct policy *own)
+/* A receipt must not pass a caller's file off as the installed policy of the same name. A caller
+ * that may not use all of them must not learn from this which there are. */
+static void tell_apart(const struct permit *permit, struct policy *own)
 {
-    for (size_t i = 0; i < set->count; i++) {
-        if (str_equal(set->items[i]->name, own->name)) {
-            free(own->name);
-            own->name = must_printf("./%s", set->items[i]->name);
-        }
+    struct error err;
+
+    if (permit->ceiling->any_policy
+            ? policy_set_find(&permit->settings->policies, own->name, &err) != NULL
+            : !policy_names_file(own->name)) {
+        AUTO_FREE char *name = own->name;
+        own->name = must_printf("./%s", name);
     }
 }
 
@@ -86,7 +100,7 @@ static int choose_policy(const struct request *request, struct permit *permit, s
 {
     const struct policy_set *set = &permit->settings->policies;
 
-    if (check_policy_name(request, permit->ceiling, err) < 0)
+    if (check_policy_name(request, permit->ceiling, set, err) < 0)
         return -err->code;
     if (request->policy)
         permit->policy = policy_set_find(set, request->policy, err);
@@ -99,7 +113,7 @@ static int choose_policy(const struct request *request, struct permit *permit, s
         (permit->own_policy && !permit->ceiling->any_policy && check_own_policy(permit, err) < 0))
         return -err->code;
     if (permit->own_policy)
-        tell_apart(set, permit->own_policy);
+        tell_apart(permit, permit->own_policy);
     permit->filter = filter_set_find(&permit->settings->filters, policy->syscalls, err);
     if (!permit->filter)
         return error_set(err, EINVAL, "%s: %s", policy->syscalls_origin, err->message);

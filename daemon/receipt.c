@@ -123,7 +123,7 @@ json_t *receipt_if_crashed(const struct call *call)
                                             .message = "The supervisor died during the call." };
     static const struct verdict queued = {
         "interrupted",
-        .message = "The supervisor died while the call waited in the queue, so it never ran."
+        .message = "The supervisor died, and the call was last logged as waiting in the queue."
     };
     json_t *unknown = must(json_pack("{sn sb}", "bytes", "truncated", false));
 

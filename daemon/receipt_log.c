@@ -17,6 +17,7 @@
 #include <string.h>
 
 #define SEGMENTS_PER_LOG 16
+#define OPEN_SHARE 4
 #define SEGMENT_BYTES_MAX (8 * MIB)
 /* Ids are bounded by the log's size, so that their ID records always fit in it. */
 #define LOG_BYTES_PER_ID KIB
@@ -38,8 +39,9 @@ struct receipt_log {
     struct used_ids ids;
     struct queries queries;
     TAILQ_HEAD(, log_entry) open;
-    uint64_t end_bytes; /* reserved for all of them */
-    bool damaged;       /* and what recovery needs has not been appended again yet */
+    uint64_t end_bytes;   /* reserved for all of them */
+    uint64_t begin_bytes; /* of their receipts so far */
+    bool damaged;         /* and what recovery needs has not been appended again yet */
     char receipt_text[RECORD_MAX - RECORD_HEAD_MAX];
 };
 
@@ -54,6 +56,7 @@ static struct log_entry *entry_new(struct receipt_log *log, const struct record 
     entry->begin.receipt = memcpy(entry->receipt, begin->receipt, begin->receipt_size);
     TAILQ_INSERT_HEAD(&log->open, entry, link);
     log->end_bytes += end_bytes;
+    log->begin_bytes += begin->receipt_size;
     return entry;
 }
 
@@ -61,6 +64,7 @@ static void entry_free(struct receipt_log *log, struct log_entry *entry)
 {
     TAILQ_REMOVE(&log->open, entry, link);
     log->end_bytes -= entry->end_bytes;
+    log->begin_bytes -= entry->begin.receipt_size;
     free(entry);
 }
 
@@ -309,6 +313,10 @@ static int log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_id
 int receipt_log_queue(struct receipt_log *log, json_t *if_crashed, bool chosen_id,
                       struct log_entry **entry, struct error *err)
 {
+    /* Open calls are never rotated away, so a long queue would push every receipt out. */
+    if (log->begin_bytes > log->log_bytes / OPEN_SHARE)
+        return error_set(err, EAGAIN,
+                         "the receipt log has no room for more waiting calls; see logSize");
     return log_begin(log, if_crashed, chosen_id, true, entry, err);
 }
 

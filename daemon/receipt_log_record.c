@@ -88,12 +88,11 @@ static bool take_id(const char **at, struct record *record)
     return take_text(at, "\"") && record_id_valid(record->id);
 }
 
-/* A power cut can leave a run of NULs in place of any part of the file. */
 bool record_is_torn(const char *line, size_t size)
 {
     size_t mark = strlen(RECORD_TORN_MARK);
 
-    return strlen(line) != size || line[size - 1] != '\n' ||
+    return line[size - 1] != '\n' ||
            (size >= mark && str_equal(line + size - mark, RECORD_TORN_MARK));
 }
 
@@ -104,7 +103,7 @@ int record_parse(const char *line, size_t size, struct record *ret_record)
     uint64_t version = 0;
     uint64_t uid = 0;
 
-    if (size < 2 || record_is_torn(line, size) || !str_equal(line + size - 2, "}\n") ||
+    if (size < 2 || strlen(line) != size || !str_equal(line + size - 2, "}\n") ||
         !take_number(&at, "{\"v\":", INT32_MAX, &version))
         return -EBADMSG;
     if (version > RECORD_VERSION)

@@ -83,10 +83,11 @@ static bool names_call(const struct piece *piece, const struct open_call *call)
 static void take_damage(struct recovery *recovery, const struct piece *piece)
 {
     struct open_call *call = NULL;
+    bool is_blank = piece->kind == PIECE_MISSING || strlen(piece->text) < piece->size; /* NULs */
     bool of_open_call = false;
 
     TAILQ_FOREACH (call, &recovery->open, link)
-        if (piece->kind == PIECE_MISSING || names_call(piece, call))
+        if (is_blank || names_call(piece, call))
             call->may_have_ended = of_open_call = true;
     recovery->damaged_bytes += piece->size;
     if (piece->kind == PIECE_LATER && !of_open_call) {

@@ -25,6 +25,17 @@ __attribute__((no_sanitize_address)) static int child_main(void *data)
         syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(no_signals));
     failed |= syscall(SYS_setsid) < 0; /* the terminal's Ctrl-C is for the supervisor alone */
 
+    /* The supervisor may have used its last descriptor, so this copy of its table makes room. */
+    for (int fd = above, freed = 0; freed < SPAWN_FDS_MAX + 2; fd++) {
+        bool needed = fd == spawn->program_fd;
+        for (size_t i = 0; i < spawn->fd_count; i++)
+            needed |= fd == spawn->fds[i];
+        if (!needed) {
+            syscall(SYS_close, fd);
+            freed++;
+        }
+    }
+
     /* Out of the way first, since a source may have another's target number. */
     long program = syscall(SYS_fcntl, spawn->program_fd, F_DUPFD_CLOEXEC, above);
     for (size_t i = 0; i < spawn->fd_count; i++)

@@ -5,7 +5,6 @@
 #include "daemon/pool.h"
 #include "daemon/spawn.h"
 #include "daemon/supervisor.h"
-#include "daemon/view_watch.h"
 #include "proto/message.h"
 
 #include <errno.h>
@@ -15,7 +14,7 @@
 
 #define SETTLE_USEC (200 * USEC_PER_MSEC)
 
-static struct template current = { -1, -1 };
+static struct template current = { .view_fd = -1, .network_fd = -1 };
 static struct event *settle, *watch;
 static int inotify_fd = -1;
 
@@ -35,18 +34,17 @@ static int receive(int socket, struct template *ret_template, struct error *err)
         return error_set(err, EIO, "tooljail-worker did not start");
     if (message.type == MESSAGE_FAILED && message_read(&message, &failure, sizeof(failure)))
         return error_set(err, EIO, "%s", failure.error.message);
-    *ret_template = (struct template){ fd_take(&message.fds[0]), fd_take(&message.fds[1]) };
+    ret_template->view_fd = fd_take(&message.fds[0]);
+    ret_template->network_fd = fd_take(&message.fds[1]);
     return 0;
 }
 
-int template_build(const struct settings *settings, struct template *ret_template,
-                   struct error *err)
+static int make_namespaces(const struct settings *settings, struct template *ret_template,
+                           struct error *err)
 {
     AUTO_STRV struct strv argv = { 0 };
     int pair[2];
 
-    if (inotify_fd >= 0 && view_watch_add(inotify_fd, settings, err) < 0)
-        return -err->code;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_system(err, errno, "make a socket pair");
     AUTO_CLOSE int ours = pair[0];
@@ -72,6 +70,22 @@ static void template_done(struct template *template)
 {
     fd_close(&template->view_fd);
     fd_close(&template->network_fd);
+    strv_done(&template->watch.patterns);
+}
+
+int template_build(const struct settings *settings, struct template *ret_template,
+                   struct error *err)
+{
+    struct template made = { .view_fd = -1, .network_fd = -1 };
+    int r = inotify_fd < 0 ? 0 : view_watch_add(inotify_fd, settings, &made.watch, err);
+
+    if (r == 0)
+        r = make_namespaces(settings, &made, err);
+    if (r < 0)
+        template_done(&made);
+    else
+        *ret_template = made;
+    return r;
 }
 
 void template_use(struct template template)
@@ -111,7 +125,7 @@ static void on_settled(evutil_socket_t fd UNUSED, short what UNUSED, void *data 
 
 static void on_host_changed(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
 {
-    if (view_watch_read(fd, supervisor.settings) && !evtimer_pending(settle, NULL))
+    if (view_watch_read(fd, &current.watch) && !evtimer_pending(settle, NULL))
         timer_set(settle, SETTLE_USEC);
 }
 

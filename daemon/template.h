@@ -1,11 +1,12 @@
 /* The namespaces that every worker starts from: the base view, and a network with nothing in it. */
 #pragma once
 
-#include "daemon/settings.h"
+#include "daemon/view_watch.h"
 
 struct template
 {
     int view_fd, network_fd;
+    struct view_watch watch;
 };
 
 /* Builds the first. Another is built whenever the host replaces a part of the view. */

@@ -4,8 +4,14 @@
 
 #include "daemon/settings.h"
 
+struct view_watch {
+    struct strv patterns; /* a watch's number, a slash, and a pattern for the names in its folder */
+    int newest;           /* the highest of these numbers */
+};
+
 /* Watches the folders above each entry with the inotify instance `fd`. May block. */
-int view_watch_add(int fd, const struct settings *settings, struct error *err);
+int view_watch_add(int fd, const struct settings *settings, struct view_watch *watch,
+                   struct error *err);
 
 /* Reads the waiting events, and says whether one may concern the view. */
-bool view_watch_read(int fd, const struct settings *settings);
+bool view_watch_read(int fd, const struct view_watch *watch);

@@ -15,6 +15,7 @@
 
 #define LINKS_MAX 40           /* as in the kernel */
 #define WAY_MAX (2 * PATH_MAX) /* of what is left to walk, with the targets of links put in */
+#define STEPS_A_LINK 4         /* each may become a mount */
 #define PATH_BYTES_A_STEP 128
 #define TARGET_BYTES_A_STEP 1024
 
@@ -85,7 +86,21 @@ static bool is_outside(const struct walk *walk, const struct fence *fence, const
     const struct strv *known = walk->rules->known_links;
 
     return !path_within_any(path, fence->folders) && !path_above_any(path, fence->folders) &&
-           !(known && path_above_any(path, known));
+           !(known && path_above_any(path, known)) && !path_within("/dev/null", path);
+}
+
+/* Whether `path`, just outside, is the host's other name for something inside or above, as /home is
+ * for /var/home. Only root can have made it, so it is no tenant's secret. */
+static bool is_alias(const struct walk *walk, const struct fence *fence, const char *path)
+{
+    __attribute__((cleanup(found_done))) struct found link = { .fd = -1 }, end = { .fd = -1 };
+    const struct walk_rules anywhere = { .steps_left = walk->rules->steps_left };
+    AUTO_STRV struct strv links = { 0 };
+
+    return walk->at->uid == 0 && !(walk->at->mode & (S_IWGRP | S_IWOTH)) &&
+           resolve_exact(walk->root_fd, path, &link) == 0 && S_ISLNK(link.mode) && link.uid == 0 &&
+           resolve_within(walk->root_fd, path, &anywhere, &end, &links) == 0 &&
+           !is_outside(walk, fence, end.path);
 }
 
 /* The walk is about to enter a folder. If ".." takes it out of there again, goes on from there. */
@@ -110,18 +125,18 @@ static bool skip_detour(struct walk *walk)
 /* Returns 1 if `path` was on a detour, and is not to be looked up. */
 static int check_fences(struct walk *walk, const char *path)
 {
-    bool outside = false, closed = false;
+    bool outside[FENCES_MAX], any = false;
 
+    for (size_t i = 0; i < FENCES_MAX; i++)
+        any |= outside[i] = walk->fenced[i] && is_outside(walk, &walk->rules->fences[i], path);
+    if (any && skip_detour(walk))
+        return 1;
     for (size_t i = 0; i < FENCES_MAX; i++) {
         const struct fence *fence = &walk->rules->fences[i];
-        if (walk->fenced[i] && is_outside(walk, fence, path)) {
-            outside = true;
-            closed |= fence->closed;
-        }
+        if (outside[i] && fence->closed && !is_alias(walk, fence, path))
+            return -EXDEV;
     }
-    if (outside && skip_detour(walk))
-        return 1;
-    return closed ? -EXDEV : 0;
+    return 0;
 }
 
 /* A link of /proc would be the reader's and not the caller's. */
@@ -136,7 +151,7 @@ static int check_link(const struct walk *walk, const struct found *link)
         return -errno;
     if (system.f_type == PROC_SUPER_MAGIC || (shared && strangers && !walk->rules->follows_any))
         return -EPERM;
-    return walk->followed == LINKS_MAX ? -ELOOP : 0;
+    return 0;
 }
 
 static int follow(struct walk *walk, const struct found *link)
@@ -150,7 +165,8 @@ static int follow(struct walk *walk, const struct found *link)
         return -errno;
     strv_add(walk->links, link->path);
     strv_add(walk->links, target);
-    walk->followed++;
+    if (walk->followed++ == LINKS_MAX)
+        return -ELOOP;
     for (size_t i = 0; i < FENCES_MAX; i++) {
         const struct strv *folders = walk->rules->fences[i].folders;
         walk->fenced[i] |= folders && path_within_any(link->path, folders);
@@ -161,7 +177,7 @@ static int follow(struct walk *walk, const struct found *link)
     walk->rest = walk->text;
     if (strlen(walk->text) > WAY_MAX)
         return -ENAMETOOLONG;
-    r = spend(walk, strlen(walk->text) / TARGET_BYTES_A_STEP);
+    r = spend(walk, STEPS_A_LINK + strlen(walk->text) / TARGET_BYTES_A_STEP);
     if (r < 0 || target[0] != '/')
         return r;
     found_done(walk->at);
@@ -177,7 +193,9 @@ static int look_up(struct walk *walk, const char *path)
 
     if (r == -ELOOP)
         return -EAGAIN;
-    if (r == -ENOENT)
+    if (r == -ENAMETOOLONG && strlen(path) < PATH_MAX)
+        return -ENOENT; /* no file can ever have that name */
+    if (r == -ENOENT || r == -ENOTDIR)
         walk->at->missing = must_printf("%s%s%s", path, walk->rest[0] ? "/" : "", walk->rest);
     if (r < 0)
         return r;
@@ -194,7 +212,7 @@ static int step(struct walk *walk, const char *name)
     const char *here = walk->at->path;
     bool up = str_equal(name, "..");
 
-    if (!S_ISDIR(walk->at->mode))
+    if (!S_ISDIR(walk->at->mode) && (up || str_equal(name, ".")))
         return -ENOTDIR;
     if (str_equal(name, "."))
         return 0;

@@ -6,7 +6,7 @@
 struct found {
     int fd;        /* O_PATH, or -1 */
     char *path;    /* absolute, without links, "." or ".." */
-    char *missing; /* after ENOENT: what was looked for below `path`, absolute too */
+    char *missing; /* after ENOENT or ENOTDIR: what was looked for below `path`, absolute too */
     char *unseen;  /* the first path that a fence kept the walk from looking at, or NULL */
     mode_t mode;
     uid_t uid;
@@ -16,7 +16,8 @@ struct found {
 
 /* A tool that plants a link must not learn what lies where it points. Once a walk has followed a
  * link in one of `folders`, the rest of the host is outside for it, but for the folders above
- * these. A detour outside that comes back with ".." is skipped unseen. */
+ * these, root's links to those, and /dev/null. A detour outside that comes back with ".." is
+ * skipped unseen. */
 struct fence {
     const struct strv *folders; /* NULL: no fence */
     bool closed;                /* any other way outside fails with EXDEV; otherwise it is taken */

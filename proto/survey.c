@@ -10,6 +10,7 @@
 /* A survey runs outside the call's limits, and a tool chooses where its links lead. */
 #define STEPS_LEAST 1024
 #define STEPS_A_RULE 16
+#define STEPS_A_GRANT 64 /* the relative rules hold in each */
 
 static struct place *innermost(const struct survey *survey, const char *path,
                                const struct place *except)
@@ -28,6 +29,14 @@ static struct place *innermost(const struct survey *survey, const char *path,
 struct place *survey_find(const struct survey *survey, const char *path)
 {
     return innermost(survey, path, NULL);
+}
+
+const char *first_link_within(const struct strv *links, const struct strv *folders)
+{
+    for (size_t i = 0; i < links->count; i += 2)
+        if (path_within_any(links->items[i], folders))
+            return links->items[i];
+    return NULL;
 }
 
 int surveyor_refuse(struct surveyor *s, const struct rule *rule, const char *path, int r)
@@ -153,6 +162,8 @@ int survey_take(const struct plan *plan, int root_fd, struct survey *survey, str
         .steps_left = STEPS_LEAST + STEPS_A_RULE * (int64_t)plan->rule_count,
     };
 
+    for (size_t i = 0; i < plan->rule_count; i++)
+        s.steps_left += plan->rules[i].kind < RULE_PROTECT ? STEPS_A_GRANT : 0;
     *survey = (struct survey){ 0 };
     strv_add_all(&s.roots, &plan->read_roots);
     strv_add_all(&s.roots, &plan->write_roots);

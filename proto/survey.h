@@ -24,7 +24,7 @@ struct survey {
     struct strv links; /* pairs of path and target: links that lead to grants from outside them */
     /* Guarded paths to look at again after the call, existing or not; without links. */
     struct strv watched_protected, watched_hidden;
-    struct strv unfollowed; /* guarded links whose way leads where the survey may not look */
+    struct strv unfollowed; /* guarded paths whose links lead where no guard can be put */
     char *workspace, *home; /* without links; NULL if the plan has none */
 };
 

@@ -100,6 +100,7 @@ static void find_grants(struct surveyor *s)
 {
     int64_t steps_left = s->steps_left;
     const struct walk_rules anywhere = { .steps_left = &steps_left };
+    AUTO_STRV struct strv reached = { 0 };
 
     for (size_t i = 0; i < s->plan->rule_count; i++) {
         const struct rule *rule = &s->plan->rules[i];
@@ -112,8 +113,13 @@ static void find_grants(struct surveyor *s)
         grant->result =
             resolve_within(s->root_fd, rule->path, &anywhere, &grant->at, &grant->links);
         if (grant->result == 0 && rule->kind != RULE_READ)
-            strv_add(&s->written, grant->at.path);
+            strv_add(&reached, grant->at.path);
     }
+    /* Where a planted link leads is no grant yet, and must not widen the fence. */
+    for (const struct grant *grant = s->grants; grant < s->grants + s->grant_count; grant++)
+        if (grant->result == 0 && grant->rule->kind != RULE_READ &&
+            !first_link_within(&grant->links, &reached))
+            strv_add(&s->written, grant->at.path);
     for (const struct grant *grant = s->grants; grant < s->grants + s->grant_count; grant++)
         for (size_t i = 0, end = first_planted(s, grant); i < end; i += 2)
             if (grant->result == 0 && !strv_contains(&s->known_links, grant->links.items[i]))

@@ -72,25 +72,27 @@ static int freeze(struct surveyor *s, const struct rule *rule, const char *path,
     return surveyor_add_place(s, place, path);
 }
 
-/* The first link on the way that lies in one of `folders`, or NULL. */
-static const char *link_within(const struct guard *guard, const struct strv *folders)
+static int protect(struct surveyor *s, const struct guard *guard)
 {
-    for (size_t i = 0; i < guard->links.count; i += 2)
-        if (path_within_any(guard->links.items[i], folders))
-            return guard->links.items[i];
-    return NULL;
+    const char *path = guard->at.path, *link = first_link_within(&guard->links, &s->granted);
+    int r = freeze(s, guard->rule, path, guard->rule->flags & RULE_FIRM);
+
+    /* A link such as .git/hooks -> .. leads to a grant's top, and that stays writable. */
+    if (r == 0 && link && path_within(link, path) && is_writable(s->survey, path))
+        add_once(&s->survey->unfollowed, guard->path);
+    return r;
 }
 
 static int hide(struct surveyor *s, const struct guard *guard)
 {
     struct survey *survey = s->survey;
     const struct rule *rule = guard->rule;
-    const char *path = guard->at.path, *link = link_within(guard, &s->granted);
+    const char *path = guard->at.path, *link = first_link_within(&guard->links, &s->granted);
     bool holds_workspace = survey->workspace && path_within(survey->workspace, path);
 
     /* A link such as .ssh -> .. names no secret, and must not stop every later call. */
     if (holds_workspace && link && path_within(link, path)) {
-        add_once(&survey->unfollowed, link);
+        add_once(&survey->unfollowed, guard->path);
         return 0;
     }
     if (holds_workspace)
@@ -128,17 +130,20 @@ static int act_on(struct surveyor *s, const struct guard *guard, int result)
 
     switch (-result) {
     case 0:
-        return hides ? hide(s, guard) : freeze(s, rule, at->path, firm);
+        return hides ? hide(s, guard) : protect(s, guard);
     case EACCES: /* the right to search may come back, so the whole folder is guarded */
         return hides ? hide(s, guard) : freeze(s, rule, at->path, true);
     case ENOTDIR: /* a worktree's .git is a file that names the folder */
+        if (hides && at->missing)
+            watch(s->survey, rule, at->missing);
         return hides ? 0 : freeze(s, rule, at->path, firm);
     case ENOENT:
-        watch(s->survey, rule, at->missing ? at->missing : guard->path);
+        if (at->missing)
+            watch(s->survey, rule, at->missing);
         return 0;
     case ELOOP: /* it leads nowhere on the host either, and its links are frozen */
         return 0;
-    case EXDEV: /* it leaves the ceiling's roots, and the receipt says so */
+    case EXDEV: /* it leaves the ceiling's roots: see guard_path */
         return at->unseen ? 0 : surveyor_refuse(s, rule, guard->path, result);
     default:
         return surveyor_refuse(s, rule, guard->path, result);
@@ -146,10 +151,11 @@ static int act_on(struct surveyor *s, const struct guard *guard, int result)
 }
 
 /* `guard->path` is the rule's own below `base_fd`. */
-static int look_up(struct surveyor *s, struct guard *guard, int base_fd)
+static int look_up(struct surveyor *s, struct guard *guard, int base_fd, bool in_grants)
 {
     const struct walk_rules rules = {
-        .fences = { { &s->granted, .closed = false }, { &s->roots, .closed = true } },
+        .fences = { { in_grants ? &s->granted : NULL, .closed = false },
+                    { &s->roots, .closed = true } },
         .known_links = &s->known_links,
         .left = &s->passed,
         .follows_any = true, /* following a link can only guard more */
@@ -171,26 +177,44 @@ static int look_up(struct surveyor *s, struct guard *guard, int base_fd)
     return resolve_within(s->root_fd, guard->path, &rules, &guard->at, &guard->links);
 }
 
+/* Returns 1 if a fence kept a part of the way unseen. */
+static int guard_once(struct surveyor *s, struct guard guard, int base_fd, bool in_grants)
+{
+    int result = look_up(s, &guard, base_fd, in_grants), r = 0;
+
+    for (size_t i = 0; i < guard.links.count && r == 0; i += 2)
+        r = freeze(s, guard.rule, guard.links.items[i], false);
+    if (r == 0)
+        r = act_on(s, &guard, result);
+    if (r == 0 && guard.at.unseen)
+        r = 1;
+    found_done(&guard.at);
+    strv_done(&guard.links);
+    return r;
+}
+
+/* A detour outside the grants is guarded both as it is written and as it really leads, so that the
+ * guard does not show whether its folder exists. Outside the roots only the first is known. */
 static int guard_path(struct surveyor *s, const struct rule *rule, int base_fd, const char *path)
 {
     struct guard guard = { .rule = rule, .path = path, .at.fd = -1 };
     struct survey *survey = s->survey;
-    int result = look_up(s, &guard, base_fd), r = 0;
+    int r = guard_once(s, guard, base_fd, true);
 
-    for (size_t i = 0; i < guard.links.count && r == 0; i += 2)
-        r = freeze(s, rule, guard.links.items[i], false);
-    if (r == 0)
-        r = act_on(s, &guard, result);
-    if (guard.at.unseen)
+    if (r == 1)
+        r = guard_once(s, guard, base_fd, false);
+    if (r == 1 && rule->kind == RULE_HIDE)
+        return error_set(s->err, EINVAL,
+                         "%s: a link at %s leads out of the folders that your ceiling allows, so "
+                         "it cannot be hidden; remove the link",
+                         rule->origin, path);
+    if (r == 1)
         add_once(&survey->unfollowed, path);
-    found_done(&guard.at);
-    strv_done(&guard.links);
-
-    if (r == 0 && (survey->watched_protected.count > WATCHED_PROTECTED_MAX ||
+    if (r >= 0 && (survey->watched_protected.count > WATCHED_PROTECTED_MAX ||
                    survey->watched_hidden.count > WATCHED_HIDDEN_MAX))
         return error_set(s->err, EINVAL, "the call has more than %d protected or %d hidden paths",
                          WATCHED_PROTECTED_MAX, WATCHED_HIDDEN_MAX);
-    return r;
+    return MIN(r, 0);
 }
 
 static int apply_rule(struct surveyor *s, const struct rule *rule)

@@ -158,8 +158,6 @@ static int fall_back_to_caller(struct jail *jail, struct error *err)
 
 int clone_grants(struct jail *jail, struct error *err)
 {
-    if (credentials_become_root(err) < 0)
-        return error_set(err, EIO, "%s", err->message);
     jail->uid = jail->gid = jail->own_uid;
     jail->trees = must_calloc(jail->survey.count, sizeof(int));
     for (size_t i = 0; i < jail->survey.count; i++)

@@ -72,7 +72,7 @@ static bool is_guarded(const struct jail *jail, int root, const char *path, bool
     if (r == -EACCES && hidden && place->access == ACCESS_READ)
         return true; /* the tool could not open the way to it */
     if (r < 0)
-        return r == -ENOENT;
+        return r == -ENOENT || (hidden && r == -ENOTDIR);
     if (hidden)
         return hides(jail, found.mount_id);
     return fstatvfs(found.fd, &mount) == 0 && (mount.f_flag & ST_RDONLY);

@@ -41,8 +41,8 @@ static const struct step {
       FAILURE_SETUP }, /* if the plan needs more than was prepared */
     { INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
     { INIT, "visit-caller", visit_caller, FAILURE_SETUP },
-    { INIT, "survey", survey_grants, FAILURE_REFUSED }, /* as the caller */
-    { INIT, "unbindable", check_unbindable, FAILURE_REFUSED },
+    { INIT, "survey", survey_grants, FAILURE_REFUSED },        /* as the caller */
+    { INIT, "unbindable", check_unbindable, FAILURE_REFUSED }, /* as root again */
     { INIT, "id-mapping", clone_grants, FAILURE_REFUSED },
     { INIT, "leave-caller", leave_caller, FAILURE_SETUP },
     { INIT, "scratch-size", size_scratch, FAILURE_SETUP },

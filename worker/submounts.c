@@ -1,5 +1,6 @@
 /* A grant brings the mounts below it along. These steps refuse the ones that cannot come. */
 
+#include "worker/credentials.h"
 #include "worker/jail.h"
 #include "worker/mountinfo.h"
 
@@ -24,6 +25,9 @@ static const struct place *place_touching(const struct survey *survey,
 int check_unbindable(struct jail *jail, struct error *err)
 {
     AUTO_MOUNTINFO struct mountinfo mounts = { 0 };
+
+    if (credentials_become_root(err) < 0) /* hidepid can hide a process from its own uid */
+        return error_set(err, EIO, "%s", err->message);
     int r = jail->made_ahead
                 ? mountinfo_open(&mounts, jail->proc_fd, "self/mountinfo")
                 : mountinfo_open(&mounts, jail->order.fds[PLAN_FD_CALLER], "mountinfo");

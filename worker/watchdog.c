@@ -148,7 +148,8 @@ static bool look(struct watchdog *watchdog, int64_t gone)
     watchdog->memory_bytes = bytes;
     ending->memory_peak_bytes = MAX(ending->memory_peak_bytes, (int64_t)bytes);
     ending->tasks_peak = MAX(ending->tasks_peak, sample.tasks + gone);
-    ending->unwatchable |= n->watch_memory && sample.unwatchable && gone == 0;
+    ending->unwatchable |= watchdog->was_unwatchable && sample.unwatchable && gone == 0;
+    watchdog->was_unwatchable = n->watch_memory && sample.unwatchable;
     ending->over_tasks |= n->watch_tasks && watchdog->jail->callers_uid && gone == 0 &&
                           (uint64_t)sample.tasks > n->tasks;
     return n->watch_memory && bytes > n->memory_bytes;
@@ -184,7 +185,8 @@ bool watchdog_check(struct watchdog *watchdog)
         return true;
     file_read(AT_FDCWD, "/sys/fs/cgroup/cpu.stat", text, sizeof(text));
     int64_t cpu_usec = keyed_number(text, "usage_usec");
-    bool idle = cpu_usec >= 0 && cpu_usec == watchdog->cpu_usec && !watchdog->was_over;
+    bool idle = cpu_usec >= 0 && cpu_usec == watchdog->cpu_usec && !watchdog->was_over &&
+                !watchdog->was_unwatchable;
     watchdog->cpu_usec = cpu_usec;
     if (!idle) {
         /* Twice in a row: for a moment, a vfork child shows all of its parent's memory. */

@@ -10,6 +10,7 @@ struct watchdog {
     uint64_t next_usec;    /* 0: nothing to watch */
     uint64_t pause_usec, memory_bytes;
     int64_t cpu_usec;
+    bool was_unwatchable;
     bool was_over;
 };
 

@@ -34,7 +34,9 @@ _tooljail_ may connect.
 	How many calls may run at once. Further calls wait in a queue.
 
 *--check*
-	Load the configuration and the policies, report what is wrong, and exit.
+	Load the configuration and the policies, report what is wrong and what this
+	host cannot hold, and exit: with 1 if something is wrong. With *--service*,
+	only a file that does not load fails the check.
 
 *--service*
 	For the unit: take the socket from systemd, notify it, and log to the

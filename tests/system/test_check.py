@@ -10,10 +10,10 @@ from harness import USER, output
 from tenants_support import TRUE
 
 
-def check(scratch, config):
+def check(scratch, config, *more):
     (scratch / "config.json").write_text(json.dumps(config))
-    done = subprocess.run([harness.TOOLJAILD, "--check", "--config", scratch / "config.json"],
-                          capture_output=True, text=True)
+    done = subprocess.run([harness.TOOLJAILD, "--check", "--config", scratch / "config.json",
+                           *more], capture_output=True, text=True)
     return done.returncode, done.stderr
 
 
@@ -32,6 +32,7 @@ def test_setting_that_can_never_work_is_named(start_supervisor, scratch, bad, go
     assert check(scratch, good) == (0, "")
     status, said = check(scratch, bad)
     assert status == 1 and saying in said and str(scratch / "config.json") in said
+    assert check(scratch, bad, "--service")[0] == 0  # as the unit runs it before a reload
 
     supervisor = start_supervisor(bad)
     assert saying in supervisor.log()

@@ -55,7 +55,7 @@ def test_a_grant_inside_a_hidden_links_target_is_hidden(attempt, scratch, worksp
 
 
 @pytest.mark.parametrize("has_roots", [True, False])
-@pytest.mark.parametrize("link", [".idea", ".netrc", "data"])
+@pytest.mark.parametrize("link", [".idea", ".netrc", "data", "out"])
 def test_a_planted_link_tells_nothing_of_a_neighbour(start_supervisor, scratch, link, has_roots):
     mine, name = scratch / "jobs/a", scratch / "jobs/b/name"
     (mine / "p").mkdir(parents=True)
@@ -68,7 +68,7 @@ def test_a_planted_link_tells_nothing_of_a_neighbour(start_supervisor, scratch, 
         script = "ls p; touch p/f; rm -f p/f; find ../ -type l -printf '%l\n'; echo ran"
         try:
             receipt = supervisor.sh(script, workspace=mine, tenant="a",
-                                    policyFiles=own(read=["data"]))
+                                    policyFiles=own(read=["data"], write=["out"]))
         except Refused as refusal:
             return str(refusal)
         return json.dumps([output(receipt), receipt["stderr"], receipt["warnings"]])
@@ -79,7 +79,39 @@ def test_a_planted_link_tells_nothing_of_a_neighbour(start_supervisor, scratch, 
     seen.append(observe())
     assert (mine / link).exists()  # on the host, the link does tell
     assert seen[0] == seen[1] and "private-target" not in seen[1]
-    assert ("planted" if link == "data" else "not followed to its end") in seen[1]
+    guarded = {".idea": "not followed to its end", ".netrc": "cannot be hidden"}
+    saying = "planted" if link not in guarded else guarded[link] if has_roots else "ran"
+    assert saying in seen[1]
+
+
+def test_the_last_link_of_a_chain_too_long_to_follow_stays(supervisor, workspace):
+    names = [".envrc", *map(str, range(42))]
+    for here, there in zip(names, names[1:]):
+        (workspace / here).symlink_to(there)
+    script = 'for n; do rm $n && echo planted >$n; done; cat .envrc; true'
+    assert output(supervisor.sh(script, "40", "39", workspace=workspace)) == ""
+    assert output(supervisor.sh(script, "39", workspace=workspace,
+                                policyFiles=UNGUARDED)) == "planted\n"
+
+
+def test_many_checkouts_whose_git_folder_is_a_link(supervisor, scratch, workspace):
+    checkouts = [scratch / f"tree/platform/part{number}" for number in range(200)]
+    for checkout in checkouts:
+        checkout.mkdir(parents=True)
+        (scratch / f"tree/.repo/projects/{checkout.name}.git/hooks").mkdir(parents=True)
+        (checkout / ".git").symlink_to(f"../../.repo/projects/{checkout.name}.git")
+    output(supervisor.run(TRUE, workspace=workspace, read=checkouts))
+
+
+def test_a_hidden_path_made_in_place_of_a_file_is_reported(supervisor, workspace):
+    (workspace / ".cargo").touch()
+    assert supervisor.run(TRUE, workspace=workspace)["warnings"] == []
+    with supervisor.start(["cat"], workspace=workspace, stdin={"stream": True}) as call:
+        (workspace / ".cargo").unlink()
+        (workspace / ".cargo").mkdir()
+        (workspace / ".cargo/credentials.toml").touch()
+        supervisor.call("Input", id=call.id, close=True)
+        assert ".cargo/credentials.toml was created" in "".join(call.finish()["warnings"])
 
 
 def test_long_chains_of_links_cost_a_bounded_survey(supervisor, workspace):

@@ -158,3 +158,15 @@ def test_a_queued_call_runs_under_the_reloaded_settings(start_supervisor, submit
     receipt = waiting.reply()  # the first call still runs: the new budget let this one in
     assert (output(receipt), receipt["limits"]["memoryBytes"]) == ("new\n", 99 * MIB)
     assert len(receipt["stderr"]["text"]) == 100
+
+
+def test_neither_a_missing_policy_nor_an_own_name_shows_what_is_installed(start_supervisor):
+    supervisor = start_supervisor({"callers": [{"user": USER, "policies": ["readonly", "gone"]}]},
+                                  policies=POLICIES)
+    for fields in {"policy": "gone"}, own(extends="gone"):
+        with pytest.raises(harness.Refused, match="not installed") as caught:
+            supervisor.call("Explain", uid=USER, request=fields)
+        assert "private" not in str(caught.value)
+    for name in "private", "other":
+        reply = supervisor.call("Explain", uid=USER, request=own(name, extends="readonly"))
+        assert reply["policy"] == f"./{name}"

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -131,6 +132,24 @@ def test_base_view_follows_the_host(start_supervisor, change):
         folder.mkdir(parents=True)
     replace(folder / {"new file": "b.cnf", "new match": "c.pem"}.get(change, "a.cnf"), "new")
     wait_until(lambda: seen() == ("oldnew" if "new" in change else "new"), "the new view")
+
+
+def test_other_names_beside_the_view_cause_no_rebuild(start_supervisor):
+    wrapper = harness.with_mounts("mount -t tmpfs none /opt; touch /opt/shown")
+    supervisor = start_supervisor({"view": ["/opt/shown"], "pool": 1}, wrapper=wrapper)
+    folder = Path(f"/proc/{supervisor.pid}/root/opt")
+    workers = wait_until(supervisor.children)
+    (folder / "other").touch()
+    time.sleep(1)  # several times as long as a change is left to settle
+    assert supervisor.children() == workers
+    replace(folder / "shown", "new")
+    wait_until(lambda: not set(workers) & set(supervisor.children()))
+
+
+def test_caller_that_hidepid_hides_from_its_own_uid_is_served(start_supervisor, workspace):
+    supervisor = start_supervisor(
+        wrapper=harness.with_mounts("mount -t proc -o hidepid=invisible proc /proc"))
+    output(supervisor.run(["true"], uid=USER, read=[workspace]))
 
 
 def test_view_may_lie_beside_the_jails_own_folders(start_supervisor):

@@ -1,6 +1,7 @@
 """A receipt names what really happened, and says what could not be held."""
 
 import os
+import re
 import resource
 import shutil
 import socket
@@ -68,6 +69,18 @@ def test_policy_that_extends_nothing_has_the_default_limits(supervisor):
     assert empty["limits"]["cpuWeight"] == 100
 
 
+def test_queue_cannot_push_the_receipts_out_of_the_log(start_supervisor, submit):  # noqa: F811
+    supervisor = start_supervisor({"logSize": "64K"}, args=["--max-running", 1])
+    supervisor.run(TRUE, id="early")
+    submit(supervisor, "running")
+    labels = {str(number): "x" * 256 for number in range(32)}
+    for _ in range(2):
+        submit(supervisor, "queued", labels=labels)
+    with refused("Busy", "logSize", retry=True):
+        supervisor.run(TRUE, labels=labels)
+    assert supervisor.call("GetReceipt", id="early")["receipt"]["outcome"] == "exited"
+
+
 def test_cancel_names_its_cause(start_supervisor):
     supervisor = start_supervisor()
     with supervisor.start(SLEEP, uid=USER) as call:
@@ -91,16 +104,18 @@ def test_call_that_was_queued_at_a_crash_gets_a_receipt(start_supervisor, scratc
 
     second = start_supervisor(**options)
     receipts = read_log(second)[0]
-    assert sorted((r["id"], r["outcome"], "never ran" in r["message"]) for r in receipts) == [
+    assert sorted((r["id"], r["outcome"], "the queue" in r["message"]) for r in receipts) == [
         ("blocker", "canceled", False), ("had-its-turn", "interrupted", False),
         ("waiting", "interrupted", True)]
     with refused("DuplicateId"):
         second.run(TRUE, id="waiting")
 
 
-def test_lack_of_descriptors_is_never_the_callers_fault(start_supervisor, workspace):
+@pytest.mark.parametrize("more", [{}, {"terminal": {"rows": 1, "columns": 1}},
+                                  {"allowHosts": ["a.example.test"]}], ids=str)
+def test_lack_of_descriptors_is_never_the_callers_fault(start_supervisor, workspace, more):
     supervisor = start_supervisor({"pool": 0, "standby": 0,
-                                   "callers": [{"user": 0, "write": [workspace]}]})
+                                   "callers": [{"user": 0, "write": [workspace], "hosts": ["*"]}]})
     soft, hard = resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE)
     idle = wait_until(lambda: "/proc/" not in "".join(found := supervisor.descriptors()) and found)
     refusals = []
@@ -109,7 +124,8 @@ def test_lack_of_descriptors_is_never_the_callers_fault(start_supervisor, worksp
                    and not supervisor.leaves())
         resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (len(idle) + spare, hard))
         try:
-            receipt = supervisor.run(TRUE, workspace=workspace)
+            receipt = supervisor.run(TRUE, workspace=workspace, **more)
+            assert re.search("exited with|out of descriptors|Too many open", receipt["message"])
         except harness.Refused as refusal:
             refusals.append(refusal)
         except ConnectionError:

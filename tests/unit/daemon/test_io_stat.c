@@ -83,6 +83,9 @@ static void bytes_are_counted_once(UNUSED void **state)
         { "9:0 wbytes=32\n8:0 wbytes=16\n8:16 wbytes=16\n", 32 }, /* striped */
         { "8:0 wbytes=32\n253:1 wbytes=32\n9:0 wbytes=32\n8:16 wbytes=32\n", 32 }, /* two levels */
         { "253:2 wbytes=32\n7:0 wbytes=32\n8:0 wbytes=32\n", 32 },                 /* in a file */
+        { "7:0 wbytes=32\n253:0 wbytes=32\n8:0 wbytes=32\n", 32 }, /* whose disk is a volume */
+        { "7:0 wbytes=32\n", 32 },                                 /* not passed on */
+        { "7:0 wbytes=32\n8:0 wbytes=42\n", 42 },                  /* and beside it */
         { "9:0 8:0 wbytes=32\n8:16 wbytes=10\n", 42 }, /* a line without figures or its end */
     };
 

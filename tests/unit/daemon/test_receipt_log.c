@@ -463,11 +463,11 @@ static void test_queued_call_has_one_receipt_however_far_it_got(UNUSED void **st
 }
 
 /* Whatever one byte becomes, no call is taken for interrupted, no id is freed, and the calls on
- * other lines keep their receipts. The last byte and NULs are left out: those look like a crash. */
+ * other lines keep their receipts. The last byte is left out: that looks like a crash. */
 static void test_log_damaged_at_every_byte(UNUSED void **state)
 {
     static const char *const ids[] = { "a", "bb", "ccc" };
-    static const char others[] = "0123456789\n\"{}:,x";
+    static const char others[] = "0123456789\n\"{}:,x"; /* with its NUL */
     char path[PATH_MAX], whole[2048], damaged[sizeof(whole)];
     unsigned seed = 1;
 
@@ -483,7 +483,7 @@ static void test_log_damaged_at_every_byte(UNUSED void **state)
     for (size_t round = 0; round < 3 * (size - 1); round++) {
         size_t at = round / 3;
         memcpy(damaged, whole, size);
-        damaged[at] = round % 3 == 0 ? '3' : others[rand_r(&seed) % (int)strlen(others)];
+        damaged[at] = round % 3 == 0 ? '3' : others[rand_r(&seed) % (int)sizeof(others)];
         put(path, O_TRUNC, damaged, size);
         log_open();
         json_auto_t *reply = ask(receipt_log_read, 0, NULL);

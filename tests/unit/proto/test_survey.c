@@ -29,6 +29,8 @@
 #include <unistd.h>
 
 #define CALLER 4242
+#define FOUR(text) text text text text
+#define LONG_NAME FOUR(FOUR(FOUR("nnnnn")))
 
 static const struct example {
     const char *name, *tree, *rules, *expected;
@@ -66,6 +68,8 @@ static const struct example {
       "EPERM link /ws/l, which a tool could have planted, to /x;" },
     { "one that leads out to nothing", "link /ws/l /x", "workspace /ws; optional /ws/l",
       "EPERM link /ws/l, which a tool could have planted, to /x;" },
+    { "a write grant that leads out", "dir /x/y; link /ws/l /x/y", "workspace /ws; write /ws/l",
+      "EPERM planted, to /x;" },
     { "one that comes back", "dir /x; dir /ws/a; link /ws/l /x/../ws/a",
       "workspace /ws; optional /ws/l", "EPERM planted, to /x;" },
     { "one that would come back if the folder were there", "dir /ws/a; link /ws/l /x/../ws/a",
@@ -92,6 +96,18 @@ static const struct example {
     { "a guard is not followed back by another tenant's link",
       "dir /j/a/p; link /j/b/x /j/a/p; link /j/a/.idea /j/b/x",
       "root /j/a; workspace /j/a; protect .idea", "w /j/a; r /j/a/.idea; ? /j/a/.idea" },
+    { "a hidden link that leaves them", "dir /j/b; link /j/a/.ssh /j/b",
+      "root /j/a; workspace /j/a; hide .ssh", "EINVAL cannot be hidden" },
+    { "one to /dev/null", "file /dev/null; link /j/a/.netrc /dev/null",
+      "root /j/a; workspace /j/a; hide .netrc", "w /j/a; r /j/a/.netrc" },
+    { "one that comes back by the host's other name for them",
+      "file /j/a/f; link /home j; owner /home 0; link /j/a/.netrc /home/a/f",
+      "root /j/a; workspace /j/a; hide .netrc", "w /j/a; r /j/a/.netrc; h /j/a/f" },
+    { "or by a name that is not root's", "file /j/a/f; link /home j; link /j/a/.netrc /home/a/f",
+      "root /j/a; workspace /j/a; hide .netrc", "EINVAL cannot be hidden" },
+    { "a grant by the host's other name",
+      "dir /j/a/p; link /home j; owner /home 0; link /j/a/l /home/a/p",
+      "root /j/a; workspace /j/a/l", "w /j/a/p" },
 
     /* Protected paths. */
     { "a file, with its parent pinned", "file /ws/.git/config",
@@ -117,6 +133,11 @@ static const struct example {
       "readonly /ws; write /w; protect .envrc", "w /w; r /w/f; r /ws" },
     { "a link into /proc", "dir /proc; link /ws/.envrc /proc/self/cwd/f",
       "workspace /ws; protect .envrc", "EINVAL leads into /proc" },
+    { "a link to a name that no file can have", "link /ws/.envrc " LONG_NAME,
+      "workspace /ws; protect .envrc", "w /ws; r /ws/.envrc" },
+    { "a link to the folder that holds it", "link /ws/.git/hooks ..",
+      "workspace /ws; protect .git/hooks",
+      "w /ws; w /ws/.git; r /ws/.git/hooks; ? /ws/.git/hooks" },
     { "a grant lifts it", "file /ws/.envrc", "workspace /ws; write /ws/.envrc; protect .envrc",
       "w /ws" },
     { "the lasting home has none", "file /h/.envrc", "home /h; protect .envrc", "w /h" },
@@ -141,6 +162,9 @@ static const struct example {
       "workspace /keys/old; read /h; hide .ssh", "EINVAL would hide the workspace" },
     { "a link to what was not granted", "file /dev/null; link /ws/.netrc /dev/null",
       "workspace /ws; hide .netrc", "w /ws; r /ws/.netrc" },
+    { "a detour through a link outside",
+      "file /ws/f; dir /ws/d; link /cur ws/d; link /ws/.netrc ../cur/../f",
+      "workspace /ws; hide .netrc", "w /ws; r /ws/.netrc; w /ws/d; h /ws/f" },
     { "a link to its own folder", "link /ws/.ssh .", "workspace /ws; hide .ssh",
       "w /ws; r /ws/.ssh; ? /ws/.ssh" },
     { "a path through /proc", "link /proc/self 1; file /ws/f",

@@ -1,0 +1,154 @@
+/* Each line of the input is a letter, a path and perhaps a link's target, with spaces between:
+ *
+ *   d f l         a folder, a file or a link in the caller's tree
+ *   W w r p h     the workspace, and a write, read, protect or hide rule
+ *   c             a root of the ceiling
+ *
+ * Unless the survey refuses, every place lies in the roots, and whatever the kernel reaches by a
+ * guarded path is guarded or has been reported as not followed. */
+#include "proto/survey.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define LINES_MAX 48
+#define LINE_BYTES_MAX 100
+
+static char top[] = "/dev/shm/tooljail-fuzz-XXXXXX";
+static int root = -1;
+
+static int remove_below_top(const char *path, UNUSED const struct stat *status, UNUSED int kind,
+                            struct FTW *walk)
+{
+    return walk->level == 0 ? 0 : remove(path);
+}
+
+static void clean_up(void)
+{
+    rmdir(top);
+}
+
+static int kernel_open(const char *path)
+{
+    struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
+
+    return (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+}
+
+/* An entry that cannot be made is left out. */
+static int make_entry(char kind, char *path, const char *target)
+{
+    char *name = strrchr(path, '/');
+
+    *name++ = '\0';
+    AUTO_CLOSE int parent = kernel_open(path[0] ? path : "/");
+    if (kind == 'd')
+        return mkdirat(parent, name, 0755);
+    return kind == 'f' ? mknodat(parent, name, S_IFREG | 0644, 0) : symlinkat(target, parent, name);
+}
+
+static void take_line(struct plan *plan, char *line)
+{
+    static const char letters[] = "Wwrph";
+    static const enum rule_kind kinds[] = { RULE_WORKSPACE, RULE_WRITE, RULE_READ, RULE_PROTECT,
+                                            RULE_HIDE };
+    const char *verb = strtok_r(line, " ", &line);
+    char *path = strtok_r(NULL, " ", &line);
+
+    if (!path || (path[0] != '/' && !strchr("ph", verb[0])))
+        return;
+    const char *letter = strchr(letters, verb[0]);
+    if (letter) {
+        plan_add_rule(plan, kinds[letter - letters], path, "rule", 0);
+    } else if (verb[0] == 'c' && resolve_is_tidy(path)) {
+        plan->n.any_path = false;
+        strv_add(&plan->write_roots, path);
+    } else if (strchr("dfl", verb[0])) {
+        make_entry(verb[0], path, line);
+    }
+}
+
+/* Where the kernel gets to by `path`, in the caller's tree; or NULL. */
+static char *kernel_path(const char *path)
+{
+    AUTO_CLOSE int fd = kernel_open(path);
+    AUTO_FREE char *link = must_printf("/proc/self/fd/%d", fd);
+    char real[PATH_MAX] = "";
+
+    if (fd < 0 || readlink(link, real, sizeof(real) - 1) < 0)
+        return NULL;
+    return must_strdup(real[strlen(top)] ? real + strlen(top) : "/");
+}
+
+static bool is_granted_to_write(const struct plan *plan, const char *real)
+{
+    bool granted = false;
+
+    for (const struct rule *rule = plan->rules; rule < plan->rules + plan->rule_count; rule++) {
+        AUTO_FREE char *grant = rule->kind < RULE_READ ? kernel_path(rule->path) : NULL;
+        granted |= grant && str_equal(grant, real);
+    }
+    return granted;
+}
+
+static void check_guard(const struct plan *plan, const struct survey *survey,
+                        const struct rule *rule)
+{
+    AUTO_FREE char *path = rule->path[0] == '/' ? must_strdup(rule->path)
+                           : survey->workspace ? must_printf("%s/%s", survey->workspace, rule->path)
+                                               : NULL;
+    AUTO_FREE char *real = path ? kernel_path(path) : NULL;
+    const struct place *place = real ? survey_find(survey, real) : NULL;
+
+    if (!place || survey->unfollowed.count > 0)
+        return;
+    if (rule->kind == RULE_HIDE ? place->access != ACCESS_NONE
+                                : place->access == ACCESS_WRITE && !is_granted_to_write(plan, real))
+        abort();
+}
+
+static void check_survey(const struct plan *plan, const struct survey *survey)
+{
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct place *place = &survey->places[i];
+        const char *real = place->at.path;
+        if ((i > 0 && strcmp(place[-1].at.path, real) > 0) ||
+            (!plan->n.any_path && place->access != ACCESS_NONE &&
+             !path_within_any(real, &plan->write_roots)))
+            abort();
+    }
+    for (size_t i = 0; i < plan->rule_count; i++)
+        if (plan->rules[i].kind >= RULE_PROTECT)
+            check_guard(plan, survey, &plan->rules[i]);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    AUTO_FREE char *text = memcpy(must_calloc(size + 1, 1), data, size);
+    struct plan plan = { .n = { .any_path = true, .workspace_writable = true },
+                         .socket = must_strdup("") };
+    struct survey survey;
+    struct error err;
+    char *rest = text, *line = NULL;
+
+    if (root < 0 &&
+        ((root = open(must(mkdtemp(top)), O_PATH | O_CLOEXEC)) < 0 || atexit(clean_up) != 0))
+        abort();
+    for (int i = 0; i < LINES_MAX && (line = strtok_r(rest, "\n", &rest)); i++)
+        if (strlen(line) <= LINE_BYTES_MAX)
+            take_line(&plan, line);
+    if (survey_take(&plan, root, &survey, &err) == 0)
+        check_survey(&plan, &survey);
+    survey_done(&survey);
+    plan_done(&plan);
+    if (nftw(top, remove_below_top, 16, FTW_DEPTH | FTW_PHYS) < 0)
+        abort();
+    return 0;
+}
