@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdlib.h>
@@ -195,7 +196,7 @@ static int look_up(struct walk *walk, const char *path)
         return -EAGAIN;
     if (r == -ENAMETOOLONG && strlen(path) < PATH_MAX)
         return -ENOENT; /* no file can ever have that name */
-    if (r == -ENOENT || r == -ENOTDIR)
+    if (r == -ENOENT || r == -ENOTDIR || r == -EACCES)
         walk->at->missing = must_printf("%s%s%s", path, walk->rest[0] ? "/" : "", walk->rest);
     if (r < 0)
         return r;
@@ -252,6 +253,30 @@ int resolve_within(int root_fd, const char *path, const struct walk_rules *rules
 int resolve(int root_fd, const char *path, struct found *ret_found, struct strv *links)
 {
     return resolve_within(root_fd, path, &(struct walk_rules){ 0 }, ret_found, links);
+}
+
+bool resolve_stays_inside(const struct found *closed)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct usual[_LINUX_CAPABILITY_U32S_3], raised[ARRAY_LEN(usual)];
+    struct open_how how = { .flags = O_PATH | O_CLOEXEC,
+                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
+
+    if (!closed->missing || syscall(SYS_capget, &header, usual) < 0)
+        return false;
+    if (usual[0].permitted == 0)
+        return true;
+    const char *way = closed->missing + strlen(closed->path);
+    memcpy(raised, usual, sizeof(raised));
+    raised[0].effective |=
+        usual[0].permitted & (CAP_TO_MASK(CAP_DAC_READ_SEARCH) | CAP_TO_MASK(CAP_DAC_OVERRIDE));
+    syscall(SYS_capset, &header, raised);
+    AUTO_CLOSE int fd =
+        (int)syscall(SYS_openat2, closed->fd, way + strspn(way, "/"), &how, sizeof(how));
+    bool inside = fd >= 0 || errno == ENOENT || errno == ENOTDIR;
+    if (syscall(SYS_capset, &header, usual) < 0)
+        abort();
+    return inside;
 }
 
 bool found_equal(const struct found *a, const struct found *b)

@@ -6,7 +6,8 @@
 struct found {
     int fd;        /* O_PATH, or -1 */
     char *path;    /* absolute, without links, "." or ".." */
-    char *missing; /* after ENOENT or ENOTDIR: what was looked for below `path`, absolute too */
+    char *missing; /* after ENOENT, ENOTDIR or EACCES: what was looked for below `path`, absolute
+                      too */
     char *unseen;  /* the first path that a fence kept the walk from looking at, or NULL */
     mode_t mode;
     uid_t uid;
@@ -45,6 +46,11 @@ int resolve_exact(int root_fd, const char *path, struct found *ret_found);
 int resolve(int root_fd, const char *path, struct found *ret_found, struct strv *links);
 int resolve_within(int root_fd, const char *path, const struct walk_rules *rules,
                    struct found *ret_found, struct strv *links);
+
+/* After EACCES: whether the rest of the way has no link and stays in the closed folder. It looks
+ * with the right to search any folder, which the worker has in reserve. A process without any
+ * capability only explains a jail, and takes the answer to be yes. */
+bool resolve_stays_inside(const struct found *closed);
 
 /* Absolute, with no empty, "." or ".." part. */
 bool resolve_is_tidy(const char *path);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define WATCHED_PROTECTED_MAX 8192
 #define WATCHED_HIDDEN_MAX 32768
@@ -132,6 +133,11 @@ static int act_on(struct surveyor *s, const struct guard *guard, int result)
     case 0:
         return hides ? hide(s, guard) : protect(s, guard);
     case EACCES: /* the right to search may come back, so the whole folder is guarded */
+        if (at->uid == geteuid() && !resolve_stays_inside(at)) /* a tool may have closed it */
+            return error_set(s->err, EINVAL,
+                             "%s: %s may go through a link in the closed folder %s, so it cannot "
+                             "be guarded; run `chmod u+x` on that folder",
+                             rule->origin, guard->path, at->path);
         return hides ? hide(s, guard) : freeze(s, rule, at->path, true);
     case ENOTDIR: /* a worktree's .git is a file that names the folder */
         if (hides && at->missing)

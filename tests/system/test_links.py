@@ -34,6 +34,18 @@ def test_roots_links_stay_guarded_in_a_workspace_made_sticky(supervisor, workspa
     assert (workspace / "script").read_text() == "changed"
 
 
+def test_closing_a_folder_does_not_cut_a_guard_off_its_target(supervisor, workspace):
+    (workspace / "secret").write_text("original")
+    (workspace / ".cargo").mkdir()
+    (workspace / ".cargo/credentials.toml").symlink_to("../secret")
+    give(workspace, USER)
+    fields = {"workspace": workspace, "uid": USER}
+    assert output(supervisor.sh("cat secret; chmod 0 .cargo", **fields)) == ""
+    with refused("InvalidRequest", "closed folder"):
+        supervisor.run(["cat", "secret"], **fields)
+    assert output(supervisor.run(["cat", "secret"], policyFiles=UNGUARDED, **fields)) == "original"
+
+
 def test_a_guard_through_proc_is_refused(supervisor, workspace, uid):
     (workspace / "secret").write_text("original")
     fields = {"workspace": workspace, "uid": uid}

@@ -72,7 +72,7 @@ def grow(choose, jobs, tops, count, folders):
         owner = 0 if choose.random() < 0.15 else USER
         os.lchown(path, owner, owner)
         if path in own and choose.random() < 0.2:
-            path.chmod(choose.choice([0, 0o500, 0o1777, 0o1777]))
+            path.chmod(choose.choice([0, 0o500, 0o1777] if owner else [0o555, 0o1777]))
     return paths
 
 
