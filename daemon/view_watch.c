@@ -9,6 +9,9 @@
 
 #define CHANGES (IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR)
 
+/* Watches are never removed, so those of a view that was dropped count too. */
+static _Atomic int newest;
+
 static int watch_matches(int fd, const char *folders, const char *name, struct view_watch *watch,
                          struct error *err)
 {
@@ -24,7 +27,8 @@ static int watch_matches(int fd, const char *folders, const char *name, struct v
         else if (errno != ENOENT && errno != ENOTDIR)
             r = error_system(err, errno, "watch %s (see fs.inotify.max_user_watches)",
                              found.gl_pathv[i]);
-        watch->newest = MAX(watch->newest, number);
+        if (number > newest)
+            newest = number;
     }
     globfree(&found);
     return r;
@@ -40,6 +44,7 @@ int view_watch_add(int fd, const struct settings *settings, struct view_watch *w
                 return -err->code;
         }
     }
+    watch->newest = newest;
     return 0;
 }
 

@@ -6,7 +6,7 @@
 
 struct view_watch {
     struct strv patterns; /* a watch's number, a slash, and a pattern for the names in its folder */
-    int newest;           /* the highest of these numbers */
+    int newest;           /* the highest number of any watch so far */
 };
 
 /* Watches the folders above each entry with the inotify instance `fd`. May block. */

@@ -87,21 +87,28 @@ static bool is_outside(const struct walk *walk, const struct fence *fence, const
     const struct strv *known = walk->rules->known_links;
 
     return !path_within_any(path, fence->folders) && !path_above_any(path, fence->folders) &&
-           !(known && path_above_any(path, known)) && !path_within("/dev/null", path);
+           !(known && path_above_any(path, known)) && !path_within("/dev/null", path) &&
+           !path_within(path, "/dev/null");
 }
 
 /* Whether `path`, just outside, is the host's other name for something inside or above, as /home is
  * for /var/home. Only root can have made it, so it is no tenant's secret. */
 static bool is_alias(const struct walk *walk, const struct fence *fence, const char *path)
 {
-    __attribute__((cleanup(found_done))) struct found link = { .fd = -1 }, end = { .fd = -1 };
-    const struct walk_rules anywhere = { .steps_left = walk->rules->steps_left };
-    AUTO_STRV struct strv links = { 0 };
+    __attribute__((cleanup(found_done))) struct found link = { .fd = -1 };
+    const struct found *folder = walk->at;
+    char target[PATH_MAX] = "";
 
-    return walk->at->uid == 0 && !(walk->at->mode & (S_IWGRP | S_IWOTH)) &&
-           resolve_exact(walk->root_fd, path, &link) == 0 && S_ISLNK(link.mode) && link.uid == 0 &&
-           resolve_within(walk->root_fd, path, &anywhere, &end, &links) == 0 &&
-           !is_outside(walk, fence, end.path);
+    if (folder->uid != 0 || (folder->mode & (S_IWGRP | S_IWOTH)) ||
+        resolve_exact(walk->root_fd, path, &link) < 0 || link.uid != 0 ||
+        readlinkat(link.fd, "", target, sizeof(target) - 1) <= 0)
+        return false;
+    if (target[strlen(target) - 1] == '/')
+        target[strlen(target) - 1] = '\0';
+    AUTO_FREE char *end = target[0] == '/'
+                              ? must_strdup(target)
+                              : must_printf("%s/%s", folder->path[1] ? folder->path : "", target);
+    return resolve_is_tidy(end) && !is_outside(walk, fence, end);
 }
 
 /* The walk is about to enter a folder. If ".." takes it out of there again, goes on from there. */
@@ -173,9 +180,9 @@ static int follow(struct walk *walk, const struct found *link)
         walk->fenced[i] |= folders && path_within_any(link->path, folders);
     }
 
-    AUTO_FREE char *before = walk->text;
-    walk->text = must_printf("%s%s%s", target, walk->rest[0] ? "/" : "", walk->rest);
-    walk->rest = walk->text;
+    char *way = must_printf("%s%s%s", target, walk->rest[0] ? "/" : "", walk->rest);
+    free(walk->text);
+    walk->rest = walk->text = way;
     if (strlen(walk->text) > WAY_MAX)
         return -ENAMETOOLONG;
     r = spend(walk, STEPS_A_LINK + strlen(walk->text) / TARGET_BYTES_A_STEP);
@@ -255,25 +262,40 @@ int resolve(int root_fd, const char *path, struct found *ret_found, struct strv 
     return resolve_within(root_fd, path, &(struct walk_rules){ 0 }, ret_found, links);
 }
 
+/* Goes on only in the caller's own folders, which it could open to itself. */
+static bool stays_inside(const struct found *closed)
+{
+    AUTO_FREE char *way = must_strdup(closed->missing + strlen(closed->path));
+    AUTO_CLOSE int at = fcntl(closed->fd, F_DUPFD_CLOEXEC, 0);
+    struct stat status = { .st_mode = closed->mode, .st_uid = closed->uid };
+
+    for (char *rest = way, *name; S_ISDIR(status.st_mode) && (name = strtok_r(rest, "/", &rest));) {
+        if (status.st_uid != geteuid() || str_equal(name, ".."))
+            return false;
+        int next = openat(at, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        if (next < 0)
+            return errno == ENOENT;
+        fd_close(&at);
+        at = next;
+        if (fstat(at, &status) < 0)
+            return false;
+    }
+    return !S_ISLNK(status.st_mode);
+}
+
 bool resolve_stays_inside(const struct found *closed)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
     struct __user_cap_data_struct usual[_LINUX_CAPABILITY_U32S_3], raised[ARRAY_LEN(usual)];
-    struct open_how how = { .flags = O_PATH | O_CLOEXEC,
-                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
 
     if (!closed->missing || syscall(SYS_capget, &header, usual) < 0)
         return false;
     if (usual[0].permitted == 0)
         return true;
-    const char *way = closed->missing + strlen(closed->path);
     memcpy(raised, usual, sizeof(raised));
     raised[0].effective |=
         usual[0].permitted & (CAP_TO_MASK(CAP_DAC_READ_SEARCH) | CAP_TO_MASK(CAP_DAC_OVERRIDE));
-    syscall(SYS_capset, &header, raised);
-    AUTO_CLOSE int fd =
-        (int)syscall(SYS_openat2, closed->fd, way + strspn(way, "/"), &how, sizeof(how));
-    bool inside = fd >= 0 || errno == ENOENT || errno == ENOTDIR;
+    bool inside = syscall(SYS_capset, &header, raised) == 0 && stays_inside(closed);
     if (syscall(SYS_capset, &header, usual) < 0)
         abort();
     return inside;

@@ -47,9 +47,9 @@ int resolve(int root_fd, const char *path, struct found *ret_found, struct strv 
 int resolve_within(int root_fd, const char *path, const struct walk_rules *rules,
                    struct found *ret_found, struct strv *links);
 
-/* After EACCES: whether the rest of the way has no link and stays in the closed folder. It looks
- * with the right to search any folder, which the worker has in reserve. A process without any
- * capability only explains a jail, and takes the answer to be yes. */
+/* After EACCES: whether the rest of the way has no link and stays in the caller's closed folder. It
+ * looks with the right to search, which the worker has in reserve. A process without any capability
+ * only explains a jail, and takes the answer to be yes. */
 bool resolve_stays_inside(const struct found *closed);
 
 /* Absolute, with no empty, "." or ".." part. */

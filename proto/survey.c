@@ -31,14 +31,6 @@ struct place *survey_find(const struct survey *survey, const char *path)
     return innermost(survey, path, NULL);
 }
 
-const char *first_link_within(const struct strv *links, const struct strv *folders)
-{
-    for (size_t i = 0; i < links->count; i += 2)
-        if (path_within_any(links->items[i], folders))
-            return links->items[i];
-    return NULL;
-}
-
 int surveyor_refuse(struct surveyor *s, const struct rule *rule, const char *path, int r)
 {
     bool hosts_fault = r == -EMFILE || r == -ENFILE || r == -ENOMEM || r == -EIO;

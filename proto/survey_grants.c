@@ -94,13 +94,28 @@ static int refuse_link(struct surveyor *s, const struct grant *grant, const char
                      grant->at.unseen ? grant->at.unseen : grant->at.path);
 }
 
+static bool is_written(const struct grant *grant)
+{
+    return grant->result == 0 && grant->rule->kind != RULE_READ;
+}
+
+/* Where a planted link leads is no grant yet, and must not widen the fence. */
+static bool is_reached_through_another(const struct surveyor *s, const struct grant *grant)
+{
+    for (size_t i = 0; i < grant->links.count; i += 2)
+        for (const struct grant *other = s->grants; other < s->grants + s->grant_count; other++)
+            if (is_written(other) && !str_equal(other->at.path, grant->at.path) &&
+                path_within(grant->links.items[i], other->at.path))
+                return true;
+    return false;
+}
+
 /* Which links a tool could have planted is known only when all grants are. So this first look
  * follows every link and refuses nothing, and open_grant looks again where it has to. */
 static void find_grants(struct surveyor *s)
 {
     int64_t steps_left = s->steps_left;
     const struct walk_rules anywhere = { .steps_left = &steps_left };
-    AUTO_STRV struct strv reached = { 0 };
 
     for (size_t i = 0; i < s->plan->rule_count; i++) {
         const struct rule *rule = &s->plan->rules[i];
@@ -112,13 +127,9 @@ static void find_grants(struct surveyor *s)
             rule->kind == RULE_WORKSPACE ? s->plan->n.workspace_writable : rule->kind != RULE_READ;
         grant->result =
             resolve_within(s->root_fd, rule->path, &anywhere, &grant->at, &grant->links);
-        if (grant->result == 0 && rule->kind != RULE_READ)
-            strv_add(&reached, grant->at.path);
     }
-    /* Where a planted link leads is no grant yet, and must not widen the fence. */
     for (const struct grant *grant = s->grants; grant < s->grants + s->grant_count; grant++)
-        if (grant->result == 0 && grant->rule->kind != RULE_READ &&
-            !first_link_within(&grant->links, &reached))
+        if (is_written(grant) && !is_reached_through_another(s, grant))
             strv_add(&s->written, grant->at.path);
     for (const struct grant *grant = s->grants; grant < s->grants + s->grant_count; grant++)
         for (size_t i = 0, end = first_planted(s, grant); i < end; i += 2)

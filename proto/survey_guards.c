@@ -73,14 +73,28 @@ static int freeze(struct surveyor *s, const struct rule *rule, const char *path,
     return surveyor_add_place(s, place, path);
 }
 
+/* The first of `links` (pairs of path and target) that lies in one of `folders`, or NULL. */
+static const char *first_link_within(const struct strv *links, const struct strv *folders)
+{
+    for (size_t i = 0; i < links->count; i += 2)
+        if (path_within_any(links->items[i], folders))
+            return links->items[i];
+    return NULL;
+}
+
 static int protect(struct surveyor *s, const struct guard *guard)
 {
     const char *path = guard->at.path, *link = first_link_within(&guard->links, &s->granted);
     int r = freeze(s, guard->rule, path, guard->rule->flags & RULE_FIRM);
 
-    /* A link such as .git/hooks -> .. leads to a grant's top, and that stays writable. */
-    if (r == 0 && link && path_within(link, path) && is_writable(s->survey, path))
-        add_once(&s->survey->unfollowed, guard->path);
+    /* A link such as .git/hooks -> .. leads to a grant, and that stays writable. Only another write
+     * grant is meant to lift the protection. */
+    for (size_t i = 0; link && i < s->survey->count; i++) {
+        const struct place *place = &s->survey->places[i];
+        if (place->access == ACCESS_WRITE && path_within(place->at.path, path) &&
+            (place->rule->kind != RULE_WRITE || path_within(link, place->at.path)))
+            add_once(&s->survey->unfollowed, guard->path);
+    }
     return r;
 }
 
@@ -210,10 +224,11 @@ static int guard_path(struct surveyor *s, const struct rule *rule, int base_fd, 
     if (r == 1)
         r = guard_once(s, guard, base_fd, false);
     if (r == 1 && rule->kind == RULE_HIDE)
-        return error_set(s->err, EINVAL,
-                         "%s: a link at %s leads out of the folders that your ceiling allows, so "
-                         "it cannot be hidden; remove the link",
-                         rule->origin, path);
+        return error_set(
+            s->err, EINVAL,
+            "%s: a link at or above %s leaves the folders that your ceiling allows, so "
+            "it cannot be hidden; remove the link",
+            rule->origin, path);
     if (r == 1)
         add_once(&survey->unfollowed, path);
     if (r >= 0 && (survey->watched_protected.count > WATCHED_PROTECTED_MAX ||

@@ -35,8 +35,5 @@ int survey_add_guards(struct surveyor *s);
 /* Adds a copy of `place` for `path`, which has no links. */
 int surveyor_add_place(struct surveyor *s, struct place place, const char *path);
 
-/* The first of `links` (pairs of path and target) that lies in one of `folders`, or NULL. */
-const char *first_link_within(const struct strv *links, const struct strv *folders);
-
 /* Refuses the call for a lookup of `path` that failed with `r`. */
 int surveyor_refuse(struct surveyor *s, const struct rule *rule, const char *path, int r);

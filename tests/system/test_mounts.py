@@ -135,11 +135,17 @@ def test_base_view_follows_the_host(start_supervisor, change):
 
 
 def test_other_names_beside_the_view_cause_no_rebuild(start_supervisor):
-    wrapper = harness.with_mounts("mount -t tmpfs none /opt; touch /opt/shown")
-    supervisor = start_supervisor({"view": ["/opt/shown"], "pool": 1}, wrapper=wrapper)
+    wrapper = harness.with_mounts("mount -t tmpfs none /opt; touch /opt/shown; mkdir /opt/old")
+    supervisor = start_supervisor({"view": ["/opt/shown", "/opt/old/f"], "pool": 1},
+                                  wrapper=wrapper)
+    first = wait_until(supervisor.children)
+    supervisor.write_config({"view": ["/opt/shown"], "pool": 1})
+    supervisor.reload()
+    wait_until(lambda: not set(first) & set(supervisor.children()))
     folder = Path(f"/proc/{supervisor.pid}/root/opt")
     workers = wait_until(supervisor.children)
-    (folder / "other").touch()
+    for name in "other", "old/f":
+        (folder / name).touch()
     time.sleep(1)  # several times as long as a change is left to settle
     assert supervisor.children() == workers
     replace(folder / "shown", "new")
