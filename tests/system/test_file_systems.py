@@ -47,7 +47,7 @@ def volume(request, supervisor):
     with harness.scratch() as folder:
         with open(folder / "image", "wb") as image:
             image.truncate(320 * MIB)
-        subprocess.run([f"/sbin/mkfs.{kind}", "-q", folder / "image"], check=True)
+        subprocess.run([f"/sbin/mkfs.{kind}", "-q", "image"], cwd=folder, check=True)
         path = Path(folder / "volume")
         path.mkdir()
         # The loop device goes with the mount, and that with the namespace.
