@@ -110,7 +110,7 @@ static bool is_stdout(int fd)
     struct stat given, output;
 
     return fstat(fd, &given) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
-           given.st_dev == output.st_dev && given.st_ino == output.st_ino;
+           same_file(&given, &output);
 }
 
 static int open_receipts(struct setup *setup, struct error *err)

@@ -11,8 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BOM "\xef\xbb\xbf"
-
 /* Borrows the strings of `array`. The caller frees the result. */
 static struct policy_file *files_of(const json_t *array, const char *name_key)
 {
@@ -62,7 +60,7 @@ static bool is_partial(const char *text)
 
     if (regcomp(&line, "^[ \t]*partial[ \t\r]*(#|$)", REG_EXTENDED | REG_NEWLINE | REG_NOSUB) != 0)
         return false;
-    bool found = regexec(&line, text + (str_starts(text, BOM) ? strlen(BOM) : 0), 0, NULL, 0) == 0;
+    bool found = regexec(&line, text + byte_order_mark(text, strlen(text)), 0, NULL, 0) == 0;
     regfree(&line);
     return found;
 }

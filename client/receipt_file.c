@@ -152,7 +152,7 @@ static bool folder_is_in_place(const struct receipt_file *file)
     struct stat held, named;
 
     return fstat(file->folder, &held) == 0 && stat(dirname(copy), &named) == 0 &&
-           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+           same_file(&held, &named);
 }
 
 /* Only through the folder that was opened before the call: a tool may have redirected the path. */

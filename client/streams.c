@@ -71,8 +71,7 @@ int streams_init(struct streams *streams, bool terminal, struct error *err)
             return error_system(err, errno, "cannot examine %s", names[i]);
         if ((terminal && i != STDERR_FILENO) || (i == STDIN_FILENO && is_no_input(&status[i])))
             continue;
-        if (i == STDERR_FILENO && status[i].st_dev == status[STDOUT_FILENO].st_dev &&
-            status[i].st_ino == status[STDOUT_FILENO].st_ino)
+        if (i == STDERR_FILENO && same_file(&status[i], &status[STDOUT_FILENO]))
             streams->indexes[i] = streams->indexes[STDOUT_FILENO]; /* keeps the two in order */
         else if (is_own_pipe(i, &status[i]))
             pass(streams, i, i);

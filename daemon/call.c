@@ -240,7 +240,7 @@ static void on_jail_message(struct jail *jail, struct message *message)
 
     if (!message) {
         if (jail->starved && error_set(&failure.error, EIO, "the supervisor is out of descriptors"))
-            fail(call, FAILURE_REFUSED, &failure.error);
+            refuse_for_lack(call, &failure.error);
         finish(call);
     } else if (message->type == MESSAGE_CONFINED) {
         note_confinement(call);

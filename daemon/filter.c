@@ -163,12 +163,8 @@ static int compile(struct filter *filter, struct call_list *list, unsigned mode_
     if (r < 0)
         return error_system(err, -r, "cannot compile %s", path);
 
-    AUTO_CLOSE int fd = memfd_create("filter", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0 || write_all(fd, program->code, program->count * sizeof(program->code[0])) < 0 ||
-        lseek(fd, 0, SEEK_SET) < 0 ||
-        fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
-        return error_system(err, errno, "cannot store the filter of %s", path);
-    return fd_take(&fd);
+    int fd = sealed_memfd("filter", program->code, program->count * sizeof(program->code[0]));
+    return fd < 0 ? error_system(err, -fd, "cannot store the filter of %s", path) : fd;
 }
 
 /* A connected stream pair is the only socket that can neither take an address nor send to one. */

@@ -200,8 +200,8 @@ int call_list_parse(struct call_list *list, const struct list_sources *sources, 
 
     while (reader.depth > 0) {
         __typeof__(reader.files[0]) *file = &reader.files[reader.depth - 1];
-        if (file->line == 0 && str_starts(file->rest, "\xef\xbb\xbf")) /* a byte-order mark */
-            file->rest += 3;
+        if (file->line == 0)
+            file->rest += byte_order_mark(file->rest, strlen(file->rest));
         if (!*file->rest) {
             reader.depth--;
             continue;

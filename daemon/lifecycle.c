@@ -57,7 +57,7 @@ size_t lifecycle_review(void)
 
     settings_find_faults(supervisor.settings, &lines);
     size_t faults = lines.count;
-    settings_find_unheld(supervisor.settings, controllers, &lines);
+    settings_find_unheld(supervisor.settings, &lines);
     for (size_t i = 0; i < lines.count; i++)
         log_line(LOG_WARNING, "%s: %s", i < faults ? sources->config_path : "warning",
                  lines.items[i]);

@@ -51,15 +51,8 @@ static int write_rules(const struct proxy_setup *setup, struct error *err)
     pack_strv(&pack, &setup->config->dns_servers);
     AUTO_FREE char *bytes = pack.data;
 
-    AUTO_CLOSE int fd = memfd_create("tooljail-rules", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0)
-        return error_system(err, errno, "make the proxy's rules");
-    int r = write_all(fd, bytes, pack.size);
-    if (r < 0)
-        return error_system(err, -r, "write the proxy's rules");
-    if (fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
-        return error_system(err, errno, "seal the proxy's rules");
-    return fd_take(&fd);
+    int fd = sealed_memfd("tooljail-rules", bytes, pack.size);
+    return fd < 0 ? error_system(err, -fd, "write the proxy's rules") : fd;
 }
 
 static int proxy_spawn(struct proxy *proxy, const struct proxy_setup *setup, struct error *err)

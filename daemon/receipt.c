@@ -206,10 +206,10 @@ static void warn_of_host(const struct call *call, json_t *warnings)
     AUTO_STRV struct strv notices = { 0 };
 
     budget_find_unheld(ceiling_tenant_budget(ceiling, call->tenant), "The tenant's budget",
-                       controllers, &notices);
-    budget_find_unheld(&ceiling->budget, "The caller's budget", controllers, &notices);
+                       &notices);
+    budget_find_unheld(&ceiling->budget, "The caller's budget", &notices);
     budget_find_unheld(&call->permit.settings->config->stated_budget, "The host's budget",
-                       controllers, &notices);
+                       &notices);
     if (WIFSIGNALED(status) && WCOREDUMP(status))
         strv_add(&notices, "The command's crash was passed to the host's core dump handler.");
     STRV_FOREACH (notice, &notices)

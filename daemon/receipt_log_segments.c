@@ -126,7 +126,7 @@ static int segments_load(struct segments *segments, const char *state_dir, struc
     struct segment_list *list = &segments->list;
     char last_byte = '\n';
 
-    list->state_dir = segments->state_dir = must(strdup(state_dir));
+    list->state_dir = segments->state_dir = must_strdup(state_dir);
     list->dir_fd = segment_folder_lock(state_dir, err);
     int r = list->dir_fd < 0 ? list->dir_fd : segment_list_read(list, err);
     if (r < 0)
@@ -225,8 +225,7 @@ static int segment_check(struct segments *segments, struct segment *segment)
         (is_open && fstat(segments->fd, &opened) < 0))
         return -errno;
     uint64_t size = S_ISREG(named.st_mode) ? (uint64_t)named.st_size : 0;
-    bool same = named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
-    if (is_open ? same && size == written : size >= written)
+    if (is_open ? same_file(&named, &opened) && size == written : size >= written)
         return 0;
 
     log_line(LOG_ERR, "%s was %s outside the supervisor; the receipt log goes on", path,
@@ -260,8 +259,7 @@ static int folder_follow(struct segment_list *list)
     struct stat named, opened;
     struct error err;
 
-    if (lstat(path, &named) == 0 && fstat(list->dir_fd, &opened) == 0 &&
-        named.st_dev == opened.st_dev && named.st_ino == opened.st_ino)
+    if (lstat(path, &named) == 0 && fstat(list->dir_fd, &opened) == 0 && same_file(&named, &opened))
         return 0;
     int fd = segment_folder_lock(list->state_dir, &err);
     if (fd < 0)

@@ -1,5 +1,6 @@
 #include "daemon/settings_review.h"
 
+#include "daemon/cgroup_root.h"
 #include "daemon/uids.h"
 #include "proto/core_pattern.h"
 #include "proto/request.h"
@@ -49,16 +50,15 @@ void settings_find_faults(const struct settings *settings, struct strv *faults)
         strv_add(faults, err.message);
 }
 
-void budget_find_unheld(const struct budget *budget, const char *name, struct controllers have,
-                        struct strv *notices)
+void budget_find_unheld(const struct budget *budget, const char *name, struct strv *notices)
 {
     const struct {
         const char *key, *controller;
         bool unheld;
     } bounds[] = {
-        { "memory", "memory", budget->memory_bytes > 0 && !have.memory },
-        { "cpu", "cpu", budget->cpu_percent > 0 && !have.cpu },
-        { "tasks", "pids", budget->tasks > 0 && !have.pids },
+        { "memory", "memory", budget->memory_bytes > 0 && !controllers.memory },
+        { "cpu", "cpu", budget->cpu_percent > 0 && !controllers.cpu },
+        { "tasks", "pids", budget->tasks > 0 && !controllers.pids },
     };
 
     for (size_t i = 0; i < ARRAY_LEN(bounds); i++)
@@ -68,34 +68,32 @@ void budget_find_unheld(const struct budget *budget, const char *name, struct co
                                            name, bounds[i].key, bounds[i].controller));
 }
 
-static void find_ceiling_unheld(const struct ceiling *ceiling, struct controllers have,
-                                struct strv *notices)
+static void find_ceiling_unheld(const struct ceiling *ceiling, struct strv *notices)
 {
     AUTO_FREE char *entry = name_entry(ceiling);
     AUTO_FREE char *callers = must_printf("\"budget\" in %s", entry);
     AUTO_FREE char *tenants = must_printf("\"tenantBudget\" in %s", entry);
 
-    budget_find_unheld(&ceiling->budget, callers, have, notices);
-    budget_find_unheld(&ceiling->tenant_budget, tenants, have, notices);
+    budget_find_unheld(&ceiling->budget, callers, notices);
+    budget_find_unheld(&ceiling->tenant_budget, tenants, notices);
     for (size_t i = 0; i < ceiling->tenant_budget_count; i++) {
         const struct tenant_budget *one = &ceiling->tenant_budgets[i];
         AUTO_FREE char *name = must_printf("the budget of \"%.200s\" in %s", one->name, entry);
-        budget_find_unheld(&one->budget, name, have, notices);
+        budget_find_unheld(&one->budget, name, notices);
     }
     if (ceiling->limits.value[LIMIT_CPU] != LIMIT_UNSET) {
         AUTO_FREE char *limits = must_printf("\"limits\" in %s", entry);
-        budget_find_unheld(&(struct budget){ .cpu_percent = 1 }, limits, have, notices);
+        budget_find_unheld(&(struct budget){ .cpu_percent = 1 }, limits, notices);
     }
 }
 
-void settings_find_unheld(const struct settings *settings, struct controllers have,
-                          struct strv *notices)
+void settings_find_unheld(const struct settings *settings, struct strv *notices)
 {
     const struct config *config = settings->config;
 
-    budget_find_unheld(&config->stated_budget, "the host's \"budget\"", have, notices);
+    budget_find_unheld(&config->stated_budget, "the host's \"budget\"", notices);
     for (size_t i = 0; i < config->ceiling_count; i++)
-        find_ceiling_unheld(&config->ceilings[i], have, notices);
+        find_ceiling_unheld(&config->ceilings[i], notices);
     if (core_pattern_is_socket() > 0)
         strv_add(notices, CORE_SOCKET_NOTICE);
 }

@@ -2,16 +2,13 @@
  * stop a host that ran; `tooljaild --check` fails for the faults. Each adds sentences to a list. */
 #pragma once
 
-#include "daemon/cgroup_root.h"
 #include "daemon/settings.h"
 
 /* What can never work as it is written. */
 void settings_find_faults(const struct settings *settings, struct strv *faults);
 
-/* What a host with these controllers cannot hold. */
-void settings_find_unheld(const struct settings *settings, struct controllers have,
-                          struct strv *notices);
+/* What this host cannot hold, by `controllers`. */
+void settings_find_unheld(const struct settings *settings, struct strv *notices);
 
 /* The same for one budget, which `name` starts the sentence with. */
-void budget_find_unheld(const struct budget *budget, const char *name, struct controllers have,
-                        struct strv *notices);
+void budget_find_unheld(const struct budget *budget, const char *name, struct strv *notices);

@@ -10,7 +10,6 @@
 #include <string.h>
 
 #define BLANKS " \t\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define KEYS_MAX 32
 
 /* Puts the position of `at` before the error's message. A column is a character, not a byte. */
@@ -96,7 +95,7 @@ static void skip_value(struct position *position)
 int document_parse(struct document *document, const char *name, const char *text, size_t size,
                    size_t max_values, struct error *err)
 {
-    size_t mark = size >= 3 && memcmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    size_t mark = byte_order_mark(text, size);
     json_error_t problem;
 
     size -= mark;

@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
@@ -43,6 +44,11 @@ bool str_starts(const char *text, const char *prefix);
 /* Whether `path` is `folder` or lies below it. Both are absolute and have no "." or "..". */
 bool path_within(const char *path, const char *folder);
 
+bool same_file(const struct stat *a, const struct stat *b);
+
+/* The length of the byte-order mark that `size` bytes of text start with, or 0. */
+size_t byte_order_mark(const char *text, size_t size);
+
 uint64_t now_usec(void);      /* CLOCK_MONOTONIC */
 uint64_t realtime_usec(void); /* since 1970 */
 
@@ -51,6 +57,9 @@ uint64_t realtime_usec(void); /* since 1970 */
 int write_all(int fd, const void *data, size_t size);
 ssize_t file_read(int dir_fd, const char *name, char *buffer, size_t size);
 int file_write(int dir_fd, const char *name, const char *format, ...) PRINTF(3);
+
+/* A memfd that holds `data` and can never change, read from its start; or a negative errno. */
+int sealed_memfd(const char *name, const void *data, size_t size);
 
 /* The number after `key` at the start of a line of `text` ("usage_usec 12"), or -1. */
 int64_t keyed_number(const char *text, const char *key);
