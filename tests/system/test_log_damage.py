@@ -64,10 +64,11 @@ def test_open_segment_damaged_under_the_supervisor(restart, state, submit, accid
             supervisor.run(TRUE, id=name)
 
 
-def test_receipt_of_a_call_that_ran_through_the_damage_is_kept(restart, state, submit):
+@pytest.mark.parametrize("damage", [os.unlink, replace_with_copy])
+def test_receipt_of_a_call_that_ran_through_the_damage_is_kept(restart, state, submit, damage):
     supervisor = restart()
     call = submit(supervisor, "running", id="open")
-    segments(state)[0].unlink()
+    damage(segments(state)[0])
     supervisor.call("Cancel", id="open")
     assert call.reply()["warnings"] == []
     supervisor.kill()

@@ -1,9 +1,11 @@
 """A receipt names what really happened, and says what could not be held."""
 
+import fcntl
 import os
 import re
 import resource
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -33,6 +35,20 @@ def test_setup_failed_means_that_nothing_ran(start_supervisor, workspace):
     supervisor.stop()
     assert {"setup_failed", "exited"} <= set(outcomes.values())
     assert [name for name in os.listdir(workspace) if outcomes[name] == "setup_failed"] == []
+
+
+def test_jail_that_dies_during_exec_is_not_said_to_have_run_nothing(start_supervisor, workspace):
+    """A lease on the program holds the tool's process inside exec."""
+    supervisor = start_supervisor({"pool": 0, "standby": 0})
+    program = shutil.copy("/bin/true", workspace)
+    with open(program) as file, supervisor.connect() as connection:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        connection.send("Run", {"argv": [program], "workspace": workspace})
+        wait_until(lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK)
+        [worker] = supervisor.children()
+        os.kill(worker, signal.SIGKILL)
+        assert connection.reply()["outcome"] == "interrupted"
 
 
 def test_cpu_time_holds_through_a_long_grace(supervisor):

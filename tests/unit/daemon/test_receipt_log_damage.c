@@ -107,6 +107,25 @@ static void test_old_segment_that_was_edited_is_read_whole(UNUSED void **state)
     assert_int_equal(json_integer_value(json_object_get(after, "damagedBytes")), 1001);
 }
 
+static void test_end_that_was_zeroed_gives_no_second_receipt(UNUSED void **state)
+{
+    char path[PATH_MAX], whole[2048];
+
+    log_open();
+    struct log_entry *first = begin("a", true);
+    off_t from = segment_files(path);
+    end(first, "a");
+    off_t to = segment_files(path);
+    end(begin("b", true), "b");
+    log_close();
+    size_t size = (size_t)file_read(AT_FDCWD, path, whole, sizeof(whole));
+    memset(whole + from, 0, (size_t)(to - from));
+    put(path, O_TRUNC, whole, size);
+    log_open();
+    assert_logged("b:exited ");
+    assert_int_equal(receipt_log_check_id(the_log, UID, "a", &err), -EEXIST);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -114,6 +133,7 @@ int main(void)
         TEST(test_write_that_fails_halfway_spoils_no_other_record),
         TEST(test_log_damaged_at_every_byte),
         TEST(test_old_segment_that_was_edited_is_read_whole),
+        TEST(test_end_that_was_zeroed_gives_no_second_receipt),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -108,6 +108,12 @@ static const struct example {
     { "one that comes back by the host's other name for them",
       "file /j/a/f; link /home j; owner /home 0; link /j/a/.netrc /home/a/f",
       "root /j/a; workspace /j/a; hide .netrc", "w /j/a; r /j/a/.netrc; h /j/a/f" },
+    { "or by one in a folder that is not root's",
+      "file /j/a/f; link /j/b a; owner /j/b 0; link /j/a/.netrc /j/b/f",
+      "root /j/a; workspace /j/a; hide .netrc", "EINVAL cannot be hidden" },
+    { "root's link to somewhere else is not shown",
+      "dir /secret; link /home secret; owner /home 0; link /j/a/l /home/x",
+      "root /j/a; workspace /j/a/l", "EPERM planted, to /home;" },
     { "or by a name that is not root's", "file /j/a/f; link /home j; link /j/a/.netrc /home/a/f",
       "root /j/a; workspace /j/a; hide .netrc", "EINVAL cannot be hidden" },
     { "a grant by the host's other name",
@@ -134,6 +140,9 @@ static const struct example {
       "workspace /t/ws; protect .idea", "w /t/ws; r /t/ws/.idea; ? /t/ws/.idea" },
     { "a link to a write grant, which lifts it", "dir /w; link /ws/.idea /w",
       "workspace /ws; write /w; protect .idea", "w /w; w /ws; r /ws/.idea" },
+    { "a way back out of a closed folder",
+      "file /ws/f; dir /ws/c/d; link /ws/.envrc c/d/../../f; mode /ws/c 0",
+      "workspace /ws; protect .envrc", "EINVAL closed folder /ws/c" },
     { "a closed grant", "file /w/.envrc; mode /w 0", "write /w; protect .envrc", "r /w" },
     { "a chain of links", "file /ws/f; link /ws/l f; link /ws/.envrc l",
       "workspace /ws; protect .envrc", "w /ws; r /ws/.envrc; r /ws/f; r /ws/l" },
@@ -340,13 +349,58 @@ static void following_links_has_a_bound(UNUSED void **state)
     check_chain(2, "d/../", "EINVAL too many steps");
 }
 
+/* Each link leaves 4,000 bytes to be walked after the next one. */
+static void what_is_left_to_walk_has_a_bound(UNUSED void **state)
+{
+    char rest[4001] = "";
+
+    memset(rest, '/', sizeof(rest) - 1);
+    AUTO_FREE char *two = must_printf("link /r/0 1%s; link /r/1 2%s; dir /r/2", rest, rest);
+    AUTO_FREE char *three =
+        must_printf("link /r/0 1%s; link /r/1 2%s; link /r/2 3%s; dir /r/3", rest, rest, rest);
+    check(&(struct example){ "", two, "read /r; hide 0", "r /r; h /r/2" });
+    check(&(struct example){ "", three, "read /r; hide 0", "EINVAL File name too long" });
+}
+
+/* `count` missing paths to hide, in each of 128 granted folders. */
+static void check_hidden_count(int count, const char *expected)
+{
+    AUTO_FREE char *rules = NULL;
+    size_t size = 0;
+    FILE *out = must(open_memstream(&rules, &size));
+
+    fputs("read /r", out);
+    for (int i = 1; i < 128; i++)
+        fprintf(out, "; read /r/%d", i);
+    for (int i = 0; i < count; i++)
+        fprintf(out, "; hide missing%d", i);
+    fclose(out);
+
+    AUTO_FREE char *tree = NULL;
+    out = must(open_memstream(&tree, &size));
+    fputs("dir /r", out);
+    for (int i = 1; i < 128; i++)
+        fprintf(out, "; dir /r/%d", i);
+    fclose(out);
+    check(&(struct example){ "", tree, rules, expected });
+}
+
+static void watched_paths_have_a_bound(UNUSED void **state)
+{
+    check_hidden_count(256, "r /r");
+    check_hidden_count(257, "EINVAL 32768 hidden paths");
+}
+
 int main(void)
 {
-    struct CMUnitTest tests[ARRAY_LEN(examples) + 1] = { cmocka_unit_test(
-        following_links_has_a_bound) };
+    struct CMUnitTest tests[ARRAY_LEN(examples) + 3] = {
+        cmocka_unit_test(following_links_has_a_bound),
+        cmocka_unit_test(what_is_left_to_walk_has_a_bound),
+        cmocka_unit_test(watched_paths_have_a_bound),
+    };
 
     for (size_t i = 0; i < ARRAY_LEN(examples); i++)
-        tests[i + 1] = (struct CMUnitTest){ .name = examples[i].name,
+        tests[i + 3] = (struct CMUnitTest){ .name = examples[i].name,
                                             .test_func = check_row,
                                             .initial_state = (void *)&examples[i] };
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
