@@ -1,9 +1,9 @@
 #include "client/ask.h"
 
 #include "client/commands.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
-#include "proto/units.h"
+#include "lib/text/text.h"
+#include "lib/text/timestamp.h"
+#include "lib/text/units.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "client/commands.h"
 
-#include "proto/text.h"
+#include "lib/text/text.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The subcommands. Each takes its own name as argv[0] and returns the exit status. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #define EXIT_REFUSED 125
 

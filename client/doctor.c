@@ -3,10 +3,10 @@
 #include "client/commands.h"
 #include "client/link.h"
 #include "client/options.h"
-#include "proto/core_pattern.h"
-#include "proto/landlock.h"
-#include "proto/layout.h"
-#include "proto/text.h"
+#include "lib/base/core_pattern.h"
+#include "lib/base/landlock.h"
+#include "lib/base/layout.h"
+#include "lib/text/text.h"
 
 #include <errno.h>
 #include <fcntl.h>

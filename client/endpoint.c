@@ -1,6 +1,6 @@
 /* Finds a supervisor, or starts one that lives as long as this command: an embedded run. */
 #include "client/link.h"
-#include "proto/layout.h"
+#include "lib/base/layout.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* tooljail kill */
 #include "client/ask.h"
 #include "client/commands.h"
-#include "proto/units.h"
+#include "lib/text/units.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* The client's connection to a supervisor: blocking Varlink calls. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <jansson.h>
 
@@ -25,7 +25,7 @@ int link_send(struct link *link, const char *method, json_t *parameters, bool mo
               size_t fd_count, struct error *err);
 
 /* Gives one reply's parameters, which the caller owns. Returns 1 if more replies follow and 0 for
- * the last. A Varlink error becomes its code (proto/error.h) and message; a lost supervisor is
+ * the last. A Varlink error becomes its code (lib/base/error.h) and message; a lost supervisor is
  * ECONNRESET. Without `wait`, *ret_parameters is NULL (and 1 is returned) until a reply is whole;
  * call it until then, since several replies may have been read at once. */
 int link_receive(struct link *link, bool wait, json_t **ret_parameters, struct error *err);

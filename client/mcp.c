@@ -7,8 +7,8 @@
 #include "client/outside.h"
 #include "client/receipt_file.h"
 #include "client/writable.h"
-#include "proto/file.h"
-#include "proto/limits.h"
+#include "lib/policy/file.h"
+#include "lib/policy/limits.h"
 
 #include <errno.h>
 #include <stdlib.h>

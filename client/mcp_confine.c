@@ -1,7 +1,7 @@
 /* Takes from the MCP parser everything but its descriptors. */
 #include "client/mcp_broker.h"
 
-#include "proto/landlock.h"
+#include "lib/base/landlock.h"
 
 #include <errno.h>
 #include <fcntl.h>

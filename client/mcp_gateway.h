@@ -10,7 +10,7 @@
 
 #include "client/mcp_session.h"
 #include "client/mcp_tools.h"
-#include "proto/strv.h"
+#include "lib/base/strv.h"
 
 #define MCP_MAIN 0                    /* the index of the main server's rights */
 #define MCP_OWN_ID "\"tooljail-own\"" /* of requests whose answers are of no interest */

@@ -4,7 +4,7 @@
  * surrogates), gives no positions, and takes dozens of bytes of memory for each byte of "[{},". */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #define MCP_JSON_DEPTH_MAX 1024
 

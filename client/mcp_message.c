@@ -1,6 +1,6 @@
 #include "client/mcp_message.h"
 
-#include "proto/text.h"
+#include "lib/text/text.h"
 
 #include <stdlib.h>
 #include <string.h>

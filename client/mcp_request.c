@@ -1,6 +1,6 @@
 #include "client/mcp_gateway.h"
 
-#include "proto/units.h"
+#include "lib/text/units.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 
 #include "client/commands.h"
 #include "client/report.h"
-#include "proto/units.h"
+#include "lib/text/units.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include "client/commands.h"
 #include "client/report.h"
-#include "proto/text.h"
+#include "lib/text/text.h"
 
 #include <errno.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 #include "client/mcp_shell.h"
 
-#include "proto/text.h"
-#include "proto/units.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "client/mcp_tools.h"
 
 #include "client/options.h"
-#include "proto/document.h"
-#include "proto/policy.h"
+#include "lib/policy/document.h"
+#include "lib/policy/policy.h"
 
 #include <libgen.h>
 #include <string.h>

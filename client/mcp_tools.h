@@ -1,7 +1,7 @@
 /* The --tools file: which tools exist, and the rights of each. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <jansson.h>
 

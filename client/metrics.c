@@ -1,7 +1,7 @@
 /* tooljail metrics */
 #include "client/ask.h"
 #include "client/commands.h"
-#include "proto/text.h"
+#include "lib/text/text.h"
 
 #include <string.h>
 

@@ -1,11 +1,11 @@
 #include "client/options.h"
 
 #include "client/toolchains.h"
-#include "proto/document.h"
-#include "proto/file.h"
-#include "proto/limits.h"
-#include "proto/policy.h"
-#include "proto/spelling.h"
+#include "lib/policy/document.h"
+#include "lib/policy/file.h"
+#include "lib/policy/limits.h"
+#include "lib/policy/policy.h"
+#include "lib/text/spelling.h"
 
 #include <errno.h>
 #include <libgen.h>

@@ -1,7 +1,7 @@
 /* The options of `tooljail run`, which `why`, `mcp` and `mcp-shell` share. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <jansson.h>
 

@@ -1,6 +1,6 @@
 #include "client/outside.h"
 
-#include "proto/strv.h"
+#include "lib/base/strv.h"
 
 #include <fcntl.h>
 #include <libgen.h>

@@ -2,8 +2,8 @@
 #include "client/commands.h"
 #include "client/options.h"
 #include "client/policy_catalog.h"
-#include "proto/spelling.h"
-#include "proto/text.h"
+#include "lib/text/spelling.h"
+#include "lib/text/text.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,9 +2,9 @@
 
 #include "client/link.h"
 #include "client/options.h"
-#include "proto/file.h"
-#include "proto/layout.h"
-#include "proto/spelling.h"
+#include "lib/base/layout.h"
+#include "lib/policy/file.h"
+#include "lib/text/spelling.h"
 
 #include <errno.h>
 #include <regex.h>

@@ -1,7 +1,7 @@
 /* The installed policies, as a supervisor has them or, without one, as the local folders do. */
 #pragma once
 
-#include "proto/policy.h"
+#include "lib/policy/policy.h"
 
 struct catalog {
     struct policy_set policies;

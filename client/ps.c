@@ -1,7 +1,7 @@
 /* tooljail ps */
 #include "client/ask.h"
 #include "client/commands.h"
-#include "proto/units.h"
+#include "lib/text/units.h"
 
 static const char help[] = "Usage: tooljail ps [OPTIONS]\n\n"
                            "Lists your running and queued calls; for root, everyone's.\n\n"

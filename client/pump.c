@@ -1,6 +1,6 @@
 #include "client/pump.h"
 
-#include "proto/text.h"
+#include "lib/text/text.h"
 
 #include <errno.h>
 #include <poll.h>

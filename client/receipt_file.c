@@ -4,7 +4,7 @@
 #include "client/options.h"
 #include "client/pump.h"
 #include "client/writable.h"
-#include "proto/resolve.h"
+#include "worker/paths/resolve.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* tooljail receipts */
 #include "client/ask.h"
 #include "client/commands.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "lib/text/text.h"
+#include "lib/text/units.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "client/report.h"
 
 #include "client/commands.h"
-#include "proto/limits.h"
-#include "proto/text.h"
+#include "lib/policy/limits.h"
+#include "lib/text/text.h"
 
 #include <signal.h>
 #include <string.h>

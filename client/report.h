@@ -1,7 +1,7 @@
 /* What a receipt means on the command line. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <jansson.h>
 

@@ -2,8 +2,8 @@
 
 #include "client/options.h"
 #include "client/pump.h"
-#include "proto/limits.h"
-#include "proto/text.h"
+#include "lib/policy/limits.h"
+#include "lib/text/text.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The caller's terminal while a pty in the jail stands in for it. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <jansson.h>
 #include <termios.h>

@@ -4,8 +4,8 @@
 #include "client/toolchains.h"
 
 #include "client/options.h"
-#include "proto/layout.h"
-#include "proto/strv.h"
+#include "lib/base/layout.h"
+#include "lib/base/strv.h"
 
 #include <fnmatch.h>
 #include <libgen.h>

@@ -1,8 +1,8 @@
 /* tooljail usage */
 #include "client/ask.h"
 #include "client/commands.h"
-#include "proto/timestamp.h"
-#include "proto/units.h"
+#include "lib/text/timestamp.h"
+#include "lib/text/units.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -6,8 +6,8 @@
 #include "client/link.h"
 #include "client/options.h"
 #include "client/writable.h"
-#include "proto/host.h"
-#include "proto/text.h"
+#include "lib/text/host.h"
+#include "lib/text/text.h"
 
 #include <errno.h>
 #include <stdlib.h>

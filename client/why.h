@@ -1,7 +1,7 @@
 /* What `tooljail why` finds out. why.c asks and prints; why_path.c looks at the files. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <jansson.h>
 

@@ -1,8 +1,8 @@
-/* Takes the survey that the worker would take for a launch plan, and reads an answer off it. */
+/* Takes the mount plan that the worker would take for a jail spec, and reads an answer off it. */
 #include "client/why.h"
 
-#include "proto/layout.h"
-#include "proto/survey.h"
+#include "lib/base/layout.h"
+#include "worker/paths/mount_plan.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -44,8 +44,8 @@ static const struct own_path {
 struct inquiry {
     const json_t *explained;
     int root_fd;
-    struct plan plan;
-    struct survey survey;
+    struct jail_spec spec;
+    struct mount_plan plan;
     struct found at;   /* the file, or the last folder on the way to it */
     struct strv links; /* on the way: pairs of path and target */
 };
@@ -54,8 +54,8 @@ static void inquiry_done(struct inquiry *inquiry)
 {
     found_done(&inquiry->at);
     strv_done(&inquiry->links);
-    survey_done(&inquiry->survey);
-    plan_done(&inquiry->plan);
+    mount_plan_done(&inquiry->plan);
+    jail_spec_done(&inquiry->spec);
 }
 
 static void add_strings(struct strv *list, const json_t *array)
@@ -72,25 +72,25 @@ static unsigned flags_of(const json_t *rule)
            (json_is_true(json_object_get(rule, "outsideWorkspace")) ? RULE_OUTSIDE_WORKSPACE : 0);
 }
 
-static void plan_from_reply(const json_t *explained, struct plan *plan)
+static void spec_from_reply(const json_t *explained, struct jail_spec *spec)
 {
     const json_t *rule = NULL;
     size_t i = 0;
 
-    plan->n.caller_uid = geteuid();
-    plan->n.caller_gid = getegid();
-    plan->n.acts_as_owner = json_is_true(json_object_get(explained, "actsAsOwner"));
-    plan->n.workspace_writable = json_is_true(json_object_get(explained, "workspaceWritable"));
-    plan->n.any_path = !json_is_array(json_object_get(explained, "readRoots")) &&
+    spec->caller.uid = geteuid();
+    spec->caller.gid = getegid();
+    spec->caller.acts_as_owner = json_is_true(json_object_get(explained, "actsAsOwner"));
+    spec->n.workspace_writable = json_is_true(json_object_get(explained, "workspaceWritable"));
+    spec->n.any_path = !json_is_array(json_object_get(explained, "readRoots")) &&
                        !json_is_array(json_object_get(explained, "writeRoots"));
-    plan->socket = must_strdup(why_text(explained, "socket"));
-    add_strings(&plan->read_roots, json_object_get(explained, "readRoots"));
-    add_strings(&plan->write_roots, json_object_get(explained, "writeRoots"));
+    spec->socket = must_strdup(why_text(explained, "socket"));
+    add_strings(&spec->read_roots, json_object_get(explained, "readRoots"));
+    add_strings(&spec->write_roots, json_object_get(explained, "writeRoots"));
     json_array_foreach (json_object_get(explained, "rules"), i, rule)
         for (enum rule_kind kind = 0; kind < RULE_KINDS; kind++)
             if (str_equal(why_text(rule, "kind"), rule_kind_names[kind]))
-                plan_add_rule(plan, kind, why_text(rule, "path"), why_text(rule, "origin"),
-                              flags_of(rule));
+                jail_spec_add_rule(spec, kind, why_text(rule, "path"), why_text(rule, "origin"),
+                                   flags_of(rule));
 }
 
 /* The entry of the view that holds `path`, or NULL. */
@@ -118,9 +118,9 @@ static const char *missing_link(const struct inquiry *inquiry)
 {
     for (size_t i = 0; i < inquiry->links.count; i += 2) {
         const char *link = inquiry->links.items[i];
-        const struct place *place = survey_find(&inquiry->survey, link);
+        const struct place *place = mount_plan_find(&inquiry->plan, link);
         if (place ? place->access == ACCESS_NONE
-                  : !view_find(inquiry, link) && !strv_contains(&inquiry->survey.links, link))
+                  : !view_find(inquiry, link) && !strv_contains(&inquiry->plan.links, link))
             return link;
     }
     return NULL;
@@ -128,7 +128,7 @@ static const char *missing_link(const struct inquiry *inquiry)
 
 /* Asks the kernel about `path` below `place` (NULL: the view). Root's calls have no capabilities
  * and act as the owner of the grant, so a child takes on that identity to ask. */
-static bool is_permitted(const struct plan *plan, const struct place *place, const char *path,
+static bool is_permitted(const struct jail_spec *spec, const struct place *place, const char *path,
                          int mode)
 {
     const char *below = place ? path + strlen(place->at.path) : path;
@@ -140,8 +140,9 @@ static bool is_permitted(const struct plan *plan, const struct place *place, con
     if (child == 0) {
         struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
         struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-        if (plan->n.acts_as_owner && (setgroups(0, NULL) < 0 || setgid(gid) < 0 ||
-                                      setuid(uid) < 0 || syscall(SYS_capset, &header, none) < 0))
+        if (spec->caller.acts_as_owner &&
+            (setgroups(0, NULL) < 0 || setgid(gid) < 0 || setuid(uid) < 0 ||
+             syscall(SYS_capset, &header, none) < 0))
             _exit(1);
         _exit(faccessat(fd, below + (place && *below), mode, AT_EACCESS | AT_EMPTY_PATH) < 0);
     }
@@ -151,13 +152,13 @@ static bool is_permitted(const struct plan *plan, const struct place *place, con
 /* The same, with the way through each place around this one. */
 static bool is_usable(const struct inquiry *inquiry, const char *path, int mode)
 {
-    const struct place *place = survey_find(&inquiry->survey, path);
-    bool usable = is_permitted(&inquiry->plan, place, path, mode);
+    const struct place *place = mount_plan_find(&inquiry->plan, path);
+    bool usable = is_permitted(&inquiry->spec, place, path, mode);
 
     while (usable && place && place->nested) {
         AUTO_FREE char *parent = must_strdup(place->at.path);
-        place = survey_find(&inquiry->survey, dirname(parent));
-        usable = is_permitted(&inquiry->plan, place, parent, X_OK);
+        place = mount_plan_find(&inquiry->plan, dirname(parent));
+        usable = is_permitted(&inquiry->spec, place, parent, X_OK);
     }
     return usable;
 }
@@ -168,7 +169,7 @@ static bool can_follow_links(const struct inquiry *inquiry)
     for (size_t i = 0; i < inquiry->links.count; i += 2) {
         AUTO_FREE char *link = must_strdup(inquiry->links.items[i]);
         const char *folder = dirname(link);
-        if (survey_find(&inquiry->survey, folder) && !is_usable(inquiry, folder, X_OK))
+        if (mount_plan_find(&inquiry->plan, folder) && !is_usable(inquiry, folder, X_OK))
             return false;
     }
     return true;
@@ -182,17 +183,17 @@ static char *suggest_grant(const struct inquiry *inquiry, enum rule_kind kind)
     const char *quote = !path[strspn(path, SHELL_SAFE)] ? "" : strchr(path, '\'') ? "\"" : "'";
     struct error err;
 
-    plan_from_reply(inquiry->explained, &trial.plan);
-    plan_add_rule(&trial.plan, kind, path, "no grant can change that", 0);
-    if (survey_take(&trial.plan, inquiry->root_fd, &trial.survey, &err) < 0)
+    spec_from_reply(inquiry->explained, &trial.spec);
+    jail_spec_add_rule(&trial.spec, kind, path, "no grant can change that", 0);
+    if (mount_plan_make(&trial.spec, inquiry->root_fd, &trial.plan, &err) < 0)
         return must_strdup(err.message);
 
-    const struct place *place = survey_find(&trial.survey, path);
+    const struct place *place = mount_plan_find(&trial.plan, path);
     if (place && place->access == ACCESS_NONE)
         return must_printf("no grant can change that: it is hidden by %s", place->rule->origin);
     if (place && kind == RULE_WRITE && (place->rule->flags & RULE_FIRM))
         return must_printf("no grant can change that: it is among %s", place->rule->origin);
-    if (!place || !is_permitted(&trial.plan, place, path, kind == RULE_WRITE ? W_OK : R_OK))
+    if (!place || !is_permitted(&trial.spec, place, path, kind == RULE_WRITE ? W_OK : R_OK))
         return must_printf("no grant would let it %s: the file's permissions forbid that", name);
     return must_printf("to %s it, add --%s %s%s%s, or list it under \"%s\" in a policy", name, name,
                        quote, path, quote, name);
@@ -200,8 +201,8 @@ static char *suggest_grant(const struct inquiry *inquiry, enum rule_kind kind)
 
 static bool is_watched(const struct inquiry *inquiry, const char *path)
 {
-    return path_within_any(path, &inquiry->survey.watched_protected) ||
-           path_within_any(path, &inquiry->survey.watched_hidden);
+    return path_within_any(path, &inquiry->plan.watched_protected) ||
+           path_within_any(path, &inquiry->plan.watched_hidden);
 }
 
 static const char *describe_place(const struct place *place)
@@ -262,7 +263,7 @@ static void answer_outside(const struct inquiry *inquiry, const char *link, stru
         answer->reason = must_printf("the way leads through the link %s, which is not there", link);
     else
         answer->reason = must_strdup("nothing grants it, so it is not in the jail");
-    if (link && (survey_find(&inquiry->survey, path) || view_find(inquiry, path)))
+    if (link && (mount_plan_find(&inquiry->plan, path) || view_find(inquiry, path)))
         answer->change = must_printf("ask about its real path, %s", path);
     else if (answer->exists && (!own || str_equal(own->description, SCRATCH)))
         answer->change = suggest_grant(inquiry, RULE_READ);
@@ -271,7 +272,7 @@ static void answer_outside(const struct inquiry *inquiry, const char *link, stru
 static void answer_found(const struct inquiry *inquiry, struct answer *answer)
 {
     const char *link = missing_link(inquiry);
-    const struct place *place = survey_find(&inquiry->survey, link ? link : inquiry->at.path);
+    const struct place *place = mount_plan_find(&inquiry->plan, link ? link : inquiry->at.path);
     const char *entry = link ? NULL : view_find(inquiry, inquiry->at.path);
 
     if (place) {
@@ -301,8 +302,8 @@ int why_path(const json_t *explained, const char *path, struct answer *answer, s
 
     if (root_fd < 0)
         return error_system(err, errno, "open /");
-    plan_from_reply(explained, &inquiry.plan);
-    if (survey_take(&inquiry.plan, root_fd, &inquiry.survey, err) < 0)
+    spec_from_reply(explained, &inquiry.spec);
+    if (mount_plan_make(&inquiry.spec, root_fd, &inquiry.plan, err) < 0)
         return -err->code;
 
     int r = resolve(root_fd, path, &inquiry.at, &inquiry.links);

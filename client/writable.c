@@ -1,7 +1,7 @@
 #include "client/writable.h"
 
 #include "client/options.h"
-#include "proto/resolve.h"
+#include "worker/paths/resolve.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/link.h"
-#include "proto/strv.h"
+#include "lib/base/strv.h"
 
 /* Whether the real `path` lies in a workspace, a home or a write grant of one of `requests`: 1, 0
  * or an error. A read-only workspace counts, since an earlier call could write it. Fails without a

@@ -1,7 +1,7 @@
 /* Which addresses are not on the public Internet. Nothing here sends a packet. */
 #pragma once
 
-#include "proto/host.h"
+#include "lib/text/host.h"
 
 /* "loopback", "private" and so on, or NULL for a public address. */
 const char *address_kind(const struct in6_addr *address);

@@ -1,6 +1,6 @@
 #include "egress/confine.h"
 
-#include "proto/landlock.h"
+#include "lib/base/landlock.h"
 
 #include <errno.h>
 #include <fcntl.h>

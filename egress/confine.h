@@ -2,6 +2,6 @@
  * file, no program, no other process, no other kind of socket. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 int confine(struct error *err);

@@ -6,7 +6,7 @@
  * copy it, 4 KiB at a time.) */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <event2/buffer.h>
 #include <event2/event.h>

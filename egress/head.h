@@ -5,7 +5,7 @@
  * in memory, and cannot share a port with SOCKS. */
 #pragma once
 
-#include "proto/host.h"
+#include "lib/text/host.h"
 
 #include <event2/buffer.h>
 #include <event2/keyvalq_struct.h>

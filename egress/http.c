@@ -3,7 +3,7 @@
 #include "egress/http.h"
 
 #include "egress/body.h"
-#include "proto/text.h"
+#include "lib/text/text.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* The two decisions: may this target be looked up, and may this address of it be dialled. */
 #pragma once
 
-#include "proto/host.h"
-#include "proto/strv.h"
+#include "lib/base/strv.h"
+#include "lib/text/host.h"
 
 struct private_host {
     struct host pattern;

@@ -1,6 +1,6 @@
 #include "egress/rules_file.h"
 
-#include "proto/pack.h"
+#include "lib/base/pack.h"
 
 #include <errno.h>
 #include <sys/stat.h>

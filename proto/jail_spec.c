@@ -1,4 +1,4 @@
-#include "proto/plan.h"
+#include "proto/jail_spec.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -8,80 +8,76 @@ const char *const rule_kind_names[RULE_KINDS] = {
     [RULE_READ] = "read",           [RULE_PROTECT] = "protect", [RULE_HIDE] = "hide",
 };
 
-void plan_add_rule(struct plan *plan, enum rule_kind kind, const char *path, const char *origin,
-                   unsigned flags)
+void jail_spec_add_rule(struct jail_spec *spec, enum rule_kind kind, const char *path,
+                        const char *origin, unsigned flags)
 {
-    if (plan->rule_count % 64 == 0)
-        plan->rules = must(reallocarray(plan->rules, plan->rule_count + 64, sizeof(struct rule)));
-    plan->rules[plan->rule_count++] = (struct rule){
+    if (spec->rule_count % 64 == 0)
+        spec->rules = must(reallocarray(spec->rules, spec->rule_count + 64, sizeof(struct rule)));
+    spec->rules[spec->rule_count++] = (struct rule){
         .kind = kind, .flags = flags, .path = must_strdup(path), .origin = must_strdup(origin)
     };
 }
 
-void plan_done(struct plan *plan)
+void jail_spec_done(struct jail_spec *spec)
 {
-    for (size_t i = 0; i < plan->rule_count; i++) {
-        free(plan->rules[i].path);
-        free(plan->rules[i].origin);
+    for (size_t i = 0; i < spec->rule_count; i++) {
+        free(spec->rules[i].path);
+        free(spec->rules[i].origin);
     }
-    free(plan->rules);
-    free(plan->groups);
-    free(plan->socket);
-    strv_done(&plan->read_roots);
-    strv_done(&plan->write_roots);
-    *plan = (struct plan){ 0 };
+    free(spec->rules);
+    free(spec->socket);
+    strv_done(&spec->read_roots);
+    strv_done(&spec->write_roots);
+    *spec = (struct jail_spec){ 0 };
 }
 
-void plan_pack(const struct plan *plan, struct pack *pack)
+void jail_spec_pack(const struct jail_spec *spec, struct pack *pack)
 {
-    pack_bytes(pack, &plan->n, sizeof(plan->n));
-    pack_bytes(pack, plan->groups, plan->n.group_count * sizeof(gid_t));
-    pack_strv(pack, &plan->read_roots);
-    pack_strv(pack, &plan->write_roots);
-    pack_string(pack, plan->socket);
-    for (size_t i = 0; i < plan->rule_count; i++) {
-        const struct rule *rule = &plan->rules[i];
+    pack_bytes(pack, &spec->n, sizeof(spec->n));
+    pack_bytes(pack, &spec->caller, sizeof(spec->caller));
+    pack_strv(pack, &spec->read_roots);
+    pack_strv(pack, &spec->write_roots);
+    pack_string(pack, spec->socket);
+    for (size_t i = 0; i < spec->rule_count; i++) {
+        const struct rule *rule = &spec->rules[i];
         pack_bytes(pack, (uint8_t[]){ rule->kind, rule->flags }, 2);
         pack_string(pack, rule->path);
         pack_string(pack, rule->origin);
     }
 }
 
-int plan_unpack(const void *data, size_t size, struct plan *plan, struct error *err)
+int jail_spec_unpack(const void *data, size_t size, struct jail_spec *spec, struct error *err)
 {
     struct unpack from = { .at = data, .left = size };
 
-    *plan = (struct plan){ 0 };
-    unpack_bytes(&from, &plan->n, sizeof(plan->n));
-    if (plan->n.group_count > PLAN_GROUPS_MAX)
-        return error_set(err, EBADMSG, "the launch plan has too many groups");
-    plan->groups = must_calloc(plan->n.group_count, sizeof(gid_t));
-    unpack_bytes(&from, plan->groups, plan->n.group_count * sizeof(gid_t));
-    unpack_strv(&from, &plan->read_roots);
-    unpack_strv(&from, &plan->write_roots);
-    plan->socket = must_strdup(unpack_string(&from));
+    *spec = (struct jail_spec){ 0 };
+    unpack_bytes(&from, &spec->n, sizeof(spec->n));
+    unpack_bytes(&from, &spec->caller, sizeof(spec->caller));
+    unpack_strv(&from, &spec->read_roots);
+    unpack_strv(&from, &spec->write_roots);
+    spec->socket = must_strdup(unpack_string(&from));
 
     while (from.left > 0 && !from.bad) {
         uint8_t head[2];
         unpack_bytes(&from, head, sizeof(head));
         const char *path = unpack_string(&from), *origin = unpack_string(&from);
         from.bad |= head[0] >= RULE_KINDS || (head[0] < RULE_PROTECT && path[0] != '/') ||
-                    plan->rule_count == PLAN_RULES_MAX;
+                    spec->rule_count == RULES_MAX;
         if (!from.bad)
-            plan_add_rule(plan, head[0], path, origin, head[1]);
+            jail_spec_add_rule(spec, head[0], path, origin, head[1]);
     }
-    return from.bad ? error_set(err, EBADMSG, "the launch plan is malformed") : 0;
+    return from.bad ? error_set(err, EBADMSG, "the jail spec is malformed") : 0;
 }
 
-void command_done(struct command *command)
+void command_spec_done(struct command_spec *command)
 {
     strv_done(&command->argv);
     strv_done(&command->env);
     free(command->cwd);
-    *command = (struct command){ 0 };
+    *command = (struct command_spec){ 0 };
 }
 
-void command_pack(const struct command *command, struct pack *pack)
+void command_spec_pack(const struct command_spec *command, struct pack *pack)
 {
     pack_bytes(pack, &command->n, sizeof(command->n));
     pack_strv(pack, &command->argv);
@@ -89,11 +85,12 @@ void command_pack(const struct command *command, struct pack *pack)
     pack_string(pack, command->cwd);
 }
 
-int command_unpack(const void *data, size_t size, struct command *command, struct error *err)
+int command_spec_unpack(const void *data, size_t size, struct command_spec *command,
+                        struct error *err)
 {
     struct unpack from = { .at = data, .left = size };
 
-    *command = (struct command){ 0 };
+    *command = (struct command_spec){ 0 };
     unpack_bytes(&from, &command->n, sizeof(command->n));
     unpack_strv(&from, &command->argv);
     unpack_strv(&from, &command->env);

@@ -1,16 +1,16 @@
-/* The launch plan, from which a worker finishes one jail, and the command that it then runs.
+/* The jail spec, from which a worker finishes one jail, and the command that it then runs.
  * libc only. */
 #pragma once
 
-#include "proto/error.h"
-#include "proto/pack.h"
+#include "lib/base/error.h"
+#include "lib/base/pack.h"
+#include "proto/identity.h"
 
 enum rule_kind { RULE_WORKSPACE, RULE_HOME, RULE_WRITE, RULE_READ, RULE_PROTECT, RULE_HIDE };
 #define RULE_KINDS 6
 extern const char *const rule_kind_names[RULE_KINDS]; /* as Explain spells them */
 
-#define PLAN_RULES_MAX 2048
-#define PLAN_GROUPS_MAX 1024
+#define RULES_MAX 2048
 
 enum rule_flag {
     RULE_OPTIONAL = 1,          /* a read or write grant that may be missing */
@@ -27,10 +27,9 @@ struct rule {
     char *origin; /* for messages */
 };
 
-struct plan {
-    struct plan_numbers {
-        uint32_t caller_uid, caller_gid, group_count;
-        uint32_t acts_as_owner; /* root with its capabilities: each grant is used as its owner */
+struct jail_spec {
+    struct identity caller;
+    struct jail_numbers {
         uint32_t workspace_writable;
         uint32_t any_path;            /* the ceiling sets no roots */
         uint32_t allow_root_identity; /* the call may run as uid 0 if nothing can be id-mapped */
@@ -39,18 +38,17 @@ struct plan {
         uint32_t filter_offset;             /* where its seccomp program starts in the descriptor */
         uint64_t memory_bytes, tasks;
     } n;
-    gid_t *groups;
     struct rule *rules; /* the workspace, if there is one, comes first */
     size_t rule_count;
     struct strv read_roots, write_roots;
     char *socket; /* the control socket, which no grant may cover; "" if it has no path */
 };
 
-void plan_add_rule(struct plan *plan, enum rule_kind kind, const char *path, const char *origin,
-                   unsigned flags);
-void plan_done(struct plan *plan);
+void jail_spec_add_rule(struct jail_spec *spec, enum rule_kind kind, const char *path,
+                        const char *origin, unsigned flags);
+void jail_spec_done(struct jail_spec *spec);
 
-struct command {
+struct command_spec {
     struct command_numbers {
         uint32_t umask;
         uint32_t rows, columns; /* of the terminal; 0 without one */
@@ -59,10 +57,11 @@ struct command {
     char *cwd; /* absolute, or relative to where the call starts */
 };
 
-void command_done(struct command *command);
+void command_spec_done(struct command_spec *command);
 
 /* After a failure to unpack (EBADMSG), the result still needs its _done. */
-void plan_pack(const struct plan *plan, struct pack *pack);
-int plan_unpack(const void *data, size_t size, struct plan *plan, struct error *err);
-void command_pack(const struct command *command, struct pack *pack);
-int command_unpack(const void *data, size_t size, struct command *command, struct error *err);
+void jail_spec_pack(const struct jail_spec *spec, struct pack *pack);
+int jail_spec_unpack(const void *data, size_t size, struct jail_spec *spec, struct error *err);
+void command_spec_pack(const struct command_spec *command, struct pack *pack);
+int command_spec_unpack(const void *data, size_t size, struct command_spec *command,
+                        struct error *err);

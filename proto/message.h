@@ -1,14 +1,14 @@
 /* What the supervisor and a worker say to each other, over a SOCK_SEQPACKET pair. libc only. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 /* The descriptors that a worker starts with. The first is the only one for `template`. */
 enum { WORKER_CONTROL_FD = 3, WORKER_VIEW_FD, WORKER_NETWORK_FD };
 
 enum message_type {
     /* To the worker. */
-    MESSAGE_PLAN,      /* a packed plan; PLAN_FD_* */
+    MESSAGE_SPEC,      /* a packed spec; PLAN_FD_* */
     MESSAGE_COMMAND,   /* a packed command; 0 to 2 are its streams, and COMMAND_FD_CALLER */
     MESSAGE_SIGNAL,    /* an int, for the tool's process group */
     MESSAGE_TERMINATE, /* SIGTERM for every process */
@@ -20,7 +20,7 @@ enum message_type {
     MESSAGE_EXECUTING, /* the tool's process goes on to exec only if it could send this */
     MESSAGE_STARTED,
     MESSAGE_FAILED, /* struct failure; the tool has not run */
-    MESSAGE_ENDED,  /* struct ending; no process is left */
+    MESSAGE_ENDED,  /* struct exit_report; no process is left */
 };
 
 enum {
@@ -31,7 +31,7 @@ enum {
     PLAN_FD_ROOT_GROUP_FILTER,
     MESSAGE_FDS,
 };
-/* For a jail made ahead, which checks its survey against this caller. */
+/* For a jail made ahead, which checks its mount plan against this caller. */
 #define COMMAND_FD_CALLER 3
 
 struct confinement {
@@ -59,7 +59,7 @@ struct lapse {
     char path[256]; /* the end of a long one */
 };
 
-struct ending {
+struct exit_report {
     int32_t wait_status;
     uint32_t terminated;              /* MESSAGE_TERMINATE came before the main process ended */
     uint32_t over_memory, over_tasks; /* the watchdog's findings */

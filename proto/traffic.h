@@ -3,9 +3,10 @@
  * supervisor nothing. The supervisor reads a copy, and trusts no byte of it. */
 #pragma once
 
-#include "proto/host.h"
+#include "lib/base/util.h"
 
-#define TRAFFIC_TARGETS 64 /* named in each list; one more row sums up the rest */
+#define TRAFFIC_TARGETS 64      /* named in each list; one more row sums up the rest */
+#define TRAFFIC_TARGET_SIZE 262 /* HOST_TEXT_SIZE */
 
 /* The descriptors that tooljail-egress starts with. */
 enum {
@@ -16,7 +17,7 @@ enum {
 };
 
 struct traffic_row {
-    char target[HOST_TEXT_SIZE];
+    char target[TRAFFIC_TARGET_SIZE];
     uint64_t count, sent_bytes, received_bytes;
 };
 

@@ -1,10 +1,12 @@
-# tests/unit/FOLDER/test_NAME.c is a cmocka program linked to the library of FOLDER.
-file(GLOB units CONFIGURE_DEPENDS unit/*/test_*.c)
+include_directories(${PROJECT_SOURCE_DIR})
+
+# tests/unit/FOLDER/test_NAME.c is a cmocka program linked to the module in FOLDER.
+file(GLOB_RECURSE units CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/test_*.c)
 foreach(source ${units})
   get_filename_component(name ${source} NAME_WE)
   get_filename_component(folder ${source} DIRECTORY)
-  get_filename_component(folder ${folder} NAME)
-  add_executable(${folder}_${name} ${source})
+  string(REPLACE / _ folder ${folder})
+  add_executable(${folder}_${name} unit/${source})
   target_link_libraries(${folder}_${name} ${folder} jansson cmocka)
   target_compile_definitions(${folder}_${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   add_test(NAME ${folder}_${name} COMMAND ${folder}_${name})

@@ -1,9 +1,9 @@
 /* The caller's files: opened where and as the caller would, then mounted by descriptor. */
 
-#include "worker/credentials.h"
+#include "worker/base/credentials.h"
+#include "worker/base/mounts.h"
 #include "worker/idmap.h"
-#include "worker/jail.h"
-#include "worker/mounts.h"
+#include "worker/steps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,20 +16,20 @@
 
 #define GRANT_ATTRIBUTES (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 
-int receive_plan(struct jail *jail, struct error *err)
+int receive_spec(struct jail *jail, struct error *err)
 {
     int r = message_receive(WORKER_CONTROL_FD, &jail->order);
 
-    if (r < 0 || jail->order.type != MESSAGE_PLAN)
+    if (r < 0 || jail->order.type != MESSAGE_SPEC)
         return error_system(err, r < 0 ? -r : EBADMSG, "receive the plan");
-    return plan_unpack(jail->order.body, jail->order.size, &jail->plan, err);
+    return jail_spec_unpack(jail->order.body, jail->order.size, &jail->spec, err);
 }
 
 int visit_caller(struct jail *jail, struct error *err)
 {
     if (setns(jail->order.fds[PLAN_FD_MOUNTS], CLONE_NEWNS) < 0)
         return error_system(err, errno, "enter the caller's mount namespace");
-    /* Before the survey, so that no change of mounts after it is missed. */
+    /* Before the mount plan, so that no change of mounts after it is missed. */
     jail->made_ahead = jail->order.fds[PLAN_FD_CALLER] < 0;
     if (jail->made_ahead &&
         (jail->mountinfo_fd = openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC)) < 0)
@@ -57,51 +57,51 @@ static bool is_namespace_root(int fd)
     return same;
 }
 
-/* Without a caller, the root is the namespace's; check_survey later holds it against the caller's.
+/* Without a caller, the root is the namespace's; check_plan later holds it against the caller's.
  */
-static int survey_as_caller(struct jail *jail, int caller_fd, struct survey *survey,
-                            struct error *err)
+static int plan_as_caller(struct jail *jail, int caller_fd, struct mount_plan *plan,
+                          struct error *err)
 {
-    const struct plan *plan = &jail->plan;
+    const struct jail_spec *spec = &jail->spec;
     struct credentials caller = {
-        .real_uid = plan->n.caller_uid,
-        .uid = plan->n.caller_uid,
-        .gid = plan->n.caller_gid,
-        .groups = plan->groups,
-        .group_count = plan->n.group_count,
-        .capabilities = plan->n.acts_as_owner ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0,
+        .real_uid = spec->caller.uid,
+        .uid = spec->caller.uid,
+        .gid = spec->caller.gid,
+        .groups = spec->caller.groups,
+        .group_count = spec->caller.group_count,
+        .capabilities = spec->caller.acts_as_owner ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0,
     };
     AUTO_CLOSE int root = openat(caller_fd, caller_fd < 0 ? "/" : "root", O_PATH | O_CLOEXEC);
 
     if (root < 0)
         return error_set(err, ESRCH, "cannot open the caller's root folder; has it exited?");
-    if (!plan->n.any_path && !jail->made_ahead && !is_namespace_root(root))
+    if (!spec->n.any_path && !jail->made_ahead && !is_namespace_root(root))
         return error_set(
             err, EPERM,
             "your ceiling names folders, and under a chroot any folder could stand in for them");
     if (credentials_become(&caller, err) < 0)
         return error_set(err, EIO, "%s", err->message);
-    return survey_take(plan, root, survey, err);
+    return mount_plan_make(spec, root, plan, err);
 }
 
-int survey_grants(struct jail *jail, struct error *err)
+int plan_mounts(struct jail *jail, struct error *err)
 {
-    return survey_as_caller(jail, jail->order.fds[PLAN_FD_CALLER], &jail->survey, err);
+    return plan_as_caller(jail, jail->order.fds[PLAN_FD_CALLER], &jail->plan, err);
 }
 
-int check_survey(struct jail *jail, struct error *err)
+int check_plan(struct jail *jail, struct error *err)
 {
     struct pollfd mounts = { .fd = jail->mountinfo_fd, .events = POLLPRI };
-    struct survey now = { 0 };
+    struct mount_plan now = { 0 };
 
     if (!jail->made_ahead)
-        return 0; /* surveyed for this very request */
+        return 0; /* planned for this very request */
     if (jail->start.fds[COMMAND_FD_CALLER] < 0 || poll(&mounts, 1, 0) != 0)
         return error_set(err, ESTALE, "the caller's mounts have changed");
-    int r = survey_as_caller(jail, jail->start.fds[COMMAND_FD_CALLER], &now, err);
-    if (r == 0 && !survey_equal(&now, &jail->survey))
+    int r = plan_as_caller(jail, jail->start.fds[COMMAND_FD_CALLER], &now, err);
+    if (r == 0 && !mount_plan_equal(&now, &jail->plan))
         r = error_set(err, ESTALE, "the caller's files have changed");
-    survey_done(&now);
+    mount_plan_done(&now);
     return r;
 }
 
@@ -111,8 +111,8 @@ static int clone_places(struct jail *jail, bool mapped, struct error *err)
     const struct place *owner = NULL;
     AUTO_CLOSE int userns = -1;
 
-    for (size_t i = 0; i < jail->survey.count; i++) {
-        const struct place *place = &jail->survey.places[i];
+    for (size_t i = 0; i < jail->plan.count; i++) {
+        const struct place *place = &jail->plan.places[i];
         fd_close(&jail->trees[i]);
         if (place->access == ACCESS_NONE)
             continue;
@@ -139,13 +139,13 @@ static int clone_places(struct jail *jail, bool mapped, struct error *err)
 /* The caller's own uid; for root, the owner of the workspace or else of the first grant. */
 static int fall_back_to_caller(struct jail *jail, struct error *err)
 {
-    const struct survey *survey = &jail->survey;
-    const struct place *place = survey->workspace ? survey_find(survey, survey->workspace) : NULL;
+    const struct mount_plan *plan = &jail->plan;
+    const struct place *place = plan->workspace ? mount_plan_find(plan, plan->workspace) : NULL;
 
-    for (size_t i = 0; !place && i < survey->count; i++)
-        if (survey->places[i].access != ACCESS_NONE)
-            place = &survey->places[i];
-    if (!place || (place->uid == 0 && !jail->plan.n.allow_root_identity))
+    for (size_t i = 0; !place && i < plan->count; i++)
+        if (plan->places[i].access != ACCESS_NONE)
+            place = &plan->places[i];
+    if (!place || (place->uid == 0 && !jail->spec.n.allow_root_identity))
         return error_set(
             err, EPERM,
             "a grant is on a file system that cannot be id-mapped, and the call would run as "
@@ -159,8 +159,8 @@ static int fall_back_to_caller(struct jail *jail, struct error *err)
 int clone_grants(struct jail *jail, struct error *err)
 {
     jail->uid = jail->gid = jail->own_uid;
-    jail->trees = must_calloc(jail->survey.count, sizeof(int));
-    for (size_t i = 0; i < jail->survey.count; i++)
+    jail->trees = must_calloc(jail->plan.count, sizeof(int));
+    for (size_t i = 0; i < jail->plan.count; i++)
         jail->trees[i] = -1;
 
     int r = clone_places(jail, true, err);
@@ -211,9 +211,9 @@ int attach_grants(struct jail *jail, struct error *err)
         return error_system(err, errno, "open the jail's root");
     if (credentials_become(&tool, err) < 0)
         return -err->code;
-    jail->hidden_mounts = must_calloc(jail->survey.count, sizeof(uint64_t));
-    for (size_t i = 0; i < jail->survey.count; i++) {
-        const struct place *place = &jail->survey.places[i];
+    jail->hidden_mounts = must_calloc(jail->plan.count, sizeof(uint64_t));
+    for (size_t i = 0; i < jail->plan.count; i++) {
+        const struct place *place = &jail->plan.places[i];
         AUTO_CLOSE int tree = jail->trees[i];
         int r = attach_place(root, place, &tree);
         if (r == 0 && place->access == ACCESS_NONE && tree >= 0)

@@ -1,7 +1,7 @@
 /* User namespaces that serve only to id-map mounts. No process ever runs in one. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 /* Shows the files of `uid` and `gid` as `own`'s, and every other id as itself. Returns a
  * descriptor. */

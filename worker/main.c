@@ -10,7 +10,9 @@
  * The list below is the whole of a jail's construction. If any step fails, the tool does not run.
  */
 
-#include "worker/jail.h"
+#include "worker/init/guards.h"
+#include "worker/init/supervise.h"
+#include "worker/steps.h"
 #include "worker/template.h"
 
 #include <errno.h>
@@ -36,12 +38,12 @@ static const struct step {
     { INIT, "kernel-files", mount_kernel_files, FAILURE_SETUP },
 
     /* Launch: needs the caller, the grants and the policy. */
-    { INIT, "plan", receive_plan, FAILURE_SETUP },
+    { INIT, "plan", receive_spec, FAILURE_SETUP },
     { INIT, "network", enter_network,
-      FAILURE_SETUP }, /* if the plan needs more than was prepared */
+      FAILURE_SETUP }, /* if the spec needs more than was prepared */
     { INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
     { INIT, "visit-caller", visit_caller, FAILURE_SETUP },
-    { INIT, "survey", survey_grants, FAILURE_REFUSED },        /* as the caller */
+    { INIT, "survey", plan_mounts, FAILURE_REFUSED },          /* as the caller */
     { INIT, "unbindable", check_unbindable, FAILURE_REFUSED }, /* as root again */
     { INIT, "id-mapping", clone_grants, FAILURE_REFUSED },
     { INIT, "leave-caller", leave_caller, FAILURE_SETUP },
@@ -64,7 +66,7 @@ static const struct step {
 
     /* Start: needs the command. A jail made ahead for a repeated call waits here. */
     { INIT, "command", receive_command, FAILURE_SETUP },
-    { INIT, "recheck", check_survey, FAILURE_STALE },
+    { INIT, "recheck", check_plan, FAILURE_STALE },
     { INIT, "init-identity", drop_init_privilege, FAILURE_SETUP },
     { INIT, "recheck-files", check_file_mounts, FAILURE_STALE },
     { INIT, "recheck-hidden", watch_hidden, FAILURE_STALE },
@@ -107,7 +109,7 @@ int main(int argc, char **argv)
 
     struct jail jail = { .own_uid = (uid_t)strtoul(argv[2], NULL, 10),
                          .init_uid = (uid_t)strtoul(argv[3], NULL, 10),
-                         .plan.n.own_network = str_equal(argv[4], "own-network"),
+                         .spec.n.own_network = str_equal(argv[4], "own-network"),
                          .mountinfo_fd = -1,
                          .hidden_watch_fd = -1,
                          .tool = -1 };

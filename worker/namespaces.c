@@ -1,9 +1,9 @@
 /* The worker's own process and the namespaces that it shares with the tool. */
 
-#include "proto/core_pattern.h"
-#include "proto/layout.h"
-#include "worker/credentials.h"
-#include "worker/jail.h"
+#include "lib/base/core_pattern.h"
+#include "lib/base/layout.h"
+#include "worker/base/credentials.h"
+#include "worker/steps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -77,7 +77,7 @@ int enter_network(struct jail *jail, struct error *err)
 {
     struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
 
-    if (jail->own_network || !jail->plan.n.own_network)
+    if (jail->own_network || !jail->spec.n.own_network)
         return 0;
     if (unshare(CLONE_NEWNET) < 0)
         return error_system(err, errno, "make a network namespace");
@@ -96,7 +96,7 @@ int open_proxy_port(struct jail *jail, struct error *err)
                                    .sin_port = htons(JAIL_PROXY_PORT),
                                    .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
 
-    if (!jail->plan.n.proxy)
+    if (!jail->spec.n.proxy)
         return 0;
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||

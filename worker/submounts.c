@@ -1,21 +1,21 @@
 /* A grant brings the mounts below it along. These steps refuse the ones that cannot come. */
 
-#include "worker/credentials.h"
-#include "worker/jail.h"
-#include "worker/mountinfo.h"
+#include "worker/base/credentials.h"
+#include "worker/base/mountinfo.h"
+#include "worker/steps.h"
 
 #include <errno.h>
 
 /* The place that the mount is in, or that is on it. NULL if the jail would see nothing of it. */
-static const struct place *place_touching(const struct survey *survey,
+static const struct place *place_touching(const struct mount_plan *plan,
                                           const struct mountinfo *mount)
 {
-    const struct place *place = survey_find(survey, mount->point);
+    const struct place *place = mount_plan_find(plan, mount->point);
 
     if (place && (place->access != ACCESS_NONE ||
                   (place->nested && str_equal(place->at.path, mount->point))))
         return place;
-    for (place = survey->places; place < survey->places + survey->count; place++)
+    for (place = plan->places; place < plan->places + plan->count; place++)
         if (place->access != ACCESS_NONE && place->at.mount_id == mount->id)
             return place;
     return NULL;
@@ -33,8 +33,7 @@ int check_unbindable(struct jail *jail, struct error *err)
                 : mountinfo_open(&mounts, jail->order.fds[PLAN_FD_CALLER], "mountinfo");
 
     while (r >= 0 && (r = mountinfo_next(&mounts)) > 0) {
-        const struct place *place =
-            mounts.unbindable ? place_touching(&jail->survey, &mounts) : NULL;
+        const struct place *place = mounts.unbindable ? place_touching(&jail->plan, &mounts) : NULL;
         if (place)
             return error_set(err, EPERM,
                              "%s: an unbindable mount cannot be brought into a jail; name another "
@@ -60,7 +59,7 @@ int check_file_systems(struct jail *jail, struct error *err)
         return 0;
     int r = mountinfo_open(&mounts, jail->proc_fd, "self/mountinfo");
     while (r >= 0 && (r = mountinfo_next(&mounts)) > 0) {
-        const struct place *place = survey_find(&jail->survey, mounts.point);
+        const struct place *place = mount_plan_find(&jail->plan, mounts.point);
         for (size_t i = 0; place && place->access != ACCESS_NONE && i < ARRAY_LEN(kernel); i++)
             if (str_equal(mounts.type, kernel[i]))
                 return error_set(err, EPERM,

@@ -1,7 +1,7 @@
 #include "worker/template.h"
 
-#include "worker/jail.h"
-#include "worker/mounts.h"
+#include "worker/base/jail.h"
+#include "worker/base/mounts.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* The base view: a mount namespace with nothing but read-only system files, which jails copy. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 /* `paths` are the host's to show; it ends with NULL, and missing ones are skipped. */
 int template_build(char **paths, struct error *err);

@@ -1,9 +1,9 @@
 /* The tool's process, from its birth in the leaf to exec. */
 
-#include "proto/landlock.h"
-#include "proto/layout.h"
-#include "worker/jail.h"
-#include "worker/mounts.h"
+#include "lib/base/landlock.h"
+#include "lib/base/layout.h"
+#include "worker/base/mounts.h"
+#include "worker/steps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,8 +24,8 @@ struct credentials jail_credentials(const struct jail *jail)
     return (struct credentials){ .real_uid = jail->uid,
                                  .uid = jail->uid,
                                  .gid = jail->gid,
-                                 .groups = jail->plan.groups,
-                                 .group_count = jail->plan.n.group_count };
+                                 .groups = jail->spec.caller.groups,
+                                 .group_count = jail->spec.caller.group_count };
 }
 
 /* In its new cgroup namespace the root of this mount is the leaf. Runtimes size themselves by it.
@@ -87,7 +87,7 @@ static int lower(int resource, rlim_t soft, rlim_t hard)
 
 int limit_resources(struct jail *jail, struct error *err)
 {
-    const struct plan_numbers *n = &jail->plan.n;
+    const struct jail_numbers *n = &jail->spec.n;
     bool own_count = n->watch_tasks && !jail->callers_uid; /* RLIMIT_NPROC counts by uid */
 
     /* A core limit of 1 keeps the kernel from starting the host's core_pattern helper too. Raising
@@ -134,8 +134,8 @@ int apply_landlock(struct jail *jail, struct error *err)
         r = landlock_allow(&landlock, fixed[i].path, fixed[i].rights);
     for (size_t i = 0; i < jail->view.count && r == 0; i++)
         r = landlock_allow(&landlock, jail->view.items[i], LANDLOCK_READ);
-    for (size_t i = 0; i < jail->survey.count && r == 0; i++) {
-        const struct place *place = &jail->survey.places[i];
+    for (size_t i = 0; i < jail->plan.count && r == 0; i++) {
+        const struct place *place = &jail->plan.places[i];
         if (place->access != ACCESS_NONE && !S_ISLNK(place->at.mode))
             r = landlock_allow_fd(&landlock, place->at.fd,
                                   place->access == ACCESS_WRITE ? LANDLOCK_WRITE : LANDLOCK_READ);
@@ -170,10 +170,10 @@ static bool reaches_root_group(const struct jail *jail)
 {
     bool reaches = jail->gid == 0;
 
-    for (size_t i = 0; i < jail->plan.n.group_count; i++)
-        reaches |= jail->plan.groups[i] == 0;
-    for (size_t i = 0; i < jail->survey.count; i++)
-        reaches |= jail->survey.places[i].access == ACCESS_WRITE && jail->survey.places[i].gid == 0;
+    for (size_t i = 0; i < jail->spec.caller.group_count; i++)
+        reaches |= jail->spec.caller.groups[i] == 0;
+    for (size_t i = 0; i < jail->plan.count; i++)
+        reaches |= jail->plan.places[i].access == ACCESS_WRITE && jail->plan.places[i].gid == 0;
     return reaches;
 }
 
@@ -184,7 +184,7 @@ int apply_seccomp(struct jail *jail, struct error *err)
         jail->order.fds[reaches_root_group(jail) ? PLAN_FD_ROOT_GROUP_FILTER : PLAN_FD_FILTER];
     struct confinement confinement = { .landlock_abi = landlock_abi(),
                                        .callers_uid = jail->callers_uid };
-    ssize_t size = pread(source, code, sizeof(code), jail->plan.n.filter_offset);
+    ssize_t size = pread(source, code, sizeof(code), jail->spec.n.filter_offset);
 
     if (size < 0)
         return error_system(err, errno, "read the filter");
@@ -206,7 +206,7 @@ int await_command(struct jail *jail, struct error *err)
 
     if (r < 0)
         return error_system(err, -r, "receive the command");
-    return command_unpack(jail->start.body, jail->start.size, &jail->command, err);
+    return command_spec_unpack(jail->start.body, jail->start.size, &jail->command, err);
 }
 
 static int open_terminal(struct jail *jail)
@@ -248,10 +248,8 @@ static int refuse_folder(const char *path, struct error *err)
 
 int enter_workspace(struct jail *jail, struct error *err)
 {
-    const struct survey *survey = &jail->survey;
-    const char *start = survey->workspace ? survey->workspace
-                        : survey->home    ? survey->home
-                                          : JAIL_HOME;
+    const struct mount_plan *plan = &jail->plan;
+    const char *start = plan->workspace ? plan->workspace : plan->home ? plan->home : JAIL_HOME;
 
     if (chdir(start) < 0)
         return refuse_folder(start, err);

@@ -1,9 +1,9 @@
 /* The jail's own files: its root, its scratch space, and the places where grants will be mounted.
  */
 
-#include "proto/layout.h"
-#include "worker/jail.h"
-#include "worker/mounts.h"
+#include "lib/base/layout.h"
+#include "worker/base/mounts.h"
+#include "worker/steps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -134,7 +134,7 @@ int mount_kernel_files(struct jail *jail, struct error *err)
  * space ends the call as `memory`. */
 int size_scratch(struct jail *jail, struct error *err)
 {
-    uint64_t bytes = jail->plan.n.memory_bytes + MIB;
+    uint64_t bytes = jail->spec.n.memory_bytes + MIB;
     AUTO_FREE char *options =
         must_printf("size=%" PRIu64 ",nr_inodes=%" PRIu64, bytes, bytes / KIB);
 
@@ -146,7 +146,7 @@ int size_scratch(struct jail *jail, struct error *err)
 int write_accounts(struct jail *jail, struct error *err)
 {
     const char *home =
-        jail->survey.home && !strpbrk(jail->survey.home, ":\n") ? jail->survey.home : JAIL_HOME;
+        jail->plan.home && !strpbrk(jail->plan.home, ":\n") ? jail->plan.home : JAIL_HOME;
     AUTO_FREE char *users = must_printf("tooljail:x:%u:%u:tooljail:%s:/bin/sh\n"
                                         "root:x:0:0:root:/root:/bin/sh\n"
                                         "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
@@ -154,10 +154,10 @@ int write_accounts(struct jail *jail, struct error *err)
     AUTO_FREE char *groups =
         must_printf("tooljail:x:%u:\nroot:x:0:\nnogroup:x:65534:\n", jail->gid);
 
-    for (size_t i = 0; i < jail->plan.n.group_count; i++) {
+    for (size_t i = 0; i < jail->spec.caller.group_count; i++) {
         AUTO_FREE char *before = groups;
-        groups = must_printf("%sgroup%u:x:%u:tooljail\n", before, jail->plan.groups[i],
-                             jail->plan.groups[i]);
+        groups = must_printf("%sgroup%u:x:%u:tooljail\n", before, jail->spec.caller.groups[i],
+                             jail->spec.caller.groups[i]);
     }
     if (mounts_make_file(AT_FDCWD, SCRATCH "/passwd", users) < 0 ||
         mounts_make_file(AT_FDCWD, SCRATCH "/group", groups) < 0 ||
@@ -168,21 +168,21 @@ int write_accounts(struct jail *jail, struct error *err)
 
 int make_mount_points(struct jail *jail, struct error *err)
 {
-    const struct survey *survey = &jail->survey;
+    const struct mount_plan *plan = &jail->plan;
 
-    for (size_t i = 0; i < survey->count; i++) {
-        const struct place *place = &survey->places[i];
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct place *place = &plan->places[i];
         if (place->nested || place->access == ACCESS_NONE)
             continue;
         int r = make_path(jail, place->at.path, S_ISDIR(place->at.mode), NULL);
         if (r < 0)
             return error_system(err, -r, "make room for %s", place->at.path);
     }
-    for (size_t i = 0; i < survey->links.count; i += 2) {
-        const char *link = survey->links.items[i];
-        int r = survey_find(survey, link)
+    for (size_t i = 0; i < plan->links.count; i += 2) {
+        const char *link = plan->links.items[i];
+        int r = mount_plan_find(plan, link)
                     ? 0
-                    : make_path(jail, link, false, survey->links.items[i + 1]);
+                    : make_path(jail, link, false, plan->links.items[i + 1]);
         if (r < 0)
             return error_system(err, -r, "copy the link %s", link);
     }

@@ -1,9 +1,9 @@
-#include "daemon/cgroup_root.h"
+#include "daemon/monitor/cgroup_root.h"
 
-#include "daemon/log.h"
-#include "daemon/scope.h"
-#include "daemon/supervisor.h"
-#include "daemon/uids.h"
+#include "daemon/monitor/scope.h"
+#include "daemon/monitor/uids.h"
+#include "daemon/server/base/log.h"
+#include "daemon/server/base/loop.h"
 
 #include <errno.h>
 #include <fcntl.h>

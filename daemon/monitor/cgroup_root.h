@@ -6,7 +6,7 @@
  * It holds a lock on tooljail-PID, by which others know that it is alive. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 struct controllers {
     bool memory, cpu, pids, io;

@@ -1,7 +1,7 @@
-#include "daemon/listener.h"
+#include "daemon/monitor/listener.h"
 
-#include "daemon/methods.h"
-#include "daemon/supervisor.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/wire/methods.h"
 
 #include <errno.h>
 #include <fcntl.h>

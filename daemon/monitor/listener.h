@@ -1,7 +1,7 @@
 /* The control socket: systemd's, an embedded run's, or one of the supervisor's own. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #define EMBEDDED_LIFELINE_FD 4 /* an inherited socket is 3 */
 

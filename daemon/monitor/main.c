@@ -5,19 +5,19 @@
  * of a tool's. A request goes: listener, connection, methods, call_intake and permit, queue, call,
  * pool and jail, and back through receipt. */
 
-#include "daemon/background.h"
-#include "daemon/cgroup_root.h"
-#include "daemon/lifecycle.h"
-#include "daemon/listener.h"
-#include "daemon/log.h"
-#include "daemon/pool.h"
-#include "daemon/receipt_log.h"
-#include "daemon/spellings.h"
-#include "daemon/supervisor.h"
-#include "daemon/template.h"
-#include "daemon/uids.h"
-#include "proto/landlock.h"
-#include "proto/layout.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/monitor/listener.h"
+#include "daemon/monitor/uids.h"
+#include "daemon/monitor/view.h"
+#include "daemon/server/base/background.h"
+#include "daemon/server/base/log.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/config/spellings.h"
+#include "daemon/server/jails/pool.h"
+#include "daemon/server/lifecycle.h"
+#include "daemon/server/log/receipt_log.h"
+#include "lib/base/landlock.h"
+#include "lib/base/layout.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
-#include "daemon/peer.h"
+#include "daemon/monitor/peer.h"
 
-#include "daemon/uids.h"
-#include "proto/plan.h"
+#include "daemon/monitor/uids.h"
+#include "proto/jail_spec.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -101,7 +101,7 @@ static int may_act_as_owner(const struct peer *peer, pid_t pid)
 int peer_identify(int socket, struct peer *peer, struct error *err)
 {
     struct ucred credentials;
-    gid_t groups[PLAN_GROUPS_MAX];
+    gid_t groups[IDENTITY_GROUPS_MAX];
     socklen_t size = sizeof(credentials), groups_size = sizeof(groups);
 
     *peer = (struct peer){ .uid = (uid_t)-1, .proc_fd = -1 };
@@ -110,7 +110,7 @@ int peer_identify(int socket, struct peer *peer, struct error *err)
     peer->uid = credentials.uid;
     peer->gid = credentials.gid;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups, &groups_size) < 0)
-        return error_set(err, EPERM, "the caller is in more than %d groups", PLAN_GROUPS_MAX);
+        return error_set(err, EPERM, "the caller is in more than %d groups", IDENTITY_GROUPS_MAX);
     peer->group_count = groups_size / sizeof(gid_t);
     peer->groups = memcpy(must_calloc(peer->group_count, sizeof(gid_t)), groups, groups_size);
 

@@ -1,7 +1,7 @@
 /* The process at the other end of a connection, as the kernel describes it. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 struct peer {
     uid_t uid;

@@ -1,6 +1,6 @@
 /* The cgroup that this process starts in belongs to someone else's unit, and systemd may undo what
  * is done below it. A scope with Delegate=yes is ours, and goes away with its last process. */
-#include "daemon/scope.h"
+#include "daemon/monitor/scope.h"
 
 #include <errno.h>
 #include <string.h>

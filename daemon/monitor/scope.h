@@ -1,7 +1,7 @@
 /* For a supervisor that systemd did not start. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 /* Asks systemd for a transient delegated scope, and returns once this process is in it. */
 int scope_enter(struct error *err);

@@ -1,4 +1,4 @@
-#include "daemon/spawn.h"
+#include "daemon/monitor/spawn.h"
 
 #include <errno.h>
 #include <fcntl.h>

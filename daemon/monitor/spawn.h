@@ -1,7 +1,7 @@
 /* Starts a helper program with nothing of the supervisor's but the descriptors named here. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <event2/event.h>
 

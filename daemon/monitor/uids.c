@@ -1,4 +1,4 @@
-#include "daemon/uids.h"
+#include "daemon/monitor/uids.h"
 
 #include <errno.h>
 #include <fcntl.h>

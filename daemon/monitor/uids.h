@@ -2,7 +2,7 @@
  * locked byte of one file. The range's first uid is kept for every jail's pid 1. */
 #pragma once
 
-#include "proto/config.h"
+#include "lib/policy/config.h"
 
 int uids_init(const struct config *config, struct error *err);
 int uids_check_unused(const struct config *config, struct error *err); /* by any account */

@@ -1,10 +1,10 @@
-#include "daemon/template.h"
+#include "daemon/monitor/view.h"
 
-#include "daemon/background.h"
-#include "daemon/log.h"
-#include "daemon/pool.h"
-#include "daemon/spawn.h"
-#include "daemon/supervisor.h"
+#include "daemon/monitor/spawn.h"
+#include "daemon/server/base/background.h"
+#include "daemon/server/base/log.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/jails/pool.h"
 #include "proto/message.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* The namespaces that every worker starts from: the base view, and a network with nothing in it. */
 #pragma once
 
-#include "daemon/view_watch.h"
+#include "daemon/server/config/view_watch.h"
 
 struct template
 {

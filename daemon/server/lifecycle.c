@@ -1,14 +1,14 @@
-#include "daemon/lifecycle.h"
+#include "daemon/server/lifecycle.h"
 
-#include "daemon/background.h"
-#include "daemon/call.h"
-#include "daemon/listener.h"
-#include "daemon/log.h"
-#include "daemon/receipt_log.h"
-#include "daemon/settings_review.h"
-#include "daemon/supervisor.h"
-#include "daemon/template.h"
-#include "proto/text.h"
+#include "daemon/monitor/listener.h"
+#include "daemon/monitor/view.h"
+#include "daemon/server/base/background.h"
+#include "daemon/server/base/log.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/commands/command.h"
+#include "daemon/server/config/settings_review.h"
+#include "daemon/server/log/receipt_log.h"
+#include "lib/text/text.h"
 
 #include <signal.h>
 #include <sys/stat.h>

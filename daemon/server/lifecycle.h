@@ -1,7 +1,7 @@
 /* Reloading and stopping, and telling systemd how things stand. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 struct sources {
     const char *config_path;

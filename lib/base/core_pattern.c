@@ -1,6 +1,6 @@
-#include "proto/core_pattern.h"
+#include "lib/base/core_pattern.h"
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <errno.h>
 #include <stdarg.h>

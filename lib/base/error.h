@@ -4,7 +4,7 @@
  * EAGAIN Busy, EEXIST DuplicateId, ESRCH NoSuchCall, ESTALE CursorExpired, others Unavailable. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 struct error {
     int code;           /* a positive errno */

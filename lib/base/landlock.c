@@ -1,4 +1,4 @@
-#include "proto/landlock.h"
+#include "lib/base/landlock.h"
 
 #include <errno.h>
 #include <fcntl.h>

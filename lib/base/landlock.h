@@ -2,7 +2,7 @@
  * constants are here. libc only. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #define LANDLOCK_EXECUTE (1U << 0)
 #define LANDLOCK_WRITE_FILE (1U << 1)

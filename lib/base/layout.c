@@ -1,6 +1,6 @@
-#include "proto/layout.h"
+#include "lib/base/layout.h"
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <libgen.h>
 #include <stdlib.h>

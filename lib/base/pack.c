@@ -1,4 +1,4 @@
-#include "proto/pack.h"
+#include "lib/base/pack.h"
 
 #include <stdlib.h>
 #include <string.h>

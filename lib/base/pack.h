@@ -1,7 +1,7 @@
 /* The flat encoding between supervisor and worker, which come from one build. libc only. */
 #pragma once
 
-#include "proto/strv.h"
+#include "lib/base/strv.h"
 
 struct pack {
     char *data; /* the owner frees it */

@@ -1,4 +1,4 @@
-#include "proto/strv.h"
+#include "lib/base/strv.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* A growing list of owned strings. Zeroed means empty; otherwise `items` ends with NULL. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 struct strv {
     char **items;

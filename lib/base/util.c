@@ -1,4 +1,4 @@
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Which entry of the configuration a caller gets, and what it allows. */
-#include "proto/config.h"
+#include "lib/policy/config.h"
 
 #include <fnmatch.h>
 

@@ -1,9 +1,9 @@
-#include "proto/config.h"
+#include "lib/policy/config.h"
 
-#include "proto/document.h"
-#include "proto/file.h"
-#include "proto/host.h"
-#include "proto/layout.h"
+#include "lib/base/layout.h"
+#include "lib/policy/document.h"
+#include "lib/policy/file.h"
+#include "lib/text/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* The operator's configuration. Every field is filled in, from the file or with its default. */
 #pragma once
 
-#include "proto/limits.h"
-#include "proto/strv.h"
+#include "lib/base/strv.h"
+#include "lib/policy/limits.h"
 
 /* What several calls may use together. 0: no bound at this level. */
 struct budget {

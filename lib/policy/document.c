@@ -1,8 +1,8 @@
 /* jansson parses and keeps an object's order but no positions. So nodes walk its tree and the text,
  * by then known to be valid JSON, side by side. */
-#include "proto/document.h"
+#include "lib/policy/document.h"
 
-#include "proto/spelling.h"
+#include "lib/text/spelling.h"
 
 #include <errno.h>
 #include <stdarg.h>

@@ -4,7 +4,7 @@
  * Every function that fails gives EINVAL and fills in the `err` that document_parse was given. */
 #pragma once
 
-#include "proto/limits.h"
+#include "lib/policy/limits.h"
 
 #include <jansson.h>
 

@@ -1,4 +1,4 @@
-#include "proto/file.h"
+#include "lib/policy/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* Reads a policy, a list or a configuration from disk. */
 #pragma once
 
-#include "proto/error.h"
-#include "proto/strv.h"
+#include "lib/base/error.h"
+#include "lib/base/strv.h"
 
 /* Gives at most `max_size` bytes, with a NUL after them; the caller frees them. A missing file is
  * ENOENT. With `trusted`, a file is refused (EPERM) unless root owns it and only root can write. */

@@ -1,4 +1,4 @@
-#include "proto/limits.h"
+#include "lib/policy/limits.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* What one call may use. One table describes the limits for the wire, for files and for flags. */
 #pragma once
 
-#include "proto/units.h"
+#include "lib/text/units.h"
 
 enum limit {
     LIMIT_MEMORY,      /* memoryBytes, "memory" */

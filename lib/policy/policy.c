@@ -1,10 +1,10 @@
 /* Follows `extends`. The supervisor runs this on callers' text inside its event loop, so the number
  * of files, their size, depth and values, and the length of their names are all bounded. */
-#include "proto/policy.h"
+#include "lib/policy/policy.h"
 
-#include "proto/file.h"
-#include "proto/policy_fold.h"
-#include "proto/spelling.h"
+#include "lib/policy/file.h"
+#include "lib/policy/policy_fold.h"
+#include "lib/text/spelling.h"
 
 #include <errno.h>
 #include <stdlib.h>

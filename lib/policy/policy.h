@@ -1,8 +1,8 @@
 /* A policy, with its `extends` chain folded in. Lists add up; single values override. */
 #pragma once
 
-#include "proto/limits.h"
-#include "proto/strv.h"
+#include "lib/base/strv.h"
+#include "lib/policy/limits.h"
 
 #define POLICY_FILE_MAX (64 * KIB)
 #define POLICY_CHAIN_MAX 8

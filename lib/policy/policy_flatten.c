@@ -1,4 +1,4 @@
-#include "proto/policy_flatten.h"
+#include "lib/policy/policy_flatten.h"
 
 #include <inttypes.h>
 #include <jansson.h>

@@ -1,7 +1,7 @@
-#include "proto/policy_fold.h"
+#include "lib/policy/policy_fold.h"
 
-#include "proto/host.h"
-#include "proto/sha256.h"
+#include "lib/policy/sha256.h"
+#include "lib/text/host.h"
 
 #include <errno.h>
 #include <inttypes.h>

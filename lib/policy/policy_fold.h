@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "proto/document.h"
-#include "proto/policy.h"
+#include "lib/policy/document.h"
+#include "lib/policy/policy.h"
 
 /* Lays one file over what the files that it extends gave. `own`: it is a caller's file. */
 int policy_fold(struct policy *policy, const struct document *document, bool own);

@@ -1,4 +1,4 @@
-#include "proto/sha256.h"
+#include "lib/policy/sha256.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* SHA-256 (FIPS 180-4), so that naming a policy needs no cryptographic library. libc only. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #define SHA256_HEX_SIZE 65
 

@@ -1,6 +1,6 @@
 /* Grants, ceilings and the targets that a tool asks the proxy for all pass through host_parse, so
  * that no two parts can read one text as different hosts. */
-#include "proto/host.h"
+#include "lib/text/host.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Host grants: HOST, HOST:PORT, *.DOMAIN and literal addresses. libc only. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <netinet/in.h>
 

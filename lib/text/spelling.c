@@ -1,4 +1,4 @@
-#include "proto/spelling.h"
+#include "lib/text/spelling.h"
 
 #include <ctype.h>
 #include <errno.h>

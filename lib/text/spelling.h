@@ -1,7 +1,7 @@
 /* Hints for misspelt keys, flags and names. libc only. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 /* The candidate nearest to `word`, or NULL if none is near. */
 const char *spelling_nearest(const char *word, const char *const *candidates, size_t count);

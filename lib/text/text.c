@@ -1,4 +1,4 @@
-#include "proto/text.h"
+#include "lib/text/text.h"
 
 #include <stdlib.h>
 #include <string.h>

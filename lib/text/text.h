@@ -1,7 +1,7 @@
 /* Foreign bytes as text. libc only. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 /* The length of the longest prefix of `data` that is well-formed UTF-8. */
 size_t text_valid_prefix(const void *data, size_t size);

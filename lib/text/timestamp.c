@@ -1,4 +1,4 @@
-#include "proto/timestamp.h"
+#include "lib/text/timestamp.h"
 
 #include <string.h>
 #include <time.h>

@@ -1,7 +1,7 @@
 /* RFC 3339 times, as microseconds since 1970. libc only. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 struct timestamp_text {
     char text[40];

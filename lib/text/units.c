@@ -1,4 +1,4 @@
-#include "proto/units.h"
+#include "lib/text/units.h"
 
 #include <ctype.h>
 #include <errno.h>

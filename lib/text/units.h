@@ -1,7 +1,7 @@
 /* Sizes, times and rates as people write them. libc only. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 enum unit { UNIT_COUNT, UNIT_BYTES, UNIT_USEC, UNIT_PERCENT };
 

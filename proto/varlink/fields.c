@@ -1,6 +1,6 @@
-#include "proto/fields.h"
+#include "proto/varlink/fields.h"
 
-#include "proto/spelling.h"
+#include "lib/text/spelling.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Checks the fields of a JSON object from the wire against a table. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <jansson.h>
 

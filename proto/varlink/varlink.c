@@ -1,7 +1,7 @@
-#include "proto/varlink.h"
+#include "proto/varlink/varlink.h"
 
-#include "proto/fields.h"
-#include "proto/text.h"
+#include "lib/text/text.h"
+#include "proto/varlink/fields.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Varlink messages, as the supervisor reads and writes them. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <jansson.h>
 
@@ -21,7 +21,7 @@ struct varlink_call {
 /* `text` is one message without its NUL. Fails with EINVAL. */
 int varlink_parse(const char *text, size_t size, struct varlink_call *ret_call, struct error *err);
 
-/* The short name of the error for a code of proto/error.h, and the whole error reply. */
+/* The short name of the error for a code of lib/base/error.h, and the whole error reply. */
 const char *varlink_error_name(int code);
 json_t *varlink_error(const struct error *err);
 

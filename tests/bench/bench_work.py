@@ -25,8 +25,8 @@ def compare_script(work, supervisor, workspace, script, rounds):
 
 def build(supervisor, workspaces, quick):
     workspace = next(workspaces)
-    shutil.copytree(harness.SOURCE / "proto", workspace / "proto")
-    sources = " ".join(f"proto/{name}.c" for name in ["error", "landlock", "strv", "text", "util"])
+    shutil.copytree(harness.SOURCE / "lib", workspace / "lib")
+    sources = "lib/base/error.c lib/base/landlock.c lib/base/strv.c lib/base/util.c lib/text/text.c"
     script = f"gcc -O2 -D_GNU_SOURCE -I. -shared -fPIC -o built.so {sources}"
     return compare_script("C build, five files", supervisor, workspace, script, 1 if quick else 11)
 

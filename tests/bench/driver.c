@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 enum { FIELD_PAUSE, FIELD_REPEAT, FIELD_KIND, FIELD_ARGS, FIELDS_MAX = 256 };
 

@@ -1,9 +1,6 @@
 # fuzz_NAME.c becomes the libFuzzer program fuzz/fuzz_NAME; its seeds are in seeds/NAME/.
-foreach(library daemon client egress proto)
-  if(TARGET ${library})
-    list(APPEND libraries ${library})
-  endif()
-endforeach()
+include_directories(${PROJECT_SOURCE_DIR})
+set(libraries daemon_monitor client egress)
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source ${targets})

@@ -1,4 +1,4 @@
-#include "proto/config.h"
+#include "lib/policy/config.h"
 
 #include <stdlib.h>
 

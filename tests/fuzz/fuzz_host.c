@@ -1,5 +1,5 @@
 /* Whatever is accepted has one spelling, which is accepted too and covers itself. */
-#include "proto/host.h"
+#include "lib/text/host.h"
 
 #include <stdlib.h>
 #include <string.h>

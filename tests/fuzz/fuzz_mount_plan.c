@@ -4,9 +4,9 @@
  *   W w r p h     the workspace, and a write, read, protect or hide rule
  *   c             a root of the ceiling
  *
- * Unless the survey refuses, every place lies in the roots, and whatever the kernel reaches by a
- * guarded path is guarded or has been reported as not followed. */
-#include "proto/survey.h"
+ * Unless the mount plan refuses, every place lies in the roots, and whatever the kernel reaches by
+ * a guarded path is guarded or has been reported as not followed. */
+#include "worker/paths/mount_plan.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -54,7 +54,7 @@ static int make_entry(char kind, char *path, const char *target)
     return kind == 'f' ? mknodat(parent, name, S_IFREG | 0644, 0) : symlinkat(target, parent, name);
 }
 
-static void take_line(struct plan *plan, char *line)
+static void take_line(struct jail_spec *spec, char *line)
 {
     static const char letters[] = "Wwrph";
     static const enum rule_kind kinds[] = { RULE_WORKSPACE, RULE_WRITE, RULE_READ, RULE_PROTECT,
@@ -66,10 +66,10 @@ static void take_line(struct plan *plan, char *line)
         return;
     const char *letter = strchr(letters, verb[0]);
     if (letter) {
-        plan_add_rule(plan, kinds[letter - letters], path, "rule", 0);
+        jail_spec_add_rule(spec, kinds[letter - letters], path, "rule", 0);
     } else if (verb[0] == 'c' && resolve_is_tidy(path)) {
-        plan->n.any_path = false;
-        strv_add(&plan->write_roots, path);
+        spec->n.any_path = false;
+        strv_add(&spec->write_roots, path);
     } else if (strchr("dfl", verb[0])) {
         make_entry(verb[0], path, line);
     }
@@ -87,54 +87,54 @@ static char *kernel_path(const char *path)
     return must_strdup(real[strlen(top)] ? real + strlen(top) : "/");
 }
 
-static bool is_granted_to_write(const struct plan *plan, const char *real)
+static bool is_granted_to_write(const struct jail_spec *spec, const char *real)
 {
     bool granted = false;
 
-    for (const struct rule *rule = plan->rules; rule < plan->rules + plan->rule_count; rule++) {
+    for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++) {
         AUTO_FREE char *grant = rule->kind < RULE_READ ? kernel_path(rule->path) : NULL;
         granted |= grant && str_equal(grant, real);
     }
     return granted;
 }
 
-static void check_guard(const struct plan *plan, const struct survey *survey,
+static void check_guard(const struct jail_spec *spec, const struct mount_plan *plan,
                         const struct rule *rule)
 {
     AUTO_FREE char *path = rule->path[0] == '/' ? must_strdup(rule->path)
-                           : survey->workspace ? must_printf("%s/%s", survey->workspace, rule->path)
-                                               : NULL;
+                           : plan->workspace    ? must_printf("%s/%s", plan->workspace, rule->path)
+                                                : NULL;
     AUTO_FREE char *real = path ? kernel_path(path) : NULL;
-    const struct place *place = real ? survey_find(survey, real) : NULL;
+    const struct place *place = real ? mount_plan_find(plan, real) : NULL;
 
-    if (!place || survey->unfollowed.count > 0)
+    if (!place || plan->unfollowed.count > 0)
         return;
     if (rule->kind == RULE_HIDE ? place->access != ACCESS_NONE
-                                : place->access == ACCESS_WRITE && !is_granted_to_write(plan, real))
+                                : place->access == ACCESS_WRITE && !is_granted_to_write(spec, real))
         abort();
 }
 
-static void check_survey(const struct plan *plan, const struct survey *survey)
+static void check_plan(const struct jail_spec *spec, const struct mount_plan *plan)
 {
-    for (size_t i = 0; i < survey->count; i++) {
-        const struct place *place = &survey->places[i];
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct place *place = &plan->places[i];
         const char *real = place->at.path;
         if ((i > 0 && strcmp(place[-1].at.path, real) > 0) ||
-            (!plan->n.any_path && place->access != ACCESS_NONE &&
-             !path_within_any(real, &plan->write_roots)))
+            (!spec->n.any_path && place->access != ACCESS_NONE &&
+             !path_within_any(real, &spec->write_roots)))
             abort();
     }
-    for (size_t i = 0; i < plan->rule_count; i++)
-        if (plan->rules[i].kind >= RULE_PROTECT)
-            check_guard(plan, survey, &plan->rules[i]);
+    for (size_t i = 0; i < spec->rule_count; i++)
+        if (spec->rules[i].kind >= RULE_PROTECT)
+            check_guard(spec, plan, &spec->rules[i]);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *text = memcpy(must_calloc(size + 1, 1), data, size);
-    struct plan plan = { .n = { .any_path = true, .workspace_writable = true },
-                         .socket = must_strdup("") };
-    struct survey survey;
+    struct jail_spec spec = { .n = { .any_path = true, .workspace_writable = true },
+                              .socket = must_strdup("") };
+    struct mount_plan plan;
     struct error err;
     char *rest = text, *line = NULL;
 
@@ -143,11 +143,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     for (int i = 0; i < LINES_MAX && (line = strtok_r(rest, "\n", &rest)); i++)
         if (strlen(line) <= LINE_BYTES_MAX)
-            take_line(&plan, line);
-    if (survey_take(&plan, root, &survey, &err) == 0)
-        check_survey(&plan, &survey);
-    survey_done(&survey);
-    plan_done(&plan);
+            take_line(&spec, line);
+    if (mount_plan_make(&spec, root, &plan, &err) == 0)
+        check_plan(&spec, &plan);
+    mount_plan_done(&plan);
+    jail_spec_done(&spec);
     if (nftw(top, remove_below_top, 16, FTW_DEPTH | FTW_PHYS) < 0)
         abort();
     return 0;

@@ -1,5 +1,5 @@
 /* A caller's chain of policy files, with a form feed between each and the next. */
-#include "proto/policy.h"
+#include "lib/policy/policy.h"
 
 #include <stdlib.h>
 #include <string.h>

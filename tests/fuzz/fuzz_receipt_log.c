@@ -1,8 +1,8 @@
 /* The input is a segment as a crash or a bad disk left it. Whatever it holds, the log opens (unless
  * it names a later version), a second recovery adds nothing, and a new receipt can be read back. */
-#include "daemon/background.h"
-#include "daemon/receipt_log.h"
-#include "proto/timestamp.h"
+#include "daemon/server/base/background.h"
+#include "daemon/server/log/receipt_log.h"
+#include "lib/text/timestamp.h"
 
 #include <errno.h>
 #include <fcntl.h>

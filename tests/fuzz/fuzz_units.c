@@ -1,5 +1,5 @@
 /* Whatever is a valid limit is printed in a form that is valid too. */
-#include "proto/limits.h"
+#include "lib/policy/limits.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* One Varlink message, through to a checked Run request. */
 
-#include "proto/request.h"
-#include "proto/varlink.h"
+#include "daemon/server/admission/request.h"
+#include "proto/varlink/varlink.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -6,9 +6,12 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+sys.path.insert(0, str(Path(__file__).with_name("support")))
 pytest.register_assert_rewrite("harness")
 
 import harness  # noqa: E402

@@ -1,4 +1,4 @@
-#include "worker/credentials.h"
+#include "worker/base/credentials.h"
 
 #include <errno.h>
 #include <grp.h>

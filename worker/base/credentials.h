@@ -1,7 +1,7 @@
 /* Who the worker is at each moment. Capabilities change only when named, never with the uid. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <linux/capability.h>
 

@@ -1,4 +1,4 @@
-#include "worker/mountinfo.h"
+#include "worker/base/mountinfo.h"
 
 #include <errno.h>
 #include <fcntl.h>

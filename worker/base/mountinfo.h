@@ -1,7 +1,7 @@
 /* Reads a mountinfo file of /proc, one mount at a time. A line may have any length. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 struct mountinfo {
     FILE *file;

@@ -1,4 +1,4 @@
-#include "worker/mounts.h"
+#include "worker/base/mounts.h"
 
 #include <errno.h>
 #include <fcntl.h>

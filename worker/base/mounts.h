@@ -1,7 +1,7 @@
 /* The mount API as the template and the jail use it. All return a negative errno on failure. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <sys/mount.h>
 

@@ -1,6 +1,6 @@
-#include "worker/guards.h"
+#include "worker/init/guards.h"
 
-#include "worker/mountinfo.h"
+#include "worker/base/mountinfo.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,8 +13,8 @@
  * the same file without its mount. A folder has only one name. */
 int check_file_mounts(struct jail *jail, struct error *err)
 {
-    for (size_t i = 0; jail->made_ahead && i < jail->survey.count; i++) {
-        const struct place *place = &jail->survey.places[i];
+    for (size_t i = 0; jail->made_ahead && i < jail->plan.count; i++) {
+        const struct place *place = &jail->plan.places[i];
         struct statx status;
         if (S_ISDIR(place->at.mode))
             continue;
@@ -62,7 +62,7 @@ int watch_hidden(struct jail *jail, struct error *err)
 static bool is_guarded(const struct jail *jail, int root, const char *path, bool hidden)
 {
     __attribute__((cleanup(found_done))) struct found found = { .fd = -1 };
-    const struct place *place = survey_find(&jail->survey, path);
+    const struct place *place = mount_plan_find(&jail->plan, path);
     struct statvfs mount;
 
     if (!place ||
@@ -78,29 +78,29 @@ static bool is_guarded(const struct jail *jail, int root, const char *path, bool
     return fstatvfs(found.fd, &mount) == 0 && (mount.f_flag & ST_RDONLY);
 }
 
-static void add_lapse(struct ending *ending, enum lapse_kind kind, const char *path)
+static void add_lapse(struct exit_report *report, enum lapse_kind kind, const char *path)
 {
-    if (ending->lapse_count++ >= ARRAY_LEN(ending->lapses))
+    if (report->lapse_count++ >= ARRAY_LEN(report->lapses))
         return;
-    struct lapse *lapse = &ending->lapses[ending->lapse_count - 1];
+    struct lapse *lapse = &report->lapses[report->lapse_count - 1];
     size_t length = strlen(path), kept = MIN(length, sizeof(lapse->path) - 1);
     lapse->kind = kind;
     memcpy(lapse->path, path + length - kept, kept);
 }
 
-void guards_take_last_look(const struct jail *jail, struct ending *ending)
+void guards_take_last_look(const struct jail *jail, struct exit_report *report)
 {
     struct pollfd change = { .fd = jail->hidden_watch_fd, .events = POLLPRI };
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
 
     if (change.fd >= 0 && poll(&change, 1, 0) != 0 && !guards_still_hidden(jail))
-        ending->unhidden = true;
-    STRV_FOREACH (path, &jail->survey.watched_hidden)
+        report->unhidden = true;
+    STRV_FOREACH (path, &jail->plan.watched_hidden)
         if (!is_guarded(jail, root, *path, true))
-            add_lapse(ending, LAPSE_HIDDEN, *path);
-    STRV_FOREACH (path, &jail->survey.watched_protected)
+            add_lapse(report, LAPSE_HIDDEN, *path);
+    STRV_FOREACH (path, &jail->plan.watched_protected)
         if (!is_guarded(jail, root, *path, false))
-            add_lapse(ending, LAPSE_PROTECTED, *path);
-    STRV_FOREACH (path, &jail->survey.unfollowed)
-        add_lapse(ending, LAPSE_UNFOLLOWED, *path);
+            add_lapse(report, LAPSE_PROTECTED, *path);
+    STRV_FOREACH (path, &jail->plan.unfollowed)
+        add_lapse(report, LAPSE_UNFOLLOWED, *path);
 }

@@ -2,10 +2,12 @@
  * when the host removes or replaces the file under it. */
 #pragma once
 
-#include "worker/jail.h"
+#include "worker/base/jail.h"
+
+step_fn check_file_mounts, watch_hidden; /* before the tool starts */
 
 /* For when `jail->hidden_watch_fd` has reported POLLPRI. False also if it cannot tell. */
 bool guards_still_hidden(const struct jail *jail);
 
 /* Once no process is left: whether all stayed hidden, and which paths are no longer guarded. */
-void guards_take_last_look(const struct jail *jail, struct ending *ending);
+void guards_take_last_look(const struct jail *jail, struct exit_report *report);

@@ -1,4 +1,4 @@
-#include "worker/watchdog.h"
+#include "worker/init/watchdog.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -137,33 +137,33 @@ static uint64_t take_sample(bool exact, struct sample *sample)
 /* Returns whether memory is over the limit. `gone` tasks were reaped just before. */
 static bool look(struct watchdog *watchdog, int64_t gone)
 {
-    const struct plan_numbers *n = &watchdog->jail->plan.n;
-    struct ending *ending = watchdog->ending;
+    const struct jail_numbers *n = &watchdog->jail->spec.n;
+    struct exit_report *report = watchdog->report;
     struct sample sample;
     uint64_t bytes = take_sample(false, &sample);
 
     if (n->watch_memory && sample.processes > 1 &&
-        (int64_t)bytes > MIN(ending->memory_peak_bytes, (int64_t)n->memory_bytes))
+        (int64_t)bytes > MIN(report->memory_peak_bytes, (int64_t)n->memory_bytes))
         bytes = take_sample(true, &sample);
     watchdog->memory_bytes = bytes;
-    ending->memory_peak_bytes = MAX(ending->memory_peak_bytes, (int64_t)bytes);
-    ending->tasks_peak = MAX(ending->tasks_peak, sample.tasks + gone);
-    ending->unwatchable |= watchdog->was_unwatchable && sample.unwatchable && gone == 0;
+    report->memory_peak_bytes = MAX(report->memory_peak_bytes, (int64_t)bytes);
+    report->tasks_peak = MAX(report->tasks_peak, sample.tasks + gone);
+    report->unwatchable |= watchdog->was_unwatchable && sample.unwatchable && gone == 0;
     watchdog->was_unwatchable = n->watch_memory && sample.unwatchable;
-    ending->over_tasks |= n->watch_tasks && watchdog->jail->callers_uid && gone == 0 &&
+    report->over_tasks |= n->watch_tasks && watchdog->jail->callers_uid && gone == 0 &&
                           (uint64_t)sample.tasks > n->tasks;
     return n->watch_memory && bytes > n->memory_bytes;
 }
 
-void watchdog_init(struct watchdog *watchdog, const struct jail *jail, struct ending *ending)
+void watchdog_init(struct watchdog *watchdog, const struct jail *jail, struct exit_report *report)
 {
-    bool needed = jail->plan.n.watch_memory || jail->plan.n.watch_tasks;
+    bool needed = jail->spec.n.watch_memory || jail->spec.n.watch_tasks;
 
     *watchdog = (struct watchdog){
-        .jail = jail, .ending = ending, .pause_usec = 2 * PAUSE_LEAST, .cpu_usec = -1
+        .jail = jail, .report = report, .pause_usec = 2 * PAUSE_LEAST, .cpu_usec = -1
     };
     watchdog->next_usec = needed ? now_usec() + watchdog->pause_usec : 0;
-    ending->memory_peak_bytes = ending->tasks_peak = -1;
+    report->memory_peak_bytes = report->tasks_peak = -1;
 }
 
 int watchdog_wait_msec(const struct watchdog *watchdog)
@@ -177,8 +177,8 @@ int watchdog_wait_msec(const struct watchdog *watchdog)
 
 bool watchdog_check(struct watchdog *watchdog)
 {
-    uint64_t begin = now_usec(), limit = watchdog->jail->plan.n.memory_bytes;
-    struct ending *ending = watchdog->ending;
+    uint64_t begin = now_usec(), limit = watchdog->jail->spec.n.memory_bytes;
+    struct exit_report *report = watchdog->report;
     char text[KIB];
 
     if (watchdog->next_usec == 0 || begin < watchdog->next_usec)
@@ -191,7 +191,7 @@ bool watchdog_check(struct watchdog *watchdog)
     if (!idle) {
         /* Twice in a row: for a moment, a vfork child shows all of its parent's memory. */
         bool over = look(watchdog, 0);
-        ending->over_memory |= over && watchdog->was_over;
+        report->over_memory |= over && watchdog->was_over;
         watchdog->was_over = over;
     }
 
@@ -202,13 +202,13 @@ bool watchdog_check(struct watchdog *watchdog)
     watchdog->pause_usec =
         MAX(MIN(pause, room / FASTEST_BYTES_PER_USEC + (idle ? PAUSE_BUSY : 0)), PAUSE_LEAST);
     watchdog->next_usec = end + watchdog->pause_usec;
-    return !ending->over_memory && !ending->over_tasks && !ending->unwatchable;
+    return !report->over_memory && !report->over_tasks && !report->unwatchable;
 }
 
 void watchdog_finish(struct watchdog *watchdog, bool alone)
 {
     const struct jail *jail = watchdog->jail;
-    struct ending *ending = watchdog->ending;
+    struct exit_report *report = watchdog->report;
     char text[128];
 
     if (watchdog->next_usec == 0)
@@ -216,12 +216,12 @@ void watchdog_finish(struct watchdog *watchdog, bool alone)
     if (!alone)
         look(watchdog, 1);
     uint64_t stored = stored_bytes();
-    ending->over_memory |= jail->plan.n.watch_memory && stored > jail->plan.n.memory_bytes;
-    ending->memory_peak_bytes = MAX(ending->memory_peak_bytes, (int64_t)stored);
+    report->over_memory |= jail->spec.n.watch_memory && stored > jail->spec.n.memory_bytes;
+    report->memory_peak_bytes = MAX(report->memory_peak_bytes, (int64_t)stored);
 
     /* The last field is the namespace's newest pid. */
-    if (ending->tasks_peak < 1 && file_read(jail->proc_fd, "loadavg", text, sizeof(text)) > 0) {
+    if (report->tasks_peak < 1 && file_read(jail->proc_fd, "loadavg", text, sizeof(text)) > 0) {
         const char *newest = strrchr(text, ' ');
-        ending->tasks_peak = newest && strtol(newest, NULL, 10) == jail->tool ? 1 : -1;
+        report->tasks_peak = newest && strtol(newest, NULL, 10) == jail->tool ? 1 : -1;
     }
 }

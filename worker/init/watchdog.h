@@ -2,19 +2,19 @@
  * privilege, and samples /proc: a burst between two looks can overshoot or be missed. */
 #pragma once
 
-#include "worker/jail.h"
+#include "worker/base/jail.h"
 
 struct watchdog {
     const struct jail *jail;
-    struct ending *ending; /* gets the peaks and the findings */
-    uint64_t next_usec;    /* 0: nothing to watch */
+    struct exit_report *report; /* gets the peaks and the findings */
+    uint64_t next_usec;         /* 0: nothing to watch */
     uint64_t pause_usec, memory_bytes;
     int64_t cpu_usec;
     bool was_unwatchable;
     bool was_over;
 };
 
-void watchdog_init(struct watchdog *watchdog, const struct jail *jail, struct ending *ending);
+void watchdog_init(struct watchdog *watchdog, const struct jail *jail, struct exit_report *report);
 int watchdog_wait_msec(const struct watchdog *watchdog); /* for poll */
 
 /* Looks if it is time to. Returns false once the call has to be killed. */

@@ -1,24 +1,25 @@
-/* The places of a survey, and its last stage: which of them become mounts, and in what order. */
+/* The places of a mount plan, and its last stage: which of them become mounts, and in what order.
+ */
 
-#include "proto/surveyor.h"
+#include "worker/paths/planner.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define PLACES_MAX 1024
-/* A survey runs outside the call's limits, and a tool chooses where its links lead. */
+/* Making a plan runs outside the call's limits, and a tool chooses where its links lead. */
 #define STEPS_LEAST 1024
 #define STEPS_A_RULE 16
 #define STEPS_A_GRANT 64 /* the relative rules hold in each */
 
-static struct place *innermost(const struct survey *survey, const char *path,
+static struct place *innermost(const struct mount_plan *plan, const char *path,
                                const struct place *except)
 {
     struct place *best = NULL;
 
-    for (size_t i = 0; i < survey->count; i++) {
-        struct place *place = &survey->places[i];
+    for (size_t i = 0; i < plan->count; i++) {
+        struct place *place = &plan->places[i];
         if (place != except && path_within(path, place->at.path) &&
             (!best || strlen(place->at.path) > strlen(best->at.path)))
             best = place;
@@ -26,12 +27,12 @@ static struct place *innermost(const struct survey *survey, const char *path,
     return best;
 }
 
-struct place *survey_find(const struct survey *survey, const char *path)
+struct place *mount_plan_find(const struct mount_plan *plan, const char *path)
 {
-    return innermost(survey, path, NULL);
+    return innermost(plan, path, NULL);
 }
 
-int surveyor_refuse(struct surveyor *s, const struct rule *rule, const char *path, int r)
+int planner_refuse(struct planner *s, const struct rule *rule, const char *path, int r)
 {
     bool hosts_fault = r == -EMFILE || r == -ENFILE || r == -ENOMEM || r == -EIO;
 
@@ -45,17 +46,17 @@ int surveyor_refuse(struct surveyor *s, const struct rule *rule, const char *pat
                      path, strerrordesc_np(-r));
 }
 
-int surveyor_add_place(struct surveyor *s, struct place place, const char *path)
+int planner_add_place(struct planner *s, struct place place, const char *path)
 {
-    struct survey *survey = s->survey;
+    struct mount_plan *plan = s->plan;
 
-    if (survey->count == PLACES_MAX)
+    if (plan->count == PLACES_MAX)
         return error_set(s->err, EINVAL, "the call needs more than %d mounts", PLACES_MAX);
     int r = resolve_exact(s->root_fd, path, &place.at);
     if (r < 0)
-        return surveyor_refuse(s, place.rule, path, r == -ENOENT || r == -ELOOP ? -EAGAIN : r);
-    survey->places = must(reallocarray(survey->places, survey->count + 1, sizeof(place)));
-    survey->places[survey->count++] = place;
+        return planner_refuse(s, place.rule, path, r == -ENOENT || r == -ELOOP ? -EAGAIN : r);
+    plan->places = must(reallocarray(plan->places, plan->count + 1, sizeof(place)));
+    plan->places[plan->count++] = place;
     return 0;
 }
 
@@ -69,49 +70,49 @@ static int compare_places(const void *a, const void *b)
 }
 
 /* Drops what is hidden, and what changes nothing: a mount would only get in the way of renames. */
-static void drop_needless(struct survey *survey)
+static void drop_needless(struct mount_plan *plan)
 {
-    size_t total = survey->count;
+    size_t total = plan->count;
 
     if (total > 0)
-        qsort(survey->places, total, sizeof(struct place), compare_places);
-    survey->count = 0;
+        qsort(plan->places, total, sizeof(struct place), compare_places);
+    plan->count = 0;
     for (size_t i = 0; i < total; i++) {
-        struct place place = survey->places[i];
-        const struct place *around = survey_find(survey, place.at.path);
+        struct place place = plan->places[i];
+        const struct place *around = mount_plan_find(plan, place.at.path);
         place.nested = around != NULL;
         if (around && (around->access == ACCESS_NONE ||
                        (around->access == place.access && around->uid == place.uid)))
             found_done(&place.at);
         else
-            survey->places[survey->count++] = place;
+            plan->places[plan->count++] = place;
     }
 }
 
 /* A link in place of such a folder would send the guarded path somewhere else. */
-static int pin_passed(struct surveyor *s)
+static int pin_passed(struct planner *s)
 {
     STRV_FOREACH (path, &s->passed) {
-        const struct place *around = survey_find(s->survey, *path);
+        const struct place *around = mount_plan_find(s->plan, *path);
         if (!around || around->access != ACCESS_WRITE || str_equal(around->at.path, *path))
             continue;
         struct place pin = *around;
         pin.nested = true;
-        if (surveyor_add_place(s, pin, *path) < 0)
+        if (planner_add_place(s, pin, *path) < 0)
             return -s->err->code;
     }
     return 0;
 }
 
 /* A mount point cannot be renamed, so the folders above a guarded path become mounts as well. */
-static int pin_parents(struct surveyor *s)
+static int pin_parents(struct planner *s)
 {
-    struct survey *survey = s->survey;
+    struct mount_plan *plan = s->plan;
     int r = 0;
 
-    for (size_t i = 0, total = survey->count; i < total && r == 0; i++) {
-        const struct place *inner = &survey->places[i];
-        const struct place *around = innermost(survey, inner->at.path, inner);
+    for (size_t i = 0, total = plan->count; i < total && r == 0; i++) {
+        const struct place *inner = &plan->places[i];
+        const struct place *around = innermost(plan, inner->at.path, inner);
         if (!around || around->access != ACCESS_WRITE)
             continue;
 
@@ -121,15 +122,15 @@ static int pin_parents(struct surveyor *s)
         pin.nested = true;
         for (char *end; r == 0 && (end = strrchr(path, '/')) > path + outer_length;) {
             *end = '\0';
-            r = surveyor_add_place(s, pin, path);
+            r = planner_add_place(s, pin, path);
         }
     }
-    if (survey->count > 0)
-        qsort(survey->places, survey->count, sizeof(struct place), compare_places);
+    if (plan->count > 0)
+        qsort(plan->places, plan->count, sizeof(struct place), compare_places);
     return r;
 }
 
-static void surveyor_done(struct surveyor *s)
+static void planner_done(struct planner *s)
 {
     for (size_t i = 0; i < s->grant_count; i++) {
         found_done(&s->grants[i].at);
@@ -143,25 +144,26 @@ static void surveyor_done(struct surveyor *s)
     strv_done(&s->passed);
 }
 
-int survey_take(const struct plan *plan, int root_fd, struct survey *survey, struct error *err)
+int mount_plan_make(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
+                    struct error *err)
 {
-    __attribute__((cleanup(surveyor_done))) struct surveyor s = {
-        .plan = plan,
+    __attribute__((cleanup(planner_done))) struct planner s = {
+        .spec = spec,
         .root_fd = root_fd,
-        .survey = survey,
+        .plan = plan,
         .err = err,
-        .grants = must_calloc(plan->rule_count, sizeof(struct grant)),
-        .steps_left = STEPS_LEAST + STEPS_A_RULE * (int64_t)plan->rule_count,
+        .grants = must_calloc(spec->rule_count, sizeof(struct grant)),
+        .steps_left = STEPS_LEAST + STEPS_A_RULE * (int64_t)spec->rule_count,
     };
 
-    for (size_t i = 0; i < plan->rule_count; i++)
-        s.steps_left += plan->rules[i].kind < RULE_PROTECT ? STEPS_A_GRANT : 0;
-    *survey = (struct survey){ 0 };
-    strv_add_all(&s.roots, &plan->read_roots);
-    strv_add_all(&s.roots, &plan->write_roots);
-    if (survey_add_grants(&s) < 0 || survey_add_guards(&s) < 0)
+    for (size_t i = 0; i < spec->rule_count; i++)
+        s.steps_left += spec->rules[i].kind < RULE_PROTECT ? STEPS_A_GRANT : 0;
+    *plan = (struct mount_plan){ 0 };
+    strv_add_all(&s.roots, &spec->read_roots);
+    strv_add_all(&s.roots, &spec->write_roots);
+    if (planner_add_grants(&s) < 0 || planner_add_guards(&s) < 0)
         return -err->code;
-    drop_needless(survey);
+    drop_needless(plan);
     return pin_passed(&s) < 0 ? -err->code : pin_parents(&s);
 }
 
@@ -179,7 +181,7 @@ static bool list_equal(const struct strv *a, const struct strv *b)
     return equal;
 }
 
-bool survey_equal(const struct survey *a, const struct survey *b)
+bool mount_plan_equal(const struct mount_plan *a, const struct mount_plan *b)
 {
     bool equal = a->count == b->count && list_equal(&a->links, &b->links) &&
                  list_equal(&a->watched_protected, &b->watched_protected) &&
@@ -195,16 +197,16 @@ bool survey_equal(const struct survey *a, const struct survey *b)
     return equal;
 }
 
-void survey_done(struct survey *survey)
+void mount_plan_done(struct mount_plan *plan)
 {
-    for (size_t i = 0; i < survey->count; i++)
-        found_done(&survey->places[i].at);
-    free(survey->places);
-    free(survey->workspace);
-    free(survey->home);
-    strv_done(&survey->links);
-    strv_done(&survey->watched_protected);
-    strv_done(&survey->watched_hidden);
-    strv_done(&survey->unfollowed);
-    *survey = (struct survey){ 0 };
+    for (size_t i = 0; i < plan->count; i++)
+        found_done(&plan->places[i].at);
+    free(plan->places);
+    free(plan->workspace);
+    free(plan->home);
+    strv_done(&plan->links);
+    strv_done(&plan->watched_protected);
+    strv_done(&plan->watched_hidden);
+    strv_done(&plan->unfollowed);
+    *plan = (struct mount_plan){ 0 };
 }

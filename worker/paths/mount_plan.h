@@ -1,11 +1,12 @@
-/* Turns a plan's rules into the mounts that will enforce them, by looking at the caller's files.
+/* Turns a spec's rules into the mounts that will enforce them, by looking at the caller's files.
  *
- * A survey changes nothing and runs with the caller's credentials. The worker mounts its result,
- * takes it again to see whether a waiting jail is still right, and `tooljail why` explains it. */
+ * Making a plan changes nothing and runs with the caller's credentials. The worker mounts its
+ * result, takes it again to see whether a waiting jail is still right, and `tooljail why` explains
+ * it. */
 #pragma once
 
-#include "proto/plan.h"
-#include "proto/resolve.h"
+#include "proto/jail_spec.h"
+#include "worker/paths/resolve.h"
 
 enum access { ACCESS_WRITE, ACCESS_READ, ACCESS_NONE };
 
@@ -18,23 +19,24 @@ struct place {
     gid_t gid;
 };
 
-struct survey {
+struct mount_plan {
     struct place *places; /* each after the places that contain it */
     size_t count;
     struct strv links; /* pairs of path and target: links that lead to grants from outside them */
     /* Guarded paths to look at again after the call, existing or not; without links. */
     struct strv watched_protected, watched_hidden;
     struct strv unfollowed; /* guarded paths whose links lead where no guard can be put */
-    char *workspace, *home; /* without links; NULL if the plan has none */
+    char *workspace, *home; /* without links; NULL if the spec has none */
 };
 
 /* `root_fd` is the caller's root folder. Fails with EPERM for a grant that is not allowed, EINVAL
  * for a path that cannot be opened or guarded, and EAGAIN for one that changed meanwhile.
- * survey_done is needed in either case. */
-int survey_take(const struct plan *plan, int root_fd, struct survey *survey, struct error *err);
+ * mount_plan_done is needed in either case. */
+int mount_plan_make(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
+                    struct error *err);
 
 /* The innermost place that holds `path` (absolute, without links), or NULL. */
-struct place *survey_find(const struct survey *survey, const char *path);
+struct place *mount_plan_find(const struct mount_plan *plan, const char *path);
 
-bool survey_equal(const struct survey *a, const struct survey *b);
-void survey_done(struct survey *survey);
+bool mount_plan_equal(const struct mount_plan *a, const struct mount_plan *b);
+void mount_plan_done(struct mount_plan *plan);

@@ -1,7 +1,7 @@
-/* The first stage of a survey: opens each grant, and holds it against the ceiling. */
+/* The first stage of a mount plan: opens each grant, and holds it against the ceiling. */
 
-#include "proto/layout.h"
-#include "proto/surveyor.h"
+#include "lib/base/layout.h"
+#include "worker/paths/planner.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 /* Cuts `path` after its first part that is outside the roots, and says whether there was more. */
-static bool cut_outside_roots(const struct surveyor *s, char *path)
+static bool cut_outside_roots(const struct planner *s, char *path)
 {
     for (char *end = path; !path_within_any(path, &s->roots) && (end = strchr(end + 1, '/'));) {
         *end = '\0';
@@ -21,12 +21,12 @@ static bool cut_outside_roots(const struct surveyor *s, char *path)
 }
 
 /* A refusal says where the way leaves the roots, and nothing of what lies beyond. */
-static int check_roots(struct surveyor *s, const struct grant *grant, const char *path)
+static int check_roots(struct planner *s, const struct grant *grant, const char *path)
 {
-    const struct plan *plan = s->plan;
+    const struct jail_spec *spec = s->spec;
     AUTO_FREE char *shown = NULL;
 
-    if (plan->n.any_path || path_within_any(path, grant->writable ? &plan->write_roots : &s->roots))
+    if (spec->n.any_path || path_within_any(path, grant->writable ? &spec->write_roots : &s->roots))
         return 0;
     for (size_t i = 0; i <= grant->links.count; i += 2) {
         free(shown);
@@ -40,12 +40,12 @@ static int check_roots(struct surveyor *s, const struct grant *grant, const char
                      shown);
 }
 
-static int check_grant(struct surveyor *s, const struct grant *grant)
+static int check_grant(struct planner *s, const struct grant *grant)
 {
     static const char *const host_folders[] = { "/run", "/proc", "/sys", "/dev" };
-    const struct plan *plan = s->plan;
+    const struct jail_spec *spec = s->spec;
     const char *path = grant->at.path, *origin = grant->rule->origin;
-    const char *workspace = s->survey->workspace;
+    const char *workspace = s->plan->workspace;
     bool only_files = str_starts(path, "/dev/shm/") || str_starts(path, "/run/media/");
     bool needs_folder = grant->rule->kind == RULE_WORKSPACE || grant->rule->kind == RULE_HOME;
 
@@ -64,9 +64,9 @@ static int check_grant(struct surveyor *s, const struct grant *grant)
                              path, host_folders[i]);
     if (path_within(path, JAIL_SCRATCH))
         return error_set(s->err, EPERM, "%s: %s is the jail's own", origin, JAIL_SCRATCH);
-    if (path_within(plan->socket, path) && plan->socket[0])
+    if (path_within(spec->socket, path) && spec->socket[0])
         return error_set(s->err, EPERM, "%s: %s would expose the control socket %s", origin, path,
-                         plan->socket);
+                         spec->socket);
     if (!S_ISDIR(grant->at.mode) && (needs_folder || !S_ISREG(grant->at.mode)))
         return error_set(s->err, EINVAL, "%s: %s is not a folder%s", origin, path,
                          needs_folder ? "" : " or a regular file");
@@ -75,7 +75,7 @@ static int check_grant(struct surveyor *s, const struct grant *grant)
 
 /* An earlier call may have planted any link in a folder that calls write to, or can be granted.
  * Gives the place of the first such link among the grant's links, or their count. */
-static size_t first_planted(const struct surveyor *s, const struct grant *grant)
+static size_t first_planted(const struct planner *s, const struct grant *grant)
 {
     size_t i = 0;
 
@@ -85,7 +85,7 @@ static size_t first_planted(const struct surveyor *s, const struct grant *grant)
     return i;
 }
 
-static int refuse_link(struct surveyor *s, const struct grant *grant, const char *link)
+static int refuse_link(struct planner *s, const struct grant *grant, const char *link)
 {
     return error_set(s->err, EPERM,
                      "%s: %s goes through the link %s, which a tool could have planted, to %s; "
@@ -100,7 +100,7 @@ static bool is_written(const struct grant *grant)
 }
 
 /* Where a planted link leads is no grant yet, and must not widen the fence. */
-static bool is_reached_through_another(const struct surveyor *s, const struct grant *grant)
+static bool is_reached_through_another(const struct planner *s, const struct grant *grant)
 {
     for (size_t i = 0; i < grant->links.count; i += 2)
         for (const struct grant *other = s->grants; other < s->grants + s->grant_count; other++)
@@ -112,19 +112,19 @@ static bool is_reached_through_another(const struct surveyor *s, const struct gr
 
 /* Which links a tool could have planted is known only when all grants are. So this first look
  * follows every link and refuses nothing, and open_grant looks again where it has to. */
-static void find_grants(struct surveyor *s)
+static void find_grants(struct planner *s)
 {
     int64_t steps_left = s->steps_left;
     const struct walk_rules anywhere = { .steps_left = &steps_left };
 
-    for (size_t i = 0; i < s->plan->rule_count; i++) {
-        const struct rule *rule = &s->plan->rules[i];
+    for (size_t i = 0; i < s->spec->rule_count; i++) {
+        const struct rule *rule = &s->spec->rules[i];
         if (rule->kind >= RULE_PROTECT)
             continue;
         struct grant *grant = &s->grants[s->grant_count++];
         grant->rule = rule;
         grant->writable =
-            rule->kind == RULE_WORKSPACE ? s->plan->n.workspace_writable : rule->kind != RULE_READ;
+            rule->kind == RULE_WORKSPACE ? s->spec->n.workspace_writable : rule->kind != RULE_READ;
         grant->result =
             resolve_within(s->root_fd, rule->path, &anywhere, &grant->at, &grant->links);
     }
@@ -137,7 +137,7 @@ static void find_grants(struct surveyor *s)
                 strv_add(&s->known_links, grant->links.items[i]);
 }
 
-static int open_grant(struct surveyor *s, struct grant *grant)
+static int open_grant(struct planner *s, struct grant *grant)
 {
     const struct walk_rules fenced = {
         .fences = { { &s->written, .closed = true }, { &s->roots, .closed = true } },
@@ -163,19 +163,19 @@ static int open_grant(struct surveyor *s, struct grant *grant)
         check_roots(s, grant, reached) < 0)
         return -EPERM;
     if (grant->result < 0)
-        return surveyor_refuse(s, rule, rule->path, grant->result);
+        return planner_refuse(s, rule, rule->path, grant->result);
 
-    if (rule->kind == RULE_WORKSPACE && !s->survey->workspace)
-        s->survey->workspace = must_strdup(at->path);
-    if (rule->kind == RULE_HOME && !s->survey->home)
-        s->survey->home = must_strdup(at->path);
+    if (rule->kind == RULE_WORKSPACE && !s->plan->workspace)
+        s->plan->workspace = must_strdup(at->path);
+    if (rule->kind == RULE_HOME && !s->plan->home)
+        s->plan->home = must_strdup(at->path);
     strv_add(&s->granted, at->path);
     return check_grant(s, grant);
 }
 
 /* A link in a grant that calls write to may lead only to somewhere in that grant, and to no more
  * rights. Returns 1 if the grant was reached through such a link. */
-static int check_links(struct surveyor *s, const struct grant *grant)
+static int check_links(struct planner *s, const struct grant *grant)
 {
     int planted = 0;
 
@@ -194,17 +194,17 @@ static int check_links(struct surveyor *s, const struct grant *grant)
     return planted;
 }
 
-static int place_grant(struct surveyor *s, const struct grant *grant)
+static int place_grant(struct planner *s, const struct grant *grant)
 {
-    struct survey *survey = s->survey;
-    const struct plan_numbers *n = &s->plan->n;
-    struct place *same = survey_find(survey, grant->at.path);
+    struct mount_plan *plan = s->plan;
+    const struct identity *caller = &s->spec->caller;
+    struct place *same = mount_plan_find(plan, grant->at.path);
     int planted = check_links(s, grant);
 
     /* The folder around a planted link is writable already, and the link must lift nothing. */
     if (planted < 0 || (planted && grant->writable))
         return MIN(planted, 0);
-    strv_add_all(&survey->links, &grant->links);
+    strv_add_all(&plan->links, &grant->links);
     if (same && str_equal(same->at.path, grant->at.path)) {
         if (grant->writable) {
             same->access = ACCESS_WRITE;
@@ -215,15 +215,15 @@ static int place_grant(struct surveyor *s, const struct grant *grant)
 
     struct place place = { .access = grant->writable ? ACCESS_WRITE : ACCESS_READ,
                            .rule = grant->rule,
-                           .uid = n->acts_as_owner ? grant->at.uid : n->caller_uid,
-                           .gid = n->acts_as_owner ? grant->at.gid : n->caller_gid };
-    int r = surveyor_add_place(s, place, grant->at.path);
-    if (r == 0 && !found_equal(&survey->places[survey->count - 1].at, &grant->at))
+                           .uid = caller->acts_as_owner ? grant->at.uid : caller->uid,
+                           .gid = caller->acts_as_owner ? grant->at.gid : caller->gid };
+    int r = planner_add_place(s, place, grant->at.path);
+    if (r == 0 && !found_equal(&plan->places[plan->count - 1].at, &grant->at))
         return error_set(s->err, EAGAIN, "%s changed while it was opened", grant->at.path);
     return r;
 }
 
-int survey_add_grants(struct surveyor *s)
+int planner_add_grants(struct planner *s)
 {
     int r = 0;
 

@@ -1,8 +1,8 @@
-/* The second stage of a survey: protected and hidden paths. act_on lists every result of a lookup
- * that is understood. Any other refuses the call. */
+/* The second stage of a mount plan: protected and hidden paths. act_on lists every result of a
+ * lookup that is understood. Any other refuses the call. */
 
-#include "proto/layout.h"
-#include "proto/surveyor.h"
+#include "lib/base/layout.h"
+#include "worker/paths/planner.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -21,9 +21,9 @@ struct guard {
     struct strv links;
 };
 
-static bool is_writable(const struct survey *survey, const char *path)
+static bool is_writable(const struct mount_plan *plan, const char *path)
 {
-    const struct place *place = survey_find(survey, path);
+    const struct place *place = mount_plan_find(plan, path);
 
     return place && place->access == ACCESS_WRITE;
 }
@@ -35,19 +35,19 @@ static void add_once(struct strv *list, const char *path)
         strv_add(list, path);
 }
 
-static void watch(struct survey *survey, const struct rule *rule, const char *path)
+static void watch(struct mount_plan *plan, const struct rule *rule, const char *path)
 {
-    if (rule->kind == RULE_HIDE && survey_find(survey, path))
-        add_once(&survey->watched_hidden, path);
-    if (rule->kind == RULE_PROTECT && is_writable(survey, path))
-        add_once(&survey->watched_protected, path);
+    if (rule->kind == RULE_HIDE && mount_plan_find(plan, path))
+        add_once(&plan->watched_hidden, path);
+    if (rule->kind == RULE_PROTECT && is_writable(plan, path))
+        add_once(&plan->watched_protected, path);
 }
 
 /* Takes rights away from every place at or below `path`. */
-static void narrow_places(struct survey *survey, const struct rule *rule, const char *path,
+static void narrow_places(struct mount_plan *plan, const struct rule *rule, const char *path,
                           enum access access)
 {
-    for (struct place *place = survey->places; place < survey->places + survey->count; place++) {
+    for (struct place *place = plan->places; place < plan->places + plan->count; place++) {
         if (place->access < access && path_within(place->at.path, path)) {
             place->access = access;
             place->rule = rule;
@@ -56,21 +56,21 @@ static void narrow_places(struct survey *survey, const struct rule *rule, const 
 }
 
 /* Makes `path` read-only if it is writable. A grant at or below it lifts this unless `firm`. */
-static int freeze(struct surveyor *s, const struct rule *rule, const char *path, bool firm)
+static int freeze(struct planner *s, const struct rule *rule, const char *path, bool firm)
 {
     if (firm)
-        narrow_places(s->survey, rule, path, ACCESS_READ);
+        narrow_places(s->plan, rule, path, ACCESS_READ);
 
-    const struct place *around = survey_find(s->survey, path);
+    const struct place *around = mount_plan_find(s->plan, path);
     if (!around || around->access != ACCESS_WRITE || str_equal(around->at.path, path))
         return 0;
     if (rule->kind == RULE_PROTECT)
-        watch(s->survey, rule, path);
+        watch(s->plan, rule, path);
 
     struct place place = {
         .access = ACCESS_READ, .rule = rule, .uid = around->uid, .gid = around->gid
     };
-    return surveyor_add_place(s, place, path);
+    return planner_add_place(s, place, path);
 }
 
 /* The first of `links` (pairs of path and target) that lies in one of `folders`, or NULL. */
@@ -82,61 +82,61 @@ static const char *first_link_within(const struct strv *links, const struct strv
     return NULL;
 }
 
-static int protect(struct surveyor *s, const struct guard *guard)
+static int protect(struct planner *s, const struct guard *guard)
 {
     const char *path = guard->at.path, *link = first_link_within(&guard->links, &s->granted);
     int r = freeze(s, guard->rule, path, guard->rule->flags & RULE_FIRM);
 
     /* A link such as .git/hooks -> .. leads to a grant, and that stays writable. Only another write
      * grant is meant to lift the protection. */
-    for (size_t i = 0; link && i < s->survey->count; i++) {
-        const struct place *place = &s->survey->places[i];
+    for (size_t i = 0; link && i < s->plan->count; i++) {
+        const struct place *place = &s->plan->places[i];
         if (place->access == ACCESS_WRITE && path_within(place->at.path, path) &&
             (place->rule->kind != RULE_WRITE || path_within(link, place->at.path)))
-            add_once(&s->survey->unfollowed, guard->path);
+            add_once(&s->plan->unfollowed, guard->path);
     }
     return r;
 }
 
-static int hide(struct surveyor *s, const struct guard *guard)
+static int hide(struct planner *s, const struct guard *guard)
 {
-    struct survey *survey = s->survey;
+    struct mount_plan *plan = s->plan;
     const struct rule *rule = guard->rule;
     const char *path = guard->at.path, *link = first_link_within(&guard->links, &s->granted);
-    bool holds_workspace = survey->workspace && path_within(survey->workspace, path);
+    bool holds_workspace = plan->workspace && path_within(plan->workspace, path);
 
     /* A link such as .ssh -> .. names no secret, and must not stop every later call. */
     if (holds_workspace && link && path_within(link, path)) {
-        add_once(&survey->unfollowed, guard->path);
+        add_once(&plan->unfollowed, guard->path);
         return 0;
     }
     if (holds_workspace)
         return error_set(s->err, EINVAL, "%s: hiding %s would hide the workspace", rule->origin,
                          link ? guard->path : path);
     /* A link in a grant, such as .netrc -> /dev/null, hides grants but never the base view. */
-    if (link && !survey_find(survey, path)) {
-        narrow_places(survey, rule, path, ACCESS_NONE);
+    if (link && !mount_plan_find(plan, path)) {
+        narrow_places(plan, rule, path, ACCESS_NONE);
         return 0;
     }
     if (path_within(path, JAIL_SCRATCH))
         return error_set(s->err, EINVAL, "%s: the jail has its own %s, which cannot be hidden",
                          rule->origin, path);
-    watch(survey, rule, path);
-    return surveyor_add_place(s, (struct place){ .access = ACCESS_NONE, .rule = rule }, path);
+    watch(plan, rule, path);
+    return planner_add_place(s, (struct place){ .access = ACCESS_NONE, .rule = rule }, path);
 }
 
-static int act_on(struct surveyor *s, const struct guard *guard, int result)
+static int act_on(struct planner *s, const struct guard *guard, int result)
 {
     const struct rule *rule = guard->rule;
     const struct found *at = &guard->at;
     bool hides = rule->kind == RULE_HIDE, firm = rule->flags & RULE_FIRM;
 
     if (result == -ENOENT && !at->path) { /* the short lookup's */
-        watch(s->survey, rule, guard->path);
+        watch(s->plan, rule, guard->path);
         return 0;
     }
     if (!at->path)
-        return surveyor_refuse(s, rule, guard->path, result);
+        return planner_refuse(s, rule, guard->path, result);
     if (path_within(at->path, "/proc") && (hides || guard->links.count > 0 || result == -EPERM))
         return error_set(s->err, EINVAL,
                          "%s: %s leads into /proc, of which the jail has its own, so it cannot be "
@@ -155,23 +155,23 @@ static int act_on(struct surveyor *s, const struct guard *guard, int result)
         return hides ? hide(s, guard) : freeze(s, rule, at->path, true);
     case ENOTDIR: /* a worktree's .git is a file that names the folder */
         if (hides && at->missing)
-            watch(s->survey, rule, at->missing);
+            watch(s->plan, rule, at->missing);
         return hides ? 0 : freeze(s, rule, at->path, firm);
     case ENOENT:
         if (at->missing)
-            watch(s->survey, rule, at->missing);
+            watch(s->plan, rule, at->missing);
         return 0;
     case ELOOP: /* it leads nowhere on the host either, and its links are frozen */
         return 0;
     case EXDEV: /* it leaves the ceiling's roots: see guard_path */
-        return at->unseen ? 0 : surveyor_refuse(s, rule, guard->path, result);
+        return at->unseen ? 0 : planner_refuse(s, rule, guard->path, result);
     default:
-        return surveyor_refuse(s, rule, guard->path, result);
+        return planner_refuse(s, rule, guard->path, result);
     }
 }
 
 /* `guard->path` is the rule's own below `base_fd`. */
-static int look_up(struct surveyor *s, struct guard *guard, int base_fd, bool in_grants)
+static int look_up(struct planner *s, struct guard *guard, int base_fd, bool in_grants)
 {
     const struct walk_rules rules = {
         .fences = { { in_grants ? &s->granted : NULL, .closed = false },
@@ -198,7 +198,7 @@ static int look_up(struct surveyor *s, struct guard *guard, int base_fd, bool in
 }
 
 /* Returns 1 if a fence kept a part of the way unseen. */
-static int guard_once(struct surveyor *s, struct guard guard, int base_fd, bool in_grants)
+static int guard_once(struct planner *s, struct guard guard, int base_fd, bool in_grants)
 {
     int result = look_up(s, &guard, base_fd, in_grants), r = 0;
 
@@ -215,10 +215,10 @@ static int guard_once(struct surveyor *s, struct guard guard, int base_fd, bool 
 
 /* A detour outside the grants is guarded both as it is written and as it really leads, so that the
  * guard does not show whether its folder exists. Outside the roots only the first is known. */
-static int guard_path(struct surveyor *s, const struct rule *rule, int base_fd, const char *path)
+static int guard_path(struct planner *s, const struct rule *rule, int base_fd, const char *path)
 {
     struct guard guard = { .rule = rule, .path = path, .at.fd = -1 };
-    struct survey *survey = s->survey;
+    struct mount_plan *plan = s->plan;
     int r = guard_once(s, guard, base_fd, true);
 
     if (r == 1)
@@ -230,15 +230,15 @@ static int guard_path(struct surveyor *s, const struct rule *rule, int base_fd, 
             "it cannot be hidden; remove the link",
             rule->origin, path);
     if (r == 1)
-        add_once(&survey->unfollowed, path);
-    if (r >= 0 && (survey->watched_protected.count > WATCHED_PROTECTED_MAX ||
-                   survey->watched_hidden.count > WATCHED_HIDDEN_MAX))
+        add_once(&plan->unfollowed, path);
+    if (r >= 0 && (plan->watched_protected.count > WATCHED_PROTECTED_MAX ||
+                   plan->watched_hidden.count > WATCHED_HIDDEN_MAX))
         return error_set(s->err, EINVAL, "the call has more than %d protected or %d hidden paths",
                          WATCHED_PROTECTED_MAX, WATCHED_HIDDEN_MAX);
     return MIN(r, 0);
 }
 
-static int apply_rule(struct surveyor *s, const struct rule *rule)
+static int apply_rule(struct planner *s, const struct rule *rule)
 {
     int r = 0;
 
@@ -253,15 +253,15 @@ static int apply_rule(struct surveyor *s, const struct rule *rule)
     return r;
 }
 
-int survey_add_guards(struct surveyor *s)
+int planner_add_guards(struct planner *s)
 {
     bool writes = false;
     int r = 0;
 
-    for (size_t i = 0; i < s->survey->count; i++)
-        writes |= s->survey->places[i].access == ACCESS_WRITE;
-    for (size_t i = 0; i < s->plan->rule_count && r == 0; i++) {
-        const struct rule *rule = &s->plan->rules[i];
+    for (size_t i = 0; i < s->plan->count; i++)
+        writes |= s->plan->places[i].access == ACCESS_WRITE;
+    for (size_t i = 0; i < s->spec->rule_count && r == 0; i++) {
+        const struct rule *rule = &s->spec->rules[i];
         if (rule->kind == RULE_HIDE || (rule->kind == RULE_PROTECT && writes))
             r = apply_rule(s, rule);
     }

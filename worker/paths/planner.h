@@ -1,8 +1,8 @@
-/* What the three stages of a survey share: grants (survey_grants.c), then protected and hidden
- * paths (survey_guards.c), then the order of the mounts (survey.c). */
+/* What the three stages of a mount plan share: grants (plan_grants.c), then protected and hidden
+ * paths (plan_guards.c), then the order of the mounts (mount_plan.c). */
 #pragma once
 
-#include "proto/survey.h"
+#include "worker/paths/mount_plan.h"
 
 /* A grant as it was resolved, before it becomes a place. */
 struct grant {
@@ -13,10 +13,10 @@ struct grant {
     bool writable, skipped;
 };
 
-struct surveyor {
-    const struct plan *plan;
+struct planner {
+    const struct jail_spec *spec;
     int root_fd;
-    struct survey *survey;
+    struct mount_plan *plan;
     struct error *err;
     struct grant *grants;
     size_t grant_count;
@@ -29,11 +29,11 @@ struct surveyor {
     int64_t steps_left;
 };
 
-int survey_add_grants(struct surveyor *s);
-int survey_add_guards(struct surveyor *s);
+int planner_add_grants(struct planner *s);
+int planner_add_guards(struct planner *s);
 
 /* Adds a copy of `place` for `path`, which has no links. */
-int surveyor_add_place(struct surveyor *s, struct place place, const char *path);
+int planner_add_place(struct planner *s, struct place place, const char *path);
 
 /* Refuses the call for a lookup of `path` that failed with `r`. */
-int surveyor_refuse(struct surveyor *s, const struct rule *rule, const char *path, int r);
+int planner_refuse(struct planner *s, const struct rule *rule, const char *path, int r);

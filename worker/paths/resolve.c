@@ -1,4 +1,4 @@
-#include "proto/resolve.h"
+#include "worker/paths/resolve.h"
 
 #include <errno.h>
 #include <fcntl.h>

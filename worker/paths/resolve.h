@@ -1,7 +1,7 @@
 /* Opens a path without letting the kernel follow any link, and says which links were on the way. */
 #pragma once
 
-#include "proto/strv.h"
+#include "lib/base/strv.h"
 
 struct found {
     int fd;        /* O_PATH, or -1 */

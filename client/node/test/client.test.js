@@ -1,4 +1,4 @@
-// Run by tests/system/test_node_client.py, which provides a supervisor and a workspace.
+// Run by tests/system/clients/test_node_client.py, which provides a supervisor and a workspace.
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { randomBytes, randomUUID } from "node:crypto";

@@ -1,5 +1,5 @@
 // Runs each line of its input as a shell command, through one client, and prints how it went.
-// tests/system/test_node_client.py restarts the supervisor between and during the lines.
+// tests/system/clients/test_node_client.py restarts the supervisor between and during the lines.
 import process from "node:process";
 import { createInterface } from "node:readline";
 import { Client } from "../src/index.js";

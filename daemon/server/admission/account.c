@@ -1,7 +1,7 @@
-#include "daemon/account.h"
+#include "daemon/server/admission/account.h"
 
-#include "daemon/cgroup.h"
-#include "daemon/cgroup_root.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/server/cgroups/cgroup.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -4,7 +4,7 @@
  * it, so idle tenants cost nothing. queue.c takes turns over the same tree. */
 #pragma once
 
-#include "proto/config.h"
+#include "lib/policy/config.h"
 
 #include <sys/queue.h>
 

@@ -1,10 +1,10 @@
-#include "daemon/permit.h"
+#include "daemon/server/admission/permit.h"
 
-#include "daemon/cgroup_root.h"
-#include "daemon/proxy.h"
-#include "daemon/supervisor.h"
-#include "proto/host.h"
-#include "proto/layout.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/jails/proxy.h"
+#include "lib/base/layout.h"
+#include "lib/text/host.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -175,7 +175,8 @@ static int choose_hosts(const struct request *request, struct permit *permit, st
     return r;
 }
 
-/* A policy's grants may be missing. Only the survey can tell whether one lies in the workspace. */
+/* A policy's grants may be missing. Only the mount plan can tell whether one lies in the workspace.
+ */
 static unsigned policy_rule_flags(const struct permit *permit, enum rule_kind kind,
                                   const char *path)
 {
@@ -197,14 +198,14 @@ static int add_rule(const struct request *request, struct permit *permit, enum r
     const char *base = tilde ? request->caller_home : request->workspace;
 
     if (path[0] == '/' || (!tilde && policy_origin && kind >= RULE_PROTECT)) {
-        plan_add_rule(&permit->plan, kind, path, origin, flags);
+        jail_spec_add_rule(&permit->spec, kind, path, origin, flags);
         return 0;
     }
     if (!base)
         return error_set(err, EINVAL, "%s: \"%s\" needs a request with \"%s\"", origin, path,
                          tilde ? "callerHome" : "workspace");
     AUTO_FREE char *whole = must_printf("%s%s%s", base, tilde ? "" : "/", path + tilde);
-    plan_add_rule(&permit->plan, kind, whole, origin, flags);
+    jail_spec_add_rule(&permit->spec, kind, whole, origin, flags);
     return 0;
 }
 
@@ -220,13 +221,13 @@ static int choose_rules(const struct request *request, struct permit *permit, st
                   { RULE_READ, &policy->read, &request->read },
                   { RULE_PROTECT, &policy->protect, &none },
                   { RULE_HIDE, &policy->hide, &request->hide } };
-    struct plan *plan = &permit->plan;
+    struct jail_spec *spec = &permit->spec;
     int r = 0;
 
     if (request->workspace)
-        plan_add_rule(plan, RULE_WORKSPACE, request->workspace, "workspace", 0);
+        jail_spec_add_rule(spec, RULE_WORKSPACE, request->workspace, "workspace", 0);
     if (request->home)
-        plan_add_rule(plan, RULE_HOME, request->home, "home", 0);
+        jail_spec_add_rule(spec, RULE_HOME, request->home, "home", 0);
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
         const struct traced_list *traced = lists[i].of_policy;
         for (size_t k = 0; k < traced->values.count && r == 0; k++)
@@ -236,13 +237,13 @@ static int choose_rules(const struct request *request, struct permit *permit, st
             r = add_rule(request, permit, lists[i].kind, lists[i].of_request->items[k], NULL, err);
     }
     STRV_FOREACH (path, &supervisor.own_files)
-        plan_add_rule(plan, RULE_PROTECT, *path, "the supervisor's own files",
-                      RULE_OPTIONAL | RULE_FIRM);
+        jail_spec_add_rule(spec, RULE_PROTECT, *path, "the supervisor's own files",
+                           RULE_OPTIONAL | RULE_FIRM);
     STRV_FOREACH (path, &permit->settings->files)
-        plan_add_rule(plan, RULE_PROTECT, *path, "the supervisor's own files",
-                      RULE_OPTIONAL | RULE_FIRM);
+        jail_spec_add_rule(spec, RULE_PROTECT, *path, "the supervisor's own files",
+                           RULE_OPTIONAL | RULE_FIRM);
     STRV_FOREACH (path, &supervisor.state_dirs)
-        plan_add_rule(plan, RULE_HIDE, *path, "the receipt log", RULE_OPTIONAL);
+        jail_spec_add_rule(spec, RULE_HIDE, *path, "the receipt log", RULE_OPTIONAL);
     return r;
 }
 
@@ -259,16 +260,12 @@ static void fill_roots(const struct strv *roots, const char *tenant, struct strv
     }
 }
 
-static void fill_plan(const struct peer *peer, const struct request *request, struct permit *permit)
+static void fill_spec(const struct peer *peer, const struct request *request, struct permit *permit)
 {
-    struct plan *plan = &permit->plan;
+    struct jail_spec *spec = &permit->spec;
     size_t group_count = peer->acts_as_owner ? 0 : peer->group_count;
 
-    plan->n = (struct plan_numbers){
-        .caller_uid = peer->uid,
-        .caller_gid = peer->gid,
-        .group_count = (uint32_t)group_count,
-        .acts_as_owner = peer->acts_as_owner,
+    spec->n = (struct jail_numbers){
         .workspace_writable = permit->policy->workspace_writable,
         .any_path = permit->ceiling->any_path,
         .allow_root_identity =
@@ -281,11 +278,13 @@ static void fill_plan(const struct peer *peer, const struct request *request, st
         .memory_bytes = (uint64_t)permit->limits.value[LIMIT_MEMORY],
         .tasks = (uint64_t)permit->limits.value[LIMIT_TASKS],
     };
-    plan->groups =
-        memcpy(must_calloc(group_count, sizeof(gid_t)), peer->groups, group_count * sizeof(gid_t));
-    plan->socket = must_strdup(supervisor.socket_path);
-    fill_roots(&permit->ceiling->read, request->tenant, &plan->read_roots);
-    fill_roots(&permit->ceiling->write, request->tenant, &plan->write_roots);
+    spec->caller = (struct identity){
+        peer->uid, peer->gid, peer->acts_as_owner, (uint32_t)group_count, { 0 }
+    };
+    memcpy(spec->caller.groups, peer->groups, group_count * sizeof(gid_t));
+    spec->socket = must_strdup(supervisor.socket_path);
+    fill_roots(&permit->ceiling->read, request->tenant, &spec->read_roots);
+    fill_roots(&permit->ceiling->write, request->tenant, &spec->write_roots);
 }
 
 int permit_issue(const struct peer *peer, const struct request *request, struct permit *permit,
@@ -297,13 +296,13 @@ int permit_issue(const struct peer *peer, const struct request *request, struct 
         choose_policy(request, permit, err) < 0 || choose_limits(request, permit, err) < 0 ||
         choose_hosts(request, permit, err) < 0 || choose_rules(request, permit, err) < 0)
         return -err->code;
-    fill_plan(peer, request, permit);
+    fill_spec(peer, request, permit);
     return 0;
 }
 
 void permit_done(struct permit *permit)
 {
-    plan_done(&permit->plan);
+    jail_spec_done(&permit->spec);
     strv_done(&permit->hosts.values);
     strv_done(&permit->hosts.origins);
     policy_free(permit->own_policy);
@@ -342,7 +341,7 @@ int permit_pack_command(const struct permit *permit, const struct request *reque
     strv_add(&env, "LANG=C.UTF-8");
     if (request->rows > 0)
         strv_add(&env, "TERM=xterm-256color");
-    if (permit->plan.n.proxy)
+    if (permit->spec.n.proxy)
         proxy_environment(&permit->hosts.values, &for_proxy);
     override(&env, &for_proxy);
     override(&env, &permit->policy->env.values);
@@ -350,11 +349,11 @@ int permit_pack_command(const struct permit *permit, const struct request *reque
     if (request_check_size(&request->argv, &env, err) < 0)
         return -err->code;
 
-    struct command command = { .n = { (uint32_t)request->umask, (uint32_t)request->rows,
-                                      (uint32_t)request->columns },
-                               .argv = request->argv,
-                               .env = env,
-                               .cwd = (char *)request->cwd };
-    command_pack(&command, pack);
+    struct command_spec command = { .n = { (uint32_t)request->umask, (uint32_t)request->rows,
+                                           (uint32_t)request->columns },
+                                    .argv = request->argv,
+                                    .env = env,
+                                    .cwd = (char *)request->cwd };
+    command_spec_pack(&command, pack);
     return 0;
 }

@@ -1,11 +1,11 @@
-/* Holds a request against the caller's ceiling, and turns it into a launch plan. No path is touched
- * here: the worker checks what it really opens against the plan's roots. */
+/* Holds a request against the caller's ceiling, and turns it into a jail spec. No path is touched
+ * here: the worker checks what it really opens against the spec's roots. */
 #pragma once
 
-#include "daemon/peer.h"
-#include "daemon/settings.h"
-#include "proto/plan.h"
-#include "proto/request.h"
+#include "daemon/monitor/peer.h"
+#include "daemon/server/admission/request.h"
+#include "daemon/server/config/settings.h"
+#include "proto/jail_spec.h"
 
 struct permit {
     struct settings *settings;
@@ -16,7 +16,7 @@ struct permit {
     const struct filter *filter;
     struct limits limits;
     struct traced_list hosts;
-    struct plan plan;
+    struct jail_spec spec;
 };
 
 /* The entry of the present configuration, or NULL with EPERM. */

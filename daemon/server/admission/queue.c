@@ -5,7 +5,7 @@
  * all who could have taken it). The lowest pass goes next. An account that starts waiting starts at
  * the clock: it has saved up nothing, and owes nothing for another's flood. */
 
-#include "daemon/queue.h"
+#include "daemon/server/admission/queue.h"
 
 #include <errno.h>
 

@@ -1,7 +1,7 @@
 /* Admission: which waiting call gets the next free slot. */
 #pragma once
 
-#include "daemon/account.h"
+#include "daemon/server/admission/account.h"
 
 struct ticket {
     struct account *tenant; /* the owner holds the reference */

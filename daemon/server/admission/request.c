@@ -1,8 +1,8 @@
-#include "proto/request.h"
+#include "daemon/server/admission/request.h"
 
-#include "proto/fields.h"
-#include "proto/host.h"
-#include "proto/varlink.h"
+#include "lib/text/host.h"
+#include "proto/varlink/fields.h"
+#include "proto/varlink/varlink.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "proto/policy.h"
+#include "lib/policy/policy.h"
 
 #include <jansson.h>
 

@@ -1,6 +1,6 @@
-#include "daemon/background.h"
+#include "daemon/server/base/background.h"
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <errno.h>
 #include <fcntl.h>

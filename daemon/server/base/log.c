@@ -1,8 +1,8 @@
-#include "daemon/log.h"
+#include "daemon/server/base/log.h"
 
-#include "daemon/supervisor.h"
-#include "proto/fields.h"
-#include "proto/text.h"
+#include "daemon/server/base/loop.h"
+#include "lib/text/text.h"
+#include "proto/varlink/fields.h"
 
 #include <stdarg.h>
 #define SD_JOURNAL_SUPPRESS_LOCATION

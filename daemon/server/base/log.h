@@ -1,7 +1,7 @@
 /* The supervisor's own log: the journal for the service, otherwise stderr. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <jansson.h>
 #include <syslog.h>

@@ -1,4 +1,4 @@
-#include "daemon/supervisor.h"
+#include "daemon/server/base/loop.h"
 
 struct supervisor supervisor;
 

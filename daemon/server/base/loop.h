@@ -1,7 +1,7 @@
 /* What the whole supervisor shares. Only the event loop's thread touches it. */
 #pragma once
 
-#include "daemon/settings.h"
+#include "daemon/server/config/settings.h"
 
 #include <event2/event.h>
 

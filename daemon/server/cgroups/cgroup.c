@@ -1,7 +1,7 @@
-#include "daemon/cgroup.h"
+#include "daemon/server/cgroups/cgroup.h"
 
-#include "daemon/cgroup_root.h"
-#include "daemon/io_stat.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/server/cgroups/io_stat.h"
 
 #include <errno.h>
 #include <fcntl.h>

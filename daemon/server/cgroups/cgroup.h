@@ -1,7 +1,7 @@
 /* The files of one cgroup: its limits and its counters. */
 #pragma once
 
-#include "proto/limits.h"
+#include "lib/policy/limits.h"
 
 /* Makes the cgroup, or takes an empty one that is there, and returns its folder. */
 int cgroup_make(int parent_fd, const char *name, struct error *err);

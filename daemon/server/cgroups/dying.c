@@ -1,8 +1,8 @@
-#include "daemon/dying.h"
+#include "daemon/server/cgroups/dying.h"
 
-#include "daemon/background.h"
-#include "daemon/cgroup.h"
-#include "daemon/cgroup_root.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/server/base/background.h"
+#include "daemon/server/cgroups/cgroup.h"
 
 #include <inttypes.h>
 

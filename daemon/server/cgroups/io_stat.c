@@ -1,4 +1,4 @@
-#include "daemon/io_stat.h"
+#include "daemon/server/cgroups/io_stat.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

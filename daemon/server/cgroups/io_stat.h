@@ -1,7 +1,7 @@
 /* Adds up a cgroup's io.stat, which has a line for each device. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #define SYSFS_BLOCK_DEVICES "/sys/dev/block"
 

@@ -1,7 +1,7 @@
-#include "daemon/call_checks.h"
+#include "daemon/server/commands/checks.h"
 
-#include "daemon/cgroup_root.h"
-#include "daemon/supervisor.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/server/base/loop.h"
 
 #include <unistd.h>
 

@@ -2,7 +2,7 @@
  * at memory.high. */
 #pragma once
 
-#include "daemon/call.h"
+#include "daemon/server/commands/command.h"
 
 /* Sets `call->check` going, if the call has such a limit. */
 void call_checks_start(struct call *call);

@@ -1,15 +1,15 @@
-#include "daemon/call.h"
+#include "daemon/server/commands/command.h"
 
-#include "daemon/call_checks.h"
-#include "daemon/call_intake.h"
-#include "daemon/cgroup_root.h"
-#include "daemon/log.h"
-#include "daemon/proxy.h"
-#include "daemon/receipt.h"
-#include "daemon/receipt_log.h"
-#include "daemon/spawn.h"
-#include "daemon/supervisor.h"
-#include "daemon/uids.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/monitor/spawn.h"
+#include "daemon/monitor/uids.h"
+#include "daemon/server/base/log.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/commands/checks.h"
+#include "daemon/server/commands/intake.h"
+#include "daemon/server/jails/proxy.h"
+#include "daemon/server/log/receipt_log.h"
+#include "daemon/server/receipts/receipt.h"
 
 #include <errno.h>
 #include <string.h>
@@ -89,7 +89,7 @@ static void finish(struct call *call)
         budgets_finish(&call->budgets, call->ticket.tenant, &call->counters,
                        call->permit.limits.value[LIMIT_TASKS]);
     }
-    if (jail && call->has_ending)
+    if (jail && call->has_report)
         pool_retire(jail, !call->proxy);
     else if (jail)
         jail_discard(jail);
@@ -195,7 +195,7 @@ static void take_jail(struct call *call, bool may_be_standby)
         call->jail->owner = call;
         call->jail->tell = on_jail_message;
         budgets_watch(&call->budgets, call->ticket.tenant);
-        if (!call->permit.plan.n.proxy) /* else once the proxy runs */
+        if (!call->permit.spec.n.proxy) /* else once the proxy runs */
             r = send_command(call, &err);
         note_confinement(call);
     }
@@ -244,7 +244,7 @@ static void on_jail_message(struct jail *jail, struct message *message)
         finish(call);
     } else if (message->type == MESSAGE_CONFINED) {
         note_confinement(call);
-    } else if (message->type == MESSAGE_PROXY && call->permit.plan.n.proxy && !call->proxy &&
+    } else if (message->type == MESSAGE_PROXY && call->permit.spec.n.proxy && !call->proxy &&
                call->state == CALL_LAUNCHING) {
         if (start_proxy(call, message->fds[0], &failure.error) < 0 ||
             send_command(call, &failure.error) < 0)
@@ -261,7 +261,7 @@ static void on_jail_message(struct jail *jail, struct message *message)
         failure.error.message[sizeof(failure.error.message) - 1] = '\0';
         on_failure(call, &failure);
     } else if (message->type == MESSAGE_ENDED) {
-        call->has_ending = message_read(message, &call->ending, sizeof(call->ending));
+        call->has_report = message_read(message, &call->report, sizeof(call->report));
         finish(call);
     }
 }

@@ -5,12 +5,12 @@
  * Every state has a deadline, and any of them may skip ahead. */
 #pragma once
 
-#include "daemon/budgets.h"
-#include "daemon/denials.h"
-#include "daemon/permit.h"
-#include "daemon/pool.h"
-#include "daemon/queue.h"
-#include "daemon/streams.h"
+#include "daemon/server/admission/permit.h"
+#include "daemon/server/admission/queue.h"
+#include "daemon/server/jails/budgets.h"
+#include "daemon/server/jails/denials.h"
+#include "daemon/server/jails/pool.h"
+#include "daemon/server/streams/streams.h"
 
 enum call_state {
     CALL_QUEUED,
@@ -55,9 +55,9 @@ struct call {
     uint64_t received_usec, launched_usec, started_usec, ended_usec, started_at_usec;
     enum stop stop;
     int64_t canceled_by; /* the uid that sent Cancel, or -1: the caller hung up */
-    bool failed, may_have_run, has_ending, confined;
+    bool failed, may_have_run, has_report, confined;
     struct failure failure;
-    struct ending ending;
+    struct exit_report report;
     struct confinement confinement;
     struct counters counters;
     struct budget_watch budgets;

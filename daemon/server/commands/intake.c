@@ -1,9 +1,9 @@
-#include "daemon/call_intake.h"
+#include "daemon/server/commands/intake.h"
 
-#include "daemon/proxy.h"
-#include "daemon/receipt_log.h"
-#include "daemon/supervisor.h"
-#include "proto/text.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/jails/proxy.h"
+#include "daemon/server/log/receipt_log.h"
+#include "lib/text/text.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -51,10 +51,10 @@ static int draw_blueprint(struct call *call, struct error *err)
                                      .filter = permit->filter,
                                      .mounts_fd = fd_take(&mounts),
                                      .mounts_id = status.st_ino,
-                                     .own_network = permit->plan.n.own_network };
+                                     .own_network = permit->spec.n.own_network };
     for (size_t i = 0; i < ARRAY_LEN(in_leaf); i++)
         blueprint->limits.value[in_leaf[i]] = permit->limits.value[in_leaf[i]];
-    plan_pack(&permit->plan, &blueprint->plan);
+    jail_spec_pack(&permit->spec, &blueprint->spec);
     account_set_budget(caller, &permit->ceiling->budget);
     account_set_budget(blueprint->tenant, ceiling_tenant_budget(permit->ceiling, call->tenant));
     call->ticket.tenant = blueprint->tenant;
@@ -83,13 +83,13 @@ static int apply_settings(struct call *call, const struct request *request, stru
     return 0;
 }
 
-/* The plan is held as rules, packed here and in the jail, and as parsed while the call waits. */
+/* The spec is held as rules, packed here and in the jail, and as parsed while the call waits. */
 static void charge(struct call *call, const struct request *request)
 {
     size_t parsed = PARSED_STRING_BYTES * (request->argv.count + request->env.count);
 
     account_charge(call->ticket.tenant, &call->charged_bytes,
-                   parsed + 2 * call->command.size + 6 * call->blueprint->plan.size +
+                   parsed + 2 * call->command.size + 6 * call->blueprint->spec.size +
                        (call->permit.own_policy ? POLICY_CHAIN_MAX * POLICY_FILE_MAX : 0));
 }
 

@@ -1,7 +1,7 @@
 /* A call's first and last moments: made from a request, and taken apart. */
 #pragma once
 
-#include "daemon/call.h"
+#include "daemon/server/commands/command.h"
 
 /* Checks the request and fills `call` in. call_free is needed in either case. */
 int call_intake(struct call *call, const struct varlink_call *run, const struct passed_fds *passed,

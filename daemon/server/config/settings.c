@@ -1,8 +1,8 @@
-#include "daemon/settings.h"
+#include "daemon/server/config/settings.h"
 
-#include "daemon/spellings.h"
-#include "proto/file.h"
-#include "proto/layout.h"
+#include "daemon/server/config/spellings.h"
+#include "lib/base/layout.h"
+#include "lib/policy/file.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -11,7 +11,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define FILES_MAX 256 /* each is a rule in every call's plan */
+#define FILES_MAX 256 /* each is a rule in every call's spec */
 
 /* Whether the glob can name `path`, a folder above it or something below it. */
 static bool overlaps(const char *pattern, const char *path)

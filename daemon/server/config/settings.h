@@ -1,9 +1,9 @@
 /* All that the operator's files say, loaded as one: a bad file leaves the old settings whole. */
 #pragma once
 
-#include "daemon/filter.h"
-#include "proto/config.h"
-#include "proto/policy.h"
+#include "daemon/server/seccomp/filter.h"
+#include "lib/policy/config.h"
+#include "lib/policy/policy.h"
 
 struct settings {
     unsigned references;

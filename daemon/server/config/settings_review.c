@@ -1,9 +1,9 @@
-#include "daemon/settings_review.h"
+#include "daemon/server/config/settings_review.h"
 
-#include "daemon/cgroup_root.h"
-#include "daemon/uids.h"
-#include "proto/core_pattern.h"
-#include "proto/request.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/monitor/uids.h"
+#include "daemon/server/admission/request.h"
+#include "lib/base/core_pattern.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
  * stop a host that ran; `tooljaild --check` fails for the faults. Each adds sentences to a list. */
 #pragma once
 
-#include "daemon/settings.h"
+#include "daemon/server/config/settings.h"
 
 /* What can never work as it is written. */
 void settings_find_faults(const struct settings *settings, struct strv *faults);

@@ -1,6 +1,6 @@
-#include "daemon/spellings.h"
+#include "daemon/server/config/spellings.h"
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
  * Guarding every spelling holds each link on the way, and the target, whatever the caller sees. */
 #pragma once
 
-#include "proto/strv.h"
+#include "lib/base/strv.h"
 
 /* Adds the absolute `path`, and what it becomes as its links are followed one by one, each once.
  * The path need not exist. */

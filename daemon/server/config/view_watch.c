@@ -1,4 +1,4 @@
-#include "daemon/view_watch.h"
+#include "daemon/server/config/view_watch.h"
 
 #include <errno.h>
 #include <fnmatch.h>

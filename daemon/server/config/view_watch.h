@@ -2,7 +2,7 @@
  * one. A mount keeps showing the old file after a package has replaced it. */
 #pragma once
 
-#include "daemon/settings.h"
+#include "daemon/server/config/settings.h"
 
 struct view_watch {
     struct strv patterns; /* a watch's number, a slash, and a pattern for the names in its folder */

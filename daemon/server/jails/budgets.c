@@ -1,6 +1,6 @@
-#include "daemon/budgets.h"
+#include "daemon/server/jails/budgets.h"
 
-#include "daemon/cgroup_root.h"
+#include "daemon/monitor/cgroup_root.h"
 
 static const char *const owners[BUDGET_LEVELS] = { "tenant", "caller", "host" };
 

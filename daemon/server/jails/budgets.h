@@ -1,8 +1,8 @@
 /* Which budget above a call ran out while it ran: its tenant's, its caller's or the host's. */
 #pragma once
 
-#include "daemon/account.h"
-#include "daemon/cgroup.h"
+#include "daemon/server/admission/account.h"
+#include "daemon/server/cgroups/cgroup.h"
 
 #define BUDGET_LEVELS 3
 

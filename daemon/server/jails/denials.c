@@ -1,6 +1,6 @@
-#include "daemon/denials.h"
+#include "daemon/server/jails/denials.h"
 
-#include "daemon/supervisor.h"
+#include "daemon/server/base/loop.h"
 
 #include <errno.h>
 #include <linux/seccomp.h>

@@ -2,7 +2,7 @@
  * names them and answers with an error, and never looks at the tool's memory. */
 #pragma once
 
-#include "daemon/filter.h"
+#include "daemon/server/seccomp/filter.h"
 
 #include <event2/event.h>
 #include <jansson.h>

@@ -1,9 +1,9 @@
-#include "daemon/jail.h"
+#include "daemon/server/jails/jail.h"
 
-#include "daemon/spawn.h"
-#include "daemon/supervisor.h"
-#include "daemon/template.h"
-#include "daemon/uids.h"
+#include "daemon/monitor/spawn.h"
+#include "daemon/monitor/uids.h"
+#include "daemon/monitor/view.h"
+#include "daemon/server/base/loop.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,8 +24,8 @@ struct blueprint *blueprint_copy(const struct blueprint *original)
     struct blueprint *copy = must_calloc(1, sizeof(*copy));
     *copy = *original;
     copy->mounts_fd = mounts_fd;
-    copy->plan = (struct pack){ 0 };
-    pack_bytes(&copy->plan, original->plan.data, original->plan.size);
+    copy->spec = (struct pack){ 0 };
+    pack_bytes(&copy->spec, original->spec.data, original->spec.size);
     account_ref(copy->tenant);
     settings_ref(copy->settings);
     return copy;
@@ -35,7 +35,7 @@ bool blueprint_equal(const struct blueprint *a, const struct blueprint *b)
 {
     return a->tenant == b->tenant && a->settings == b->settings && a->filter == b->filter &&
            a->mounts_id == b->mounts_id && memcmp(&a->limits, &b->limits, sizeof(a->limits)) == 0 &&
-           a->plan.size == b->plan.size && memcmp(a->plan.data, b->plan.data, a->plan.size) == 0;
+           a->spec.size == b->spec.size && memcmp(a->spec.data, b->spec.data, a->spec.size) == 0;
 }
 
 void blueprint_free(struct blueprint *blueprint)
@@ -45,7 +45,7 @@ void blueprint_free(struct blueprint *blueprint)
     fd_close(&blueprint->mounts_fd);
     account_unref(blueprint->tenant);
     settings_unref(blueprint->settings);
-    free(blueprint->plan.data);
+    free(blueprint->spec.data);
     free(blueprint);
 }
 
@@ -200,7 +200,7 @@ int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int calle
                              [PLAN_FD_FILTER] = blueprint->filter->program_fd,
                              [PLAN_FD_ROOT_GROUP_FILTER] =
                                  blueprint->filter->root_group_program_fd };
-    int r = message_send(jail->control_fd, MESSAGE_PLAN, blueprint->plan.data, blueprint->plan.size,
+    int r = message_send(jail->control_fd, MESSAGE_SPEC, blueprint->spec.data, blueprint->spec.size,
                          fds, MESSAGE_FDS);
     /* A worker that has failed has said why, and the owner is about to hear it. */
     return r < 0 && r != -EPIPE && r != -ECONNRESET ? error_system(err, -r, "send the plan") : 0;

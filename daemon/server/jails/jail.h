@@ -1,17 +1,17 @@
 /* The supervisor's end of one worker, from its start until it has been reaped. */
 #pragma once
 
-#include "daemon/jail_state.h"
-#include "daemon/leaf.h"
-#include "daemon/settings.h"
+#include "daemon/server/config/settings.h"
+#include "daemon/server/jails/jail_state.h"
+#include "daemon/server/jails/leaf.h"
+#include "lib/base/pack.h"
 #include "proto/message.h"
-#include "proto/pack.h"
 
 #include <event2/event.h>
 
 /* All that decides a jail except the command. Equal blueprints give interchangeable jails. */
 struct blueprint {
-    struct pack plan;
+    struct pack spec;
     struct limits limits; /* those that a leaf holds */
     struct account *tenant;
     struct settings *settings;
@@ -51,7 +51,7 @@ struct jail {
 
 int jail_new(bool own_network, struct jail **ret_jail, struct error *err);
 
-/* Makes the leaf and sends the plan. `caller_fd` is -1 for a jail made ahead of its request. */
+/* Makes the leaf and sends the spec. `caller_fd` is -1 for a jail made ahead of its request. */
 int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int caller_fd,
                  struct error *err);
 

@@ -1,4 +1,4 @@
-#include "daemon/jail_state.h"
+#include "daemon/server/jails/jail_state.h"
 
 static const struct move {
     enum jail_state from;
@@ -15,7 +15,7 @@ static const struct move {
     { JAIL_CONFINED, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
     { JAIL_EXECUTING, MESSAGE_STARTED, .to = JAIL_RUNNING },
     { JAIL_EXECUTING, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
-    { JAIL_RUNNING, MESSAGE_ENDED, JAIL_OVER, .body_size = sizeof(struct ending) },
+    { JAIL_RUNNING, MESSAGE_ENDED, JAIL_OVER, .body_size = sizeof(struct exit_report) },
 };
 
 /* Only exec can fail after MESSAGE_EXECUTING, and it cannot fail before. */

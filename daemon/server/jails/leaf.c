@@ -1,9 +1,9 @@
-#include "daemon/leaf.h"
+#include "daemon/server/jails/leaf.h"
 
-#include "daemon/cgroup.h"
-#include "daemon/cgroup_root.h"
-#include "daemon/dying.h"
-#include "daemon/supervisor.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/cgroups/cgroup.h"
+#include "daemon/server/cgroups/dying.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* The cgroup of one call, or of its proxy. None is used twice. */
 #pragma once
 
-#include "daemon/account.h"
+#include "daemon/server/admission/account.h"
 
 struct leaf {
     int fd;

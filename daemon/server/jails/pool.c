@@ -1,6 +1,6 @@
-#include "daemon/pool.h"
+#include "daemon/server/jails/pool.h"
 
-#include "daemon/supervisor.h"
+#include "daemon/server/base/loop.h"
 
 #define STANDBY_MAX 32
 #define RECENT_MAX 1024
@@ -153,8 +153,8 @@ static bool seen_lately(const struct blueprint *blueprint)
 {
     uint64_t hash = UINT64_C(0xcbf29ce484222325), now = now_usec();
 
-    for (size_t i = 0; i < blueprint->plan.size; i++)
-        hash = (hash ^ (uint8_t)blueprint->plan.data[i]) * UINT64_C(0x100000001b3);
+    for (size_t i = 0; i < blueprint->spec.size; i++)
+        hash = (hash ^ (uint8_t)blueprint->spec.data[i]) * UINT64_C(0x100000001b3);
     for (const char *c = blueprint->tenant->name; *c; c++)
         hash = (hash ^ (uint8_t)*c) * UINT64_C(0x100000001b3);
 

@@ -2,8 +2,8 @@
  * that is likely to be repeated, and used ones that wait to be taken down. */
 #pragma once
 
-#include "daemon/jail.h"
-#include "daemon/metrics.h"
+#include "daemon/server/jails/jail.h"
+#include "daemon/server/metrics/metrics.h"
 
 void pool_init(void);
 

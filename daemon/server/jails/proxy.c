@@ -1,11 +1,12 @@
 /* The proxy gets four descriptors (proto/traffic.h) and no arguments, which any local user could
  * read. It has no way to wake the supervisor but by ending. */
-#include "daemon/proxy.h"
+#include "daemon/server/jails/proxy.h"
 
-#include "daemon/proxy_traffic.h"
-#include "daemon/spawn.h"
-#include "proto/layout.h"
-#include "proto/pack.h"
+#include "daemon/monitor/spawn.h"
+#include "daemon/server/jails/proxy_traffic.h"
+#include "lib/base/layout.h"
+#include "lib/base/pack.h"
+#include "lib/text/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* The supervisor's end of one call's tooljail-egress process. */
 #pragma once
 
-#include "proto/config.h"
+#include "lib/policy/config.h"
 
 #include <event2/event.h>
 #include <jansson.h>

@@ -1,6 +1,10 @@
-#include "daemon/proxy_traffic.h"
+#include "daemon/server/jails/proxy_traffic.h"
+
+#include "lib/text/host.h"
 
 #include <string.h>
+
+_Static_assert(TRAFFIC_TARGET_SIZE == HOST_TEXT_SIZE, "a row holds any host");
 
 #define OTHERS "(others)"
 #define COUNT_MAX ((UINT64_C(1) << 53) - 1) /* every JSON reader holds this exactly */

@@ -1,4 +1,4 @@
-#include "daemon/receipt_log_files.h"
+#include "daemon/server/log/files.h"
 
 #include <errno.h>
 #include <fcntl.h>

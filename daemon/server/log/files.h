@@ -4,7 +4,7 @@
  * identity and the position of its first byte. Bytes between two segments have been lost. */
 #pragma once
 
-#include "daemon/receipt_log_record.h"
+#include "daemon/server/log/record.h"
 
 struct segment {
     uint64_t start, end;

@@ -1,5 +1,5 @@
 /* Callers choose the keys, so they are kept in balanced trees: no choice of ids slows a look-up. */
-#include "daemon/receipt_log_ids.h"
+#include "daemon/server/log/ids.h"
 
 #include <search.h>
 #include <stdlib.h>

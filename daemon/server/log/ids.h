@@ -1,7 +1,7 @@
 /* The caller-chosen ids of calls that ended within the window. */
 #pragma once
 
-#include "daemon/receipt_log_record.h"
+#include "daemon/server/log/record.h"
 
 #include <sys/queue.h>
 

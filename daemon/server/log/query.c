@@ -1,9 +1,9 @@
 /* Each uid has one search running at a time, so that a busy reader delays only itself. */
-#include "daemon/receipt_log_query.h"
+#include "daemon/server/log/query.h"
 
-#include "daemon/background.h"
-#include "proto/fields.h"
-#include "proto/timestamp.h"
+#include "daemon/server/base/background.h"
+#include "lib/text/timestamp.h"
+#include "proto/varlink/fields.h"
 
 #include <errno.h>
 #include <stdlib.h>

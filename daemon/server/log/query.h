@@ -1,8 +1,8 @@
 /* GetReceipt and ReadReceipts: searches of the segments, off the event loop. */
 #pragma once
 
-#include "daemon/receipt_log.h"
-#include "daemon/receipt_log_segments.h"
+#include "daemon/server/log/receipt_log.h"
+#include "daemon/server/log/segments.h"
 
 #include <sys/queue.h>
 

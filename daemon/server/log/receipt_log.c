@@ -4,13 +4,13 @@
  * Before a segment is deleted, what recovery would still need of it is appended again: the BEGIN of
  * each open call, and each chosen id that is still in the window. The same is done when a segment
  * is found damaged. */
-#include "daemon/receipt_log.h"
+#include "daemon/server/log/receipt_log.h"
 
-#include "daemon/log.h"
-#include "daemon/receipt_log_ids.h"
-#include "daemon/receipt_log_query.h"
-#include "daemon/receipt_log_recovery.h"
-#include "proto/fields.h"
+#include "daemon/server/base/log.h"
+#include "daemon/server/log/ids.h"
+#include "daemon/server/log/query.h"
+#include "daemon/server/log/recovery.h"
+#include "proto/varlink/fields.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The receipt log under --state-dir, and the memory of caller-chosen ids that it backs. */
 #pragma once
 
-#include "proto/config.h"
+#include "lib/policy/config.h"
 
 #include <event2/event.h>
 #include <jansson.h>

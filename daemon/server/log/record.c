@@ -1,6 +1,6 @@
 /* A record is a JSON object whose first keys come in a fixed order. Recovery and searches read only
  * that head, and so pass over a full log without building a JSON value for each line. */
-#include "daemon/receipt_log_record.h"
+#include "daemon/server/log/record.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* One line of the receipt log. docs/receipts.md describes the format. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #include <jansson.h>
 

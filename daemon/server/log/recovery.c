@@ -1,8 +1,8 @@
 /* Damage must not give a call a second receipt. So an END finds its BEGIN by the id as well as by
  * the call's number, and a call whose END may be what is damaged is not taken for interrupted. */
-#include "daemon/receipt_log_recovery.h"
+#include "daemon/server/log/recovery.h"
 
-#include "daemon/log.h"
+#include "daemon/server/base/log.h"
 
 #include <errno.h>
 #include <inttypes.h>

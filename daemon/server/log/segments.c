@@ -1,9 +1,9 @@
 /* The event loop only appends, reserves and creates. Syncing and deleting are the upkeep: one
  * background job at a time, on a copy of the list. */
-#include "daemon/receipt_log_segments.h"
+#include "daemon/server/log/segments.h"
 
-#include "daemon/background.h"
-#include "daemon/log.h"
+#include "daemon/server/base/background.h"
+#include "daemon/server/base/log.h"
 
 #include <errno.h>
 #include <fcntl.h>

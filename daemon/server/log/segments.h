@@ -1,7 +1,7 @@
 /* Writes the files of the receipt log. */
 #pragma once
 
-#include "daemon/receipt_log_files.h"
+#include "daemon/server/log/files.h"
 
 #include <event2/event.h>
 

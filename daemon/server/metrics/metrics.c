@@ -1,6 +1,6 @@
 /* Figures are kept by caller. Callers choose tenant names, so each has a bounded number of its own:
  * later names are counted together, as are later callers, under a label that no tenant can have. */
-#include "daemon/metrics.h"
+#include "daemon/server/metrics/metrics.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

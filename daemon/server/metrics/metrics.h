@@ -1,7 +1,7 @@
 /* Counters since the supervisor started, in Prometheus's text format. */
 #pragma once
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <jansson.h>
 

@@ -1,10 +1,10 @@
-#include "daemon/receipt.h"
+#include "daemon/server/receipts/receipt.h"
 
-#include "daemon/cgroup_root.h"
-#include "daemon/proxy.h"
-#include "daemon/settings_review.h"
-#include "daemon/verdict.h"
-#include "proto/timestamp.h"
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/server/config/settings_review.h"
+#include "daemon/server/jails/proxy.h"
+#include "daemon/server/receipts/verdict.h"
+#include "lib/text/timestamp.h"
 
 #include <errno.h>
 #include <sys/wait.h>
@@ -28,22 +28,22 @@ json_t *receipt_limits(const struct limits *limits)
 static int64_t tasks_peak(const struct call *call)
 {
     return controllers.pids   ? call->counters.tasks_peak
-           : call->has_ending ? call->ending.tasks_peak
+           : call->has_report ? call->report.tasks_peak
                               : -1;
 }
 
 static json_t *make_usage(const struct call *call, bool measured)
 {
     const struct counters *c = &call->counters;
-    const struct ending *ending = &call->ending;
+    const struct exit_report *report = &call->report;
     bool started = call->started_usec != 0;
-    int64_t resident = call->has_ending ? ending->resident_peak_bytes : -1;
+    int64_t resident = call->has_report ? report->resident_peak_bytes : -1;
     const struct {
         const char *name;
         int64_t value;
     } figures[] = {
         { "launchUsec", started ? (int64_t)(call->started_usec - call->launched_usec) : -1 },
-        { "wallUsec", call->has_ending ? ending->wall_usec
+        { "wallUsec", call->has_report ? report->wall_usec
                       : started        ? (int64_t)(call->ended_usec - call->started_usec)
                                        : -1 },
         { "cpuUsec", c->cpu_usec },
@@ -51,7 +51,7 @@ static json_t *make_usage(const struct call *call, bool measured)
         { "systemUsec", c->system_usec },
         { "throttledUsec", c->throttled_usec },
         { "memoryPeakBytes", controllers.memory ? c->memory_peak_bytes
-                             : call->has_ending ? MAX(ending->memory_peak_bytes, resident)
+                             : call->has_report ? MAX(report->memory_peak_bytes, resident)
                                                 : -1 },
         { "residentPeakBytes", resident },
         { "pageCacheBytes", c->page_cache_bytes },
@@ -94,13 +94,13 @@ static json_t *make_enforced(const struct call *call)
 static json_t *make(const struct call *call, const struct verdict *verdict, json_t *usage,
                     json_t *out, json_t *err)
 {
-    int status = call->ending.wait_status, exit_code = -1, signal = -1;
+    int status = call->report.wait_status, exit_code = -1, signal = -1;
 
     if (call->failed && call->failure.kind == FAILURE_EXEC)
         exit_code = call->failure.error.code == ENOENT ? 127 : 126;
-    else if (call->has_ending && WIFSIGNALED(status))
+    else if (call->has_report && WIFSIGNALED(status))
         signal = WTERMSIG(status);
-    else if (call->has_ending)
+    else if (call->has_report)
         exit_code = WEXITSTATUS(status);
 
     json_t *receipt = must(
@@ -177,22 +177,22 @@ static void warn_of_guards(const struct call *call, json_t *warnings)
         [LAPSE_UNFOLLOWED] = "The guarded path %.255s is reached by a link that was not followed "
                              "to its end, so what it leads to may have been left unguarded.",
     };
-    const struct ending *ending = &call->ending;
+    const struct exit_report *report = &call->report;
 
-    for (size_t i = 0; i < MIN(ending->lapse_count, ARRAY_LEN(ending->lapses)); i++) {
-        const struct lapse *lapse = &ending->lapses[i];
+    for (size_t i = 0; i < MIN(report->lapse_count, ARRAY_LEN(report->lapses)); i++) {
+        const struct lapse *lapse = &report->lapses[i];
         AUTO_FREE char *text = must_printf(sentences[lapse->kind % LAPSE_KINDS], lapse->path);
         json_array_append_new(warnings, varlink_printable(text));
     }
-    if (ending->lapse_count > ARRAY_LEN(ending->lapses))
+    if (report->lapse_count > ARRAY_LEN(report->lapses))
         json_array_append_new(warnings,
                               json_sprintf("%zu more protected or hidden paths were not guarded.",
-                                           ending->lapse_count - ARRAY_LEN(ending->lapses)));
-    if (ending->unhidden)
+                                           report->lapse_count - ARRAY_LEN(report->lapses)));
+    if (report->unhidden)
         json_array_append_new(warnings,
                               json_string("A hidden path was removed or replaced outside the jail, "
                                           "and the tool may have read what took its place."));
-    if (!call->has_ending && call->may_have_run)
+    if (!call->has_report && call->may_have_run)
         json_array_append_new(
             warnings,
             json_string("The jail made no last report, so protected paths were not checked."));
@@ -202,7 +202,7 @@ static void warn_of_guards(const struct call *call, json_t *warnings)
 static void warn_of_host(const struct call *call, json_t *warnings)
 {
     const struct ceiling *ceiling = call->permit.ceiling;
-    int status = call->ending.wait_status;
+    int status = call->report.wait_status;
     AUTO_STRV struct strv notices = { 0 };
 
     budget_find_unheld(ceiling_tenant_budget(ceiling, call->tenant), "The tenant's budget",

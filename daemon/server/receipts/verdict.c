@@ -1,4 +1,4 @@
-#include "daemon/verdict.h"
+#include "daemon/server/receipts/verdict.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -52,10 +52,10 @@ static struct unit_text limit_text(const struct call *call, enum limit limit)
 /* A tool that had ended by itself before it could be asked to was not stopped. */
 static enum stop true_stop(const struct call *call)
 {
-    const struct ending *ending = &call->ending;
-    bool killed = WIFSIGNALED(ending->wait_status) && WTERMSIG(ending->wait_status) == SIGKILL;
+    const struct exit_report *report = &call->report;
+    bool killed = WIFSIGNALED(report->wait_status) && WTERMSIG(report->wait_status) == SIGKILL;
 
-    return call->has_ending && !ending->terminated && !killed && call->stop != STOP_SYSCALL
+    return call->has_report && !report->terminated && !killed && call->stop != STOP_SYSCALL
                ? STOP_NONE
                : call->stop;
 }
@@ -104,10 +104,10 @@ static void judge_stop(const struct call *call, struct verdict *verdict)
 
 void verdict_judge(const struct call *call, struct verdict *verdict)
 {
-    const struct ending *ending = &call->ending;
+    const struct exit_report *report = &call->report;
     const struct error *error = &call->failure.error;
     const char *program = json_string_value(call->program);
-    int status = ending->wait_status;
+    int status = report->wait_status;
 
     if (call->failed && call->failure.kind == FAILURE_EXEC)
         decide(verdict, "exec_failed", NULL,
@@ -121,28 +121,28 @@ void verdict_judge(const struct call *call, struct verdict *verdict)
                error->message);
     else if (true_stop(call) != STOP_NONE)
         judge_stop(call, verdict);
-    else if (ending->over_memory || (call->counters.oom_kills > 0 && call->counters.own_ooms > 0))
+    else if (report->over_memory || (call->counters.oom_kills > 0 && call->counters.own_ooms > 0))
         decide(verdict, "memory", "memory",
                "The command was ended for using more than its %s of memory.",
                limit_text(call, LIMIT_MEMORY).text);
     else if (call->budgets.memory.owner)
         judge_budget(call, verdict);
-    else if (ending->unhidden)
+    else if (report->unhidden)
         decide(
             verdict, "interrupted", NULL,
             "The call was ended because a hidden path was removed or replaced outside the jail.");
-    else if (ending->unwatchable)
+    else if (report->unwatchable)
         decide(verdict, "interrupted", NULL,
                "The call was ended because it ran a program that it may not read, whose memory "
                "the watchdog cannot measure; make the program readable.");
-    else if (ending->over_tasks)
+    else if (report->over_tasks)
         decide(verdict, "tasks", "tasks",
                "The command was ended for having more than %s processes and threads.",
                limit_text(call, LIMIT_TASKS).text);
     else if (!call->may_have_run)
         decide(verdict, "setup_failed", NULL,
                "The jail could not be set up: a process that was building it died.");
-    else if (!call->has_ending)
+    else if (!call->has_report)
         decide(verdict, "interrupted", NULL, "The call was ended because its worker died.");
     else if (WIFSIGNALED(status))
         decide(verdict, "signaled", NULL, "The command was ended by signal %d (%s).",

@@ -1,7 +1,7 @@
 /* How a call ended: its receipt's outcome and message. */
 #pragma once
 
-#include "daemon/call.h"
+#include "daemon/server/commands/command.h"
 
 struct verdict {
     const char *outcome;

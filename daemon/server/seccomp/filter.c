@@ -4,11 +4,11 @@
  * some. So the rules with conditions are compiled one verb at a time, and these stages are joined
  * by turning the default verdict of each into a jump to the next. Each checks the architecture. A
  * call that no stage decides gets its verdict by number alone. */
-#include "daemon/filter.h"
+#include "daemon/server/seccomp/filter.h"
 
-#include "daemon/filter_guards.h"
-#include "proto/file.h"
-#include "proto/spelling.h"
+#include "daemon/server/seccomp/filter_guards.h"
+#include "lib/policy/file.h"
+#include "lib/text/spelling.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -50,7 +50,7 @@ static const char *const worker_calls[] = {
     "openat",  "newfstatat", "umask",      "poll",  "ppoll",
 };
 
-static uint32_t action_of(const struct call_rule *rule)
+static uint32_t action_of(const struct syscall_rule *rule)
 {
     if (rule->verb == VERB_FAIL)
         return SCMP_ACT_ERRNO(rule->error);
@@ -78,7 +78,7 @@ static int append_exported(struct program *program, scmp_filter_ctx context)
 }
 
 /* The rules with conditions that have this verb. */
-static int append_stage(struct program *program, const struct call_list *list, enum verb verb)
+static int append_stage(struct program *program, const struct syscall_list *list, enum verb verb)
 {
     scmp_filter_ctx context = seccomp_init(UNDECIDED);
 
@@ -86,7 +86,7 @@ static int append_stage(struct program *program, const struct call_list *list, e
         return -EOPNOTSUPP;
     int r = seccomp_attr_set(context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
     for (size_t i = 0; r >= 0 && i < list->count; i++) {
-        const struct call_rule *rule = &list->rules[i];
+        const struct syscall_rule *rule = &list->rules[i];
         if (rule->verb == verb && rule->condition_count > 0)
             r = seccomp_rule_add_exact_array(context, action_of(rule), rule->call,
                                              rule->condition_count, rule->conditions);
@@ -98,7 +98,7 @@ static int append_stage(struct program *program, const struct call_list *list, e
 }
 
 /* What is left of a call that is fatal, or allowed only under conditions, is forbidden. */
-static void fill_verdicts(const struct call_list *list, uint32_t verdicts[FILTER_CALLS_MAX + 1])
+static void fill_verdicts(const struct syscall_list *list, uint32_t verdicts[FILTER_CALLS_MAX + 1])
 {
     for (int call = 0; call < FILTER_CALLS_MAX; call++)
         verdicts[call] = list->fatal[call] ? SCMP_ACT_NOTIFY : SCMP_ACT_ERRNO(ENOSYS);
@@ -114,7 +114,7 @@ static void fill_verdicts(const struct call_list *list, uint32_t verdicts[FILTER
 /* For every jail, the kernel compiles the program and then runs it on each number. So where
  * libseccomp would test each number, this tests each range of numbers that share a verdict, and
  * jumps over several ranges at once. */
-static int append_ranges(struct program *program, const struct call_list *list)
+static int append_ranges(struct program *program, const struct syscall_list *list)
 {
     struct sock_filter *next = program->code + program->count;
     uint32_t verdicts[FILTER_CALLS_MAX + 1];
@@ -141,10 +141,10 @@ static int append_ranges(struct program *program, const struct call_list *list)
 }
 
 /* Adds the guards for one more mode bit to `list`, and gives its program as a sealed memfd. */
-static int compile(struct filter *filter, struct call_list *list, unsigned mode_bit,
+static int compile(struct filter *filter, struct syscall_list *list, unsigned mode_bit,
                    const char *path, struct error *err)
 {
-    __attribute__((cleanup(call_list_done))) struct call_list for_watchdog = { 0 };
+    __attribute__((cleanup(syscall_list_done))) struct syscall_list for_watchdog = { 0 };
     AUTO_FREE struct program *program = must_calloc(1, sizeof(*program));
 
     if (filter_guards_add(list, mode_bit, err) < 0 ||
@@ -168,7 +168,7 @@ static int compile(struct filter *filter, struct call_list *list, unsigned mode_
 }
 
 /* A connected stream pair is the only socket that can neither take an address nor send to one. */
-static bool reaches_network(const struct call_rule *rule)
+static bool reaches_network(const struct syscall_rule *rule)
 {
     if (rule->verb != VERB_ALLOW)
         return false;
@@ -183,12 +183,12 @@ static bool reaches_network(const struct call_rule *rule)
     return true;
 }
 
-static int filter_init(struct filter *filter, struct call_list *list, const char *path,
+static int filter_init(struct filter *filter, struct syscall_list *list, const char *path,
                        struct error *err)
 {
     for (size_t i = 0; i < ARRAY_LEN(worker_calls); i++) {
-        int call = call_number(worker_calls[i]);
-        const struct call_rule *rule = call_list_plain_rule(list, call);
+        int call = syscall_number(worker_calls[i]);
+        const struct syscall_rule *rule = syscall_list_plain_rule(list, call);
         if (call >= 0 && (!rule || rule->verb != VERB_ALLOW))
             return error_set(err, EINVAL, "%s must allow %s: no tool can be started without it",
                              path, worker_calls[i]);
@@ -215,13 +215,13 @@ static int filter_init(struct filter *filter, struct call_list *list, const char
 static int set_add(struct filter_set *set, const struct list_sources *sources, size_t index,
                    struct error *err)
 {
-    __attribute__((cleanup(call_list_done))) struct call_list list = { 0 };
+    __attribute__((cleanup(syscall_list_done))) struct syscall_list list = { 0 };
     const char *name = sources->names.items[index], *path = sources->paths.items[index];
 
     for (size_t later = index + 1; later < sources->names.count; later++)
         if (str_equal(sources->names.items[later], name))
             return 0;
-    if (call_list_parse(&list, sources, path, sources->texts.items[index], err) < 0)
+    if (syscall_list_parse(&list, sources, path, sources->texts.items[index], err) < 0)
         return -EINVAL;
     if (list.partial)
         return 0;

@@ -1,8 +1,8 @@
 /* seccomp filters, compiled once from the lists in policies/syscalls. */
 #pragma once
 
-#include "proto/error.h"
-#include "proto/strv.h"
+#include "lib/base/error.h"
+#include "lib/base/strv.h"
 
 #define FILTER_CALLS_MAX 1024
 

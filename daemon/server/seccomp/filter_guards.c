@@ -1,4 +1,4 @@
-#include "daemon/filter_guards.h"
+#include "daemon/server/seccomp/filter_guards.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +16,7 @@
 
 /* Each file system has requests of its own, and they know nothing of a jail's mounts: a Btrfs
  * snapshot, for one, is a copy of the workspace in which nothing is hidden. */
-int filter_guards_narrow_ioctl(struct call_list *list, struct error *err)
+int filter_guards_narrow_ioctl(struct syscall_list *list, struct error *err)
 {
     static const struct {
         uint32_t mask, value;
@@ -32,7 +32,7 @@ int filter_guards_narrow_ioctl(struct call_list *list, struct error *err)
         { UINT32_MAX, FS_IOC_FSGETXATTR },
         { UINT32_MAX, RNDGETENTCNT },
     };
-    struct call_rule *plain = call_list_plain_rule(list, SCMP_SYS(ioctl));
+    struct syscall_rule *plain = syscall_list_plain_rule(list, SCMP_SYS(ioctl));
     int r = 0;
 
     if (!plain || plain->verb != VERB_ALLOW)
@@ -40,9 +40,9 @@ int filter_guards_narrow_ioctl(struct call_list *list, struct error *err)
     plain->verb = VERB_FAIL;
     plain->error = ENOTTY;
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(requests); i++) {
-        struct call_rule rule = { VERB_ALLOW, SCMP_SYS(ioctl), .condition_count = 1 };
+        struct syscall_rule rule = { VERB_ALLOW, SCMP_SYS(ioctl), .condition_count = 1 };
         rule.conditions[0] = SCMP_A1(SCMP_CMP_MASKED_EQ, requests[i].mask, requests[i].value);
-        r = call_list_add(list, &rule, err);
+        r = syscall_list_add(list, &rule, err);
     }
     return r;
 }
@@ -62,11 +62,11 @@ static void write_mode_guards(FILE *out, unsigned bit)
 /* Only a core limit of exactly 1 keeps the kernel from starting the host's core_pattern helper.
  * Programs that turn dumps off expect to succeed, so a change is ignored (error 0) unless it asks
  * for the old value too. Pointers are compared whole, which a list cannot express. */
-static int add_core_guards(struct call_list *list, struct error *err)
+static int add_core_guards(struct syscall_list *list, struct error *err)
 {
     const struct scmp_arg_cmp core = SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_CORE),
                               sets = SCMP_A2(SCMP_CMP_NE, 0);
-    const struct call_rule rules[] = {
+    const struct syscall_rule rules[] = {
         { VERB_FAIL,
           SCMP_SYS(setrlimit),
           0,
@@ -78,11 +78,11 @@ static int add_core_guards(struct call_list *list, struct error *err)
     int r = 0;
 
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(rules); i++)
-        r = call_list_add(list, &rules[i], err);
+        r = syscall_list_add(list, &rules[i], err);
     return r;
 }
 
-int filter_guards_add(struct call_list *list, unsigned mode_bit, struct error *err)
+int filter_guards_add(struct syscall_list *list, unsigned mode_bit, struct error *err)
 {
     static const unsigned namespaces[] = { CLONE_NEWNS,  CLONE_NEWCGROUP, CLONE_NEWUTS,
                                            CLONE_NEWIPC, CLONE_NEWUSER,   CLONE_NEWPID,
@@ -111,17 +111,17 @@ int filter_guards_add(struct call_list *list, unsigned mode_bit, struct error *e
     fprintf(out, "fail ENOSYS clone3 openat2 fchmodat2\n");
     fprintf(out, "fail ENOSYS io_uring_setup io_uring_enter io_uring_register\n");
     fclose(out);
-    int r = call_list_parse(list, &(struct list_sources){ 0 }, "guards", must(text), err);
+    int r = syscall_list_parse(list, &(struct list_sources){ 0 }, "guards", must(text), err);
     return r < 0 ? r : add_core_guards(list, err);
 }
 
 /* The watchdog cannot see the memfds of a process that has made itself non-dumpable. Agents that
  * hold keys do that and expect to succeed, so it is ignored (error 0). */
-int filter_guards_add_for_watchdog(struct call_list *list, struct error *err)
+int filter_guards_add_for_watchdog(struct syscall_list *list, struct error *err)
 {
-    struct call_rule rule = { VERB_FAIL, SCMP_SYS(prctl), .condition_count = 2 };
+    struct syscall_rule rule = { VERB_FAIL, SCMP_SYS(prctl), .condition_count = 2 };
 
     rule.conditions[0] = SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, PR_SET_DUMPABLE);
     rule.conditions[1] = SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, 0);
-    return call_list_add(list, &rule, err);
+    return syscall_list_add(list, &rule, err);
 }

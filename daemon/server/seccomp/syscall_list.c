@@ -1,6 +1,6 @@
-#include "daemon/filter_list.h"
+#include "daemon/server/seccomp/syscall_list.h"
 
-#include "proto/spelling.h"
+#include "lib/text/spelling.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -22,10 +22,10 @@ struct reader {
     } files[INCLUDE_DEPTH_MAX];
     size_t depth, includes;
     const struct list_sources *sources;
-    struct call_list *list;
+    struct syscall_list *list;
 };
 
-int call_number(const char *name)
+int syscall_number(const char *name)
 {
     int number = seccomp_syscall_resolve_name(name);
 
@@ -55,7 +55,7 @@ static const char *parse_number(const char *text, uint64_t *ret_number)
 
 /* The kernel ignores the upper half of an int, so a comparison that looked at it could be evaded.
  */
-static int parse_condition(const char *word, struct call_rule *rule, struct error *err)
+static int parse_condition(const char *word, struct syscall_rule *rule, struct error *err)
 {
     struct scmp_arg_cmp condition = { .op = SCMP_CMP_MASKED_EQ, .datum_a = UINT32_MAX };
     const char *at = word[0] == 'a' && word[1] >= '0' && word[1] <= '5' ? word + 2 : NULL;
@@ -86,7 +86,7 @@ static int parse_errno(const char *word, int *ret_error, struct error *err)
     return error_set(err, EINVAL, "\"fail\" needs the name of an error first, such as ENOSYS");
 }
 
-int call_list_add(struct call_list *list, const struct call_rule *rule, struct error *err)
+int syscall_list_add(struct syscall_list *list, const struct syscall_rule *rule, struct error *err)
 {
     size_t kept = 0;
 
@@ -101,7 +101,7 @@ int call_list_add(struct call_list *list, const struct call_rule *rule, struct e
     return 0;
 }
 
-struct call_rule *call_list_plain_rule(const struct call_list *list, int call)
+struct syscall_rule *syscall_list_plain_rule(const struct syscall_list *list, int call)
 {
     for (size_t i = 0; i < list->count; i++)
         if (list->rules[i].call == call && list->rules[i].condition_count == 0)
@@ -110,7 +110,7 @@ struct call_rule *call_list_plain_rule(const struct call_list *list, int call)
 }
 
 /* `words` is NAME... [if CONDITION...]. Without a `rule`, the calls are marked as fatal. */
-static int parse_calls(struct call_list *list, char **words, struct call_rule *rule,
+static int parse_calls(struct syscall_list *list, char **words, struct syscall_rule *rule,
                        struct error *err)
 {
     size_t count = 0;
@@ -126,7 +126,7 @@ static int parse_calls(struct call_list *list, char **words, struct call_rule *r
         if (parse_condition(words[i], rule, err) < 0)
             return -EINVAL;
     for (size_t i = 0; i < count; i++) {
-        int call = call_number(words[i]);
+        int call = syscall_number(words[i]);
         if (call == __NR_SCMP_ERROR || call >= FILTER_CALLS_MAX)
             return refuse_call(words[i], err);
         if (call < 0)
@@ -136,7 +136,7 @@ static int parse_calls(struct call_list *list, char **words, struct call_rule *r
             continue;
         }
         rule->call = call;
-        if (call_list_add(list, rule, err) < 0)
+        if (syscall_list_add(list, rule, err) < 0)
             return -EINVAL;
     }
     return 0;
@@ -165,7 +165,7 @@ static int parse_line(struct reader *reader, char *line, struct error *err)
 {
     static const char *const verbs[] = { "allow", "forbid", "fail", "fatal", "include", "partial" };
     AUTO_STRV struct strv words = { 0 };
-    struct call_rule rule = { .verb = VERB_FAIL };
+    struct syscall_rule rule = { .verb = VERB_FAIL };
     char *state = NULL;
 
     line[strcspn(line, "#")] = '\0';
@@ -193,8 +193,8 @@ static int parse_line(struct reader *reader, char *line, struct error *err)
     return parse_calls(reader->list, words.items + 1, &rule, err);
 }
 
-int call_list_parse(struct call_list *list, const struct list_sources *sources, const char *path,
-                    const char *text, struct error *err)
+int syscall_list_parse(struct syscall_list *list, const struct list_sources *sources,
+                       const char *path, const char *text, struct error *err)
 {
     struct reader reader = { { { path, text, 0 } }, .depth = 1, .sources = sources, .list = list };
 
@@ -216,8 +216,8 @@ int call_list_parse(struct call_list *list, const struct list_sources *sources, 
     return 0;
 }
 
-void call_list_done(struct call_list *list)
+void syscall_list_done(struct syscall_list *list)
 {
     free(list->rules);
-    *list = (struct call_list){ 0 };
+    *list = (struct syscall_list){ 0 };
 }

@@ -1,7 +1,7 @@
 /* Reads the system call lists of policies/syscalls. docs/policies.md describes their format. */
 #pragma once
 
-#include "daemon/filter.h"
+#include "daemon/server/seccomp/filter.h"
 
 #include <seccomp.h>
 
@@ -9,7 +9,7 @@
 
 enum verb { VERB_ALLOW, VERB_FAIL, VERB_FORBID };
 
-struct call_rule {
+struct syscall_rule {
     enum verb verb;
     int call;
     int error; /* for VERB_FAIL */
@@ -18,8 +18,8 @@ struct call_rule {
 };
 
 /* A rule without conditions replaces all earlier ones for its call, so a call has at most one. */
-struct call_list {
-    struct call_rule *rules;
+struct syscall_list {
+    struct syscall_rule *rules;
     size_t count;
     bool fatal[FILTER_CALLS_MAX];
     bool partial; /* only for other lists to include */
@@ -31,11 +31,12 @@ struct list_sources {
 };
 
 /* Adds the rules of `text` to `list`, which starts zeroed. Fails with EINVAL and PATH:LINE. */
-int call_list_parse(struct call_list *list, const struct list_sources *sources, const char *path,
-                    const char *text, struct error *err);
-int call_list_add(struct call_list *list, const struct call_rule *rule, struct error *err);
-struct call_rule *call_list_plain_rule(const struct call_list *list, int call); /* or NULL */
-void call_list_done(struct call_list *list);
+int syscall_list_parse(struct syscall_list *list, const struct list_sources *sources,
+                       const char *path, const char *text, struct error *err);
+int syscall_list_add(struct syscall_list *list, const struct syscall_rule *rule, struct error *err);
+struct syscall_rule *syscall_list_plain_rule(const struct syscall_list *list,
+                                             int call); /* or NULL */
+void syscall_list_done(struct syscall_list *list);
 
 /* -1: no architecture has such a call. Any other negative number: this one has none. */
-int call_number(const char *name);
+int syscall_number(const char *name);

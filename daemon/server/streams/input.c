@@ -1,6 +1,6 @@
-#include "daemon/input.h"
+#include "daemon/server/streams/input.h"
 
-#include "daemon/supervisor.h"
+#include "daemon/server/base/loop.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Feeds a tool's stdin: with the request's own bytes, or with those of Input calls. */
 #pragma once
 
-#include "daemon/connection.h"
+#include "daemon/server/wire/connection.h"
 
 #include <event2/event.h>
 

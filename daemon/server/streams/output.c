@@ -1,8 +1,8 @@
-#include "daemon/output.h"
+#include "daemon/server/streams/output.h"
 
-#include "daemon/supervisor.h"
-#include "proto/pack.h"
-#include "proto/text.h"
+#include "daemon/server/base/loop.h"
+#include "lib/base/pack.h"
+#include "lib/text/text.h"
 
 #include <errno.h>
 #include <event2/buffer.h>

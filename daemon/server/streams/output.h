@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "daemon/connection.h"
+#include "daemon/server/wire/connection.h"
 
 #include <event2/event.h>
 

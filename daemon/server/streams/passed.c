@@ -1,6 +1,6 @@
-#include "daemon/passed.h"
+#include "daemon/server/streams/passed.h"
 
-#include "daemon/background.h"
+#include "daemon/server/base/background.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* The pipes that a caller sends with a request. */
 #pragma once
 
-#include "daemon/account.h"
+#include "daemon/server/admission/account.h"
 
 #define CONNECTION_FDS_MAX 3
 

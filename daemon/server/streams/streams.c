@@ -1,4 +1,4 @@
-#include "daemon/streams.h"
+#include "daemon/server/streams/streams.h"
 
 #include <errno.h>
 #include <fcntl.h>

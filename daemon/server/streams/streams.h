@@ -2,9 +2,9 @@
  * a pty inside its jail. */
 #pragma once
 
-#include "daemon/input.h"
-#include "daemon/output.h"
-#include "proto/request.h"
+#include "daemon/server/admission/request.h"
+#include "daemon/server/streams/input.h"
+#include "daemon/server/streams/output.h"
 
 struct streams {
     struct input in;

@@ -1,12 +1,12 @@
 /* All of a connection's progress is made in advance(), from the event loop. Other functions only
  * leave work for it, so a handler is never re-entered. */
 
-#include "daemon/connection.h"
+#include "daemon/server/wire/connection.h"
 
-#include "daemon/background.h"
-#include "daemon/inbox.h"
-#include "daemon/metrics.h"
-#include "daemon/supervisor.h"
+#include "daemon/server/base/background.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/metrics/metrics.h"
+#include "daemon/server/wire/inbox.h"
 
 #include <errno.h>
 #include <event2/buffer.h>

@@ -4,10 +4,10 @@
  * connection lives until then, even if the client has gone. */
 #pragma once
 
-#include "daemon/account.h"
-#include "daemon/passed.h"
-#include "daemon/peer.h"
-#include "proto/varlink.h"
+#include "daemon/monitor/peer.h"
+#include "daemon/server/admission/account.h"
+#include "daemon/server/streams/passed.h"
+#include "proto/varlink/varlink.h"
 
 #define CALLER_CONNECTIONS_MAX 2048
 

@@ -1,4 +1,4 @@
-#include "daemon/inbox.h"
+#include "daemon/server/wire/inbox.h"
 
 #include <errno.h>
 #include <stdlib.h>

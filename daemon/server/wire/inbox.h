@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/base/error.h"
 
 #define INBOX_FDS_MAX 253 /* all that the kernel lets one message carry */
 

@@ -1,7 +1,7 @@
-#include "daemon/methods.h"
+#include "daemon/server/wire/methods.h"
 
-#include "daemon/call.h"
-#include "proto/fields.h"
+#include "daemon/server/commands/command.h"
+#include "proto/varlink/fields.h"
 
 #include <errno.h>
 #include <string.h>

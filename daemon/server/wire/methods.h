@@ -1,7 +1,7 @@
 /* The Varlink methods. */
 #pragma once
 
-#include "daemon/connection.h"
+#include "daemon/server/wire/connection.h"
 
 connection_handler methods_dispatch;
 

@@ -1,10 +1,10 @@
 /* The methods that reach calls, running or logged. A caller has only its own; root has all. */
 
-#include "daemon/call.h"
-#include "daemon/methods.h"
-#include "daemon/receipt_log.h"
-#include "daemon/supervisor.h"
-#include "proto/fields.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/commands/command.h"
+#include "daemon/server/log/receipt_log.h"
+#include "daemon/server/wire/methods.h"
+#include "proto/varlink/fields.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,10 +1,10 @@
 /* The methods that show what a call would be given, for `tooljail policy` and `tooljail why`. */
 
-#include "daemon/methods.h"
-#include "daemon/permit.h"
-#include "daemon/receipt.h"
-#include "daemon/supervisor.h"
-#include "proto/policy_flatten.h"
+#include "daemon/server/admission/permit.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/receipts/receipt.h"
+#include "daemon/server/wire/methods.h"
+#include "lib/policy/policy_flatten.h"
 
 #include <string.h>
 
@@ -81,23 +81,23 @@ static json_t *describe_rule(const struct rule *rule)
 
 static json_t *describe(const struct permit *permit)
 {
-    const struct plan *plan = &permit->plan;
+    const struct jail_spec *spec = &permit->spec;
     json_t *rules = must(json_array()), *hosts = must(json_array());
     AUTO_STRV struct strv view = { 0 };
 
-    for (size_t i = 0; i < plan->rule_count; i++)
-        json_array_append_new(rules, describe_rule(&plan->rules[i]));
+    for (size_t i = 0; i < spec->rule_count; i++)
+        json_array_append_new(rules, describe_rule(&spec->rules[i]));
     for (size_t i = 0; i < permit->hosts.values.count; i++)
         json_array_append_new(hosts, json_pack("{ss so}", "pattern", permit->hosts.values.items[i],
                                                "origin", text(permit->hosts.origins.items[i])));
     settings_expand_view(permit->settings, &view);
     return must(json_pack(
         "{so sb sb so so so so so so so so so}", "policy", text(permit->policy->name),
-        "actsAsOwner", plan->n.acts_as_owner, "workspaceWritable", plan->n.workspace_writable,
+        "actsAsOwner", spec->caller.acts_as_owner, "workspaceWritable", spec->n.workspace_writable,
         "workspaceOrigin", text(permit->policy->workspace_origin), "rules", rules, "readRoots",
-        plan->n.any_path ? json_null() : text_array(&plan->read_roots), "writeRoots",
-        plan->n.any_path ? json_null() : text_array(&plan->write_roots), "socket",
-        text(plan->socket), "view", text_array(&view), "hosts", hosts, "ceilingHosts",
+        spec->n.any_path ? json_null() : text_array(&spec->read_roots), "writeRoots",
+        spec->n.any_path ? json_null() : text_array(&spec->write_roots), "socket",
+        text(spec->socket), "view", text_array(&view), "hosts", hosts, "ceilingHosts",
         text_array(&permit->ceiling->hosts), "limits", receipt_limits(&permit->limits)));
 }
 

@@ -1,6 +1,6 @@
 """Guards hold behind any link, and a planted link shows a tool nothing of what lies outside.
 
-tests/unit/proto/test_survey.c has the table of cases; these are the ones seen through real jails.
+tests/unit/worker/paths/test_mount_plan.c has the table of cases; these are the ones seen through real jails.
 """
 
 import json

@@ -23,7 +23,7 @@ from tenants_support import (TRUE, json_lines, logged, printed, read_log, refuse
 
 submit = tenants_support.submit
 
-VERSION_1 = harness.SOURCE / "tests/system/log-version-1"
+VERSION_1 = harness.SOURCE / "tests/system/receipts/log-version-1"
 LARGE = {f"{number:\x01<64}": "\x01" * 256 for number in range(32)}  # the most that labels can be
 
 

@@ -18,7 +18,7 @@ import tempfile
 import time
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[2]
+SOURCE = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("TOOLJAIL_BUILD", SOURCE / "build")).resolve()
 TOOLJAIL = BUILD / "bin/tooljail"
 TOOLJAILD = BUILD / "sbin/tooljaild"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import harness
 
-FOLDER = Path(__file__).resolve().parent / "mcp"
+FOLDER = Path(__file__).resolve().parents[1] / "mcp"
 PACKAGES = FOLDER / "node_modules/@modelcontextprotocol"
 TOY = ["/usr/bin/python3", "-ISB", "toy_server.py"]
 META = {"io.modelcontextprotocol/protocolVersion": "2026-07-28",

@@ -40,7 +40,7 @@ def start_pytest(folder, source, *options, before=":", **env):
     (folder / "test_inner.py").write_text(source)
     return subprocess.Popen(
         [*harness.with_mounts(before), sys.executable, "-m", "pytest", "-qs", *options],
-        cwd=folder, env={**os.environ, "PYTHONPATH": Path(__file__).parent, **env}, text=True,
+        cwd=folder, env={**os.environ, "PYTHONPATH": Path(__file__).parents[1], **env}, text=True,
         stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 

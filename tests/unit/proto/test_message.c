@@ -1,5 +1,5 @@
+#include "proto/jail_spec.h"
 #include "proto/message.h"
-#include "proto/plan.h"
 
 #include <errno.h>
 #include <setjmp.h>
@@ -33,7 +33,7 @@ static void bodies_of_any_size_and_descriptors_keep_their_places(void **state UN
     close(pair[1]);
 }
 
-/* A worker that fails exits with the plan unread, which resets the connection. */
+/* A worker that fails exits with the spec unread, which resets the connection. */
 static void last_words_survive_a_reset(void **state UNUSED)
 {
     AUTO_MESSAGE struct message first;
@@ -41,7 +41,7 @@ static void last_words_survive_a_reset(void **state UNUSED)
     int pair[2];
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
-    assert_int_equal(message_send(pair[0], MESSAGE_PLAN, "unread", 6, NULL, 0), 0);
+    assert_int_equal(message_send(pair[0], MESSAGE_SPEC, "unread", 6, NULL, 0), 0);
     assert_int_equal(message_send(pair[1], MESSAGE_FAILED, "why", 3, NULL, 0), 0);
     close(pair[1]);
     assert_int_equal(message_receive(pair[0], &first), 0);
@@ -52,22 +52,22 @@ static void last_words_survive_a_reset(void **state UNUSED)
 
 static void a_command_cut_anywhere_is_refused(void **state UNUSED)
 {
-    struct command command = { .cwd = must_strdup("sub") }, back;
+    struct command_spec command = { .cwd = must_strdup("sub") }, back;
     struct pack pack = { 0 };
     struct error err;
 
     strv_add(&command.argv, "git");
     strv_add(&command.env, "K=v");
-    command_pack(&command, &pack);
+    command_spec_pack(&command, &pack);
     for (size_t size = 0; size < pack.size; size++) {
-        assert_int_equal(command_unpack(pack.data, size, &back, &err), -EBADMSG);
-        command_done(&back);
+        assert_int_equal(command_spec_unpack(pack.data, size, &back, &err), -EBADMSG);
+        command_spec_done(&back);
     }
-    assert_int_equal(command_unpack(pack.data, pack.size, &back, &err), 0);
+    assert_int_equal(command_spec_unpack(pack.data, pack.size, &back, &err), 0);
     assert_string_equal(back.env.items[0], "K=v");
     assert_string_equal(back.cwd, "sub");
-    command_done(&back);
-    command_done(&command);
+    command_spec_done(&back);
+    command_spec_done(&command);
     free(pack.data);
 }
 

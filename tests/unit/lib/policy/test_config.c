@@ -1,5 +1,5 @@
-#include "proto/config.h"
-#include "proto/file.h"
+#include "lib/policy/config.h"
+#include "lib/policy/file.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-#include "proto/policy.h"
+#include "lib/policy/policy.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-#include "proto/host.h"
+#include "lib/text/host.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "proto/text.h"
+#include "lib/text/text.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-#include "proto/timestamp.h"
+#include "lib/text/timestamp.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,19 +1,19 @@
 /* What a jail gets to see, case by case. Each tree is made in a tmpfs that stands for the caller's
- * root, and is surveyed as an ordinary user. Needs root.
+ * root, and is planned as an ordinary user. Needs root.
  *
  * `tree` and `rules` are lists of words, with ";" between the entries:
  *
  *   dir PATH   file PATH   link PATH TARGET      made with their parents, and owned by the caller
  *   mode PATH OCTAL   owner PATH UID   tmpfs PATH
  *
- *   workspace, readonly, home, write, read, protect or hide PATH      the plan's rules
+ *   workspace, readonly, home, write, read, protect or hide PATH      the spec's rules
  *   optional PATH   a policy's read grant       firm PATH   one of the supervisor's own files
  *   outside PATH    a write grant that must keep out of the workspace
  *   root PATH       a folder of the ceiling, for reading and writing
  *
  * `expected` lists the mounts (w writable, r read-only, h hidden) and then each path whose link was
  * not followed (?). For a refusal it is the error's name and a part of its message. */
-#include "proto/survey.h"
+#include "worker/paths/mount_plan.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -229,7 +229,7 @@ static void make_entry(const char *verb, const char *name, const char *value)
     assert_int_equal(lchown(path, owner, owner), 0);
 }
 
-static void add_rule(struct plan *plan, const char *verb, const char *path)
+static void add_rule(struct jail_spec *spec, const char *verb, const char *path)
 {
     static const struct {
         const char *verb;
@@ -250,41 +250,41 @@ static void add_rule(struct plan *plan, const char *verb, const char *path)
     size_t i = 0;
 
     if (str_equal(verb, "root")) {
-        plan->n.any_path = false;
-        strv_add(&plan->write_roots, path);
+        spec->n.any_path = false;
+        strv_add(&spec->write_roots, path);
         return;
     }
     while (i + 1 < ARRAY_LEN(verbs) && !str_equal(verbs[i].verb, verb))
         i++;
     assert_string_equal(verbs[i].verb, verb);
-    plan->n.workspace_writable |= str_equal(verb, "workspace");
-    plan_add_rule(plan, verbs[i].kind, path, verb, verbs[i].flags);
+    spec->n.workspace_writable |= str_equal(verb, "workspace");
+    jail_spec_add_rule(spec, verbs[i].kind, path, verb, verbs[i].flags);
 }
 
-/* Without a plan, the entries make the tree. */
-static void apply(const char *text, struct plan *plan)
+/* Without a spec, the entries make the tree. */
+static void apply(const char *text, struct jail_spec *spec)
 {
     AUTO_FREE char *copy = must_strdup(text);
 
     for (char *rest = copy, *entry; (entry = strtok_r(rest, ";", &rest));) {
         const char *verb = strtok_r(entry, " ", &entry), *path = strtok_r(entry, " ", &entry);
-        if (plan)
-            add_rule(plan, verb, path);
+        if (spec)
+            add_rule(spec, verb, path);
         else
             make_entry(verb, path, entry);
     }
 }
 
-static char *describe(const struct survey *survey)
+static char *describe(const struct mount_plan *plan)
 {
     char *text = NULL;
     size_t size = 0;
     FILE *out = must(open_memstream(&text, &size));
 
-    for (size_t i = 0; i < survey->count; i++)
-        fprintf(out, "%s%c %s", i ? "; " : "", "wrh"[survey->places[i].access],
-                survey -> places[i].at.path);
-    STRV_FOREACH (path, &survey->unfollowed)
+    for (size_t i = 0; i < plan->count; i++)
+        fprintf(out, "%s%c %s", i ? "; " : "", "wrh"[plan->places[i].access],
+                plan -> places[i].at.path);
+    STRV_FOREACH (path, &plan->unfollowed)
         fprintf(out, "; ? %s", *path);
     fclose(out);
     return text;
@@ -292,25 +292,24 @@ static char *describe(const struct survey *survey)
 
 static void check(const struct example *example)
 {
-    struct plan plan = { .n = { .caller_uid = CALLER, .any_path = true },
-                         .socket = must_strdup("") };
-    struct survey survey;
+    struct jail_spec spec = { .caller.uid = CALLER, .n.any_path = true, .socket = must_strdup("") };
+    struct mount_plan plan;
     struct error err;
 
     assert_int_equal(mount("tmpfs", top, "tmpfs", 0, "mode=755"), 0);
     apply(example->tree, NULL);
-    apply(example->rules, &plan);
+    apply(example->rules, &spec);
     AUTO_CLOSE int root = open(top, O_PATH | O_CLOEXEC);
     assert_int_equal(seteuid(CALLER), 0);
-    int r = survey_take(&plan, root, &survey, &err);
+    int r = mount_plan_make(&spec, root, &plan, &err);
     assert_int_equal(seteuid(0), 0);
     assert_int_equal(umount2(top, MNT_DETACH), 0);
 
     const char *expected = example->expected;
     AUTO_FREE char *got =
-        r < 0 ? must_printf("%s %s", strerrorname_np(-r), err.message) : describe(&survey);
-    survey_done(&survey);
-    plan_done(&plan);
+        r < 0 ? must_printf("%s %s", strerrorname_np(-r), err.message) : describe(&plan);
+    mount_plan_done(&plan);
+    jail_spec_done(&spec);
     if (r < 0
             ? !str_starts(expected, strerrorname_np(-r)) || !strstr(got, strchr(expected, ' ') + 1)
             : !str_equal(got, expected))

@@ -1,4 +1,4 @@
-#include "daemon/queue.h"
+#include "daemon/server/admission/queue.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -1,6 +1,6 @@
-#include "daemon/spellings.h"
+#include "daemon/server/config/spellings.h"
 
-#include "proto/util.h"
+#include "lib/base/util.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -19,7 +19,7 @@ static void test_a_tidy_path_has_one_spelling(UNUSED void **state)
     assert_string_equal(paths.items[0], TOP "/config.json");
 }
 
-/* Only the written form shows the survey that the path passes through "bin". */
+/* Only the written form shows the mount plan that the path passes through "bin". */
 static void test_a_path_is_kept_as_written_beside_its_tidy_form(UNUSED void **state)
 {
     AUTO_STRV struct strv paths = { 0 };

@@ -1,5 +1,5 @@
 /* The moment at which a launch is given up, with the test in the worker's place. */
-#include "daemon/jail.h"
+#include "daemon/server/jails/jail.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-#include "daemon/jail_state.h"
+#include "daemon/server/jails/jail_state.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -12,7 +12,7 @@ static struct message make(enum message_type type, enum failure_kind kind)
 {
     static union {
         struct failure failure;
-        struct ending ending;
+        struct exit_report report;
     } body;
     bool has_fd = type == MESSAGE_PROXY || type == MESSAGE_CONFINED || type == MESSAGE_TERMINAL;
     struct message message = { type, { has_fd ? 0 : -1 }, (char *)&body, 0 };
@@ -23,7 +23,7 @@ static struct message make(enum message_type type, enum failure_kind kind)
     if (type == MESSAGE_FAILED)
         message.size = sizeof(struct failure);
     if (type == MESSAGE_ENDED)
-        message.size = sizeof(struct ending);
+        message.size = sizeof(struct exit_report);
     return message;
 }
 

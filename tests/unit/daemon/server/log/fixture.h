@@ -1,8 +1,8 @@
 /* A receipt log in a folder of its own, for the test programs that write and read one. */
 #pragma once
 
-#include "daemon/background.h"
-#include "daemon/receipt_log.h"
+#include "daemon/server/base/background.h"
+#include "daemon/server/log/receipt_log.h"
 
 #include <errno.h>
 #include <fcntl.h>

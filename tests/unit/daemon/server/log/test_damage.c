@@ -1,5 +1,5 @@
 /* What the receipt log makes of files that were cut short, written halfway or edited. */
-#include "tests/unit/daemon/receipt_log_fixture.h"
+#include "tests/unit/daemon/server/log/fixture.h"
 
 #include <signal.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-#include "daemon/receipt_log_ids.h"
+#include "daemon/server/log/ids.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

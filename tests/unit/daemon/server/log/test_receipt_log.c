@@ -1,5 +1,5 @@
 /* A crash is a child process that exits without closing its log. */
-#include "tests/unit/daemon/receipt_log_fixture.h"
+#include "tests/unit/daemon/server/log/fixture.h"
 
 #include <sys/mman.h>
 #include <sys/wait.h>

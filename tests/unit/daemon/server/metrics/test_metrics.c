@@ -1,4 +1,4 @@
-#include "daemon/metrics.h"
+#include "daemon/server/metrics/metrics.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

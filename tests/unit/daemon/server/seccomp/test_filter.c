@@ -1,7 +1,7 @@
 /* Attaches the emitted programs in forked children. No one listens there, so a forbidden call would
  * look like an unknown one: the copy that is attached gives a mark in place of each verdict. That
  * also means that no probed call is carried out. */
-#include "daemon/filter_list.h"
+#include "daemon/server/seccomp/syscall_list.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -280,19 +280,19 @@ static void shipped_lists_differ_as_documented(UNUSED void **state)
 static void every_number_gets_its_verdict(UNUSED void **state)
 {
     static struct probe probes[FILTER_CALLS_MAX];
-    struct call_list list = { 0 };
+    struct syscall_list list = { 0 };
     char text[16384];
     struct filter_set set;
     struct error err;
     size_t count = 0;
 
     assert_true(file_read(AT_FDCWD, SOURCE_DIR "/policies/syscalls/base.list", text, 16384) > 0);
-    assert_int_equal(call_list_parse(&list, &(struct list_sources){ 0 }, "base", text, &err), 0);
+    assert_int_equal(syscall_list_parse(&list, &(struct list_sources){ 0 }, "base", text, &err), 0);
     for (int call = 0; call < FILTER_CALLS_MAX; call++) {
         if (call == 335 || call == 336) /* uretprobe and uprobe bypass seccomp */
             continue;
         probes[count] = (struct probe){ call, { 0 }, call == SYS_setns ? FORBIDDEN : ENOSYS };
-        for (const struct call_rule *rule = list.rules; rule < list.rules + list.count; rule++) {
+        for (const struct syscall_rule *rule = list.rules; rule < list.rules + list.count; rule++) {
             int verdicts[] = { ALLOWED, rule->error, FORBIDDEN };
             if (rule->call == call && (!rule->condition_count || !rule->conditions[0].datum_b))
                 probes[count].expected = verdicts[rule->verb];
@@ -306,7 +306,7 @@ static void every_number_gets_its_verdict(UNUSED void **state)
     assert_int_equal(load_own("include base", &set, &err), 0);
     check(find(&set, "own")->program_fd, probes, count);
     filter_set_done(&set);
-    call_list_done(&list);
+    syscall_list_done(&list);
 }
 
 /* The jumps over ranges must land right whatever the count of ranges. */
@@ -328,7 +328,7 @@ static void random_lists_get_their_verdicts(UNUSED void **state)
             AUTO_FREE char *name = filter_call_name(call);
             size_t verb = (size_t)nrand48(seed) % ARRAY_LEN(verbs);
             bool usable = !strstr("mknod brk munmap mmap clone execve sendmsg recvmsg", name) &&
-                          call_number(name) >= 0;
+                          syscall_number(name) >= 0;
             text =
                 usable ? must_printf("%s%s %s\n", before, verbs[verb], name) : must_strdup(before);
             if (usable)

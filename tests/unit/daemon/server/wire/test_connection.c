@@ -1,9 +1,9 @@
 /* What becomes of the pipes that a caller passes, on a real connection. */
-#include "daemon/connection.h"
+#include "daemon/server/wire/connection.h"
 
-#include "daemon/background.h"
-#include "daemon/metrics.h"
-#include "daemon/supervisor.h"
+#include "daemon/server/base/background.h"
+#include "daemon/server/base/loop.h"
+#include "daemon/server/metrics/metrics.h"
 
 #include <poll.h>
 #include <setjmp.h>

@@ -1,8 +1,6 @@
-tooljail_library(client)
-target_link_libraries(client PUBLIC proto jansson seccomp event_core Threads::Threads)
-
-tooljail_program(tooljail bin main.c)
-target_link_libraries(tooljail client)
+tooljail_module(client USES lib/policy proto/varlink worker/paths
+                LINKS seccomp event_core Threads::Threads)
+tooljail_program(tooljail bin client)
 
 # The command starts once per call, so it is static wherever its libraries can be.
 find_library(JANSSON_ARCHIVE libjansson.a)

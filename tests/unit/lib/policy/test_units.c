@@ -1,6 +1,6 @@
-#include "proto/limits.h"
-#include "proto/sha256.h"
-#include "proto/spelling.h"
+#include "lib/policy/limits.h"
+#include "lib/policy/sha256.h"
+#include "lib/text/spelling.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

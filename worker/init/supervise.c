@@ -1,0 +1,90 @@
+#include "worker/init/supervise.h"
+
+#include "worker/init/guards.h"
+#include "worker/init/watchdog.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void obey(struct jail *jail, struct exit_report *report)
+{
+    AUTO_MESSAGE struct message order;
+    int number;
+
+    if (message_receive(WORKER_CONTROL_FD, &order) < 0)
+        _exit(1); /* no tool outlives its supervisor */
+    if (order.type == MESSAGE_SIGNAL && message_read(&order, &number, sizeof(number)))
+        kill(-jail->tool, number);
+    if (order.type == MESSAGE_TERMINATE) {
+        report->terminated = true;
+        kill(-1, SIGTERM);
+        kill(-1, SIGCONT);
+    }
+}
+
+/* Returns whether the tool's main process has ended. */
+static bool reap(struct jail *jail, struct exit_report *report)
+{
+    struct signalfd_siginfo info;
+    int status;
+
+    if (read(jail->signal_fd, &info, sizeof(info)) < 0)
+        return false;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+        if (WIFSTOPPED(status)) { /* PTRACE_TRACEME made pid 1 its tracer */
+            ptrace(PTRACE_DETACH, pid, 0,
+                   WSTOPSIG(status) == SIGTRAP ? 0L : (long)WSTOPSIG(status));
+        } else if (pid == jail->tool) {
+            report->wait_status = status;
+            return true;
+        }
+    }
+    return false;
+}
+
+void supervise(struct jail *jail)
+{
+    struct pollfd events[] = { { .fd = jail->signal_fd, .events = POLLIN },
+                               { .fd = WORKER_CONTROL_FD, .events = POLLIN },
+                               { .fd = jail->hidden_watch_fd, .events = POLLPRI } };
+    struct exit_report report = { 0 };
+    struct watchdog watchdog;
+    struct rusage usage = { 0 };
+
+    watchdog_init(&watchdog, jail, &report);
+    for (;;) {
+        if (poll(events, ARRAY_LEN(events), watchdog_wait_msec(&watchdog)) < 0 && errno != EINTR)
+            _exit(1);
+        if (events[2].revents && !guards_still_hidden(jail)) /* first: poll reports it only once */
+            report.unhidden = true;
+        if (events[0].revents && reap(jail, &report))
+            break;
+        if (events[1].revents)
+            obey(jail, &report);
+        if (!watchdog_check(&watchdog) || report.unhidden)
+            kill(-1, SIGKILL);
+    }
+    report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
+
+    bool alone = waitpid(-1, NULL, WNOHANG | __WALL) < 0;
+    watchdog_finish(&watchdog, alone);
+    if (!alone)
+        kill(-1, SIGKILL);
+    while (!alone && (waitpid(-1, NULL, __WALL) > 0 || errno == EINTR))
+        ;
+    report.resident_peak_bytes =
+        getrusage(RUSAGE_CHILDREN, &usage) < 0 ? -1 : usage.ru_maxrss * (int64_t)KIB;
+    guards_take_last_look(jail, &report);
+
+    /* Taking the namespaces down is slow: it waits until the receipt is out and the socket closes.
+     */
+    events[1].events = 0;
+    if (message_send(WORKER_CONTROL_FD, MESSAGE_ENDED, &report, sizeof(report), NULL, 0) == 0)
+        poll(&events[1], 1, -1);
+}

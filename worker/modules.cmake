@@ -1,0 +1,7 @@
+tooljail_module(worker/paths USES proto)
+tooljail_module(worker/base USES worker/paths)
+tooljail_module(worker/init USES worker/base)
+tooljail_module(worker USES worker/init)
+
+tooljail_program(tooljail-worker libexec/tooljail worker)
+target_link_options(tooljail-worker PRIVATE ${LINK_ALONE})

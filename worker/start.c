@@ -1,0 +1,82 @@
+/* Pid 1 starts the tool's process, gives up its own privilege and passes the command on. */
+
+#include "worker/steps.h"
+
+#include <errno.h>
+#include <linux/sched.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int fork_tool(struct jail *jail, struct error *err)
+{
+    struct clone_args args = { .flags = CLONE_INTO_CGROUP | CLONE_NEWCGROUP,
+                               .exit_signal = SIGCHLD,
+                               .cgroup = (uint64_t)jail->order.fds[PLAN_FD_LEAF] };
+    int link[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0)
+        return error_system(err, errno, "make a socket pair");
+    jail->tool = (pid_t)syscall(SYS_clone3, &args, sizeof(args));
+    if (jail->tool < 0)
+        return error_system(err, errno, "start a process in the call's cgroup%s",
+                            errno == EAGAIN ? " (a budget of tasks is used up)" : "");
+    jail->link_fd = link[jail->tool == 0];
+    close(link[jail->tool != 0]);
+    if (jail->tool != 0)
+        message_done(&jail->order);
+    return 0;
+}
+
+int receive_command(struct jail *jail, struct error *err)
+{
+    int r = message_receive(WORKER_CONTROL_FD, &jail->start);
+
+    if (r < 0 || jail->start.type != MESSAGE_COMMAND)
+        return error_system(err, r < 0 ? -r : EBADMSG, "receive the command");
+    return 0;
+}
+
+/* With the tool's effective uid, pid 1 can signal the tool and look at its files. With another real
+ * uid, the tool can neither signal, trace nor limit pid 1. */
+int drop_init_privilege(struct jail *jail, struct error *err)
+{
+    struct credentials init = jail_credentials(jail);
+
+    fd_close(&jail->mountinfo_fd);
+    fd_close(&jail->start.fds[COMMAND_FD_CALLER]);
+    for (size_t i = 0; i < jail->plan.count; i++)
+        fd_close(&jail->plan.places[i].at.fd);
+    init.real_uid = jail->init_uid;
+    init.for_good = true;
+    return credentials_become(&init, err);
+}
+
+/* The tool's process then reports a failure, or its end of the link closes, which exec does. */
+int release_tool(struct jail *jail, struct error *err)
+{
+    struct pollfd control = { .fd = WORKER_CONTROL_FD };
+
+    if (poll(&control, 1, 0) != 0)
+        return error_set(err, ECONNRESET, "the supervisor has gone");
+    jail->started_usec = now_usec();
+    int r = message_send(jail->link_fd, MESSAGE_COMMAND, jail->start.body, jail->start.size,
+                         jail->start.fds, 3);
+    message_done(&jail->start);
+    if (r < 0 && r != -EPIPE && r != -ECONNRESET) /* else it has failed, and has said why */
+        return error_system(err, -r, "pass the command on");
+
+    AUTO_MESSAGE struct message said;
+    r = message_receive(jail->link_fd, &said);
+    if (r == 0) {
+        message_send(WORKER_CONTROL_FD, MESSAGE_FAILED, said.body, said.size, NULL, 0);
+        _exit(1);
+    }
+    if (r == -ECONNRESET)
+        r = message_send(WORKER_CONTROL_FD, MESSAGE_STARTED, NULL, 0, NULL, 0);
+    if (r < 0)
+        _exit(1); /* the tool may have run, so this is no failure to set up */
+    return 0;
+}
