@@ -15,8 +15,9 @@
 #include <unistd.h>
 
 #define FLAGS_MAX 64
+#define HELP_COLUMNS 80
 
-static const char run_options_help[] =
+static const char rights_help[] =
     "What the call may use:\n"
     "  --policy NAME|FILE        workspace (default), readonly, strict, or a file of yours\n"
     "  --workspace DIR           the folder to work in (default: the current one)\n"
@@ -27,10 +28,9 @@ static const char run_options_help[] =
     "  --hide PATH               never read this\n"
     "  --env NAME[=VALUE]        set a variable, or pass yours on\n"
     "  --allow-host HOST[:PORT]  reach this host through the proxy\n"
-    "  --no-toolchains           take nothing from your PATH (pyenv, rustup, nvm and so on)\n"
-    "Limits (\"max\" is the most that you are allowed):\n"
-    "  --memory 512M  --memory-high 256M  --tasks 64  --cpu 150%  --cpu-weight 100\n"
-    "  --cpu-time 10s  --timeout 30s  --grace 2s\n"
+    "  --no-toolchains           take nothing from your PATH (pyenv, rustup, nvm and so on)\n";
+
+static const char accounting_help[] =
     "Accounting:\n"
     "  --tenant NAME             whose budget the call counts against\n"
     "  --id ID                   the call's id (default: a random one)\n"
@@ -41,37 +41,24 @@ static const char run_options_help[] =
 
 enum kind { AS_TEXT, AS_PATH, AS_TEXTS, AS_PATHS, AS_ENV, AS_LABEL, AS_POLICY, AS_LIMIT };
 
-/* The flags that set a field of the request. */
+/* The flags that set a field of the request. Those of the limits are made from limit_infos. */
 static const struct request_flag {
     const char *name, *field;
     enum kind kind;
     enum limit limit;
 } request_flags[] = {
-    { "policy", .kind = AS_POLICY },
-    { "workspace", "workspace", .kind = AS_PATH },
-    { "cwd", "cwd", .kind = AS_TEXT },
-    { "home", "home", .kind = AS_PATH },
-    { "tenant", "tenant", .kind = AS_TEXT },
-    { "id", "id", .kind = AS_TEXT },
-    { "label", "labels", .kind = AS_LABEL },
-    { "read", "read", .kind = AS_PATHS },
-    { "write", "write", .kind = AS_PATHS },
-    { "hide", "hide", .kind = AS_PATHS },
-    { "env", "env", .kind = AS_ENV },
-    { "allow-host", "allowHosts", .kind = AS_TEXTS },
-    { "memory", "limits", AS_LIMIT, LIMIT_MEMORY },
-    { "memory-high", "limits", AS_LIMIT, LIMIT_MEMORY_HIGH },
-    { "tasks", "limits", AS_LIMIT, LIMIT_TASKS },
-    { "cpu", "limits", AS_LIMIT, LIMIT_CPU },
-    { "cpu-weight", "limits", AS_LIMIT, LIMIT_CPU_WEIGHT },
-    { "cpu-time", "limits", AS_LIMIT, LIMIT_CPU_TIME },
-    { "timeout", "limits", AS_LIMIT, LIMIT_TIMEOUT },
-    { "grace", "limits", AS_LIMIT, LIMIT_GRACE },
+    { "policy", .kind = AS_POLICY },         { "workspace", "workspace", .kind = AS_PATH },
+    { "cwd", "cwd", .kind = AS_TEXT },       { "home", "home", .kind = AS_PATH },
+    { "tenant", "tenant", .kind = AS_TEXT }, { "id", "id", .kind = AS_TEXT },
+    { "label", "labels", .kind = AS_LABEL }, { "read", "read", .kind = AS_PATHS },
+    { "write", "write", .kind = AS_PATHS },  { "hide", "hide", .kind = AS_PATHS },
+    { "env", "env", .kind = AS_ENV },        { "allow-host", "allowHosts", .kind = AS_TEXTS },
 };
 
 struct parser {
     const char *command;
-    struct flag flags[FLAGS_MAX]; /* with neither `value` nor `set`: request_flags[same index] */
+    struct flag flags[FLAGS_MAX];
+    struct request_flag fields[FLAGS_MAX]; /* for each flag with neither `value` nor `set` */
     size_t count;
     json_t *request; /* NULL without run's options */
 };
@@ -242,6 +229,23 @@ static void add_flags(struct parser *parser, const struct flag *flags)
         parser->flags[parser->count++] = *flags;
 }
 
+static void add_request_flag(struct parser *parser, struct request_flag flag)
+{
+    parser->flags[parser->count].name = flag.name;
+    parser->fields[parser->count++] = flag;
+}
+
+static void add_request_flags(struct parser *parser)
+{
+    for (size_t i = 0; i < ARRAY_LEN(request_flags); i++)
+        add_request_flag(parser, request_flags[i]);
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+        const char *name = limit_infos[limit].flag;
+        if (name)
+            add_request_flag(parser, (struct request_flag){ name, "limits", AS_LIMIT, limit });
+    }
+}
+
 /* The last flag of that name wins, so a subcommand's own comes before a shared one. */
 static int find_flag(const struct parser *parser, const char *word, struct error *err)
 {
@@ -282,7 +286,7 @@ static int take_flag(const struct parser *parser, char **words, struct error *er
         return error_set(err, EINVAL, "%s needs a value", word);
     if (flag->value)
         *flag->value = value;
-    else if (set_field(parser->request, &request_flags[index], value, err) < 0)
+    else if (set_field(parser->request, &parser->fields[index], value, err) < 0)
         return error_set(err, err->code, "%s: %s", word, err->message);
     return *equals ? 1 : 2;
 }
@@ -349,6 +353,25 @@ static int add_surroundings(struct options *options, bool toolchains, struct err
     return 0;
 }
 
+static void print_help(const char *help)
+{
+    size_t column = 0;
+
+    printf("%s\n%sLimits (\"max\" is the most that you are allowed):\n", help, rights_help);
+    for (const struct limit_info *info = limit_infos; info < limit_infos + LIMIT_COUNT; info++) {
+        if (!info->flag)
+            continue;
+        AUTO_FREE char *example = must_printf("  --%s %s", info->flag, info->help);
+        if (column + strlen(example) > HELP_COLUMNS) {
+            putchar('\n');
+            column = 0;
+        }
+        fputs(example, stdout);
+        column += strlen(example);
+    }
+    printf("\n%s", accounting_help);
+}
+
 int options_parse(int argc, char **argv, const struct flag *flags, const char *help,
                   struct options *ret_options, struct error *err)
 {
@@ -363,14 +386,13 @@ int options_parse(int argc, char **argv, const struct flag *flags, const char *h
         { 0 },
     };
 
-    for (; parser.count < ARRAY_LEN(request_flags); parser.count++)
-        parser.flags[parser.count].name = request_flags[parser.count].name;
+    add_request_flags(&parser);
     add_flags(&parser, shared);
     add_flags(&parser, flags);
 
     int r = parse(&parser, argc, argv, err);
     if (r > 0)
-        printf("%s\n%s", help, run_options_help);
+        print_help(help);
     if (r == 0)
         r = add_surroundings(&options, !no_toolchains, err);
     if (r != 0)

@@ -12,14 +12,14 @@
 
 /* The outcomes that a limit causes. */
 static const struct ending {
-    const char *outcome, *what, *flag;
+    const char *outcome, *what;
     enum limit limit;
     int status;
 } endings[] = {
-    { "memory", "memory limit", "--memory", LIMIT_MEMORY, EXIT_SIGNAL(SIGKILL) },
-    { "tasks", "limit on tasks", "--tasks", LIMIT_TASKS, EXIT_SIGNAL(SIGKILL) },
-    { "timeout", "timeout", "--timeout", LIMIT_TIMEOUT, EXIT_TIMEOUT },
-    { "cpu_time", "CPU time limit", "--cpu-time", LIMIT_CPU_TIME, EXIT_TIMEOUT },
+    { "memory", "memory limit", LIMIT_MEMORY, EXIT_SIGNAL(SIGKILL) },
+    { "tasks", "limit on tasks", LIMIT_TASKS, EXIT_SIGNAL(SIGKILL) },
+    { "timeout", "timeout", LIMIT_TIMEOUT, EXIT_TIMEOUT },
+    { "cpu_time", "CPU time limit", LIMIT_CPU_TIME, EXIT_TIMEOUT },
 };
 
 static const char *text_of(const json_t *object, const char *key)
@@ -92,8 +92,8 @@ static void report_likely_cause(const json_t *receipt)
     if (hit_budget(receipt, "tasks"))
         complain("%s", text_of(receipt, "message"));
     else if (find_denial(receipt, "limit", "tasks"))
-        complain("the call reached its limit on tasks (%s); raise it with --tasks",
-                 limit_of(receipt, LIMIT_TASKS).text);
+        complain("the call reached its limit on tasks (%s); raise it with --%s",
+                 limit_of(receipt, LIMIT_TASKS).text, limit_infos[LIMIT_TASKS].flag);
     else if (host)
         complain("the call was refused the host %s; --allow-host grants hosts",
                  text_of(host, "target"));
@@ -109,8 +109,8 @@ void report_ending(const json_t *receipt, const char *explanation)
     if (explanation)
         complain("%s", explanation);
     else if (ending && !hit_budget(receipt, outcome))
-        complain("the call was ended by its %s (%s); raise it with %s", ending->what,
-                 limit_of(receipt, ending->limit).text, ending->flag);
+        complain("the call was ended by its %s (%s); raise it with --%s", ending->what,
+                 limit_of(receipt, ending->limit).text, limit_infos[ending->limit].flag);
     else if (str_equal(outcome, "syscall") && syscall)
         complain("the call was ended for the system call %s, which the policy %s forbids; choose "
                  "another with --policy",

@@ -20,15 +20,6 @@
 #define HOUR (3600 * USEC_PER_SEC)
 #define PLACEHOLDER "{tenant}"
 
-static const struct limits default_maxima = { {
-    [LIMIT_MEMORY] = 64 * GIB,
-    [LIMIT_TASKS] = 16384,
-    [LIMIT_CPU_WEIGHT] = 1000,
-    [LIMIT_TIMEOUT] = HOUR * 24 * 30,
-    [LIMIT_GRACE] = 60 * USEC_PER_SEC,
-    [LIMIT_OUTPUT] = 16 * MIB,
-} };
-
 static int64_t share_of_memory(int64_t percent)
 {
     return sysconf(_SC_PHYS_PAGES) * percent / 100 * sysconf(_SC_PAGESIZE);
@@ -244,7 +235,7 @@ static int read_maxima(const struct node *node, UNUSED const struct key *key, vo
         if (node_limit(&item, &limit, &value) < 0)
             return -EINVAL;
         if (value == LIMIT_CEILING)
-            value = default_maxima.value[limit] ? limit_infos[limit].most : LIMIT_UNSET;
+            value = limit_infos[limit].default_ceiling ? limit_infos[limit].most : LIMIT_UNSET;
         maxima->value[limit] = value;
     }
     return 0;
@@ -261,10 +252,11 @@ static void ceiling_init(struct ceiling *ceiling)
         .uid = -1,
         .gid = -1,
         .own_policies = true,
-        .limits = default_maxima,
         .budget = { .weight = 100 },
         .tenant_budget = { .queued = 128, .weight = 100 },
     };
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+        ceiling->limits.value[limit] = limit_infos[limit].default_ceiling;
 }
 
 /* What an absent key means. An empty list is not absent: it allows nothing. */

@@ -26,7 +26,7 @@ struct ceiling {
     bool any_path;     /* neither "read" nor "write": the caller's own file access is the bound */
     struct strv read, write; /* absolute, tidy roots; may hold {tenant}; write implies read */
     struct strv hosts;       /* normalised patterns or HOST_ANY; default none (root: HOST_ANY) */
-    struct limits limits;    /* LIMIT_UNSET only for cpu, cpuTime and memoryHigh: no maximum */
+    struct limits limits;    /* LIMIT_UNSET, for one without a default ceiling: no maximum */
     struct budget budget;    /* of each caller uid */
     struct budget tenant_budget;          /* "tenantBudget": of each tenant; queued default 128 */
     struct tenant_budget *tenant_budgets; /* "tenantBudgets": {NAME: {...}} */

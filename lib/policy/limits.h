@@ -1,18 +1,19 @@
-/* What one call may use. One table describes the limits for the wire, for files and for flags. */
+/* What one call may use. One table describes the limits for the wire, files, flags and cgroups.
+ * tests/unit/lib/policy/test_limits.c checks the schemas, clients and manuals against it. */
 #pragma once
 
 #include "lib/text/units.h"
 
 enum limit {
-    LIMIT_MEMORY,      /* memoryBytes, "memory" */
-    LIMIT_MEMORY_HIGH, /* memoryHighBytes, "memoryHigh" */
-    LIMIT_TASKS,       /* tasks, "tasks" */
-    LIMIT_CPU,         /* cpuPercent, "cpu" */
-    LIMIT_CPU_WEIGHT,  /* cpuWeight, "cpuWeight" */
-    LIMIT_CPU_TIME,    /* cpuTimeUsec, "cpuTime" */
-    LIMIT_TIMEOUT,     /* timeoutUsec, "timeout" */
-    LIMIT_GRACE,       /* graceUsec, "grace" */
-    LIMIT_OUTPUT,      /* outputBytes, "output" */
+    LIMIT_MEMORY,
+    LIMIT_MEMORY_HIGH,
+    LIMIT_TASKS,
+    LIMIT_CPU,
+    LIMIT_CPU_WEIGHT,
+    LIMIT_CPU_TIME,
+    LIMIT_TIMEOUT,
+    LIMIT_GRACE,
+    LIMIT_OUTPUT,
     LIMIT_COUNT,
 };
 
@@ -27,7 +28,14 @@ struct limit_info {
     const char *wire_name;
     const char *key; /* in policies and configuration */
     enum unit unit;
-    int64_t least, most; /* what the kernel and the supervisor can hold */
+    int64_t least, most;     /* what the kernel and the supervisor can hold */
+    int64_t default_value;   /* where no policy gives one; LIMIT_UNSET: not limited */
+    int64_t default_ceiling; /* where the configuration gives none; LIMIT_UNSET: no maximum */
+    const char *flag;        /* of `tooljail run`, without the dashes; or NULL */
+    const char *help;        /* the value that --help shows after the flag */
+    const char *controller;  /* "memory", "pids" or "cpu"; NULL if no cgroup holds the limit */
+    const char *cgroup_file; /* NULL likewise */
+    int64_t cgroup_scale;    /* the value is multiplied by this when it is written there */
 };
 
 extern const struct limit_info limit_infos[LIMIT_COUNT];

@@ -10,13 +10,6 @@
 
 #define SYSCALLS_NAME_MAX 64
 
-/* No call runs without these. They are those of policies/workspace.json. */
-static const int64_t default_limits[LIMIT_COUNT] = {
-    [LIMIT_MEMORY] = 4 * GIB,         [LIMIT_TASKS] = 4096,
-    [LIMIT_CPU_WEIGHT] = 100,         [LIMIT_TIMEOUT] = 3600 * USEC_PER_SEC,
-    [LIMIT_GRACE] = 2 * USEC_PER_SEC, [LIMIT_OUTPUT] = MIB,
-};
-
 static void replace(char **field, char *owned)
 {
     free(*field);
@@ -218,8 +211,8 @@ void policy_finish(struct policy *policy)
         policy->syscalls_origin = must_strdup(POLICY_DEFAULT_ORIGIN);
     }
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-        if (policy->limits.value[limit] == LIMIT_UNSET && default_limits[limit]) {
-            policy->limits.value[limit] = default_limits[limit];
+        if (policy->limits.value[limit] == LIMIT_UNSET && limit_infos[limit].default_value) {
+            policy->limits.value[limit] = limit_infos[limit].default_value;
             policy->limit_origins[limit] = must_strdup(POLICY_DEFAULT_ORIGIN);
         }
     set_digest(policy);
