@@ -1,6 +1,8 @@
-tooljail_module(client USES lib/policy proto/varlink worker/paths
-                LINKS seccomp event_core Threads::Threads)
-tooljail_program(tooljail bin client)
+tooljail_module(client/base USES lib/policy worker/paths LINKS Threads::Threads)
+tooljail_module(client/mcp USES client/base LINKS seccomp event_core)
+tooljail_module(client/cli USES client/base LINKS seccomp)
+tooljail_program(tooljail bin client/cli)
+target_link_libraries(tooljail client_mcp) # only main.c sees both
 
 # The command starts once per call, so it is static wherever its libraries can be.
 find_library(JANSSON_ARCHIVE libjansson.a)

@@ -1,4 +1,4 @@
-#include "client/commands.h"
+#include "client/base/complain.h"
 
 #include "lib/text/text.h"
 

@@ -1,5 +1,5 @@
 /* Finds a supervisor, or starts one that lives as long as this command: an embedded run. */
-#include "client/link.h"
+#include "client/base/link.h"
 #include "lib/base/layout.h"
 
 #include <errno.h>

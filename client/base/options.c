@@ -1,6 +1,6 @@
-#include "client/options.h"
+#include "client/base/options.h"
 
-#include "client/toolchains.h"
+#include "client/base/toolchains.h"
 #include "lib/policy/document.h"
 #include "lib/policy/file.h"
 #include "lib/policy/limits.h"

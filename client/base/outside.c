@@ -1,4 +1,4 @@
-#include "client/outside.h"
+#include "client/base/outside.h"
 
 #include "lib/base/strv.h"
 

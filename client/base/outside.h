@@ -1,7 +1,7 @@
 /* Explains a "not found" for a command that the caller can see and the jail cannot. */
 #pragma once
 
-#include "client/link.h"
+#include "client/base/link.h"
 
 /* A sentence with the flags that would help, which the caller frees; or NULL if the command and its
  * interpreter are in the view or do not exist. `link` is idle. */

@@ -1,4 +1,4 @@
-#include "client/pump.h"
+#include "client/base/pump.h"
 
 #include "lib/text/text.h"
 

@@ -2,7 +2,7 @@
  * processes and cannot be made non-blocking, so one slow stream must not hold up the others. */
 #pragma once
 
-#include "client/link.h"
+#include "client/base/link.h"
 
 #include <pthread.h>
 

@@ -1,9 +1,9 @@
-#include "client/receipt_file.h"
+#include "client/base/receipt_file.h"
 
-#include "client/commands.h"
-#include "client/options.h"
-#include "client/pump.h"
-#include "client/writable.h"
+#include "client/base/complain.h"
+#include "client/base/options.h"
+#include "client/base/pump.h"
+#include "client/base/writable.h"
 #include "worker/paths/resolve.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* --receipt FILE. The file may lie where the tool can write, so nothing found there is trusted. */
 #pragma once
 
-#include "client/link.h"
+#include "client/base/link.h"
 
 struct receipt_file {
     char *path; /* of a regular file; NULL otherwise */

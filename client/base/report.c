@@ -1,6 +1,6 @@
-#include "client/report.h"
+#include "client/base/report.h"
 
-#include "client/commands.h"
+#include "client/base/complain.h"
 #include "lib/policy/limits.h"
 #include "lib/text/text.h"
 

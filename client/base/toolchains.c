@@ -1,9 +1,9 @@
 /* An installer's folder often holds credentials beside its programs, so the table names what may be
  * read, never what may not. Caches and settings go to the jail's own HOME, where they are writable:
  * that is why CARGO_HOME and GOPATH are looked at, but not passed on. */
-#include "client/toolchains.h"
+#include "client/base/toolchains.h"
 
-#include "client/options.h"
+#include "client/base/options.h"
 #include "lib/base/layout.h"
 #include "lib/base/strv.h"
 

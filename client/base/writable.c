@@ -1,6 +1,6 @@
-#include "client/writable.h"
+#include "client/base/writable.h"
 
-#include "client/options.h"
+#include "client/base/options.h"
 #include "worker/paths/resolve.h"
 
 #include <errno.h>

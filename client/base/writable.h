@@ -2,7 +2,7 @@
  * policies add to a request's own grants. `requests` is an array of Run's parameters. */
 #pragma once
 
-#include "client/link.h"
+#include "client/base/link.h"
 #include "lib/base/strv.h"
 
 /* Whether the real `path` lies in a workspace, a home or a write grant of one of `requests`: 1, 0

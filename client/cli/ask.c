@@ -1,6 +1,6 @@
-#include "client/ask.h"
+#include "client/cli/ask.h"
 
-#include "client/commands.h"
+#include "client/base/complain.h"
 #include "lib/text/text.h"
 #include "lib/text/timestamp.h"
 #include "lib/text/units.h"

@@ -1,8 +1,8 @@
 /* What the subcommands that only ask a running supervisor have in common. */
 #pragma once
 
-#include "client/link.h"
-#include "client/options.h"
+#include "client/base/link.h"
+#include "client/base/options.h"
 
 #define AUTO_ASK __attribute__((cleanup(ask_done)))
 

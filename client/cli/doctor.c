@@ -1,8 +1,8 @@
 /* tooljail doctor: what this host can enforce. Every answer comes from trying: the kernel's
  * features in a child of this process, the rest by running `true` in real jails. */
-#include "client/commands.h"
-#include "client/link.h"
-#include "client/options.h"
+#include "client/base/link.h"
+#include "client/base/options.h"
+#include "client/cli/commands.h"
 #include "lib/base/core_pattern.h"
 #include "lib/base/landlock.h"
 #include "lib/base/layout.h"

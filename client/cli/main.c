@@ -1,6 +1,7 @@
 /* tooljail: the command line. It runs with the caller's own rights and asks a supervisor for all
  * else. As root with no supervisor to ask, it starts one as its child (endpoint.c). */
-#include "client/commands.h"
+#include "client/cli/commands.h"
+#include "client/mcp/commands.h"
 #include "lib/text/spelling.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* tooljail policy: each action builds its answer as JSON, which is printed as it is or as text. */
-#include "client/commands.h"
-#include "client/options.h"
-#include "client/policy_catalog.h"
+#include "client/base/options.h"
+#include "client/cli/commands.h"
+#include "client/cli/policy_catalog.h"
 #include "lib/text/spelling.h"
 #include "lib/text/text.h"
 

@@ -1,7 +1,7 @@
-#include "client/policy_catalog.h"
+#include "client/cli/policy_catalog.h"
 
-#include "client/link.h"
-#include "client/options.h"
+#include "client/base/link.h"
+#include "client/base/options.h"
 #include "lib/base/layout.h"
 #include "lib/policy/file.h"
 #include "lib/text/spelling.h"

@@ -1,6 +1,6 @@
 /* tooljail ps */
-#include "client/ask.h"
-#include "client/commands.h"
+#include "client/cli/ask.h"
+#include "client/cli/commands.h"
 #include "lib/text/units.h"
 
 static const char help[] = "Usage: tooljail ps [OPTIONS]\n\n"

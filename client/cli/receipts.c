@@ -1,6 +1,6 @@
 /* tooljail receipts */
-#include "client/ask.h"
-#include "client/commands.h"
+#include "client/cli/ask.h"
+#include "client/cli/commands.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
 

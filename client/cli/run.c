@@ -1,13 +1,13 @@
 /* tooljail run: one call, made to behave like `env` or `timeout` in a pipeline. The main thread
  * waits for replies and signals; streams that need relaying have threads (pump.h). */
-#include "client/commands.h"
-#include "client/options.h"
-#include "client/outside.h"
-#include "client/receipt_file.h"
-#include "client/report.h"
-#include "client/streams.h"
-#include "client/terminal.h"
-#include "client/writable.h"
+#include "client/base/options.h"
+#include "client/base/outside.h"
+#include "client/base/receipt_file.h"
+#include "client/base/report.h"
+#include "client/base/writable.h"
+#include "client/cli/commands.h"
+#include "client/cli/streams.h"
+#include "client/cli/terminal.h"
 
 #include <errno.h>
 #include <poll.h>

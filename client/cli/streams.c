@@ -1,4 +1,4 @@
-#include "client/streams.h"
+#include "client/cli/streams.h"
 
 #include <errno.h>
 #include <fcntl.h>

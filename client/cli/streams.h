@@ -2,7 +2,7 @@
  * The caller's own pipes are passed as they are; files, sockets and terminals are relayed. */
 #pragma once
 
-#include "client/pump.h"
+#include "client/base/pump.h"
 
 #define STREAM_COUNT 3
 

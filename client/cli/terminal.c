@@ -1,7 +1,7 @@
-#include "client/terminal.h"
+#include "client/cli/terminal.h"
 
-#include "client/options.h"
-#include "client/pump.h"
+#include "client/base/options.h"
+#include "client/base/pump.h"
 #include "lib/policy/limits.h"
 #include "lib/text/text.h"
 

@@ -1,11 +1,11 @@
 /* tooljail why: the supervisor explains the launch plan for these options, and the answer is read
  * off that plan with the code that enforces it. Nothing is run and no connection is made. */
-#include "client/why.h"
+#include "client/cli/why.h"
 
-#include "client/commands.h"
-#include "client/link.h"
-#include "client/options.h"
-#include "client/writable.h"
+#include "client/base/link.h"
+#include "client/base/options.h"
+#include "client/base/writable.h"
+#include "client/cli/commands.h"
 #include "lib/text/host.h"
 #include "lib/text/text.h"
 

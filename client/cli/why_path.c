@@ -1,5 +1,5 @@
 /* Takes the mount plan that the worker would take for a jail spec, and reads an answer off it. */
-#include "client/why.h"
+#include "client/cli/why.h"
 
 #include "lib/base/layout.h"
 #include "worker/paths/mount_plan.h"

@@ -1,6 +1,6 @@
-#include "client/mcp_broker.h"
+#include "client/mcp/broker.h"
 
-#include "client/commands.h"
+#include "client/base/complain.h"
 
 #include <errno.h>
 #include <fcntl.h>

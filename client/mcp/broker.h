@@ -10,8 +10,8 @@
  */
 #pragma once
 
-#include "client/link.h"
-#include "client/mcp_json.h"
+#include "client/base/link.h"
+#include "client/mcp/json.h"
 
 #define MCP_COMMAND_MAX (128 * KIB - 1) /* the kernel's limit on one argument */
 

@@ -1,12 +1,14 @@
 /* The commands `mcp` and `mcp-shell`, up to the point where the first MCP byte is read: they fix
- * every request that the session can make, and hand over to the broker (mcp_broker.h). */
-#include "client/commands.h"
-#include "client/mcp_gateway.h"
-#include "client/mcp_shell.h"
-#include "client/options.h"
-#include "client/outside.h"
-#include "client/receipt_file.h"
-#include "client/writable.h"
+ * every request that the session can make, and hand over to the broker (broker.h). */
+#include "client/mcp/commands.h"
+
+#include "client/base/complain.h"
+#include "client/base/options.h"
+#include "client/base/outside.h"
+#include "client/base/receipt_file.h"
+#include "client/base/writable.h"
+#include "client/mcp/gateway.h"
+#include "client/mcp/shell.h"
 #include "lib/policy/file.h"
 #include "lib/policy/limits.h"
 

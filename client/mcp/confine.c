@@ -1,5 +1,5 @@
 /* Takes from the MCP parser everything but its descriptors. */
-#include "client/mcp_broker.h"
+#include "client/mcp/broker.h"
 
 #include "lib/base/landlock.h"
 

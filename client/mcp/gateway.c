@@ -1,6 +1,6 @@
-#include "client/mcp_gateway.h"
+#include "client/mcp/gateway.h"
 
-#include "client/commands.h"
+#include "client/base/complain.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,12 +4,12 @@
  * spare that is used once, and otherwise the server that is kept for that tool's rights. Any server
  * but the first is shown the client's handshake again before it gets work.
  *
- *   mcp_gateway.c  what the client sends      mcp_server.c   a server's start, warm-up and end
- *   mcp_replies.c  what the servers send      mcp_request.c  the client's unanswered requests */
+ *   gateway.c  what the client sends      server.c   a server's start, warm-up and end
+ *   replies.c  what the servers send      request.c  the client's unanswered requests */
 #pragma once
 
-#include "client/mcp_session.h"
-#include "client/mcp_tools.h"
+#include "client/mcp/session.h"
+#include "client/mcp/tools.h"
 #include "lib/base/strv.h"
 
 #define MCP_MAIN 0                    /* the index of the main server's rights */
@@ -84,14 +84,14 @@ struct mcp_gateway {
     bool listed; /* the tools file has been compared with the server's list */
 };
 
-/* mcp_gateway.c */
+/* gateway.c */
 int mcp_gateway_run(int control_fd, void *gateway);
 /* Whether a check depends on what the messages say. If not, they pass byte for byte. */
 bool mcp_gateway_checks(const struct mcp_gateway *gateway);
 void mcp_gateway_dispatch(struct mcp_gateway *gateway); /* gives waiting calls their jails */
 void mcp_gateway_refill(struct mcp_gateway *gateway, uint64_t delay_usec);
 
-/* mcp_request.c */
+/* request.c */
 struct mcp_request *mcp_request_new(struct mcp_gateway *gateway, const struct mcp_message *message);
 struct mcp_request *mcp_request_find(struct mcp_gateway *gateway, struct span id);
 struct mcp_request *mcp_request_of(const struct mcp_server *server); /* its oldest */
@@ -100,7 +100,7 @@ void mcp_request_start_clock(
 void mcp_request_fail(struct mcp_request *request, const char *text); /* answers and frees it */
 void mcp_request_free(struct mcp_request *request);
 
-/* mcp_server.c. A server is freed only from the event loop, when its jail has ended. */
+/* server.c. A server is freed only from the event loop, when its jail has ended. */
 struct mcp_server *mcp_server_start(struct mcp_gateway *gateway, int rights, enum mcp_role role,
                                     bool greet, struct error *err);
 void mcp_server_send(struct mcp_server *server, struct span text);     /* once it is ready */
@@ -109,7 +109,7 @@ void mcp_server_settle(struct mcp_server *server); /* it has just been given its
 void mcp_server_finish(struct mcp_server *server); /* closes its input, and stops it soon after */
 void mcp_server_stop(struct mcp_server *server, const char *format, ...) PRINTF(2);
 
-/* mcp_replies.c */
+/* replies.c */
 void mcp_replies_handle(struct mcp_server *server, const struct mcp_message *message);
 /* Takes the client's response. Returns whether it is still to be sent, as it is. */
 bool mcp_ask_answer(struct mcp_gateway *gateway, const struct mcp_message *message);

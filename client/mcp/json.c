@@ -1,4 +1,4 @@
-#include "client/mcp_json.h"
+#include "client/mcp/json.h"
 
 #include <ctype.h>
 #include <jansson.h>

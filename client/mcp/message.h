@@ -1,7 +1,7 @@
 /* One JSON-RPC message of MCP, as positions in the bytes that carried it. */
 #pragma once
 
-#include "client/mcp_json.h"
+#include "client/mcp/json.h"
 
 #include <jansson.h>
 

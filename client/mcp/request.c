@@ -1,4 +1,4 @@
-#include "client/mcp_gateway.h"
+#include "client/mcp/gateway.h"
 
 #include "lib/text/units.h"
 

@@ -1,7 +1,7 @@
-#include "client/mcp_gateway.h"
+#include "client/mcp/gateway.h"
 
-#include "client/commands.h"
-#include "client/report.h"
+#include "client/base/complain.h"
+#include "client/base/report.h"
 #include "lib/text/units.h"
 
 #include <stdarg.h>

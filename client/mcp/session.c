@@ -1,7 +1,7 @@
-#include "client/mcp_session.h"
+#include "client/mcp/session.h"
 
-#include "client/commands.h"
-#include "client/report.h"
+#include "client/base/complain.h"
+#include "client/base/report.h"
 #include "lib/text/text.h"
 
 #include <errno.h>

@@ -2,9 +2,9 @@
  * and the jails that are running. */
 #pragma once
 
-#include "client/mcp_broker.h"
-#include "client/mcp_message.h"
-#include "client/mcp_stream.h"
+#include "client/mcp/broker.h"
+#include "client/mcp/message.h"
+#include "client/mcp/stream.h"
 
 #include <sys/queue.h>
 

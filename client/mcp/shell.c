@@ -1,6 +1,6 @@
-#include "client/mcp_shell.h"
+#include "client/mcp/shell.h"
 
-#include "client/commands.h"
+#include "client/base/complain.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* `tooljail mcp-shell`: an MCP server with one tool, which runs a command in a fresh jail. */
 #pragma once
 
-#include "client/mcp_session.h"
+#include "client/mcp/session.h"
 
 struct mcp_shell {
     /* Settings. */
@@ -14,7 +14,7 @@ struct mcp_shell {
 
 int mcp_shell_run(int control_fd, void *shell);
 
-/* mcp_shell_tool.c: the tool's entry in tools/list, given Run's parameters and Explain's reply to
+/* shell_tool.c: the tool's entry in tools/list, given Run's parameters and Explain's reply to
  * them; and the result of a call, given its receipt. */
 json_t *mcp_shell_describe(const json_t *request, const json_t *plan);
 json_t *mcp_shell_result(json_t *receipt);

@@ -1,4 +1,4 @@
-#include "client/mcp_shell.h"
+#include "client/mcp/shell.h"
 
 #include "lib/text/text.h"
 #include "lib/text/units.h"

@@ -1,4 +1,4 @@
-#include "client/mcp_stream.h"
+#include "client/mcp/stream.h"
 
 #include <errno.h>
 #include <event2/buffer.h>

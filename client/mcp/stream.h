@@ -1,7 +1,7 @@
 /* Lines in and out of descriptors, on the event loop and in bounded memory. */
 #pragma once
 
-#include "client/mcp_json.h"
+#include "client/mcp/json.h"
 
 #include <event2/event.h>
 

@@ -1,6 +1,6 @@
-#include "client/mcp_tools.h"
+#include "client/mcp/tools.h"
 
-#include "client/options.h"
+#include "client/base/options.h"
 #include "lib/policy/document.h"
 #include "lib/policy/policy.h"
 

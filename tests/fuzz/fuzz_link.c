@@ -1,6 +1,6 @@
 /* Replies from a supervisor, as far as what `tooljail run` prints about them. */
-#include "client/link.h"
-#include "client/report.h"
+#include "client/base/link.h"
+#include "client/base/report.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>

@@ -1,5 +1,5 @@
 /* One line of MCP. Whatever jansson can read, the scanner must read the same way. */
-#include "client/mcp_message.h"
+#include "client/mcp/message.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* A tools file. */
-#include "client/mcp_tools.h"
+#include "client/mcp/tools.h"
 
 #include <stdlib.h>
 #include <string.h>

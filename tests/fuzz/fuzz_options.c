@@ -1,5 +1,5 @@
 /* A command line, one word a line. */
-#include "client/options.h"
+#include "client/base/options.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "client/link.h"
+#include "client/base/link.h"
 
 #include <errno.h>
 #include <setjmp.h>

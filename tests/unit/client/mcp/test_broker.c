@@ -1,5 +1,5 @@
 /* What a parser that has been taken over could do. The test itself listens as the supervisor. */
-#include "client/mcp_broker.h"
+#include "client/mcp/broker.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "client/mcp_message.h"
+#include "client/mcp/message.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
