@@ -1,5 +1,7 @@
 #include "client/base/link.h"
 
+#include "lib/base/fds.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +9,7 @@
 #include <unistd.h>
 
 #define INTERFACE "io.tooljail.Supervisor."
-#define FDS_MAX 3
+#define REQUEST_FDS_MAX 3
 #define READ_BYTES (64 * KIB)
 #define REPLY_MAX (256 * MIB) /* two full captures in which every byte needs an escape */
 
@@ -55,24 +57,6 @@ static int lost(struct error *err)
     return error_set(err, ECONNRESET, "lost the connection to the supervisor");
 }
 
-static ssize_t send_some(int fd, const char *data, size_t size, const int *fds, size_t fd_count)
-{
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(FDS_MAX * sizeof(int))] = { 0 };
-    struct iovec part = { .iov_base = (void *)data, .iov_len = size };
-    struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
-
-    if (fd_count > 0) {
-        message.msg_control = control;
-        message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
-        struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-        header->cmsg_level = SOL_SOCKET;
-        header->cmsg_type = SCM_RIGHTS;
-        header->cmsg_len = CMSG_LEN(fd_count * sizeof(int));
-        memcpy(CMSG_DATA(header), fds, fd_count * sizeof(int));
-    }
-    return TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL));
-}
-
 /* A supervisor that hangs up on a request may have said why first. */
 static int explain_hang_up(struct link *link, struct error *err)
 {
@@ -88,18 +72,21 @@ int link_send(struct link *link, const char *method, json_t *parameters, bool mo
     json_auto_t *call =
         must(json_pack("{s:s+, s:O*}", "method", INTERFACE, method, "parameters", parameters));
 
-    if (fd_count > FDS_MAX)
-        return error_set(err, EINVAL, "a request takes at most %d descriptors", FDS_MAX);
+    if (fd_count > REQUEST_FDS_MAX)
+        return error_set(err, EINVAL, "a request takes at most %d descriptors", REQUEST_FDS_MAX);
     if (more)
         json_object_set_new(call, "more", json_true());
 
     AUTO_FREE char *text = must(json_dumps(call, JSON_COMPACT));
     for (size_t done = 0, size = strlen(text) + 1; done < size;) {
-        ssize_t n = send_some(link->fd, text + done, size - done, fds, done ? 0 : fd_count);
-        if (n < 0 && (errno == EPIPE || errno == ECONNRESET))
+        struct iovec rest = { text + done, size - done };
+        ssize_t n = fds_send(link->fd, &rest, 1, fds, done ? 0 : fd_count, 0);
+        if (n == -EINTR)
+            continue;
+        if (n == -EPIPE || n == -ECONNRESET)
             return explain_hang_up(link, err);
         if (n < 0)
-            return error_system(err, errno, "cannot write to the supervisor");
+            return error_system(err, (int)-n, "cannot write to the supervisor");
         done += (size_t)n;
     }
     return 0;

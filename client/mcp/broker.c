@@ -1,6 +1,7 @@
 #include "client/mcp/broker.h"
 
 #include "client/base/complain.h"
+#include "lib/base/fds.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,11 +21,6 @@ struct order {
     uint64_t request; /* an index, or ORDER_CANCEL */
 };
 #define ORDER_CANCEL UINT64_MAX
-
-union rights {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(MCP_FD_COUNT * sizeof(int))];
-};
 
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 static volatile sig_atomic_t stop_fd = -1;
@@ -92,19 +88,11 @@ static void answer_start(const struct mcp_broker *broker, int control_fd, const 
 {
     int fds[MCP_FD_COUNT] = { -1, -1, -1, -1 };
     struct error err = { 0 };
-    union rights rights = { 0 };
-    struct msghdr packet = { .msg_iov = &(struct iovec){ &err, sizeof(err) }, .msg_iovlen = 1 };
+    size_t count = 0;
 
-    if (start_call(broker, id, index, command, fds, &err) >= 0) {
-        size_t size = (broker->shell ? 1 : MCP_FD_COUNT) * sizeof(int);
-        rights.header.cmsg_len = CMSG_LEN(size);
-        rights.header.cmsg_level = SOL_SOCKET;
-        rights.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&rights.header), fds, size);
-        packet.msg_control = &rights;
-        packet.msg_controllen = CMSG_SPACE(size);
-    }
-    if (sendmsg(control_fd, &packet, MSG_NOSIGNAL) < 0)
+    if (start_call(broker, id, index, command, fds, &err) >= 0)
+        count = broker->shell ? 1 : MCP_FD_COUNT;
+    if (fds_send(control_fd, &(struct iovec){ &err, sizeof(err) }, 1, fds, count, 0) < 0)
         shutdown(control_fd, SHUT_WR); /* or the parser would wait for ever */
     close_all(fds, MCP_FD_COUNT);
 }
@@ -125,7 +113,8 @@ static void cancel_call(const struct mcp_broker *broker, const char *id)
     link_free(link);
 }
 
-/* Call ids start with `session`, so that no order can name another program's call. */
+/* Call ids start with `session`, so that no order can name another program's call.
+ * The packet has no room for descriptors, so the kernel drops any that the parser sends. */
 static void serve_orders(const struct mcp_broker *broker, int control_fd, uint64_t session)
 {
     AUTO_FREE char *command = must_calloc(MCP_COMMAND_MAX, 1);
@@ -222,27 +211,21 @@ int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct spa
 {
     struct order order = { serial, request };
     struct iovec parts[] = { { &order, sizeof(order) }, { (void *)command.data, command.size } };
-    union rights rights = { 0 };
-    struct msghdr packet = {
-        .msg_iov = &(struct iovec){ err, sizeof(*err) },
-        .msg_iovlen = 1,
-        .msg_control = &rights,
-        .msg_controllen = sizeof(rights),
-    };
+    struct iovec answer = { err, sizeof(*err) };
+    __attribute__((cleanup(fds_close))) struct received_fds received = { 0 };
 
     for (size_t i = 0; i < MCP_FD_COUNT; i++)
         ret_fds[i] = -1;
-    if (sendmsg(control_fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0) < 0 ||
-        recvmsg(control_fd, &packet, 0) != sizeof(*err))
+    if (fds_send(control_fd, parts, ARRAY_LEN(parts), NULL, 0, 0) < 0 ||
+        fds_receive(control_fd, &answer, 1, &received, 0) != sizeof(*err))
         return error_set(err, EPIPE, "tooljail is stopping");
     if (err->code)
         return -err->code;
-    if (rights.header.cmsg_len > CMSG_LEN(0))
-        memcpy(ret_fds, CMSG_DATA(&rights.header), rights.header.cmsg_len - CMSG_LEN(0));
-    if (!(packet.msg_flags & MSG_CTRUNC))
-        return 0;
-    close_all(ret_fds, MCP_FD_COUNT);
-    return error_system(err, EMFILE, "receive a jail's descriptors");
+    if (received.lost || received.count > MCP_FD_COUNT)
+        return error_system(err, EMFILE, "receive a jail's descriptors");
+    for (size_t i = 0; i < received.count; i++)
+        ret_fds[i] = fd_take(&received.fds[i]);
+    return 0;
 }
 
 int mcp_broker_cancel(int control_fd, uint64_t serial)
