@@ -1,10 +1,10 @@
 #include "lib/policy/policy_fold.h"
 
-#include "lib/policy/sha256.h"
 #include "lib/text/host.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <sha2.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -186,7 +186,7 @@ static void set_digest(struct policy *policy)
     AUTO_FREE char *text = NULL;
     size_t size = 0;
     FILE *out = must(open_memstream(&text, &size));
-    char hex[SHA256_HEX_SIZE];
+    char hex[SHA256_DIGEST_STRING_LENGTH];
 
     fprintf(out, "workspace %d%c", policy->workspace_writable, '\0');
     fprintf(out, "syscalls %s%c", policy->syscalls, '\0');
@@ -198,7 +198,7 @@ static void set_digest(struct policy *policy)
             fprintf(out, "%s %" PRId64 "%c", limit_infos[limit].key, policy->limits.value[limit],
                     '\0');
     fclose(out);
-    sha256_hex(must(text), size, hex);
+    SHA256Data(must(text), size, hex);
     snprintf(policy->digest, sizeof(policy->digest), "sha256:%s", hex);
 }
 

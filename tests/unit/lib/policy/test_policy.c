@@ -213,6 +213,18 @@ static void the_digest_follows_the_meaning(UNUSED void **state)
             assert_false(same_digest(different[i], different[j]));
 }
 
+/* Receipts record digests, so one must stay the same from release to release. */
+static void the_digest_has_a_known_value(UNUSED void **state)
+{
+    struct policy *policy =
+        must(parse("{\"workspace\": \"write\", \"read\": [\"/b\", \"/a\"], "
+                   "\"env\": {\"K\": \"v\"}, \"limits\": {\"memory\": \"512M\"}}"));
+
+    assert_string_equal(policy->digest,
+                        "sha256:329b0f385b66802bdac38023479361d1107f3a228b061188e8845d077e48d8d4");
+    policy_free(policy);
+}
+
 static void installed_policies_replace_and_do_not_loop(UNUSED void **state)
 {
     struct policy_file files[] = {
@@ -240,6 +252,7 @@ int main(void)
         cmocka_unit_test(sizes_are_bounded),
         cmocka_unit_test(a_chain_shares_one_bound_on_values),
         cmocka_unit_test(the_digest_follows_the_meaning),
+        cmocka_unit_test(the_digest_has_a_known_value),
         cmocka_unit_test(installed_policies_replace_and_do_not_loop),
     };
     char *folders[] = { SOURCE_DIR "/policies", SOURCE_DIR "/missing", NULL };

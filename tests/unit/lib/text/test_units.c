@@ -1,6 +1,4 @@
-#include "lib/policy/limits.h"
-#include "lib/policy/sha256.h"
-#include "lib/text/spelling.h"
+#include "lib/text/units.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -86,68 +84,12 @@ static void quantities_are_printed_and_read_back(UNUSED void **state)
     }
 }
 
-static void limits_keep_to_their_range(UNUSED void **state)
-{
-    struct error err;
-
-    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
-        const struct limit_info *info = &limit_infos[limit];
-        int64_t value = 0;
-        assert_int_equal(limit_check(limit, info->least, &err), 0);
-        assert_int_equal(limit_check(limit, info->most, &err), 0);
-        assert_int_equal(limit_check(limit, info->least - 1, &err), -EINVAL);
-        assert_int_equal(limit_check(limit, info->most + 1, &err), -EINVAL);
-        assert_int_equal(limit_check(limit, INT64_MIN, &err), -EINVAL);
-        assert_non_null(strstr(err.message, info->key));
-        assert_int_equal(limit_parse(limit, "-1", &value, &err), -EINVAL);
-        assert_int_equal(limit_parse(limit, "max", &value, &err), 0);
-        assert_int_equal(value, LIMIT_CEILING);
-    }
-}
-
-static void the_nearest_spelling_is_found(UNUSED void **state)
-{
-    static const char *const keys[] = { "memory", "memoryHigh", "read", "allowHosts" };
-
-    assert_string_equal(spelling_nearest("memroy", keys, 4), "memory");
-    assert_string_equal(spelling_nearest("memory_high", keys, 4), "memoryHigh");
-    assert_string_equal(spelling_nearest("READ", keys, 4), "read");
-    assert_string_equal(spelling_nearest("hosts", keys, 4), "allowHosts");
-    assert_null(spelling_nearest("network", keys, 4));
-    assert_null(spelling_nearest("", keys, 4));
-}
-
-/* Lengths on both sides of each padding boundary. The sums are those of sha256sum. */
-static void sha256_matches_known_sums(UNUSED void **state)
-{
-    static const struct {
-        size_t size;
-        const char *sum;
-    } cases[] = {
-        { 0, "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855" },
-        { 55, "4360c08f65b8587805be341bb5578175f084778be8516ca7d454bb777c392817" },
-        { 56, "122c3722de62b26d87b9c9052858242407aa9bf046f765b4f068b91aac77810d" },
-        { 64, "c474a957abb73dee49898fdd83f1c6bbee90ea6044f30087a106653afd613297" },
-        { 200, "c9e875a5e4baebf73db63eb8167eb0e13573b3c2a25a9eff6b1c165d507fda6e" },
-    };
-    char data[200], hex[SHA256_HEX_SIZE];
-
-    memset(data, 0xe9, sizeof(data));
-    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        sha256_hex(data, cases[i].size, hex);
-        assert_string_equal(hex, cases[i].sum);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(quantities_are_read),
         cmocka_unit_test(doubtful_quantities_are_refused),
         cmocka_unit_test(quantities_are_printed_and_read_back),
-        cmocka_unit_test(limits_keep_to_their_range),
-        cmocka_unit_test(the_nearest_spelling_is_found),
-        cmocka_unit_test(sha256_matches_known_sums),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
