@@ -1,3 +1,3 @@
 tooljail_module(lib/base) # libc only: the one library that root code shares
 tooljail_module(lib/text USES lib/base)
-tooljail_module(lib/policy USES lib/text LINKS jansson md)
+tooljail_module(lib/policy USES lib/text LINKS jansson md seccomp)

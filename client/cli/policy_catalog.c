@@ -3,11 +3,10 @@
 #include "client/base/link.h"
 #include "client/base/options.h"
 #include "lib/base/layout.h"
-#include "lib/policy/file.h"
+#include "lib/policy/syscall_list.h"
 #include "lib/text/spelling.h"
 
 #include <errno.h>
-#include <regex.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,31 +52,17 @@ static int load_reply(const json_t *reply, struct catalog *catalog, struct error
     return policy_set_from_files(files, json_array_size(policies), &catalog->policies, err);
 }
 
-/* A list that is marked as partial is only for other lists to include. */
-static bool is_partial(const char *text)
+/* A list with a mistake keeps its name here: `tooljaild --check` is what reports it. */
+static int add_syscall_lists(const struct strv *folders, struct strv *names, struct error *err)
 {
-    regex_t line;
+    __attribute__((cleanup(list_sources_done))) struct list_sources sources = { 0 };
+    int r = list_sources_load(&sources, folders, false, err);
 
-    if (regcomp(&line, "^[ \t]*partial[ \t\r]*(#|$)", REG_EXTENDED | REG_NEWLINE | REG_NOSUB) != 0)
-        return false;
-    bool found = regexec(&line, text + byte_order_mark(text, strlen(text)), 0, NULL, 0) == 0;
-    regfree(&line);
-    return found;
-}
-
-static int add_syscall_lists(const char *parent, struct strv *lists, struct error *err)
-{
-    AUTO_FREE char *folder = must_printf("%s/syscalls", parent);
-    AUTO_STRV struct strv names = { 0 };
-    int r = file_list(folder, ".list", false, &names, err);
-
-    for (size_t i = 0; r >= 0 && i < names.count; i++) {
-        AUTO_FREE char *path = must_printf("%s/%s.list", folder, names.items[i]);
-        AUTO_FREE char *text = NULL;
-        size_t size = 0;
-        r = file_load(path, POLICY_FILE_MAX, false, &text, &size, err);
-        if (r >= 0 && !is_partial(text) && !strv_contains(lists, names.items[i]))
-            strv_add(lists, names.items[i]);
+    for (size_t i = 0; r >= 0 && i < sources.names.count; i++) {
+        __attribute__((cleanup(syscall_list_done))) struct syscall_list list = { 0 };
+        struct error ignored;
+        if (syscall_list_read(&list, &sources, i, &ignored) != 0 && !list.partial)
+            strv_add(names, sources.names.items[i]);
     }
     return r;
 }
@@ -99,9 +84,8 @@ int catalog_load(const char *socket, struct catalog *catalog, struct error *err)
         return error_set(err, ENOENT, "cannot find this installation's policies");
     strv_take(&folders, shipped);
     strv_add(&folders, DEFAULT_POLICY_DIR);
-    STRV_FOREACH (folder, &folders)
-        if (add_syscall_lists(*folder, &catalog->syscall_lists, err) < 0)
-            return -err->code;
+    if (add_syscall_lists(&folders, &catalog->syscall_lists, err) < 0)
+        return -err->code;
     return policy_set_load(&folders, false, &catalog->policies, err);
 }
 

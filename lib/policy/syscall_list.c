@@ -1,5 +1,6 @@
-#include "daemon/server/seccomp/syscall_list.h"
+#include "lib/policy/syscall_list.h"
 
+#include "lib/policy/file.h"
 #include "lib/text/spelling.h"
 
 #include <ctype.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 
 #define BLANKS " \t\r"
+#define LIST_FILE_MAX (64 * KIB)
 #define INCLUDE_DEPTH_MAX 8
 #define INCLUDES_MAX 64
 #define RULES_MAX 2048
@@ -36,7 +38,7 @@ static int refuse_call(const char *name, struct error *err)
 {
     AUTO_STRV struct strv names = { 0 };
 
-    for (int number = 0; number < FILTER_CALLS_MAX; number++) {
+    for (int number = 0; number < SYSCALL_NUMBERS; number++) {
         char *known = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
         if (known)
             strv_take(&names, known);
@@ -127,7 +129,7 @@ static int parse_calls(struct syscall_list *list, char **words, struct syscall_r
             return -EINVAL;
     for (size_t i = 0; i < count; i++) {
         int call = syscall_number(words[i]);
-        if (call == __NR_SCMP_ERROR || call >= FILTER_CALLS_MAX)
+        if (call == __NR_SCMP_ERROR || call >= SYSCALL_NUMBERS)
             return refuse_call(words[i], err);
         if (call < 0)
             continue;
@@ -216,8 +218,57 @@ int syscall_list_parse(struct syscall_list *list, const struct list_sources *sou
     return 0;
 }
 
+int syscall_list_read(struct syscall_list *list, const struct list_sources *sources, size_t index,
+                      struct error *err)
+{
+    for (size_t later = index + 1; later < sources->names.count; later++)
+        if (str_equal(sources->names.items[later], sources->names.items[index]))
+            return 0;
+    if (syscall_list_parse(list, sources, sources->paths.items[index], sources->texts.items[index],
+                           err) < 0)
+        return -EINVAL;
+    return !list->partial;
+}
+
 void syscall_list_done(struct syscall_list *list)
 {
     free(list->rules);
     *list = (struct syscall_list){ 0 };
+}
+
+static int sources_add(struct list_sources *sources, const char *parent, bool trusted,
+                       struct error *err)
+{
+    AUTO_FREE char *folder = must_printf("%s/syscalls", parent);
+    int r = file_list(folder, ".list", trusted, &sources->names, err);
+
+    for (size_t i = sources->paths.count; r >= 0 && i < sources->names.count; i++) {
+        char *text = NULL;
+        size_t size = 0;
+        strv_take(&sources->paths, must_printf("%s/%s.list", folder, sources->names.items[i]));
+        r = file_load(sources->paths.items[i], LIST_FILE_MAX, trusted, &text, &size, err);
+        if (r < 0)
+            return r;
+        strv_take(&sources->texts, text);
+        if (strlen(text) != size)
+            return error_set(err, EINVAL, "%s has a NUL byte", sources->paths.items[i]);
+    }
+    return r;
+}
+
+int list_sources_load(struct list_sources *sources, const struct strv *folders, bool trusted,
+                      struct error *err)
+{
+    int r = 0;
+
+    for (size_t i = 0; r >= 0 && i < folders->count; i++)
+        r = sources_add(sources, folders->items[i], trusted && i > 0, err);
+    return r;
+}
+
+void list_sources_done(struct list_sources *sources)
+{
+    strv_done(&sources->names);
+    strv_done(&sources->paths);
+    strv_done(&sources->texts);
 }

@@ -1,5 +1,5 @@
 /* A system call list, which can include itself as "self". */
-#include "daemon/server/seccomp/syscall_list.h"
+#include "lib/policy/syscall_list.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     syscall_list_parse(&list, &sources, "self", text, &err);
     for (size_t i = 0; i < list.count; i++)
-        if (list.rules[i].call < 0 || list.rules[i].call >= FILTER_CALLS_MAX)
+        if (list.rules[i].call < 0 || list.rules[i].call >= SYSCALL_NUMBERS)
             abort();
     syscall_list_done(&list);
     return 0;

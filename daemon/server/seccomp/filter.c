@@ -7,7 +7,6 @@
 #include "daemon/server/seccomp/filter.h"
 
 #include "daemon/server/seccomp/filter_guards.h"
-#include "lib/policy/file.h"
 #include "lib/text/spelling.h"
 
 #include <errno.h>
@@ -25,7 +24,6 @@
 #error "check the guards against this architecture's system calls and their argument order"
 #endif
 
-#define LIST_FILE_MAX (64 * KIB)
 #define UNDECIDED SCMP_ACT_TRACE(0x7a11) /* no rule gives this, and no finished program has it */
 #define SOCKET_TYPE_MASK 0xf
 #define RANGES_A_JUMP 8
@@ -35,6 +33,8 @@
 #define SKIP_IF_ABOVE(number, steps)                                                               \
     ((struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, number, steps, 0))
 #define RETURN(verdict) ((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, verdict))
+
+_Static_assert(FILTER_CALLS_MAX == SYSCALL_NUMBERS, "a filter has room for every call of a list");
 
 static const enum verb stages[] = { VERB_FORBID, VERB_FAIL, VERB_ALLOW };
 
@@ -217,54 +217,24 @@ static int set_add(struct filter_set *set, const struct list_sources *sources, s
 {
     __attribute__((cleanup(syscall_list_done))) struct syscall_list list = { 0 };
     const char *name = sources->names.items[index], *path = sources->paths.items[index];
+    int r = syscall_list_read(&list, sources, index, err);
 
-    for (size_t later = index + 1; later < sources->names.count; later++)
-        if (str_equal(sources->names.items[later], name))
-            return 0;
-    if (syscall_list_parse(&list, sources, path, sources->texts.items[index], err) < 0)
-        return -EINVAL;
-    if (list.partial)
-        return 0;
+    if (r <= 0)
+        return r;
 
     struct filter *filter = &set->items[set->count++];
     *filter = (struct filter){ must_strdup(name), .program_fd = -1, .root_group_program_fd = -1 };
     return filter_init(filter, &list, path, err);
 }
 
-static int sources_add(struct list_sources *sources, const char *parent, bool trusted,
-                       struct error *err)
-{
-    AUTO_FREE char *folder = must_printf("%s/syscalls", parent);
-    int r = file_list(folder, ".list", trusted, &sources->names, err);
-
-    for (size_t i = sources->paths.count; r >= 0 && i < sources->names.count; i++) {
-        char *text = NULL;
-        size_t size = 0;
-        strv_take(&sources->paths, must_printf("%s/%s.list", folder, sources->names.items[i]));
-        r = file_load(sources->paths.items[i], LIST_FILE_MAX, trusted, &text, &size, err);
-        if (r < 0)
-            return r;
-        strv_take(&sources->texts, text);
-        if (strlen(text) != size)
-            return error_set(err, EINVAL, "%s has a NUL byte", sources->paths.items[i]);
-    }
-    return r;
-}
-
 int filter_set_load(const struct strv *folders, struct filter_set *ret_set, struct error *err)
 {
-    struct list_sources sources = { 0 };
-    int r = 0;
-
-    for (size_t i = 0; r >= 0 && i < folders->count; i++)
-        r = sources_add(&sources, folders->items[i], i > 0, err);
+    __attribute__((cleanup(list_sources_done))) struct list_sources sources = { 0 };
+    int r = list_sources_load(&sources, folders, true, err);
 
     struct filter_set set = { .items = must_calloc(sources.names.count, sizeof(struct filter)) };
     for (size_t i = 0; r >= 0 && i < sources.names.count; i++)
         r = set_add(&set, &sources, i, err);
-    strv_done(&sources.names);
-    strv_done(&sources.paths);
-    strv_done(&sources.texts);
     if (r < 0)
         filter_set_done(&set);
     else

@@ -1,7 +1,7 @@
 /* The rules that the jail's promises rest on. They come after every list, so none can lift them. */
 #pragma once
 
-#include "daemon/server/seccomp/syscall_list.h"
+#include "lib/policy/syscall_list.h"
 
 /* Narrows a plain "allow ioctl" to the requests of ordinary work. */
 int filter_guards_narrow_ioctl(struct syscall_list *list, struct error *err);

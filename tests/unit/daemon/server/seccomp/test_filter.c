@@ -1,7 +1,8 @@
 /* Attaches the emitted programs in forked children. No one listens there, so a forbidden call would
  * look like an unknown one: the copy that is attached gives a mark in place of each verdict. That
  * also means that no probed call is carried out. */
-#include "daemon/server/seccomp/syscall_list.h"
+#include "daemon/server/seccomp/filter.h"
+#include "lib/policy/syscall_list.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
