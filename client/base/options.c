@@ -1,14 +1,11 @@
 #include "client/base/options.h"
 
+#include "client/base/request_policy.h"
 #include "client/base/toolchains.h"
-#include "lib/policy/document.h"
-#include "lib/policy/file.h"
 #include "lib/policy/limits.h"
-#include "lib/policy/policy.h"
 #include "lib/text/spelling.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -80,76 +77,10 @@ static int set_text(json_t *object, const char *key, const char *text, struct er
     return json_object_set_new(object, key, json_string(text)) < 0 ? not_utf8(text, err) : 0;
 }
 
-/* Adds the file at `path` to `files`, and gives the path of the file that it extends, or NULL. */
-static int add_policy_file(json_t *files, const char *path, char **ret_next, struct error *err)
-{
-    AUTO_FREE char *text = NULL;
-    AUTO_FREE char *extends = NULL;
-    AUTO_FREE char *folder = must_strdup(path);
-    size_t size = 0;
-
-    if (file_load(path, POLICY_FILE_MAX, false, &text, &size, err) < 0 ||
-        policy_file_extends(&(struct policy_file){ path, text, size }, &extends, err) < 0)
-        return -err->code;
-    if (json_array_append_new(files, json_pack("{s:s, s:s%}", "name", path, "text", text, size)))
-        return error_set(err, EINVAL, "%s: the name or the text is not UTF-8", path);
-    if (extends && policy_names_file(extends))
-        *ret_next = extends[0] == '/' || !strchr(path, '/')
-                        ? must_strdup(extends)
-                        : must_printf("%s/%s", dirname(folder), extends);
-    return 0;
-}
-
-int options_set_policy(json_t *request, const char *name_or_file, struct error *err)
-{
-    if (!policy_names_file(name_or_file)) {
-        json_object_del(request, "policyFiles");
-        return set_text(request, "policy", name_or_file, err);
-    }
-
-    json_auto_t *files = must(json_array());
-    for (char *next = must_strdup(name_or_file); next;) {
-        AUTO_FREE char *path = next;
-        next = NULL;
-        if (json_array_size(files) == POLICY_CHAIN_MAX)
-            return error_set(err, EINVAL, "%s: \"extends\" loops, or chains more than %d files",
-                             name_or_file, POLICY_CHAIN_MAX);
-        if (add_policy_file(files, path, &next, err) < 0)
-            return -err->code;
-    }
-    json_object_del(request, "policy");
-    json_object_set(request, "policyFiles", files);
-    return 0;
-}
-
-/* add_policy_file has accepted this text, so parsing it again cannot fail. */
-static bool file_sets(const char *text, const char *section, const char *key)
-{
-    struct document document;
-    struct error ignored;
-
-    document_parse(&document, "", text, strlen(text), POLICY_FILE_MAX, &ignored);
-    bool found = json_object_get(json_object_get(document.root.json, section), key) != NULL;
-    document_done(&document);
-    return found;
-}
-
-bool options_policy_sets(const json_t *request, const char *section, const char *key)
-{
-    const json_t *files = json_object_get(request, "policyFiles");
-
-    for (size_t i = 0; i < json_array_size(files); i++) {
-        const char *text = json_string_value(json_object_get(json_array_get(files, i), "text"));
-        if (file_sets(text, section, key))
-            return true;
-    }
-    return false;
-}
-
 void options_default_variable(json_t *request, const char *name, const char *value)
 {
     if (value && !json_object_get(json_object_get(request, "env"), name) &&
-        !options_policy_sets(request, "env", name))
+        !request_policy_sets_variable(request, name))
         json_object_set_new(options_member(request, "env", json_object), name, json_string(value));
 }
 
@@ -203,7 +134,7 @@ static int set_field(json_t *request, const struct request_flag *flag, const cha
     }
     switch (flag->kind) {
     case AS_POLICY:
-        return options_set_policy(request, value, err);
+        return request_policy_set(request, value, err);
     case AS_ENV:
     case AS_LABEL:
         return set_pair(options_member(request, flag->field, json_object), flag->kind, value, err);

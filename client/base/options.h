@@ -33,16 +33,11 @@ int flags_parse(int argc, char **argv, const struct flag *flags, const char *hel
                 const char **ret_socket, char ***ret_operands, struct error *err);
 void options_done(struct options *options);
 
-/* Sets "policy" or "policyFiles" in `request` from a NAME or FILE, and removes the other. */
-int options_set_policy(json_t *request, const char *name_or_file, struct error *err);
-
 /* The member `key` of `object`, borrowed; `make` (json_array or json_object) adds it if missing. */
 json_t *options_member(json_t *object, const char *key, json_t *(*make)(void));
 
-/* Whether one of the request's own policy files has `key` in its `section` ("env", "limits"). */
-bool options_policy_sets(const json_t *request, const char *section, const char *key);
-
-/* Sets a variable, unless `value` is NULL or a flag or one of those files has set it. */
+/* Sets a variable, unless `value` is NULL or a flag or one of the caller's policy files has set it.
+ */
 void options_default_variable(json_t *request, const char *name, const char *value);
 
 /* The caller frees it. NULL, with `err` set, if the current folder is gone. */

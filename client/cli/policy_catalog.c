@@ -1,7 +1,7 @@
 #include "client/cli/policy_catalog.h"
 
 #include "client/base/link.h"
-#include "client/base/options.h"
+#include "client/base/request_policy.h"
 #include "lib/base/layout.h"
 #include "lib/policy/syscall_list.h"
 #include "lib/text/spelling.h"
@@ -9,19 +9,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* Borrows the strings of `array`. The caller frees the result. */
-static struct policy_file *files_of(const json_t *array, const char *name_key)
-{
-    struct policy_file *files = must_calloc(json_array_size(array), sizeof(*files));
-
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        files[i] = (struct policy_file){ "", "", 0 };
-        json_unpack(json_array_get(array, i), "{s:s, s:s%}", name_key, &files[i].name, "text",
-                    &files[i].text, &files[i].size);
-    }
-    return files;
-}
 
 static int ask_supervisor(const char *socket, json_t **ret_reply, struct error *err)
 {
@@ -43,7 +30,7 @@ static int ask_supervisor(const char *socket, json_t **ret_reply, struct error *
 static int load_reply(const json_t *reply, struct catalog *catalog, struct error *err)
 {
     const json_t *policies = json_object_get(reply, "policies"), *name = NULL;
-    AUTO_FREE struct policy_file *files = files_of(policies, "path");
+    AUTO_FREE struct policy_file *files = policy_files_from_json(policies, "path");
     size_t i = 0;
 
     json_array_foreach (json_object_get(reply, "syscallLists"), i, name)
@@ -100,11 +87,8 @@ static struct policy *load_file(const struct catalog *catalog, const char *path,
     json_auto_t *request = must(json_object());
     struct policy *policy = NULL;
 
-    if (options_set_policy(request, path, err) < 0)
-        return NULL;
-    const json_t *array = json_object_get(request, "policyFiles");
-    AUTO_FREE struct policy_file *files = files_of(array, "name");
-    policy_from_files(&catalog->policies, files, json_array_size(array), &policy, err);
+    if (request_policy_set(request, path, err) >= 0)
+        request_policy_fold(request, &catalog->policies, &policy, err);
     return policy;
 }
 

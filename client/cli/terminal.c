@@ -2,6 +2,7 @@
 
 #include "client/base/options.h"
 #include "client/base/pump.h"
+#include "client/base/request_policy.h"
 #include "lib/policy/limits.h"
 #include "lib/text/text.h"
 
@@ -35,7 +36,7 @@ void terminal_describe(json_t *request)
 
     json_object_set_new(request, "terminal", terminal_size());
     json_object_set_new(request, "stdin", json_pack("{s:b}", "stream", true));
-    if (!json_object_get(limits, timeout) && !options_policy_sets(request, "limits", "timeout"))
+    if (!json_object_get(limits, timeout) && !request_policy_sets_limit(request, LIMIT_TIMEOUT))
         json_object_set_new(limits, timeout, json_integer(LIMIT_CEILING));
     options_default_variable(request, "TERM", getenv("TERM"));
     options_default_variable(request, "COLORTERM", getenv("COLORTERM"));

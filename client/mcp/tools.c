@@ -1,6 +1,7 @@
 #include "client/mcp/tools.h"
 
 #include "client/base/options.h"
+#include "client/base/request_policy.h"
 #include "lib/policy/document.h"
 #include "lib/policy/policy.h"
 
@@ -20,7 +21,7 @@ static int read_policy(const struct node *node, UNUSED const struct key *key, vo
     AUTO_FREE char *folder = must_strdup(node->document->name);
     AUTO_FREE char *policy =
         is_file && name[0] != '/' ? must_printf("%s/%s", dirname(folder), name) : must_strdup(name);
-    return options_set_policy(field, policy, node->document->err) < 0 ? node_blame(node) : 0;
+    return request_policy_set(field, policy, node->document->err) < 0 ? node_blame(node) : 0;
 }
 
 static int read_list(const struct node *node, const struct key *key, void *field)

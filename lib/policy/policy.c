@@ -120,7 +120,7 @@ static int chain_add_own(struct chain *chain, const struct policy_set *set,
             return node_refuse(&chain->documents[i].root,
                                "another file was sent after this one, which extends no file");
     }
-    if (!extends.json)
+    if (!extends.json || !set)
         return 0;
     *ret_base = policy_set_find(set, json_string_value(extends.json), err);
     return *ret_base ? chain_add_installed(chain, set, *ret_base, err) : node_blame(&extends);

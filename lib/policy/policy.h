@@ -57,6 +57,7 @@ const struct policy *policy_set_find(const struct policy_set *set, const char *n
 void policy_set_done(struct policy_set *set);
 
 /* A caller's own chain: files[i] extends files[i + 1], and the last may extend one of `set`.
+ * With a NULL `set`, that one is left out, which shows what the files themselves say.
  * Touches no file. Fails with EINVAL and "NAME:LINE:COLUMN: ...". */
 int policy_from_files(const struct policy_set *set, const struct policy_file *files, size_t count,
                       struct policy **ret_policy, struct error *err);

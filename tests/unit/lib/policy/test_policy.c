@@ -89,6 +89,20 @@ static void a_chain_is_folded_with_origins(UNUSED void **state)
     policy_free(policy);
 }
 
+static void own_files_can_be_folded_without_their_base(UNUSED void **state)
+{
+    struct policy_file own =
+        file("a.json", "{\"extends\": \"strict\", \"limits\": {\"grace\": 1}}");
+    struct policy *policy = NULL;
+
+    assert_int_equal(policy_from_files(NULL, &own, 1, &policy, &err), 0);
+    assert_true(policy->limit_is_own[LIMIT_GRACE]);
+    assert_false(policy->limit_is_own[LIMIT_TIMEOUT]);
+    assert_int_equal(policy->limits.value[LIMIT_CPU], LIMIT_UNSET);
+    assert_null(policy->base);
+    policy_free(policy);
+}
+
 static void mistakes_are_refused_with_their_position(UNUSED void **state)
 {
     static const char *const cases[][2] = {
@@ -248,6 +262,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shipped_policies_are_as_promised),
         cmocka_unit_test(a_chain_is_folded_with_origins),
+        cmocka_unit_test(own_files_can_be_folded_without_their_base),
         cmocka_unit_test(mistakes_are_refused_with_their_position),
         cmocka_unit_test(sizes_are_bounded),
         cmocka_unit_test(a_chain_shares_one_bound_on_values),
