@@ -1,5 +1,5 @@
 /* What one call may use. One table describes the limits for the wire, files, flags and cgroups.
- * tests/unit/lib/policy/test_limits.c checks the schemas, clients and manuals against it. */
+ * tests/unit/lib/policy/test_limit_copies.c checks schemas, clients and manuals against it. */
 #pragma once
 
 #include "lib/text/units.h"
