@@ -113,7 +113,7 @@ static void fill_verdicts(const struct syscall_list *list, uint32_t verdicts[FIL
 
 /* For every jail, the kernel compiles the program and then runs it on each number. So where
  * libseccomp would test each number, this tests each range of numbers that share a verdict, and
- * jumps over several ranges at once. */
+ * jumps over several ranges at once. tests/bench/bench_filter.py compares the two. */
 static int append_ranges(struct program *program, const struct syscall_list *list)
 {
     struct sock_filter *next = program->code + program->count;
