@@ -26,6 +26,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -150,6 +151,44 @@ static char *choose_state_dir(const struct arguments *arguments)
     return path;
 }
 
+static char *state_dir;
+
+/* A lock lasts as long as its descriptor, which is kept until another folder takes the path. */
+static int lock_receipts(int fd, struct error *err)
+{
+    static int locked = -1;
+    struct stat old, new;
+
+    if (fstat(locked, &old) == 0 && fstat(fd, &new) == 0 && same_file(&old, &new))
+        return 0;
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0)
+        return errno == EWOULDBLOCK
+                   ? error_set(err, EBUSY, "another supervisor is using %s", state_dir)
+                   : error_system(err, errno, "lock %s/receipts", state_dir);
+    fd_close(&locked);
+    locked = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return locked < 0 ? error_system(err, errno, "lock %s/receipts", state_dir) : 0;
+}
+
+static int open_log_folder(enum log_folder folder, struct error *err)
+{
+    AUTO_FREE char *path =
+        must_printf("%s/%s", state_dir, folder == LOG_RECEIPTS ? "receipts" : "index");
+    struct stat status;
+
+    if ((mkdir(state_dir, 0700) < 0 && errno != EEXIST) ||
+        (mkdir(path, 0700) < 0 && errno != EEXIST))
+        return error_system(err, errno, "create %s", path);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return error_system(err, errno, "open %s", path);
+    if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)))
+        return error_set(err, EPERM, "others can write to %s", path);
+    if (folder == LOG_RECEIPTS && lock_receipts(fd, err) < 0)
+        return -err->code;
+    return fd_take(&fd);
+}
+
 static int open_program(const char *relative, int *ret_fd, struct error *err)
 {
     AUTO_FREE char *path = layout_path(relative);
@@ -181,8 +220,9 @@ static int start(const struct arguments *arguments, struct error *err)
         listener_open(arguments->socket, err) < 0)
         return -err->code;
     if (supervisor.mode != MODE_EMBEDDED) {
-        AUTO_FREE char *state_dir = choose_state_dir(arguments);
-        if (receipt_log_open(supervisor.base, state_dir, config, &supervisor.log, err) < 0)
+        state_dir = choose_state_dir(arguments);
+        if (receipt_log_open(supervisor.base, state_dir, open_log_folder, config, &supervisor.log,
+                             err) < 0)
             return -err->code;
         spellings_add(&supervisor.state_dirs, state_dir);
     }

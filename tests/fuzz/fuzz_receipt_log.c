@@ -22,6 +22,17 @@ void background_run(background_fn *work, background_fn *done, void *data)
     done(data);
 }
 
+static int open_folder(enum log_folder which, struct error *failure)
+{
+    AUTO_FREE char *path =
+        must_printf("%s/%s", folder, which == LOG_RECEIPTS ? "receipts" : "index");
+
+    mkdir(folder, 0700);
+    mkdir(path, 0700);
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? error_system(failure, errno, "open %s", path) : fd;
+}
+
 static void clean_up(void)
 {
     unlink(segment);
@@ -74,14 +85,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (write_all(fd, data, size) < 0)
         abort();
 
-    int r = receipt_log_open(base, folder, &config, &log, &err);
+    int r = receipt_log_open(base, folder, open_folder, &config, &log, &err);
     if (r == -EPROTONOSUPPORT)
         return 0;
     if (r < 0)
         abort();
     receipt_log_close(log);
     off_t recovered = lseek(fd, 0, SEEK_END);
-    if (receipt_log_open(base, folder, &config, &log, &err) < 0 ||
+    if (receipt_log_open(base, folder, open_folder, &config, &log, &err) < 0 ||
         lseek(fd, 0, SEEK_END) != recovered)
         abort();
     add_and_read(log);

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -72,26 +71,6 @@ void segment_list_done(struct segment_list *list)
     fd_close(&list->dir_fd);
     free(list->items);
     list->items = NULL;
-}
-
-int segment_folder_lock(const char *state_dir, struct error *err)
-{
-    AUTO_FREE char *path = must_printf("%s/receipts", state_dir);
-    struct stat status;
-
-    if ((mkdir(state_dir, 0700) < 0 && errno != EEXIST) ||
-        (mkdir(path, 0700) < 0 && errno != EEXIST))
-        return error_system(err, errno, "create %s", path);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return error_system(err, errno, "open %s", path);
-    if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)))
-        return error_set(err, EPERM, "others can write to %s", path);
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-        return fd_take(&fd);
-    if (errno == EWOULDBLOCK)
-        return error_set(err, EBUSY, "another supervisor is using %s", state_dir);
-    return error_system(err, errno, "lock %s", path);
 }
 
 static int segment_compare(const void *a, const void *b)

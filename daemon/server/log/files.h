@@ -28,10 +28,6 @@ struct position_text position_format(uint32_t identity, uint64_t position, const
 bool position_parse(const char *text, const char *suffix, uint32_t *ret_identity,
                     uint64_t *ret_position);
 
-/* Creates and locks STATE_DIR/receipts, and returns its descriptor. EBUSY: another supervisor has
- * it. */
-int segment_folder_lock(const char *state_dir, struct error *err);
-
 /* Lists the segments in `dir_fd`. A new log gets an identity and one segment, without a file. */
 int segment_list_read(struct segment_list *list, struct error *err);
 void segment_list_add(struct segment_list *list, uint64_t start, uint64_t size);

@@ -224,8 +224,8 @@ static int log_recover(struct receipt_log *log, struct error *err)
     return r < 0 ? log_error(err, r) : 0;
 }
 
-int receipt_log_open(struct event_base *base, const char *state_dir, const struct config *config,
-                     struct receipt_log **ret_log, struct error *err)
+int receipt_log_open(struct event_base *base, const char *state_dir, log_folder_fn *open_folder,
+                     const struct config *config, struct receipt_log **ret_log, struct error *err)
 {
     struct receipt_log *log = must_calloc(1, sizeof(*log));
 
@@ -233,7 +233,7 @@ int receipt_log_open(struct event_base *base, const char *state_dir, const struc
     TAILQ_INIT(&log->queries.all);
     used_ids_init(&log->ids);
     receipt_log_configure(log, config);
-    int r = segments_open(base, state_dir, &log->segments, err);
+    int r = segments_open(base, state_dir, open_folder, &log->segments, err);
     if (r == 0)
         r = log_recover(log, err);
     if (r < 0) {

@@ -9,10 +9,16 @@
 struct receipt_log;
 struct log_entry; /* a call that has begun and not ended */
 
-/* Locks the folder (EBUSY if another supervisor has it), skips what is
- * damaged, and logs the calls that a crashed predecessor left open as `interrupted`. */
-int receipt_log_open(struct event_base *base, const char *state_dir, const struct config *config,
-                     struct receipt_log **ret_log, struct error *err);
+/* Gives a new descriptor of the folder that is at STATE/receipts or STATE/index now, or a negative
+ * errno. It creates the folder if that is missing, holds the lock on it, and makes it and its
+ * regular files this process's own. The log calls it at any time, but not from background work. */
+enum log_folder { LOG_RECEIPTS, LOG_INDEX };
+typedef int log_folder_fn(enum log_folder folder, struct error *err);
+
+/* Skips what is damaged, and logs the calls that a crashed predecessor left open as `interrupted`.
+ * `state_dir` is only for messages. */
+int receipt_log_open(struct event_base *base, const char *state_dir, log_folder_fn *open_folder,
+                     const struct config *config, struct receipt_log **ret_log, struct error *err);
 void receipt_log_configure(struct receipt_log *log, const struct config *config); /* on reload */
 void receipt_log_close(struct receipt_log *log); /* syncs; call after background_finish */
 

@@ -19,6 +19,8 @@
 struct segments {
     struct segment_list list;
     char *state_dir;
+    log_folder_fn *open_folder;
+    char *folder_path;     /* where the folder was when it was opened */
     size_t dropped;        /* the first of the list, which wait to be deleted */
     uint64_t unsealed;     /* segments that start before this are complete and on disk */
     int fd;                /* of the last segment */
@@ -120,6 +122,37 @@ static struct segment *segments_last(const struct segments *segments)
     return &segments->list.items[segments->list.count - 1];
 }
 
+/* Empty if the kernel does not say. */
+static char *folder_path(int dir_fd)
+{
+    AUTO_FREE char *link = must_printf("/proc/self/fd/%d", dir_fd);
+    char path[PATH_MAX];
+    ssize_t size = readlink(link, path, sizeof(path));
+
+    return must_printf("%.*s", (int)MAX(size, 0), path);
+}
+
+static bool folder_moved(const struct segments *segments)
+{
+    AUTO_FREE char *path = folder_path(segments->list.dir_fd);
+
+    return !str_equal(path, segments->folder_path);
+}
+
+/* Takes the folder that is at the log's path now, with any files that root has put there. */
+static int folder_follow(struct segments *segments, struct error *err)
+{
+    int fd = segments->open_folder(LOG_RECEIPTS, err);
+
+    if (fd < 0)
+        return fd;
+    fd_close(&segments->list.dir_fd);
+    segments->list.dir_fd = fd;
+    free(segments->folder_path);
+    segments->folder_path = folder_path(fd);
+    return 0;
+}
+
 /* Goes on in the last segment: it still has the room that was reserved for the open calls. */
 static int segments_load(struct segments *segments, const char *state_dir, struct error *err)
 {
@@ -127,8 +160,9 @@ static int segments_load(struct segments *segments, const char *state_dir, struc
     char last_byte = '\n';
 
     list->state_dir = segments->state_dir = must_strdup(state_dir);
-    list->dir_fd = segment_folder_lock(state_dir, err);
-    int r = list->dir_fd < 0 ? list->dir_fd : segment_list_read(list, err);
+    int r = folder_follow(segments, err);
+    if (r == 0)
+        r = segment_list_read(list, err);
     if (r < 0)
         return r;
 
@@ -143,12 +177,13 @@ static int segments_load(struct segments *segments, const char *state_dir, struc
     return 0;
 }
 
-int segments_open(struct event_base *base, const char *state_dir, struct segments **ret_segments,
-                  struct error *err)
+int segments_open(struct event_base *base, const char *state_dir, log_folder_fn *open_folder,
+                  struct segments **ret_segments, struct error *err)
 {
     struct segments *segments = must_calloc(1, sizeof(*segments));
 
-    segments->fd = -1;
+    segments->fd = segments->list.dir_fd = -1;
+    segments->open_folder = open_folder;
     segments->timer = must(evtimer_new(base, upkeep_start, segments));
     int r = segments_load(segments, state_dir, err);
     if (r < 0) {
@@ -170,6 +205,7 @@ void segments_close(struct segments *segments)
     event_free(segments->timer);
     fd_close(&segments->fd);
     segment_list_done(&segments->list);
+    free(segments->folder_path);
     free(segments->state_dir);
     free(segments);
 }
@@ -212,28 +248,58 @@ static int file_reserve(int fd, uint64_t *reserved, uint64_t needed)
     return (uint64_t)space.f_bavail * space.f_frsize < least - *reserved ? -ENOSPC : 0;
 }
 
-/* Whether the file under a segment's name is not the one that was written. If so, the segment
- * becomes what is there now. */
+static bool segment_is_open(const struct segments *segments, const struct segment *segment)
+{
+    return segment == segments_last(segments) && !segments->restart;
+}
+
+static uint64_t regular_size(const struct stat *status)
+{
+    return S_ISREG(status->st_mode) ? (uint64_t)status->st_size : 0;
+}
+
+/* Returns 1 if the file under a segment's name is not the one that was written. */
+static int segment_differs(const struct segments *segments, const struct segment *segment,
+                           struct stat *ret_named)
+{
+    const struct segment_list *list = &segments->list;
+    uint64_t written = segment->end - segment->start;
+    struct stat opened;
+
+    *ret_named = (struct stat){ 0 };
+    if (fstatat(list->dir_fd, segment_name(list, segment->start).text, ret_named,
+                AT_SYMLINK_NOFOLLOW) < 0 &&
+        errno != ENOENT)
+        return -errno;
+    if (!segment_is_open(segments, segment))
+        return regular_size(ret_named) < written;
+    if (fstat(segments->fd, &opened) < 0)
+        return -errno;
+    return !same_file(ret_named, &opened) || regular_size(ret_named) != written;
+}
+
+/* Returns 1 for a segment that differs, which then becomes what is there now. */
 static int segment_check(struct segments *segments, struct segment *segment)
 {
-    bool is_open = segment == segments_last(segments) && !segments->restart;
-    AUTO_FREE char *path = segment_path(&segments->list, segment->start);
     uint64_t written = segment->end - segment->start;
-    struct stat named = { 0 }, opened = { 0 };
+    struct stat named;
+    struct error err;
 
-    if ((lstat(path, &named) < 0 && errno != ENOENT) ||
-        (is_open && fstat(segments->fd, &opened) < 0))
-        return -errno;
-    uint64_t size = S_ISREG(named.st_mode) ? (uint64_t)named.st_size : 0;
-    if (is_open ? same_file(&named, &opened) && size == written : size >= written)
-        return 0;
+    int r = segment_differs(segments, segment, &named);
+    bool is_foreign = S_ISREG(named.st_mode) && named.st_uid != geteuid();
+    if ((r != 0 || is_foreign) && folder_follow(segments, &err) == 0)
+        r = segment_differs(segments, segment, &named);
+    if (r <= 0)
+        return r;
 
+    AUTO_FREE char *path = segment_path(&segments->list, segment->start);
+    uint64_t size = regular_size(&named);
     log_line(LOG_ERR, "%s was %s outside the supervisor; the receipt log goes on", path,
              named.st_nlink == 0 ? "removed"
              : size < written    ? "cut short"
                                  : "changed");
     /* The gap of one byte tells later readers that something happened here. */
-    if (is_open)
+    if (segment_is_open(segments, segment))
         segments->restart = segment->start + MAX(size, written) + 1;
     segment->end = segment->start + size;
     return 1;
@@ -242,31 +308,18 @@ static int segment_check(struct segments *segments, struct segment *segment)
 int segments_check(struct segments *segments, bool all)
 {
     struct segment_list view = segments_view(segments);
-    int found = segment_check(segments, segments_last(segments));
+    struct error err;
 
-    if (found < 0 || (found == 0 && !all && now_usec() - segments->checked_usec < USEC_PER_SEC))
+    all |= now_usec() - segments->checked_usec >= USEC_PER_SEC;
+    int found = all && folder_moved(segments) ? folder_follow(segments, &err) : 0;
+    if (found == 0)
+        found = segment_check(segments, segments_last(segments));
+    if (found < 0 || (found == 0 && !all))
         return found;
     segments->checked_usec = now_usec();
     for (size_t i = 0; i + 1 < view.count; i++)
         found |= segment_check(segments, &view.items[i]) > 0;
     return found;
-}
-
-/* The folder may have been removed or replaced along with the segment. */
-static int folder_follow(struct segment_list *list)
-{
-    AUTO_FREE char *path = must_printf("%s/receipts", list->state_dir);
-    struct stat named, opened;
-    struct error err;
-
-    if (lstat(path, &named) == 0 && fstat(list->dir_fd, &opened) == 0 && same_file(&named, &opened))
-        return 0;
-    int fd = segment_folder_lock(list->state_dir, &err);
-    if (fd < 0)
-        return fd;
-    fd_close(&list->dir_fd);
-    list->dir_fd = fd;
-    return 0;
 }
 
 int segments_reserve(struct segments *segments, uint64_t room_bytes)
@@ -275,7 +328,8 @@ int segments_reserve(struct segments *segments, uint64_t room_bytes)
     uint64_t size = last->end - last->start;
 
     if (segments->restart) {
-        int r = folder_follow(&segments->list);
+        struct error err;
+        int r = folder_follow(segments, &err);
         return r < 0 ? r : segments_rotate(segments, room_bytes);
     }
     if (size + room_bytes <= segments->reserved)

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "daemon/server/log/files.h"
+#include "daemon/server/log/receipt_log.h"
 
 #include <event2/event.h>
 
 struct segments;
 
-/* Creates and locks STATE_DIR/receipts. EBUSY: another supervisor has it. */
-int segments_open(struct event_base *base, const char *state_dir, struct segments **ret_segments,
-                  struct error *err);
+int segments_open(struct event_base *base, const char *state_dir, log_folder_fn *open_folder,
+                  struct segments **ret_segments, struct error *err);
 void segments_close(struct segments *segments); /* blocks to sync; accepts NULL */
 
 /* The segments that are kept, borrowed until the next change; the last is the one being written. */

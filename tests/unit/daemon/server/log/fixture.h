@@ -54,9 +54,20 @@ static inline void settle(void)
         run_last_job();
 }
 
+static inline int open_folder(enum log_folder which, struct error *failure)
+{
+    AUTO_FREE char *path =
+        must_printf("%s/%s", folder, which == LOG_RECEIPTS ? "receipts" : "index");
+
+    mkdir(folder, 0700);
+    mkdir(path, 0700);
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? error_system(failure, errno, "open %s", path) : fd;
+}
+
 static inline void log_open(void)
 {
-    if (receipt_log_open(base, folder, &config, &the_log, &err) < 0)
+    if (receipt_log_open(base, folder, open_folder, &config, &the_log, &err) < 0)
         fail_msg("%s", err.message);
 }
 

@@ -126,6 +126,22 @@ static void test_end_that_was_zeroed_gives_no_second_receipt(UNUSED void **state
     assert_int_equal(receipt_log_check_id(the_log, UID, "a", &err), -EEXIST);
 }
 
+static void test_folder_that_was_renamed_is_left(UNUSED void **state)
+{
+    AUTO_FREE char *receipts = must_printf("%s/receipts", folder);
+    AUTO_FREE char *aside = must_printf("%s/aside", folder);
+
+    log_open();
+    end(begin("before", true), "before");
+    begin("open", true);
+    assert_int_equal(rename(receipts, aside), 0);
+    assert_logged("");
+    log_close();
+    log_open();
+    assert_logged("open:interrupted ");
+    assert_int_equal(receipt_log_check_id(the_log, UID, "before", &err), -EEXIST);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -134,6 +150,7 @@ int main(void)
         TEST(test_log_damaged_at_every_byte),
         TEST(test_old_segment_that_was_edited_is_read_whole),
         TEST(test_end_that_was_zeroed_gives_no_second_receipt),
+        TEST(test_folder_that_was_renamed_is_left),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -201,21 +201,17 @@ static void test_id_may_be_used_again_after_the_window(UNUSED void **state)
     assert_string_equal(outcome, "exited");
 }
 
-static void test_logs_that_are_refused(UNUSED void **state)
+static void test_log_of_a_later_version_is_refused(UNUSED void **state)
 {
-    AUTO_FREE char *receipts = must_printf("%s/receipts", folder);
     struct receipt_log *second = NULL;
     char path[PATH_MAX];
 
     log_open();
-    assert_int_equal(receipt_log_open(base, folder, &config, &second, &err), -EBUSY);
     log_close();
-    chmod(receipts, 0770);
-    assert_int_equal(receipt_log_open(base, folder, &config, &second, &err), -EPERM);
-    chmod(receipts, 0700);
     segment_files(path);
     put(path, O_APPEND, "{\"v\":2}\n", 8);
-    assert_int_equal(receipt_log_open(base, folder, &config, &second, &err), -EPROTONOSUPPORT);
+    assert_int_equal(receipt_log_open(base, folder, open_folder, &config, &second, &err),
+                     -EPROTONOSUPPORT);
     assert_non_null(strstr(err.message, path));
 }
 
@@ -247,7 +243,7 @@ int main(void)
         TEST(test_segment_deleted_under_a_reader),
         TEST(test_reading_is_bounded_and_takes_turns),
         TEST(test_id_may_be_used_again_after_the_window),
-        TEST(test_logs_that_are_refused),
+        TEST(test_log_of_a_later_version_is_refused),
         TEST(test_queued_call_has_one_receipt_however_far_it_got),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
