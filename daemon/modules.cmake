@@ -1,17 +1,29 @@
+# Root code: it uses nothing that parses JSON or starts a thread.
+tooljail_module(daemon/monitor USES proto LINKS systemd)
+tooljail_program(tooljaild sbin daemon/monitor)
+
+set(server daemon/server)
+tooljail_module(${server}/base USES proto proto/varlink LINKS event_core systemd Threads::Threads)
+tooljail_module(${server}/seccomp USES lib/policy LINKS seccomp)
+tooljail_module(${server}/config USES ${server}/seccomp proto)
+tooljail_module(${server}/cgroups USES ${server}/base lib/policy)
+tooljail_module(${server}/metrics USES lib/base LINKS jansson)
+tooljail_module(${server}/log USES ${server}/base lib/policy)
+tooljail_module(${server}/admission USES ${server}/cgroups ${server}/config)
+tooljail_module(${server}/jails USES ${server}/admission ${server}/metrics)
+tooljail_module(${server}/streams USES ${server}/admission)
+tooljail_module(${server}/receipts USES ${server}/jails)
+tooljail_module(${server}/commands USES ${server}/log ${server}/receipts ${server}/streams)
+tooljail_module(${server}/wire USES ${server}/commands)
+tooljail_module(${server} USES ${server}/wire)
+tooljail_program(tooljail-server libexec/tooljail ${server})
+
+tooljail_module(daemon/loader USES ${server}/admission)
+tooljail_program(tooljail-loader libexec/tooljail daemon/loader)
+
 # The interface's text, for introspection.
 set(interface ${PROJECT_SOURCE_DIR}/proto/io.tooljail.Supervisor.varlink)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${interface})
 file(READ ${interface} hex HEX)
 string(REGEX REPLACE "(..)" "0x\\1," bytes ${hex})
-file(CONFIGURE OUTPUT interface.inc CONTENT "${bytes}\n")
-
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS daemon/*.c)
-list(FILTER sources EXCLUDE REGEX "/main\\.c$")
-add_library(daemon_monitor STATIC ${sources})
-target_include_directories(daemon_monitor PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
-target_link_libraries(daemon_monitor PUBLIC lib_policy proto proto_varlink event_core seccomp systemd
-                      Threads::Threads)
-foreach(name admission cgroups config jails log metrics seccomp wire)
-  add_library(daemon_server_${name} ALIAS daemon_monitor)
-endforeach()
-tooljail_program(tooljaild sbin daemon/monitor)
+file(CONFIGURE OUTPUT include/daemon_server_wire/interface.inc CONTENT "${bytes}\n")

@@ -34,7 +34,7 @@ void jail_spec_done(struct jail_spec *spec)
 void jail_spec_pack(const struct jail_spec *spec, struct pack *pack)
 {
     pack_bytes(pack, &spec->n, sizeof(spec->n));
-    pack_bytes(pack, &spec->caller, sizeof(spec->caller));
+
     pack_strv(pack, &spec->read_roots);
     pack_strv(pack, &spec->write_roots);
     pack_string(pack, spec->socket);
@@ -52,7 +52,7 @@ int jail_spec_unpack(const void *data, size_t size, struct jail_spec *spec, stru
 
     *spec = (struct jail_spec){ 0 };
     unpack_bytes(&from, &spec->n, sizeof(spec->n));
-    unpack_bytes(&from, &spec->caller, sizeof(spec->caller));
+
     unpack_strv(&from, &spec->read_roots);
     unpack_strv(&from, &spec->write_roots);
     spec->socket = must_strdup(unpack_string(&from));
@@ -67,35 +67,4 @@ int jail_spec_unpack(const void *data, size_t size, struct jail_spec *spec, stru
             jail_spec_add_rule(spec, head[0], path, origin, head[1]);
     }
     return from.bad ? error_set(err, EBADMSG, "the jail spec is malformed") : 0;
-}
-
-void command_spec_done(struct command_spec *command)
-{
-    strv_done(&command->argv);
-    strv_done(&command->env);
-    free(command->cwd);
-    *command = (struct command_spec){ 0 };
-}
-
-void command_spec_pack(const struct command_spec *command, struct pack *pack)
-{
-    pack_bytes(pack, &command->n, sizeof(command->n));
-    pack_strv(pack, &command->argv);
-    pack_strv(pack, &command->env);
-    pack_string(pack, command->cwd);
-}
-
-int command_spec_unpack(const void *data, size_t size, struct command_spec *command,
-                        struct error *err)
-{
-    struct unpack from = { .at = data, .left = size };
-
-    *command = (struct command_spec){ 0 };
-    unpack_bytes(&from, &command->n, sizeof(command->n));
-    unpack_strv(&from, &command->argv);
-    unpack_strv(&from, &command->env);
-    command->cwd = must_strdup(unpack_string(&from));
-    if (from.bad || from.left > 0 || command->argv.count == 0)
-        return error_set(err, EBADMSG, "the command is malformed");
-    return 0;
 }

@@ -1,5 +1,4 @@
-/* The jail spec, from which a worker finishes one jail, and the command that it then runs.
- * libc only. */
+/* All that a worker needs to finish one jail. */
 #pragma once
 
 #include "lib/base/error.h"
@@ -28,14 +27,14 @@ struct rule {
 };
 
 struct jail_spec {
-    struct identity caller;
+    struct identity caller; /* never packed: a worker has it from the monitor */
     struct jail_numbers {
         uint32_t workspace_writable;
-        uint32_t any_path;            /* the ceiling sets no roots */
-        uint32_t allow_root_identity; /* the call may run as uid 0 if nothing can be id-mapped */
+        uint32_t any_path; /* the ceiling sets no roots */
         uint32_t own_network, proxy;
         uint32_t watch_memory, watch_tasks; /* the leaf lacks that controller */
         uint32_t filter_offset;             /* where its seccomp program starts in the descriptor */
+        uint32_t unused;                    /* so that no padding is compared or sent */
         uint64_t memory_bytes, tasks;
     } n;
     struct rule *rules; /* the workspace, if there is one, comes first */
@@ -48,20 +47,6 @@ void jail_spec_add_rule(struct jail_spec *spec, enum rule_kind kind, const char 
                         const char *origin, unsigned flags);
 void jail_spec_done(struct jail_spec *spec);
 
-struct command_spec {
-    struct command_numbers {
-        uint32_t umask;
-        uint32_t rows, columns; /* of the terminal; 0 without one */
-    } n;
-    struct strv argv, env;
-    char *cwd; /* absolute, or relative to where the call starts */
-};
-
-void command_spec_done(struct command_spec *command);
-
-/* After a failure to unpack (EBADMSG), the result still needs its _done. */
+/* After a failure to unpack (EBADMSG), `spec` still needs jail_spec_done. */
 void jail_spec_pack(const struct jail_spec *spec, struct pack *pack);
 int jail_spec_unpack(const void *data, size_t size, struct jail_spec *spec, struct error *err);
-void command_spec_pack(const struct command_spec *command, struct pack *pack);
-int command_spec_unpack(const void *data, size_t size, struct command_spec *command,
-                        struct error *err);

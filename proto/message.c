@@ -1,10 +1,11 @@
 #include "proto/message.h"
 
+#include "lib/base/fds.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #define INLINE_MAX (16 * KIB)
@@ -15,12 +16,7 @@ struct header {
     uint32_t slots; /* a bit for each slot that has a descriptor */
 };
 
-union control {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(SLOTS * sizeof(int))];
-};
-
-int message_send(int socket, enum message_type type, const void *body, size_t size, const int *fds,
+int message_send(int socket, uint32_t type, const void *body, size_t size, const int *fds,
                  size_t fd_count)
 {
     struct header header = { .type = type, .size = (uint32_t)size };
@@ -44,74 +40,68 @@ int message_send(int socket, enum message_type type, const void *body, size_t si
         }
     }
 
-    union control control = { .space = { 0 } };
     struct iovec parts[] = { { &header, sizeof(header) },
                              { (void *)body, body_fd < 0 ? size : 0 } };
-    struct msghdr packet = { .msg_iov = parts, .msg_iovlen = 2 };
-    if (count > 0) {
-        control.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(count * sizeof(int)),
-                                           .cmsg_level = SOL_SOCKET,
-                                           .cmsg_type = SCM_RIGHTS };
-        memcpy(control.space + CMSG_LEN(0), passed, count * sizeof(int));
-        packet.msg_control = &control;
-        packet.msg_controllen = CMSG_SPACE(count * sizeof(int));
-    }
-    return sendmsg(socket, &packet, MSG_NOSIGNAL) < 0 ? -errno : 0;
+    return (int)MIN(fds_send(socket, parts, ARRAY_LEN(parts), passed, count, 0), 0);
 }
 
 /* Returns whether the descriptors that came are those announced. */
-static bool take_fds(struct msghdr *packet, uint32_t slots, struct message *message, int *body_fd)
+static bool take_fds(struct received_fds *received, uint32_t slots, struct message *message,
+                     int *body_fd)
 {
-    struct cmsghdr *control = CMSG_FIRSTHDR(packet);
-    size_t count = control ? (control->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
-    bool whole = count == (size_t)__builtin_popcount(slots) && slots < 1U << SLOTS;
-
-    for (size_t i = 0; i < count; i++) {
-        int fd;
-        memcpy(&fd, CMSG_DATA(control) + i * sizeof(int), sizeof(int));
-        if (!whole) {
-            close(fd);
-            continue;
-        }
-        int slot = __builtin_ctz(slots);
-        slots &= slots - 1;
-        *(slot == MESSAGE_FDS ? body_fd : &message->fds[slot]) = fd;
+    if (received->lost || received->count != (size_t)__builtin_popcount(slots) ||
+        slots >= 1U << SLOTS) {
+        fds_close(received);
+        return false;
     }
-    return whole;
+    for (size_t slot = 0, next = 0; slot < SLOTS; slot++)
+        if (slots & 1U << slot)
+            *(slot == MESSAGE_FDS ? body_fd : &message->fds[slot]) = received->fds[next++];
+    return true;
 }
 
-int message_receive(int socket, struct message *message)
+static int receive(int socket, size_t body_max, struct message *message)
 {
     char inline_body[INLINE_MAX];
     struct header header = { 0 };
-    union control control;
+    struct received_fds received;
     struct iovec parts[] = { { &header, sizeof(header) }, { inline_body, sizeof(inline_body) } };
-    struct msghdr packet = { .msg_iov = parts,
-                             .msg_iovlen = 2,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof(control) };
     AUTO_CLOSE int body_fd = -1;
 
     *message = (struct message){ .body = must_strdup("") };
     memset(message->fds, -1, sizeof(message->fds));
-    ssize_t n = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC);
-    if (n < 0 && errno == ECONNRESET) /* reported once, ahead of the other side's last words */
-        n = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC);
-    if (n <= 0)
-        return n < 0 ? -errno : -ECONNRESET;
-    if (!take_fds(&packet, header.slots, message, &body_fd))
-        return packet.msg_flags & MSG_CTRUNC ? -EMFILE : -EBADMSG;
-    if (header.size > MESSAGE_BODY_MAX ||
-        (size_t)n != sizeof(header) + (body_fd < 0 ? header.size : 0))
+    ssize_t n = fds_receive(socket, parts, ARRAY_LEN(parts), &received, 0);
+    if (n == -ECONNRESET) /* reported once, ahead of the other side's last words */
+        n = fds_receive(socket, parts, ARRAY_LEN(parts), &received, 0);
+    if (n < 0)
+        return n == -EMSGSIZE ? -EBADMSG : (int)n;
+    bool has_fds = take_fds(&received, header.slots, message, &body_fd);
+    bool is_large = header.size > INLINE_MAX;
+    if (n == 0)
+        return -ECONNRESET;
+    if (header.size > body_max || (size_t)n != sizeof(header) + (is_large ? 0 : header.size))
         return -EBADMSG;
 
     message->type = header.type;
     message->size = header.size;
     message->body = must(realloc(message->body, header.size + 1));
-    if (body_fd >= 0)
-        return pread(body_fd, message->body, header.size, 0) == header.size ? 0 : -EBADMSG;
-    memcpy(message->body, inline_body, header.size);
-    return 0;
+    if (!is_large)
+        memcpy(message->body, inline_body, header.size);
+    if (!has_fds)
+        return received.lost ? -EMFILE : -EBADMSG;
+    if (is_large != (body_fd >= 0))
+        return -EBADMSG;
+    return !is_large || pread(body_fd, message->body, header.size, 0) == header.size ? 0 : -EBADMSG;
+}
+
+int message_receive(int socket, struct message *message)
+{
+    return receive(socket, MESSAGE_BODY_MAX, message);
+}
+
+int message_receive_small(int socket, struct message *message)
+{
+    return receive(socket, INLINE_MAX, message);
 }
 
 bool message_read(const struct message *message, void *data, size_t size)
@@ -119,6 +109,14 @@ bool message_read(const struct message *message, void *data, size_t size)
     if (message->size == size)
         memcpy(data, message->body, size);
     return message->size == size;
+}
+
+bool message_has_fds(const struct message *message, size_t count)
+{
+    for (size_t i = 0; i < MESSAGE_FDS; i++)
+        if ((message->fds[i] >= 0) != (i < count))
+            return false;
+    return true;
 }
 
 void message_done(struct message *message)

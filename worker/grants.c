@@ -7,10 +7,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/nsfs.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,19 +20,46 @@
 
 int receive_spec(struct jail *jail, struct error *err)
 {
-    int r = message_receive(WORKER_CONTROL_FD, &jail->order);
+    struct launch launch;
+    int r = message_receive(WORKER_MONITOR_FD, &jail->launch);
 
-    if (r < 0 || jail->order.type != MESSAGE_SPEC)
-        return error_system(err, r < 0 ? -r : EBADMSG, "receive the plan");
-    return jail_spec_unpack(jail->order.body, jail->order.size, &jail->spec, err);
+    close(WORKER_MONITOR_FD);
+    if (r < 0 || jail->launch.type != MESSAGE_LAUNCH ||
+        !message_read(&jail->launch, &launch, sizeof(launch)))
+        return error_system(err, r < 0 ? -r : EBADMSG, "learn who the caller is");
+    r = message_receive(WORKER_CONTROL_FD, &jail->filters);
+    if (r < 0 || jail->filters.type != MESSAGE_SPEC)
+        return error_system(err, r < 0 ? -r : EBADMSG, "receive the jail spec");
+    r = jail_spec_unpack(jail->filters.body, jail->filters.size, &jail->spec, err);
+    jail->spec.caller = launch.caller;
+    jail->allow_root_identity = launch.allow_root_identity;
+    return r;
+}
+
+int check_caller_mounts(struct jail *jail, struct error *err)
+{
+    struct stat theirs, ours;
+
+    if (jail->spec.n.any_path)
+        return 0;
+    AUTO_CLOSE int owner = ioctl(jail->launch.fds[LAUNCH_FD_MOUNTS], NS_GET_USERNS);
+    bool is_above = owner < 0 && errno == EPERM; /* it lies outside the supervisor's own */
+    if (!is_above && (owner < 0 || fstat(owner, &theirs) < 0 ||
+                      fstatat(jail->proc_fd, "self/ns/user", &ours, 0) < 0))
+        return error_system(err, errno, "find whose the caller's mounts are");
+    if (is_above || !same_file(&theirs, &ours))
+        return error_set(err, EPERM,
+                         "your ceiling names folders, and in a user namespace of your own any "
+                         "folder could be mounted there");
+    return 0;
 }
 
 int visit_caller(struct jail *jail, struct error *err)
 {
-    if (setns(jail->order.fds[PLAN_FD_MOUNTS], CLONE_NEWNS) < 0)
+    if (setns(jail->launch.fds[LAUNCH_FD_MOUNTS], CLONE_NEWNS) < 0)
         return error_system(err, errno, "enter the caller's mount namespace");
     /* Before the mount plan, so that no change of mounts after it is missed. */
-    jail->made_ahead = jail->order.fds[PLAN_FD_CALLER] < 0;
+    jail->made_ahead = jail->launch.fds[LAUNCH_FD_CALLER] < 0;
     if (jail->made_ahead &&
         (jail->mountinfo_fd = openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC)) < 0)
         return error_system(err, errno, "watch the caller's mounts");
@@ -86,7 +115,7 @@ static int plan_as_caller(struct jail *jail, int caller_fd, struct mount_plan *p
 
 int plan_mounts(struct jail *jail, struct error *err)
 {
-    return plan_as_caller(jail, jail->order.fds[PLAN_FD_CALLER], &jail->plan, err);
+    return plan_as_caller(jail, jail->launch.fds[LAUNCH_FD_CALLER], &jail->plan, err);
 }
 
 int check_plan(struct jail *jail, struct error *err)
@@ -145,7 +174,7 @@ static int fall_back_to_caller(struct jail *jail, struct error *err)
     for (size_t i = 0; !place && i < plan->count; i++)
         if (plan->places[i].access != ACCESS_NONE)
             place = &plan->places[i];
-    if (!place || (place->uid == 0 && !jail->spec.n.allow_root_identity))
+    if (!place || (place->uid == 0 && !jail->allow_root_identity))
         return error_set(
             err, EPERM,
             "a grant is on a file system that cannot be id-mapped, and the call would run as "

@@ -1,8 +1,8 @@
 /* tooljail-worker builds one jail and runs one tool in it.
  *
  *   tooljail-worker jail UID INIT_UID own-network|no-network
- *       Starts as root and as pid 1 of a new pid namespace, with the control socket, the base view
- *       and an empty network namespace as descriptors 3, 4 and 5. Forks the tool's process into
+ *       Starts as root and as pid 1 of a new pid namespace, with the descriptors in
+ *       proto/worker.h. Forks the tool's process into
  *       the call's cgroup, stays outside it, and has no privilege left when the tool runs.
  *   tooljail-worker template PATH...
  *       Builds the base view that every jail starts from, and sends it over descriptor 3.
@@ -38,12 +38,13 @@ static const struct step {
     { INIT, "kernel-files", mount_kernel_files, FAILURE_SETUP },
 
     /* Launch: needs the caller, the grants and the policy. */
-    { INIT, "plan", receive_spec, FAILURE_SETUP },
+    { INIT, "spec", receive_spec, FAILURE_SETUP }, /* the caller comes from the monitor */
+    { INIT, "caller-mounts", check_caller_mounts, FAILURE_REFUSED },
     { INIT, "network", enter_network,
       FAILURE_SETUP }, /* if the spec needs more than was prepared */
     { INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
     { INIT, "visit-caller", visit_caller, FAILURE_SETUP },
-    { INIT, "survey", plan_mounts, FAILURE_REFUSED },          /* as the caller */
+    { INIT, "mount-plan", plan_mounts, FAILURE_REFUSED },      /* as the caller */
     { INIT, "unbindable", check_unbindable, FAILURE_REFUSED }, /* as root again */
     { INIT, "id-mapping", clone_grants, FAILURE_REFUSED },
     { INIT, "leave-caller", leave_caller, FAILURE_SETUP },
@@ -62,10 +63,12 @@ static const struct step {
     { TOOL, "identity", drop_tool_privilege, FAILURE_SETUP }, /* own uid, no capabilities */
     { TOOL, "landlock", apply_landlock, FAILURE_SETUP },
     { TOOL, "descriptors", close_descriptors, FAILURE_SETUP },
+    { TOOL, "pipes", make_pipes, FAILURE_SETUP },
     { TOOL, "seccomp", apply_seccomp, FAILURE_SETUP }, /* last: it forbids the above */
 
     /* Start: needs the command. A jail made ahead for a repeated call waits here. */
     { INIT, "command", receive_command, FAILURE_SETUP },
+    { INIT, "passed-pipes", share_passed_pipes, FAILURE_SETUP },
     { INIT, "recheck", check_plan, FAILURE_STALE },
     { INIT, "init-identity", drop_init_privilege, FAILURE_SETUP },
     { INIT, "recheck-files", check_file_mounts, FAILURE_STALE },
@@ -76,7 +79,7 @@ static const struct step {
     { TOOL, "recheck-mounts", check_own_mounts, FAILURE_STALE },
     { TOOL, "cwd", enter_workspace, FAILURE_REFUSED },
     { TOOL, "streams", connect_streams, FAILURE_SETUP },
-    { TOOL, "announce", announce, FAILURE_SETUP }, /* until here, the supervisor can call it off */
+    { TOOL, "announce", announce, FAILURE_SETUP }, /* until here, the server can call it off */
     { TOOL, "exec", execute, FAILURE_EXEC },
 };
 
@@ -85,7 +88,8 @@ static void fail(int socket, const char *step, enum failure_kind kind, const str
 {
     struct failure failure = { .kind = kind, .error = *err };
 
-    if (kind == FAILURE_REFUSED && err->code != EPERM && err->code != EINVAL && err->code != EAGAIN)
+    if (kind == FAILURE_REFUSED && err->kind != ERROR_NOT_PERMITTED && err->kind != ERROR_INVALID &&
+        err->kind != ERROR_BUSY)
         failure.kind = FAILURE_SETUP;
     if (failure.kind == FAILURE_SETUP)
         error_set(&failure.error, err->code, "step \"%s\": %s", step, err->message);

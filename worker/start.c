@@ -3,18 +3,20 @@
 #include "worker/steps.h"
 
 #include <errno.h>
+#include <linux/magic.h>
 #include <linux/sched.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 int fork_tool(struct jail *jail, struct error *err)
 {
     struct clone_args args = { .flags = CLONE_INTO_CGROUP | CLONE_NEWCGROUP,
                                .exit_signal = SIGCHLD,
-                               .cgroup = (uint64_t)jail->order.fds[PLAN_FD_LEAF] };
+                               .cgroup = (uint64_t)jail->launch.fds[LAUNCH_FD_LEAF] };
     int link[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0)
@@ -25,8 +27,10 @@ int fork_tool(struct jail *jail, struct error *err)
                             errno == EAGAIN ? " (a budget of tasks is used up)" : "");
     jail->link_fd = link[jail->tool == 0];
     close(link[jail->tool != 0]);
-    if (jail->tool != 0)
-        message_done(&jail->order);
+    if (jail->tool != 0) {
+        message_done(&jail->launch);
+        message_done(&jail->filters);
+    }
     return 0;
 }
 
@@ -36,6 +40,28 @@ int receive_command(struct jail *jail, struct error *err)
 
     if (r < 0 || jail->start.type != MESSAGE_COMMAND)
         return error_system(err, r < 0 ? -r : EBADMSG, "receive the command");
+    return 0;
+}
+
+/* The tool has another uid than the caller, and /dev/stderr must still open. Changing a stranger's
+ * pipe would let the caller open the end that it was not given. */
+int share_passed_pipes(struct jail *jail, struct error *err)
+{
+    uid_t caller = jail->spec.caller.uid;
+    struct statfs system;
+    struct stat status;
+
+    for (int i = 0; i < 3; i++) {
+        int fd = jail->start.fds[i];
+        if (fd < 0)
+            continue;
+        if (fstatfs(fd, &system) < 0 || fstat(fd, &status) < 0)
+            return error_system(err, errno, "look at stream %d", i);
+        if (system.f_type != PIPEFS_MAGIC || (status.st_uid != caller && caller != 0))
+            return error_set(err, EPERM, "stream %d is not a pipe of the caller's", i);
+        if (fchmod(fd, 0666) < 0)
+            return error_system(err, errno, "open stream %d to the tool", i);
+    }
     return 0;
 }
 
@@ -60,7 +86,7 @@ int release_tool(struct jail *jail, struct error *err)
     struct pollfd control = { .fd = WORKER_CONTROL_FD };
 
     if (poll(&control, 1, 0) != 0)
-        return error_set(err, ECONNRESET, "the supervisor has gone");
+        return error_set(err, ECONNRESET, "the server has gone");
     jail->started_usec = now_usec();
     int r = message_send(jail->link_fd, MESSAGE_COMMAND, jail->start.body, jail->start.size,
                          jail->start.fds, 3);

@@ -10,13 +10,13 @@ step_fn set_up_process, leave_keyring, empty_core_dumps, enter_namespaces, enter
 step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accounts,
     make_mount_points, seal_root;
 /* grants.c */
-step_fn receive_spec, visit_caller, plan_mounts, clone_grants, leave_caller, attach_grants,
-    check_plan;
+step_fn receive_spec, check_caller_mounts, visit_caller, plan_mounts, clone_grants, leave_caller,
+    attach_grants, check_plan;
 /* submounts.c */
 step_fn check_unbindable, check_file_systems;
 /* start.c */
-step_fn fork_tool, receive_command, drop_init_privilege, release_tool;
+step_fn fork_tool, receive_command, share_passed_pipes, drop_init_privilege, release_tool;
 /* tool.c */
 step_fn mount_own_cgroup, watch_own_mounts, check_own_mounts, start_session, limit_resources,
-    drop_tool_privilege, apply_landlock, close_descriptors, apply_seccomp, await_command,
-    enter_workspace, connect_streams, announce, execute;
+    drop_tool_privilege, apply_landlock, close_descriptors, make_pipes, apply_seccomp,
+    await_command, enter_workspace, connect_streams, announce, execute;

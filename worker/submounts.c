@@ -30,7 +30,7 @@ int check_unbindable(struct jail *jail, struct error *err)
         return error_set(err, EIO, "%s", err->message);
     int r = jail->made_ahead
                 ? mountinfo_open(&mounts, jail->proc_fd, "self/mountinfo")
-                : mountinfo_open(&mounts, jail->order.fds[PLAN_FD_CALLER], "mountinfo");
+                : mountinfo_open(&mounts, jail->launch.fds[LAUNCH_FD_CALLER], "mountinfo");
 
     while (r >= 0 && (r = mountinfo_next(&mounts)) > 0) {
         const struct place *place = mounts.unbindable ? place_touching(&jail->plan, &mounts) : NULL;

@@ -148,8 +148,8 @@ int apply_landlock(struct jail *jail, struct error *err)
 int close_descriptors(struct jail *jail, struct error *err)
 {
     const int kept[] = { WORKER_CONTROL_FD, jail->link_fd, jail->mountinfo_fd,
-                         jail->order.fds[PLAN_FD_FILTER],
-                         jail->order.fds[PLAN_FD_ROOT_GROUP_FILTER] };
+                         jail->filters.fds[SPEC_FD_FILTER],
+                         jail->filters.fds[SPEC_FD_ROOT_GROUP_FILTER] };
 
     for (unsigned first = 3; first != 0;) {
         unsigned next = ~0U;
@@ -162,6 +162,19 @@ int close_descriptors(struct jail *jail, struct error *err)
     }
     if (close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
         return error_system(err, errno, "close the rest on exec");
+    return 0;
+}
+
+/* Made here, a pipe belongs to the tool's uid, and uses up no other's allowance of pipe buffers. */
+int make_pipes(struct jail *jail, struct error *err)
+{
+    for (int i = 0; i < 3; i++) {
+        int ends[2];
+        if (pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[i == 0], F_SETFL, O_NONBLOCK) < 0)
+            return error_system(err, errno, "make a pipe");
+        jail->tool_pipes[i] = ends[i != 0];
+        jail->server_pipes[i] = ends[i == 0];
+    }
     return 0;
 }
 
@@ -181,7 +194,7 @@ int apply_seccomp(struct jail *jail, struct error *err)
 {
     static struct sock_filter code[BPF_MAXINSNS];
     int source =
-        jail->order.fds[reaches_root_group(jail) ? PLAN_FD_ROOT_GROUP_FILTER : PLAN_FD_FILTER];
+        jail->filters.fds[reaches_root_group(jail) ? SPEC_FD_ROOT_GROUP_FILTER : SPEC_FD_FILTER];
     struct confinement confinement = { .landlock_abi = landlock_abi(),
                                        .callers_uid = jail->callers_uid };
     ssize_t size = pread(source, code, sizeof(code), jail->spec.n.filter_offset);
@@ -195,8 +208,10 @@ int apply_seccomp(struct jail *jail, struct error *err)
         SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &program);
     if (listener < 0)
         return error_system(err, errno, "attach the filter");
+    const int *pipes = jail->server_pipes;
+    int fds[] = { pipes[0], pipes[1], pipes[2], [CONFINED_FD_LISTENER] = listener };
     int r = message_send(WORKER_CONTROL_FD, MESSAGE_CONFINED, &confinement, sizeof(confinement),
-                         &listener, 1);
+                         fds, ARRAY_LEN(fds));
     return r < 0 ? error_system(err, -r, "hand the listener over") : 0;
 }
 
@@ -219,7 +234,8 @@ static int open_terminal(struct jail *jail)
     if (master < 0 || unlockpt(master) < 0 || ioctl(master, TIOCSWINSZ, &size) < 0 ||
         (terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
         ioctl(terminal, TIOCSCTTY, 0) < 0 ||
-        message_send(WORKER_CONTROL_FD, MESSAGE_TERMINAL, NULL, 0, &master, 1) < 0)
+        message_send(WORKER_CONTROL_FD, MESSAGE_TERMINAL, NULL, 0, (int[]){ master, master }, 2) <
+            0)
         return -1;
     return fd_take(&terminal);
 }
@@ -232,9 +248,11 @@ int connect_streams(struct jail *jail, struct error *err)
     if (otherwise < 0)
         return error_system(err, errno, "open %s",
                             jail->command.n.rows ? "a terminal" : "/dev/null");
-    for (int i = 0; i < 3; i++)
-        if (dup2(jail->start.fds[i] >= 0 ? jail->start.fds[i] : otherwise, i) < 0)
+    for (int i = 0; i < 3; i++) {
+        int fd = jail->command.n.piped[i] ? jail->tool_pipes[i] : jail->start.fds[i];
+        if (dup2(fd >= 0 ? fd : otherwise, i) < 0)
             return error_system(err, errno, "connect stream %d", i);
+    }
     return 0;
 }
 

@@ -1,18 +1,20 @@
 #include "daemon/monitor/cgroup_root.h"
 
+#include "daemon/monitor/log.h"
 #include "daemon/monitor/scope.h"
 #include "daemon/monitor/uids.h"
-#include "daemon/server/base/log.h"
-#include "daemon/server/base/loop.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/openat2.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -20,9 +22,8 @@
 #define PREFIX "tooljail-"
 #define EMPTY_MSEC 5000
 
-struct controllers controllers;
 static const char *const mounts[] = { "/sys/fs/cgroup", "/sys/fs/cgroup/unified" };
-static int own_fd = -1, root_fd = -1;
+static int own_fd = -1, root_fd = -1, calls_fd = -1;
 static char root_name[32];
 static bool moved, enabled_in_own;
 
@@ -113,15 +114,13 @@ static bool read_controllers(int dir_fd)
 {
     char text[256];
 
-    controllers = (struct controllers){ 0 };
+    platform.controllers = 0;
     file_read(dir_fd, "cgroup.controllers", text, sizeof(text));
-    for (char *rest = text, *word; (word = strtok_r(rest, " \n", &rest));) {
-        controllers.memory |= str_equal(word, "memory");
-        controllers.cpu |= str_equal(word, "cpu");
-        controllers.pids |= str_equal(word, "pids");
-        controllers.io |= str_equal(word, "io");
-    }
-    return controllers.memory || controllers.cpu || controllers.pids || controllers.io;
+    for (char *rest = text, *word; (word = strtok_r(rest, " \n", &rest));)
+        for (size_t i = 0; i < CONTROLLER_COUNT; i++)
+            if (str_equal(word, controller_names[i]))
+                platform.controllers |= 1U << i;
+    return platform.controllers != 0;
 }
 
 void cgroup_root_peek(void)
@@ -131,23 +130,6 @@ void cgroup_root_peek(void)
         if (read_controllers(fd))
             return;
     }
-}
-
-static int switch_controllers(int dir_fd, bool on)
-{
-    const bool have[] = { controllers.memory, controllers.cpu, controllers.pids, controllers.io };
-    const char *const names[] = { "memory", "cpu", "pids", "io" };
-    char text[64] = "";
-
-    for (size_t i = 0; i < ARRAY_LEN(names); i++)
-        if (have[i])
-            snprintf(strchr(text, '\0'), 16, "%c%s ", on ? '+' : '-', names[i]);
-    return text[0] ? file_write(dir_fd, "cgroup.subtree_control", "%s", text) : 0;
-}
-
-int cgroup_delegate(int dir_fd)
-{
-    return switch_controllers(dir_fd, true);
 }
 
 /* A cgroup other than the root cannot both hold processes and hand controllers down, so the
@@ -167,31 +149,52 @@ static int claim_controllers(struct error *err)
 
     bool own_is_root = faccessat(own_fd, "cgroup.type", F_OK, 0) < 0;
     if (own_is_root || file_read(own_fd, "cgroup.procs", others, sizeof(others)) == 0)
-        enabled_in_own = cgroup_delegate(own_fd) == 0 && !own_is_root;
+        enabled_in_own = platform_switch_controllers(own_fd, true) == 0 && !own_is_root;
     read_controllers(root_fd);
-    r = cgroup_delegate(root_fd);
-    if (r == 0 && controllers.cpu) /* busy calls must not starve their supervisor */
+    r = platform_switch_controllers(root_fd, true);
+    if (r == 0 && platform_has("cpu")) /* busy calls must not starve their supervisor */
         r = file_write(root_fd, "supervisor/cpu.weight", "1000");
     return r < 0 ? error_system(err, -r, "enable the cgroup controllers") : 0;
 }
 
+/* The owner of a cgroup can make others below it, and move processes only among those. */
+static int delegate_calls(struct error *err)
+{
+    uid_t uid = uids_for_server();
+
+    if (mkdirat(root_fd, "calls", 0755) < 0 || (calls_fd = open_folder(root_fd, "calls")) < 0)
+        return error_system(err, errno, "make the cgroup of all calls");
+    AUTO_CLOSEDIR DIR *files = fdopendir(open_folder(calls_fd, "."));
+    int r = files ? 0 : -1;
+    for (const struct dirent *entry; r == 0 && (entry = readdir(files));)
+        if (!str_equal(entry->d_name, ".."))
+            r = fchownat(calls_fd, entry->d_name, uid, uid, 0);
+    return r < 0 ? error_system(err, errno, "give the cgroup of all calls to uid %u", uid) : 0;
+}
+
 int cgroup_root_open(struct error *err)
 {
-    if (supervisor.mode != MODE_SERVICE && sd_booted() > 0 && scope_enter(err) < 0)
+    if (!platform.traits.has_unit && sd_booted() > 0 && scope_enter(err) < 0)
         return -err->code;
     if (open_own(err) < 0 || make_root(err) < 0 || claim_controllers(err) < 0)
         return -err->code;
-    if (controllers.memory && controllers.cpu && controllers.pids)
-        return root_fd;
-    if (supervisor.mode == MODE_SERVICE && !supervisor.settings->config->allow_watchdog)
-        return error_set(err, ENOTSUP,
-                         "the cgroup v2 tree lacks the memory, cpu or pids controller; boot with "
-                         "systemd.unified_cgroup_hierarchy=1, or configure allowWatchdog to accept "
-                         "weaker limits");
-    log_line(
-        LOG_NOTICE,
-        "the cgroup v2 tree lacks the memory, cpu or pids controller: receipts say what stands in");
-    return root_fd;
+    return delegate_calls(err);
+}
+
+int cgroup_root_calls_fd(void)
+{
+    return calls_fd;
+}
+
+int cgroup_root_open_leaf(uid_t uid, const char *path, struct error *err)
+{
+    struct open_how how = { .flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
+                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV };
+    AUTO_FREE char *name = must_printf("uid-%u", uid);
+    AUTO_CLOSE int callers = open_folder(calls_fd, name);
+    int fd = callers < 0 ? -1 : (int)syscall(SYS_openat2, callers, path, &how, sizeof(how));
+
+    return fd < 0 ? error_system(err, errno, "open the call's cgroup") : fd;
 }
 
 void cgroup_root_close(void)
@@ -201,8 +204,8 @@ void cgroup_root_close(void)
     remove_tree(root_fd, "calls");
     if (moved && sd_booted() > 0)
         return; /* systemd removes the rest with the unit */
-    if (enabled_in_own && switch_controllers(root_fd, false) == 0)
-        switch_controllers(own_fd, false);
+    if (enabled_in_own && platform_switch_controllers(root_fd, false) == 0)
+        platform_switch_controllers(own_fd, false);
     if (!moved || file_write(own_fd, "cgroup.procs", "0") == 0)
         remove_tree(own_fd, root_name);
 }

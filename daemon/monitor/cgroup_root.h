@@ -1,25 +1,22 @@
 /* The supervisor's place in the cgroup v2 tree, below the cgroup that it was started in:
  *
- *   tooljail-PID/supervisor    itself and each jail's pid 1, where there are controllers
- *   tooljail-PID/calls/uid-N/tenant-NAME/call-N
+ *   tooljail-PID/supervisor    the monitor, the server and each jail's pid 1, where there are
+ * controllers tooljail-PID/calls/uid-N/tenant-NAME/call-N
  *
- * It holds a lock on tooljail-PID, by which others know that it is alive. */
+ * `calls` belongs to the server, which makes all below it. The monitor holds a lock on
+ * tooljail-PID, by which others know that it is alive. */
 #pragma once
 
 #include "lib/base/error.h"
 
-struct controllers {
-    bool memory, cpu, pids, io;
-};
-
-extern struct controllers controllers;
-
-/* Sweeps what dead supervisors left. Returns the folder of tooljail-PID, which it keeps. */
+/* Sweeps what dead supervisors left, and sets platform.controllers. */
 int cgroup_root_open(struct error *err);
 void cgroup_root_close(void);
 
-/* For --check: sets `controllers` to those of the whole tree, and changes nothing. */
+/* For --check: sets platform.controllers to those of the whole tree, and changes nothing. */
 void cgroup_root_peek(void);
 
-/* Lets the children of a cgroup use every controller that there is. */
-int cgroup_delegate(int dir_fd);
+int cgroup_root_calls_fd(void);
+
+/* Returns the cgroup at `path` below that of the caller `uid`. The path is the server's word. */
+int cgroup_root_open_leaf(uid_t uid, const char *path, struct error *err);

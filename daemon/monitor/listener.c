@@ -1,7 +1,6 @@
 #include "daemon/monitor/listener.h"
 
-#include "daemon/server/base/loop.h"
-#include "daemon/server/wire/methods.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,11 +12,8 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#define RETRY_USEC (100 * USEC_PER_MSEC)
-
 static int listen_fd = -1;
-static bool own_file;
-static struct event *on_client, *retry;
+static bool own_file, is_systemds;
 
 /* A socket that a dead supervisor left is replaced; anything else there is not. */
 static int clear_path(const struct sockaddr_un *address, struct error *err)
@@ -62,7 +58,8 @@ int listener_open(const char *path, struct error *err)
     struct sockaddr_un address = { 0 };
     socklen_t size = sizeof(address) - 1;
 
-    if (supervisor.mode == MODE_EMBEDDED || sd_listen_fds(true) > 0)
+    is_systemds = !platform.traits.has_one_user && sd_listen_fds(true) > 0;
+    if (platform.traits.has_one_user || is_systemds)
         listen_fd = SD_LISTEN_FDS_START;
     else if (bind_path(path, err) < 0)
         return -err->code;
@@ -72,40 +69,34 @@ int listener_open(const char *path, struct error *err)
         getsockname(listen_fd, (struct sockaddr *)&address, &size) < 0)
         return error_set(err, EINVAL,
                          "the inherited descriptor is not a listening Unix stream socket");
-    supervisor.socket_path =
-        address.sun_path[0] ? realpath(address.sun_path, NULL) : must_strdup("");
-    return supervisor.socket_path ? 0 : error_system(err, errno, "find %s", address.sun_path);
+    if (address.sun_path[0] && !realpath(address.sun_path, platform.socket_path))
+        return error_system(err, errno, "find %s", address.sun_path);
+    return 0;
 }
 
-static void accept_client(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
+int listener_fd(void)
 {
-    int client = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
-    if (client >= 0) {
-        connection_accept(client, methods_dispatch);
-    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
-        event_drop(&on_client); /* out of descriptors: clients wait in the backlog */
-        timer_set(retry, RETRY_USEC);
-    }
+    return listen_fd;
 }
 
-static void on_retry(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
+int listener_accept(void)
 {
-    on_client = event_watch(listen_fd, EV_READ, accept_client, NULL);
+    int fd = accept4(listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (fd < 0)
+        return errno == ECONNABORTED ? -EAGAIN : -errno;
+    return fd;
 }
 
-void listener_start(void)
+void listener_leave_to_successor(void)
 {
-    retry = timer_new(on_retry, NULL);
-    on_retry(-1, 0, NULL);
+    if (is_systemds)
+        fd_close(&listen_fd);
 }
 
 void listener_close(void)
 {
-    event_drop(&on_client);
-    event_drop(&retry);
-    if (own_file && supervisor.socket_path)
-        unlink(supervisor.socket_path);
-    own_file = false;
+    if (own_file)
+        unlink(platform.socket_path);
     fd_close(&listen_fd);
 }

@@ -5,9 +5,14 @@
 
 #define EMBEDDED_LIFELINE_FD 4 /* an inherited socket is 3 */
 
-/* `path` is used only if no socket was inherited. Sets supervisor.socket_path. */
+/* `path` is used only if no socket was inherited. Sets platform.socket_path. */
 int listener_open(const char *path, struct error *err);
-void listener_start(void);
+int listener_fd(void); /* -1 once it is closed */
 
-/* Under systemd, clients that come after this wait in the socket for the next supervisor. */
+/* Returns a connection or a negative errno, which is EAGAIN if there was none after all. */
+int listener_accept(void);
+
+/* When the supervisor stops. Clients of systemd's socket then wait in it for the next supervisor.
+ * Any other socket stays open while the calls drain, so that they can still be reached. */
+void listener_leave_to_successor(void);
 void listener_close(void);

@@ -1,88 +1,149 @@
+/* The monitor holds descriptors for every caller and child, and copying its table would make each
+ * start dearer than the last. So the few that a child needs are put into low slots, and the child
+ * takes only those along. */
 #include "daemon/monitor/spawn.h"
+
+#include "lib/base/layout.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define FIRST_FD 3
+#define FIRST_FREE_FD (FIRST_FD + SPAWN_FDS_MAX)
+#define BARE __attribute__((no_sanitize_address))
 
-/* May share the supervisor's memory, and has none of its threads: bare system calls only. */
-__attribute__((no_sanitize_address)) static int child_main(void *data)
+/* All lie from FIRST_FREE_FD to `last_kept`. An unused slot holds /dev/null. */
+static int null_fd, programs[PROGRAM_COUNT], slots[SPAWN_FDS_MAX], last_kept;
+
+static int open_kept(const char *path, int flags, int *ret_fd, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, flags | O_CLOEXEC);
+
+    *ret_fd = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, FIRST_FREE_FD);
+    last_kept = MAX(last_kept, *ret_fd);
+    return *ret_fd < 0 ? error_system(err, errno, "open %s", path) : 0;
+}
+
+int spawn_init(struct error *err)
+{
+    static const char *const paths[PROGRAM_COUNT] = {
+        [PROGRAM_LOADER] = LAYOUT_LOADER,
+        [PROGRAM_SERVER] = LAYOUT_SERVER,
+        [PROGRAM_WORKER] = LAYOUT_WORKER,
+        [PROGRAM_EGRESS] = LAYOUT_EGRESS,
+    };
+    int r = open_kept("/dev/null", O_RDWR, &null_fd, err);
+
+    for (size_t i = 0; i < SPAWN_FDS_MAX && r == 0; i++)
+        r = open_kept("/dev/null", O_RDWR, &slots[i], err);
+    for (size_t i = 0; i < PROGRAM_COUNT && r == 0; i++) {
+        AUTO_FREE char *path = must_printf("%s%s", platform.prefix, paths[i]);
+        r = open_kept(path, O_RDONLY, &programs[i], err);
+    }
+    return r;
+}
+
+int spawn_make_pair(int *ret_ours, int *ret_theirs, struct error *err)
+{
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_system(err, errno, "make a socket pair");
+    *ret_ours = pair[0];
+    *ret_theirs = pair[1];
+    fcntl(pair[0], F_SETFL, O_NONBLOCK); /* cannot fail on a new socket */
+    return 0;
+}
+
+/* This and child_main may share the monitor's memory: bare system calls only. */
+BARE static bool drop_privilege(const struct spawn *spawn)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+    long id = spawn->uid;
+    bool good = syscall(SYS_capget, &header, sets) == 0;
+    uint32_t kept = spawn->reads_any_file ? sets[0].permitted & 1U << CAP_DAC_READ_SEARCH : 0;
+
+    for (long number = 0; syscall(SYS_prctl, PR_CAPBSET_READ, number, 0, 0, 0) >= 0; number++)
+        if (!kept || number != CAP_DAC_READ_SEARCH)
+            good &= syscall(SYS_prctl, PR_CAPBSET_DROP, number, 0, 0, 0) == 0;
+    sets[0] = (struct __user_cap_data_struct){ kept, kept, kept };
+    sets[1] = (struct __user_cap_data_struct){ 0 };
+    return good && syscall(SYS_prctl, PR_SET_KEEPCAPS, 1, 0, 0, 0) == 0 &&
+           syscall(SYS_setgroups, 0, NULL) == 0 && syscall(SYS_setresgid, id, id, id) == 0 &&
+           syscall(SYS_setresuid, id, id, id) == 0 && syscall(SYS_capset, &header, sets) == 0 &&
+           (!kept || syscall(SYS_prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_READ_SEARCH,
+                             0, 0) == 0) &&
+           syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+}
+
+BARE static int child_main(void *data)
 {
     static const uint64_t no_signals = 0, default_action[4] = { 0 };
     static char *const no_environment[] = { NULL };
     const struct spawn *spawn = data;
-    int above = FIRST_FD + SPAWN_FDS_MAX, copies[SPAWN_FDS_MAX];
-    long id = spawn->uid, failed = 0;
+
+    /* Until this has worked, the table may still be the monitor's own. */
+    if (syscall(SYS_close_range, last_kept + 1, ~0U, CLOSE_RANGE_UNSHARE) < 0)
+        return (int)syscall(SYS_exit, 127);
+    bool good = syscall(SYS_close_range, FIRST_FD, ~0U, CLOSE_RANGE_CLOEXEC) == 0 &&
+                syscall(SYS_dup3, null_fd, 0, 0) == 0 && syscall(SYS_dup3, null_fd, 1, 0) == 1;
+    for (size_t i = 0; i < spawn->fd_count; i++)
+        good &= syscall(SYS_dup3, slots[i], FIRST_FD + i, 0) >= 0;
 
     for (int number = 1; number < NSIG; number++)
         syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(no_signals));
-    failed |= syscall(SYS_setsid) < 0; /* the terminal's Ctrl-C is for the supervisor alone */
-
-    /* The supervisor may have used its last descriptor, so this copy of its table makes room. */
-    for (int fd = above, freed = 0; freed < SPAWN_FDS_MAX + 2; fd++) {
-        bool needed = fd == spawn->program_fd;
-        for (size_t i = 0; i < spawn->fd_count; i++)
-            needed |= fd == spawn->fds[i];
-        if (!needed) {
-            syscall(SYS_close, fd);
-            freed++;
-        }
-    }
-
-    /* Out of the way first, since a source may have another's target number. */
-    long program = syscall(SYS_fcntl, spawn->program_fd, F_DUPFD_CLOEXEC, above);
-    for (size_t i = 0; i < spawn->fd_count; i++)
-        copies[i] = (int)syscall(SYS_fcntl, spawn->fds[i], F_DUPFD_CLOEXEC, above);
-    long null = syscall(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR | O_CLOEXEC);
-    failed |= syscall(SYS_dup3, null, 0, 0) < 0 || syscall(SYS_dup3, null, 1, 0) < 0;
-    failed |= syscall(SYS_close_range, FIRST_FD, ~0U, CLOSE_RANGE_CLOEXEC) < 0;
-    for (size_t i = 0; i < spawn->fd_count; i++)
-        failed |= syscall(SYS_dup3, copies[i], FIRST_FD + i, 0) < 0;
-
-    if (id != 0)
-        failed |= syscall(SYS_setgroups, 0, NULL) < 0 || syscall(SYS_setresgid, id, id, id) < 0 ||
-                  syscall(SYS_setresuid, id, id, id) < 0 ||
-                  syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0;
-    failed |= syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0;
-    failed |= syscall(SYS_rt_sigprocmask, SIG_SETMASK, &no_signals, NULL, sizeof(no_signals)) < 0;
-    if (!failed)
-        syscall(SYS_execveat, program, "", spawn->argv, no_environment, AT_EMPTY_PATH);
+    good &= syscall(SYS_setsid) >= 0; /* the terminal's Ctrl-C is for the monitor alone */
+    if (good && (spawn->uid == 0 || drop_privilege(spawn)) &&
+        syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0 &&
+        syscall(SYS_rt_sigprocmask, SIG_SETMASK, &no_signals, NULL, sizeof(no_signals)) == 0)
+        syscall(SYS_execveat, programs[spawn->program], "", spawn->argv, no_environment,
+                AT_EMPTY_PATH);
     return (int)syscall(SYS_exit, 127);
+}
+
+/* A root child is started as by vfork. Any other gets a copy of the monitor: it must not share
+ * root's memory, and the monitor must not wait for it, since the server can freeze its cgroup. */
+static long start_child(const struct spawn *spawn, int *ret_pidfd)
+{
+    char stack[16 * KIB] __attribute__((aligned(16)));
+    int flags = CLONE_PIDFD | (spawn->new_pid_namespace ? CLONE_NEWPID : 0);
+
+    if (spawn->cgroup_fd < 0 && spawn->uid == 0)
+        return clone(child_main, stack + sizeof(stack),
+                     flags | CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, (void *)spawn,
+                     ret_pidfd);
+
+    struct clone_args args = { .flags =
+                                   (uint64_t)flags | (spawn->cgroup_fd < 0 ? 0 : CLONE_INTO_CGROUP),
+                               .pidfd = (uintptr_t)ret_pidfd,
+                               .exit_signal = SIGCHLD,
+                               .cgroup = (uint64_t)MAX(spawn->cgroup_fd, 0) };
+    long pid = syscall(SYS_clone3, &args, sizeof(args));
+    return pid == 0 ? child_main((void *)spawn) : pid;
 }
 
 int spawn_start(const struct spawn *spawn, struct error *err)
 {
-    char stack[16 * KIB] __attribute__((aligned(16)));
-    int flags = CLONE_PIDFD | (spawn->new_pid_namespace ? CLONE_NEWPID : 0), pidfd = -1;
-    sigset_t all, before;
-    long pid;
+    int pidfd = -1, r = 0;
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (spawn->cgroup_fd < 0 && spawn->uid == 0) {
-        /* Like vfork: the cost does not grow with the supervisor's memory. */
-        pid = clone(child_main, stack + sizeof(stack), flags | CLONE_VM | CLONE_VFORK | SIGCHLD,
-                    (void *)spawn, &pidfd);
-    } else {
-        struct clone_args args = { .flags = (uint64_t)flags |
-                                            (spawn->cgroup_fd < 0 ? 0 : CLONE_INTO_CGROUP),
-                                   .pidfd = (uintptr_t)&pidfd,
-                                   .exit_signal = SIGCHLD,
-                                   .cgroup = (uint64_t)MAX(spawn->cgroup_fd, 0) };
-        pid = syscall(SYS_clone3, &args, sizeof(args));
-        if (pid == 0)
-            child_main((void *)spawn);
-    }
-    int cause = errno;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return pid < 0 ? error_system(err, cause, "start %s", spawn->argv[0]) : pidfd;
+    for (size_t i = 0; i < spawn->fd_count && r == 0; i++)
+        r = dup3(spawn->fds[i], slots[i], O_CLOEXEC) < 0 ? -errno : 0;
+    if (r == 0 && start_child(spawn, &pidfd) < 0)
+        r = -errno;
+    for (size_t i = 0; i < spawn->fd_count; i++)
+        dup3(null_fd, slots[i], O_CLOEXEC);
+    return r < 0 ? error_system(err, -r, "start %s", spawn->argv[0]) : pidfd;
 }
 
 void spawn_kill(int pidfd)

@@ -1,25 +1,33 @@
-/* Starts a helper program with nothing of the supervisor's but the descriptors named here. */
+/* Starts a program with nothing of the monitor's but the descriptors named here. */
 #pragma once
 
 #include "lib/base/error.h"
 
-#include <event2/event.h>
-
 #define SPAWN_FDS_MAX 4
 
+enum program { PROGRAM_LOADER, PROGRAM_SERVER, PROGRAM_WORKER, PROGRAM_EGRESS, PROGRAM_COUNT };
+
 struct spawn {
-    int program_fd;
+    enum program program;
     char *const *argv;      /* the environment is empty */
-    int fds[SPAWN_FDS_MAX]; /* become 3, 4, ...; 0 and 1 are /dev/null, 2 is the supervisor's */
+    int fds[SPAWN_FDS_MAX]; /* become 3, 4, ...; 0 and 1 are /dev/null, 2 is the monitor's */
     size_t fd_count;
     bool new_pid_namespace;
-    int cgroup_fd; /* -1: the supervisor's own cgroup */
-    uid_t uid;     /* 0: stays root; otherwise this uid and gid, no groups, no capabilities */
+    int cgroup_fd; /* -1: the monitor's own cgroup */
+    uid_t uid;     /* 0: stays as it is; otherwise this uid and gid, no groups, no capabilities */
+    bool reads_any_file; /* with `uid`: it keeps CAP_DAC_READ_SEARCH */
 };
 
+/* Opens the programs and holds them, so that an upgrade cannot mix versions. */
+int spawn_init(struct error *err);
+
+/* A SOCK_SEQPACKET pair. Our end does not block. */
+int spawn_make_pair(int *ret_ours, int *ret_theirs, struct error *err);
+
 /* Returns a pidfd, which becomes readable when the program has ended. A failed exec is exit 127.
- * The program is killed when the calling thread ends. */
+ * The program is killed when the monitor ends. */
 int spawn_start(const struct spawn *spawn, struct error *err);
 void spawn_kill(int pidfd);
+
 /* Waits for the program; returns its exit code, or 128 plus its signal. The pidfd stays open. */
 int spawn_reap(int pidfd);

@@ -2,14 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <grp.h>
 #include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define LOCK_FOLDER "/run/tooljail"
 #define LOCK_FILE LOCK_FOLDER "/uids"
+#define SPARE_SERVER_UID 65521 /* below any range for calls */
 
+static uid_t server_uid = SPARE_SERVER_UID;
 static int lock_fd = -1;
 static uid_t first, count, next;
 static bool *taken; /* a process is granted the locks that it holds already */
@@ -21,39 +22,49 @@ static int set_lock(int command, short type, uid_t byte)
     return fcntl(lock_fd, command, &lock) < 0 ? -errno : 0;
 }
 
-static bool in_range(const struct config *config, int64_t id)
-{
-    return id >= config->uid_first && id < config->uid_first + config->uid_count;
-}
-
-int uids_check_unused(const struct config *config, struct error *err)
+int uids_find_server(struct error *err)
 {
     AUTO_FCLOSE FILE *users = fopen("/etc/passwd", "re");
-    AUTO_FCLOSE FILE *groups = fopen("/etc/group", "re");
+    bool spare_is_taken = false;
 
-    for (const struct passwd *user; users && (user = fgetpwent(users));)
-        if (in_range(config, user->pw_uid))
-            return error_set(err, EINVAL,
-                             "the user %s has an id in the range for calls; configure \"uids\"",
-                             user->pw_name);
-    for (const struct group *group; groups && (group = fgetgrent(groups));)
-        if (in_range(config, group->gr_gid))
-            return error_set(err, EINVAL,
-                             "the group %s has an id in the range for calls; configure \"uids\"",
-                             group->gr_name);
+    for (const struct passwd *user; users && (user = fgetpwent(users));) {
+        if (str_equal(user->pw_name, SERVER_ACCOUNT)) {
+            server_uid = user->pw_uid;
+            return server_uid == 0 ? error_set(err, EINVAL, "the user " SERVER_ACCOUNT " has uid 0")
+                                   : 0;
+        }
+        spare_is_taken |= user->pw_uid == SPARE_SERVER_UID;
+    }
+    if (spare_is_taken)
+        return error_set(err, EINVAL,
+                         "the server needs a uid of its own; add the user " SERVER_ACCOUNT);
     return 0;
 }
 
-int uids_init(const struct config *config, struct error *err)
+uid_t uids_for_server(void)
 {
-    first = (uid_t)config->uid_first;
-    count = (uid_t)config->uid_count;
-    taken = must_calloc(count, sizeof(bool));
-    taken[0] = true;
+    return server_uid;
+}
+
+bool uids_is_servers(uid_t uid)
+{
+    return uid == server_uid || uid == SPARE_SERVER_UID;
+}
+
+int uids_open(struct error *err)
+{
     if ((mkdir(LOCK_FOLDER, 0755) < 0 && errno != EEXIST) ||
         (lock_fd = open(LOCK_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600)) < 0)
         return error_system(err, errno, "open %s", LOCK_FILE);
-    return uids_check_unused(config, err);
+    return 0;
+}
+
+void uids_set_range(uid_t first_uid, uid_t uid_count)
+{
+    first = first_uid;
+    count = uid_count;
+    taken = must_calloc(count, sizeof(bool));
+    taken[0] = true;
 }
 
 /* Goes round the range, so that a uid rests as long as possible. */
@@ -75,8 +86,6 @@ int uids_take(uid_t *ret_uid, struct error *err)
 
 void uids_give_back(uid_t uid)
 {
-    if (uid == 0)
-        return;
     set_lock(F_OFD_SETLK, F_UNLCK, uid);
     taken[uid - first] = false;
 }

@@ -2,12 +2,19 @@
  * locked byte of one file. The range's first uid is kept for every jail's pid 1. */
 #pragma once
 
-#include "lib/policy/config.h"
+#include "lib/base/error.h"
 
-int uids_init(const struct config *config, struct error *err);
-int uids_check_unused(const struct config *config, struct error *err); /* by any account */
+/* The server has the uid of the account SERVER_ACCOUNT, which the package makes. Without it, it
+ * has a fixed one that distributions give to nobody. */
+#define SERVER_ACCOUNT "tooljail-server"
+int uids_find_server(struct error *err);
+uid_t uids_for_server(void);
+bool uids_is_servers(uid_t uid); /* either of the two */
+
+int uids_open(struct error *err);
+void uids_set_range(uid_t first_uid, uid_t uid_count);
 int uids_take(uid_t *ret_uid, struct error *err);
-void uids_give_back(uid_t uid); /* accepts 0 */
+void uids_give_back(uid_t uid);
 uid_t uids_for_init(void);
 bool uids_contain(uid_t uid);
 

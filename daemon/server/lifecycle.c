@@ -1,213 +1,175 @@
 #include "daemon/server/lifecycle.h"
 
-#include "daemon/monitor/listener.h"
-#include "daemon/monitor/view.h"
-#include "daemon/server/base/background.h"
 #include "daemon/server/base/log.h"
 #include "daemon/server/base/loop.h"
-#include "daemon/server/commands/command.h"
-#include "daemon/server/config/settings_review.h"
-#include "daemon/server/log/receipt_log.h"
-#include "lib/text/text.h"
+#include "daemon/server/commands/table.h"
+#include "daemon/server/wire/methods.h"
+#include "proto/platform.h"
 
-#include <signal.h>
-#include <sys/stat.h>
-#include <systemd/sd-daemon.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
-#define STATUS_USEC USEC_PER_SEC
+#define SETTLE_USEC (200 * USEC_PER_MSEC) /* a package replaces many files of the view at once */
 #define LAST_REPLIES_USEC (2 * USEC_PER_SEC)
+#define DRAIN_POLL_USEC (20 * USEC_PER_MSEC)
 #define STOP_POLL_USEC 250
 
-static const struct sources *sources;
-static struct event *status_timer, *stop_timer;
-static uint64_t status_usec = STATUS_USEC, drain_end_usec, replies_end_usec;
+static struct event *status_timer, *settle_timer, *stop_timer;
+static uint64_t drain_end_usec, replies_end_usec;
+static int newest_watch;
 
-/* A background thread has this while `active`. */
-static struct {
-    bool active, again;
-    struct settings *loaded;
-    struct template view;
-    struct error err;
-} reload;
-static struct error last_reload;
+/* Given up for a moment when the next event comes, so that a caller can always be told no. */
+static int spare_fds[2] = { -1, -1 };
 
-static int load(struct settings **ret_settings, struct error *err)
-{
-    static bool existed; /* a file that goes missing must not lift its ceilings */
-    struct stat status;
-
-    existed |= lstat(sources->config_path, &status) == 0;
-    int r = settings_load(sources->config_path, sources->config_optional && !existed, ret_settings,
-                          err);
-
-    if (r == 0 && sources->max_running > 0)
-        (*ret_settings)->config->budget.running = sources->max_running;
-    return r;
-}
-
-int lifecycle_load(const struct sources *from, struct error *err)
-{
-    sources = from;
-    return load(&supervisor.settings, err);
-}
-
-size_t lifecycle_review(void)
-{
-    AUTO_STRV struct strv lines = { 0 };
-
-    settings_find_faults(supervisor.settings, &lines);
-    size_t faults = lines.count;
-    settings_find_unheld(supervisor.settings, &lines);
-    for (size_t i = 0; i < lines.count; i++)
-        log_line(LOG_WARNING, "%s: %s", i < faults ? sources->config_path : "warning",
-                 lines.items[i]);
-    return faults;
-}
-
-static void report_status(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
+static void on_status(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
 {
     const struct account *host = account_host();
-    AUTO_FREE char *fault = text_printable(last_reload.code ? last_reload.message : "");
 
-    sd_notifyf(false, "WATCHDOG=1\nSTATUS=%s%lld running, %lld queued%s%s",
-               supervisor.stopping ? "stopping: " : "", (long long)host->running,
-               (long long)host->queued, fault[0] ? "; the last reload failed: " : "", fault);
-    if (supervisor.mode == MODE_SERVICE)
-        timer_set(status_timer, status_usec);
+    monitor_tell(MONITOR_STATUS, (struct monitor_request){ .running = (uint32_t)host->running,
+                                                           .queued = (uint32_t)host->queued });
+    timer_set(status_timer, platform.tick_usec);
 }
 
-static void apply_budget(void)
+static void apply_settings(void)
 {
     struct error err;
 
-    account_set_budget(account_host(), &supervisor.settings->config->budget);
+    newest_watch = MAX(newest_watch, current_settings->watch.newest);
+    current_settings->watch.newest = newest_watch; /* watches are never removed */
+    account_set_budget(account_host(), &current_settings->config->budget);
     if (account_use_cgroup(account_host(), &err) < 0)
         log_line(LOG_WARNING, "%s", err.message);
     else
         account_leave_cgroup(account_host());
 }
 
-static void run_reload(void *data UNUSED)
+static void on_settings(int fd)
 {
-    reload.loaded = NULL;
-    if (load(&reload.loaded, &reload.err) == 0 &&
-        template_build(reload.loaded, &reload.view, &reload.err) < 0) {
-        settings_unref(reload.loaded);
-        reload.loaded = NULL;
-    }
-}
+    struct settings *settings = NULL;
+    struct error err;
 
-static void on_reload(evutil_socket_t number, short what, void *data);
-
-static void reloaded(void *data UNUSED)
-{
-    const struct config *old = supervisor.settings->config,
-                        *new = reload.loaded ? reload.loaded->config : NULL;
-
-    reload.active = false;
-    last_reload = new ? (struct error){ 0 } : reload.err;
-    if (new) {
-        if (new->uid_first != old->uid_first || new->uid_count != old->uid_count)
-            log_line(LOG_WARNING, "a change of \"uids\" takes effect at the next start");
-        settings_unref(supervisor.settings);
-        supervisor.settings = reload.loaded;
-        if (supervisor.log)
-            receipt_log_configure(supervisor.log, new);
-        lifecycle_review();
-        apply_budget();
-        template_use(reload.view);
-        call_review_waiting();
-        log_line(LOG_INFO, "reloaded the configuration and the policies");
-    } else {
-        log_line(LOG_ERR, "reload failed, so the old settings stay in force: %s",
-                 reload.err.message);
-    }
-    sd_notify(false, "READY=1");
-    report_status(-1, 0, NULL);
-    if (reload.again)
-        on_reload(SIGHUP, 0, NULL);
-}
-
-static void on_reload(evutil_socket_t number UNUSED, short what UNUSED, void *data UNUSED)
-{
-    reload.again = reload.active;
-    if (reload.active || supervisor.stopping)
+    if (settings_unpack(fd, &settings, &err) < 0)
+        log_line(LOG_ERR, "%s", err.message);
+    if (monitor_ask(MONITOR_TAKE_SETTINGS, (struct monitor_request){ .flag = settings != NULL },
+                    NULL, NULL, NULL, &err) < 0)
+        _exit(1); /* the monitor gives them to the next server */
+    if (!settings)
         return;
-    reload.active = true;
-    sd_notify(false, "RELOADING=1");
-    background_run(run_reload, reloaded, NULL);
+    settings_unref(current_settings);
+    current_settings = settings;
+    apply_settings();
+    log_writer_configure(settings->config);
+    pool_flush();
+    commands_review_waiting();
+}
+
+static void on_settled(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
+{
+    if (!commands_are_refused)
+        monitor_tell(MONITOR_REBUILD_VIEW, (struct monitor_request){ 0 });
+}
+
+static void on_view_changed(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
+{
+    if (view_watch_read(fd, &current_settings->watch) && !evtimer_pending(settle_timer, NULL))
+        timer_set(settle_timer, SETTLE_USEC);
 }
 
 static void watch_stop(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
 {
     uint64_t now = now_usec();
-    struct call *call;
+    struct command *command;
 
-    TAILQ_FOREACH (call, &calls, link)
-        if (call->state == CALL_QUEUED || now >= drain_end_usec)
-            call_stop(call, STOP_INTERRUPTED);
-    if (!TAILQ_EMPTY(&calls)) {
-        timer_set(stop_timer, 20 * USEC_PER_MSEC);
+    TAILQ_FOREACH (command, &commands, link)
+        if (command->state == COMMAND_QUEUED || now >= drain_end_usec)
+            command_stop(command, STOP_INTERRUPTED);
+    if (!TAILQ_EMPTY(&commands)) {
+        timer_set(stop_timer, DRAIN_POLL_USEC);
         return;
     }
-    /* Open connections could feed and signal the draining calls; now they go too. */
+    /* Open connections could feed and signal the draining commands; now they go too. */
     if (replies_end_usec == 0) {
         replies_end_usec = now + LAST_REPLIES_USEC;
         connection_close_idle();
-        pool_flush();
     }
     if (now >= replies_end_usec || (connection_count() == 0 && jail_count() == 0))
-        event_base_loopbreak(supervisor.base);
+        event_base_loopbreak(loop_base);
     else
         timer_set(stop_timer, STOP_POLL_USEC);
 }
 
-/* A second signal, or the end of an embedded run's client, cuts the draining short. */
-static void on_stop(evutil_socket_t fd UNUSED, short what, void *data)
+static void on_stop(bool at_once)
 {
-    bool at_once = supervisor.stopping || (what & EV_READ);
-
-    if (what & EV_READ)
-        event_del(data);
     drain_end_usec =
-        now_usec() + (at_once ? 0 : (uint64_t)supervisor.settings->config->drain_timeout_usec);
-    supervisor.stopping = true;
-    sd_notify(false, "STOPPING=1");
-    listener_close();
-    pool_flush();
+        now_usec() + (at_once ? 0 : (uint64_t)current_settings->config->drain_timeout_usec);
+    commands_are_refused = true;
+    pool_stop();
     watch_stop(-1, 0, NULL);
 }
 
-void lifecycle_run(void)
+static bool keep_spare_fds(void)
 {
-    struct event *events[] = {
-        event_watch(SIGHUP, EV_SIGNAL, on_reload, NULL),
-        event_watch(SIGTERM, EV_SIGNAL, on_stop, NULL),
-        event_watch(SIGINT, EV_SIGNAL, on_stop, NULL),
-        supervisor.mode == MODE_EMBEDDED
-            ? event_watch(EMBEDDED_LIFELINE_FD, EV_READ, on_stop, event_self_cbarg())
-            : NULL,
-    };
-    uint64_t watchdog_usec;
-    sigset_t none;
+    for (size_t i = 0; i < ARRAY_LEN(spare_fds); i++)
+        if (spare_fds[i] < 0)
+            spare_fds[i] = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    return spare_fds[ARRAY_LEN(spare_fds) - 1] >= 0;
+}
 
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    if (sd_watchdog_enabled(false, &watchdog_usec) > 0)
-        status_usec = MIN(status_usec, watchdog_usec / 2);
-    status_timer = timer_new(report_status, NULL);
+static void on_caller(struct message *message, struct caller_event *event, bool has_room)
+{
+    struct caller *caller = caller_new(event, fd_take(&message->fds[CALLER_FD_PROC]));
+    int socket = fd_take(&message->fds[CALLER_FD_SOCKET]);
+
+    if (!has_room)
+        error_set(&event->error, EIO, "the supervisor is out of descriptors");
+    if (socket >= 0)
+        connection_accept(socket, caller, event->error.code ? &event->error : NULL,
+                          methods_dispatch);
+    caller_unref(caller);
+}
+
+static void on_event(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
+{
+    AUTO_MESSAGE struct message message;
+    struct caller_event caller;
+    struct exit_event exited;
+    bool at_once;
+
+    for (size_t i = 0; i < ARRAY_LEN(spare_fds); i++)
+        fd_close(&spare_fds[i]);
+    int r = message_receive(fd, &message);
+    bool has_room = keep_spare_fds();
+
+    if (r < 0 && r != -EMFILE)
+        _exit(1); /* the monitor has gone */
+    if (message.type == EVENT_CALLER && message_read(&message, &caller, sizeof(caller)))
+        on_caller(&message, &caller, has_room);
+    else if (message.type == EVENT_EXITED && message_read(&message, &exited, sizeof(exited)))
+        child_note_exit(&exited);
+    else if (message.type == EVENT_SETTINGS)
+        on_settings(message.fds[0]);
+    else if (message.type == EVENT_STOP && message_read(&message, &at_once, sizeof(at_once)))
+        on_stop(at_once);
+}
+
+void lifecycle_run(int view_watch_fd)
+{
+    struct event *events = event_watch(SERVER_EVENTS_FD, EV_READ, on_event, NULL);
+    struct event *changes =
+        view_watch_fd < 0 ? NULL : event_watch(view_watch_fd, EV_READ, on_view_changed, NULL);
+
+    status_timer = timer_new(on_status, NULL);
+    settle_timer = timer_new(on_settled, NULL);
     stop_timer = timer_new(watch_stop, NULL);
-    if (supervisor.mode != MODE_EMBEDDED) /* its stderr is the tool's */
-        lifecycle_review();
-    apply_budget();
-    listener_start();
-    sd_notify(false, "READY=1");
-    report_status(-1, 0, NULL);
-    log_line(LOG_INFO, "listening on %s", supervisor.socket_path);
+    keep_spare_fds();
+    apply_settings();
+    leaves_sweep();
+    pool_init();
+    monitor_tell(MONITOR_READY, (struct monitor_request){ 0 });
+    timer_set(status_timer, platform.tick_usec);
 
-    event_base_dispatch(supervisor.base);
-    sigfillset(&none); /* a late signal must not cut the clean-up short */
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    for (size_t i = 0; i < ARRAY_LEN(events); i++)
-        event_drop(&events[i]);
+    event_base_dispatch(loop_base);
+    event_drop(&events);
+    event_drop(&changes);
 }

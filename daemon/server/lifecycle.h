@@ -1,19 +1,5 @@
-/* Reloading and stopping, and telling systemd how things stand. */
+/* What the server does at the monitor's word: takes callers and new settings, and stops. */
 #pragma once
 
-#include "lib/base/error.h"
-
-struct sources {
-    const char *config_path;
-    bool config_optional;
-    int64_t max_running; /* overrides the configuration unless 0 */
-};
-
-/* Loads the settings for the first time. `sources` is kept for reloads. */
-int lifecycle_load(const struct sources *sources, struct error *err);
-
-/* Logs what settings_review.h finds, and returns the number of faults. */
-size_t lifecycle_review(void);
-
-/* Serves until told to stop, and until every call has its receipt. */
-void lifecycle_run(void);
+/* Serves until told to stop, and until every command has its receipt. `view_watch_fd` may be -1. */
+void lifecycle_run(int view_watch_fd);

@@ -60,6 +60,8 @@ int landlock_allow_fd(struct landlock *landlock, int fd, uint64_t rights)
         .allowed = rights & landlock->handled & (S_ISDIR(status.st_mode) ? ~0U : FILE_RIGHTS),
         .parent_fd = fd,
     };
+    if (attr.allowed == 0)
+        return 0; /* this kernel denies none of them */
     return syscall(SYS_landlock_add_rule, landlock->fd, RULE_PATH_BENEATH, &attr, 0) < 0 ? -errno
                                                                                          : 0;
 }

@@ -8,11 +8,15 @@
 #define LANDLOCK_WRITE_FILE (1U << 1)
 #define LANDLOCK_READ_FILE (1U << 2)
 #define LANDLOCK_READ_DIR (1U << 3)
+#define LANDLOCK_REMOVE_DIR (1U << 4)
+#define LANDLOCK_REMOVE_FILE (1U << 5)
 #define LANDLOCK_MAKE_CHAR (1U << 6)
+#define LANDLOCK_MAKE_DIR (1U << 7)
+#define LANDLOCK_MAKE_REG (1U << 8)
 #define LANDLOCK_MAKE_BLOCK (1U << 11)
 #define LANDLOCK_TRUNCATE (1U << 14)     /* ABI 3 */
 #define LANDLOCK_IOCTL_DEV (1U << 15)    /* ABI 5 */
-#define LANDLOCK_RESOLVE_UNIX (1U << 16) /* ABI 9; handled and never granted */
+#define LANDLOCK_RESOLVE_UNIX (1U << 16) /* ABI 9; no jail is granted it */
 
 #define LANDLOCK_READ (LANDLOCK_EXECUTE | LANDLOCK_READ_FILE | LANDLOCK_READ_DIR)
 #define LANDLOCK_WRITE (0x7fffU & ~(LANDLOCK_MAKE_CHAR | LANDLOCK_MAKE_BLOCK))

@@ -9,6 +9,8 @@
 /* Relative to the prefix. */
 #define LAYOUT_DAEMON "sbin/tooljaild"
 #define LAYOUT_HELPERS "libexec/tooljail"
+#define LAYOUT_SERVER LAYOUT_HELPERS "/tooljail-server"
+#define LAYOUT_LOADER LAYOUT_HELPERS "/tooljail-loader"
 #define LAYOUT_WORKER LAYOUT_HELPERS "/tooljail-worker"
 #define LAYOUT_EGRESS LAYOUT_HELPERS "/tooljail-egress"
 #define LAYOUT_POLICIES "share/tooljail/policies"

@@ -15,6 +15,12 @@ void pack_bytes(struct pack *pack, const void *data, size_t size)
     pack->size += size;
 }
 
+void pack_sized(struct pack *pack, const void *data, size_t size)
+{
+    pack_bytes(pack, &size, sizeof(size));
+    pack_bytes(pack, data, size);
+}
+
 void pack_string(struct pack *pack, const char *text)
 {
     pack_bytes(pack, text, strlen(text) + 1);
@@ -45,6 +51,16 @@ void unpack_bytes(struct unpack *from, void *data, size_t size)
         memcpy(data, bytes, size);
     else
         memset(data, 0, size);
+}
+
+const char *unpack_sized(struct unpack *from, size_t *ret_size)
+{
+    unpack_bytes(from, ret_size, sizeof(*ret_size));
+    const char *bytes = take(from, *ret_size);
+
+    if (!bytes)
+        *ret_size = 0;
+    return bytes ? bytes : "";
 }
 
 const char *unpack_string(struct unpack *from)

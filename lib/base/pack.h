@@ -1,4 +1,4 @@
-/* The flat encoding between supervisor and worker, which come from one build. libc only. */
+/* The flat encoding between tooljail's own processes, which come from one build. */
 #pragma once
 
 #include "lib/base/strv.h"
@@ -9,6 +9,7 @@ struct pack {
 };
 
 void pack_bytes(struct pack *pack, const void *data, size_t size);
+void pack_sized(struct pack *pack, const void *data, size_t size); /* with its size */
 void pack_string(struct pack *pack, const char *text);
 void pack_strv(struct pack *pack, const struct strv *list);
 
@@ -20,5 +21,6 @@ struct unpack {
 };
 
 void unpack_bytes(struct unpack *from, void *data, size_t size);
+const char *unpack_sized(struct unpack *from, size_t *ret_size);
 const char *unpack_string(struct unpack *from);
 void unpack_strv(struct unpack *from, struct strv *list);

@@ -215,11 +215,21 @@ static int read_id(const struct node *node, const struct key *key, void *field)
         return node_refuse(node, "\"%s\" needs a name or a number", key->name);
     if (!name || (name[0] && !name[strspn(name, "0123456789")]))
         return key_quantity(node, key, field);
+    struct strv *ids = node->document->context;
+    AUTO_FREE char *label = must_printf("%s:%s", key->name, name);
+    for (size_t i = 0; i + 1 < ids->count; i += 2) {
+        if (str_equal(ids->items[i], label)) {
+            *(int64_t *)field = strtoll(ids->items[i + 1], NULL, 10);
+            return 0;
+        }
+    }
     const struct passwd *user = str_equal(key->name, "user") ? getpwnam(name) : NULL;
     const struct group *group = str_equal(key->name, "group") ? getgrnam(name) : NULL;
     if (!user && !group)
         return node_refuse(node, "this host has no %s \"%.64s\"", key->name, name);
     *(int64_t *)field = user ? user->pw_uid : group->gr_gid;
+    strv_add(ids, label);
+    strv_take(ids, must_printf("%u", user ? user->pw_uid : group->gr_gid));
     return 0;
 }
 
@@ -414,14 +424,18 @@ static struct config *config_new(void)
     return config;
 }
 
-int config_parse(const char *path, const char *text, size_t size, struct config **ret_config,
-                 struct error *err)
+int config_parse_again(const char *path, const char *text, size_t size, const struct strv *ids,
+                       struct config **ret_config, struct error *err)
 {
     __attribute__((cleanup(document_done))) struct document document = { 0 };
     struct config *config = config_new();
+    int r = document_parse(&document, path, text, size, VALUES_MAX, err);
 
-    if (document_parse(&document, path, text, size, VALUES_MAX, err) < 0 ||
-        node_read(&document.root, config_keys, config) < 0) {
+    config->text = memcpy(must_calloc(size, 1), text, size);
+    config->text_size = size;
+    strv_add_all(&config->ids, ids);
+    document.context = &config->ids;
+    if (r < 0 || node_read(&document.root, config_keys, config) < 0) {
         config_free(config);
         return -EINVAL;
     }
@@ -431,6 +445,12 @@ int config_parse(const char *path, const char *text, size_t size, struct config 
     }
     *ret_config = config;
     return 0;
+}
+
+int config_parse(const char *path, const char *text, size_t size, struct config **ret_config,
+                 struct error *err)
+{
+    return config_parse_again(path, text, size, &(struct strv){ 0 }, ret_config, err);
 }
 
 int config_load(const char *path, bool optional, struct config **ret_config, struct error *err)
@@ -455,6 +475,8 @@ void config_free(struct config *config)
     strv_done(&config->view);
     strv_done(&config->private_hosts);
     strv_done(&config->dns_servers);
+    strv_done(&config->ids);
+    free(config->text);
     free(config->ceilings);
     free(config->policy_dir);
     free(config);

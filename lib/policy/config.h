@@ -54,12 +54,21 @@ struct config {
     size_t ceiling_count;
     bool has_callers;
     struct ceiling default_ceiling, root_ceiling;
+
+    /* What it was made from. */
+    char *text;
+    size_t text_size;
+    struct strv ids; /* of the users and groups that it names: "user:NAME", then the number */
 };
 
 /* Reads a file that only root can change. With `optional`, a missing file gives the defaults. */
 int config_load(const char *path, bool optional, struct config **ret_config, struct error *err);
 int config_parse(const char *path, const char *text, size_t size, struct config **ret_config,
                  struct error *err);
+
+/* The same, with the `ids` of an earlier parse: for a process that cannot look names up. */
+int config_parse_again(const char *path, const char *text, size_t size, const struct strv *ids,
+                       struct config **ret_config, struct error *err);
 void config_free(struct config *config);
 
 /* The entry for the uid, else the first for one of its groups, else the first that names neither.

@@ -30,6 +30,7 @@ struct document {
     size_t value_count;
     struct node root;
     struct error *err;
+    void *context; /* for the readers of its keys */
 };
 
 /* `name` and `err` are borrowed, and `document` must not move. document_done is always needed. */

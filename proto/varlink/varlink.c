@@ -67,35 +67,25 @@ int varlink_parse(const char *text, size_t size, struct varlink_call *ret_call, 
 
 static const struct refusal {
     const char *name;
-    int code;
     bool retry;
-} refusals[] = {
-    { "InvalidRequest", EINVAL, false },
-    { "NotPermitted", EPERM, false },
-    { "Busy", EAGAIN, true },
-    { "DuplicateId", EEXIST, false },
-    { "NoSuchCall", ESRCH, false },
-    { "CursorExpired", ESTALE, false },
-    { "Unavailable", 0, true },
+} refusals[ERROR_KINDS] = {
+    [ERROR_FAULT] = { "Unavailable", true },
+    [ERROR_INVALID] = { "InvalidRequest", false },
+    [ERROR_NOT_PERMITTED] = { "NotPermitted", false },
+    [ERROR_BUSY] = { "Busy", true },
+    [ERROR_DUPLICATE] = { "DuplicateId", false },
+    [ERROR_NOT_FOUND] = { "NoSuchCall", false },
+    [ERROR_EXPIRED] = { "CursorExpired", false },
 };
 
-static const struct refusal *refusal_for(int code)
+const char *varlink_error_name(const struct error *err)
 {
-    const struct refusal *refusal = refusals;
-
-    while (refusal->code != code && refusal->code != 0)
-        refusal++;
-    return refusal;
-}
-
-const char *varlink_error_name(int code)
-{
-    return refusal_for(code)->name;
+    return refusals[err->kind % ERROR_KINDS].name;
 }
 
 json_t *varlink_error(const struct error *err)
 {
-    const struct refusal *refusal = refusal_for(err->code);
+    const struct refusal *refusal = &refusals[err->kind % ERROR_KINDS];
 
     return must(json_pack("{ss+ s{so sb}}", "error", VARLINK_INTERFACE ".", refusal->name,
                           "parameters", "message", varlink_printable(err->message), "retry",

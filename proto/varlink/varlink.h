@@ -21,8 +21,8 @@ struct varlink_call {
 /* `text` is one message without its NUL. Fails with EINVAL. */
 int varlink_parse(const char *text, size_t size, struct varlink_call *ret_call, struct error *err);
 
-/* The short name of the error for a code of lib/base/error.h, and the whole error reply. */
-const char *varlink_error_name(int code);
+/* The short name of an error on the wire, and the whole error reply. */
+const char *varlink_error_name(const struct error *err);
 json_t *varlink_error(const struct error *err);
 
 /* A JSON string from foreign bytes, by way of text_printable. */

@@ -1,6 +1,6 @@
 # fuzz_NAME.c becomes the libFuzzer program fuzz/fuzz_NAME; its seeds are in seeds/NAME/.
 include_directories(${PROJECT_SOURCE_DIR})
-set(libraries daemon_monitor client_mcp egress)
+set(libraries daemon_server daemon_monitor client_mcp egress)
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source ${targets})

@@ -1,5 +1,6 @@
 /* The jail spec and the command, as a worker reads them. What unpacks must pack to as much. */
 
+#include "proto/command_spec.h"
 #include "proto/jail_spec.h"
 
 #include <stdlib.h>

@@ -107,7 +107,7 @@ def check_flat(supervisor, baseline):
 
 
 def heap_bytes(supervisor):
-    return int(harness.status(supervisor.pid)["RssAnon"].split()[0]) * harness.KIB
+    return supervisor.memory("RssAnon")
 
 
 def dying_cgroups(supervisor):

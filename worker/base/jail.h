@@ -2,7 +2,8 @@
 #pragma once
 
 #include "lib/base/layout.h"
-#include "proto/message.h"
+#include "proto/command_spec.h"
+#include "proto/worker.h"
 #include "worker/base/credentials.h"
 #include "worker/paths/mount_plan.h"
 
@@ -20,7 +21,8 @@ struct jail {
     struct strv view;     /* the folders in the base view's root */
     struct strv unsealed; /* tmpfs mounts that are still writable */
 
-    struct message order; /* MESSAGE_PLAN */
+    struct message launch, filters; /* MESSAGE_LAUNCH and MESSAGE_SPEC, for their descriptors */
+    bool allow_root_identity;
     struct jail_spec spec;
     struct mount_plan plan;
     int *trees;       /* a detached mount for each place that is not hidden */
@@ -35,7 +37,8 @@ struct jail {
 
     int link_fd; /* between pid 1 and the tool's process, until that execs */
     pid_t tool;
-    struct message start; /* MESSAGE_COMMAND */
+    int tool_pipes[3], server_pipes[3]; /* the two ends of each stream's pipe */
+    struct message start;               /* MESSAGE_COMMAND */
     struct command_spec command;
     uint64_t started_usec;
 };

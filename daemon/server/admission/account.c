@@ -1,10 +1,12 @@
 #include "daemon/server/admission/account.h"
 
-#include "daemon/monitor/cgroup_root.h"
 #include "daemon/server/cgroups/cgroup.h"
+#include "proto/platform.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -15,7 +17,11 @@
 #define TENANT_BYTES_LITTLE (4 * MIB)
 
 static struct account *host;
-static int host_parent_fd = -1;
+
+static int compare(const void *a, const void *b)
+{
+    return strcmp(((const struct account *)a)->name, ((const struct account *)b)->name);
+}
 
 static struct account *account_new(struct account *parent, const char *name)
 {
@@ -25,29 +31,34 @@ static struct account *account_new(struct account *parent, const char *name)
         .parent = parent, .name = must_strdup(name), .references = 1, .cgroup_fd = -1
     };
     account->budget.weight = 100;
-    TAILQ_INIT(&account->children);
+    TAILQ_INIT(&account->queued_children);
+    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+        TAILQ_INIT(&account->lanes[lane].turns);
+        TAILQ_INIT(&account->lanes[lane].children);
+    }
     TAILQ_INIT(&account->waiting);
+    TAILQ_INIT(&account->spares);
     if (parent) {
         account_ref(parent);
-        TAILQ_INSERT_TAIL(&parent->children, account, sibling);
+        must(tsearch(account, &parent->children, compare));
     }
     return account;
 }
 
-static struct account *child_named(struct account *parent, const char *name)
+struct account *account_named(struct account *parent, const char *cgroup_name)
 {
-    struct account *child;
+    struct account **node =
+        tfind(&(struct account){ .name = (char *)cgroup_name }, &parent->children, compare);
 
-    TAILQ_FOREACH (child, &parent->children, sibling)
-        if (str_equal(child->name, name))
-            return account_ref(child);
-    return account_new(parent, name);
+    return node ? account_ref(*node) : account_new(parent, cgroup_name);
 }
 
-struct account *account_host_init(int root_fd)
+struct account *account_host_init(int calls_fd)
 {
-    host_parent_fd = root_fd;
-    return host = account_new(NULL, "calls");
+    host = account_new(NULL, "calls");
+    host->cgroup_fd = calls_fd;
+    host->cgroup_outdated = true;
+    return host;
 }
 
 struct account *account_host(void)
@@ -59,14 +70,14 @@ struct account *account_of_caller(uid_t uid)
 {
     AUTO_FREE char *name = must_printf("uid-%u", uid);
 
-    return child_named(host, name);
+    return account_named(host, name);
 }
 
 struct account *account_of_tenant(struct account *caller, const char *tenant)
 {
     AUTO_FREE char *name = must_printf("tenant-%s", tenant);
 
-    return child_named(caller, name);
+    return account_named(caller, name);
 }
 
 struct account *account_ref(struct account *account)
@@ -79,7 +90,8 @@ void account_unref(struct account *account)
 {
     while (account && --account->references == 0 && account->parent) {
         struct account *parent = account->parent;
-        TAILQ_REMOVE(&parent->children, account, sibling);
+        assert(account->buffered_bytes == 0 && account->running == 0 && account->queued == 0);
+        tdelete(account, &parent->children, compare);
         free(account->name);
         free(account);
         account = parent;
@@ -93,8 +105,12 @@ static int apply_budget(struct account *account, struct error *err)
                                         [LIMIT_TASKS] = budget->tasks,
                                         [LIMIT_CPU] = budget->cpu_percent,
                                         [LIMIT_CPU_WEIGHT] = budget->weight } };
-    int r = cgroup_set_limits(account->cgroup_fd, &limits, err);
+    int r = platform_switch_controllers(account->cgroup_fd, true);
 
+    if (r < 0)
+        error_system(err, -r, "enable the controllers in %s", account->name);
+    else
+        r = cgroup_set_limits(account->cgroup_fd, &limits, err);
     account->cgroup_outdated = r < 0;
     return r;
 }
@@ -126,24 +142,16 @@ int account_refuse_full(struct error *err)
                      "your requests, output and unread replies take all that they may of 256 MiB");
 }
 
-static int parent_fd(const struct account *account)
-{
-    return account->parent ? account->parent->cgroup_fd : host_parent_fd;
-}
-
 static int make_cgroup(struct account *account, struct error *err)
 {
-    if (account->cgroup_fd >= 0)
-        return account->cgroup_outdated ? apply_budget(account, err) : 0;
-
-    AUTO_CLOSE int fd = cgroup_make(parent_fd(account), account->name, err);
-    if (fd < 0)
-        return fd;
-    int r = cgroup_delegate(fd);
-    if (r < 0)
-        return error_system(err, -r, "enable the controllers in %s", account->name);
-    account->cgroup_fd = fd_take(&fd);
-    return apply_budget(account, err);
+    if (account->cgroup_fd < 0) {
+        int fd = cgroup_make(account->parent->cgroup_fd, account->name, err);
+        if (fd < 0)
+            return fd;
+        account->cgroup_fd = fd;
+        account->cgroup_outdated = true;
+    }
+    return account->cgroup_outdated ? apply_budget(account, err) : 0;
 }
 
 int account_use_cgroup(struct account *account, struct error *err)
@@ -171,6 +179,6 @@ void account_leave_cgroup(struct account *account)
         if (--account->cgroup_users > 0 || !account->parent)
             continue; /* the host's stays */
         fd_close(&account->cgroup_fd);
-        unlinkat(parent_fd(account), account->name, AT_REMOVEDIR);
+        unlinkat(account->parent->cgroup_fd, account->name, AT_REMOVEDIR);
     }
 }

@@ -1,18 +1,24 @@
 /* Who is charged for a call: a tree of the host, its callers by uid, and their tenants.
  *
  * An account exists only while something refers to it, and its cgroup only while a leaf is below
- * it, so idle tenants cost nothing. queue.c takes turns over the same tree. */
+ * it, so idle tenants cost nothing. queue.c and turns.c take turns over the same tree. */
 #pragma once
 
 #include "lib/policy/config.h"
 
 #include <sys/queue.h>
 
+/* The kinds of work that turns.h shares out. */
+enum lane {
+    LANE_OUTPUT, /* a piece of a tool's output */
+    LANE_ENDING, /* the end of an abandoned call, or of a used jail */
+    LANE_COUNT,
+};
+
 struct account {
     struct account *parent;
-    TAILQ_HEAD(, account) children;
-    TAILQ_ENTRY(account) sibling;
-    char *name; /* of its cgroup */
+    void *children; /* a tsearch tree, by name */
+    char *name;     /* of its cgroup */
     unsigned references;
     struct budget budget;
 
@@ -20,21 +26,32 @@ struct account {
     unsigned cgroup_users;
     bool cgroup_outdated; /* the budget has changed */
 
-    size_t connections;    /* of a caller */
-    size_t buffered_bytes; /* that the supervisor holds for it, here and below */
+    size_t connections; /* of a caller */
+    size_t spare_count; /* those of them that are above its limit */
+    TAILQ_HEAD(, connection) spares;
+    size_t buffered_bytes; /* that the server holds for it, here and below */
 
     int64_t running, queued; /* here and below */
     uint64_t admitted;       /* calls that have got a slot, here and below */
     double pass, clock;      /* see queue.c */
     uint64_t last_turn;
-    TAILQ_HEAD(, ticket) waiting; /* of a tenant */
+    TAILQ_HEAD(, ticket) waiting;          /* of a tenant */
+    TAILQ_HEAD(, account) queued_children; /* those with `queued` calls */
+    TAILQ_ENTRY(account) queued_link;
+
+    struct {
+        TAILQ_HEAD(, turn) turns;       /* of a tenant */
+        TAILQ_HEAD(, account) children; /* those that wait for a turn */
+        TAILQ_ENTRY(account) link;
+    } lanes[LANE_COUNT];
 };
 
-/* `root_fd` is the cgroup to build in. */
-struct account *account_host_init(int root_fd);
+/* `calls_fd` is the host account's cgroup, which stays open. */
+struct account *account_host_init(int calls_fd);
 struct account *account_host(void);
 
-/* Both give a reference. */
+/* Each gives a reference. */
+struct account *account_named(struct account *parent, const char *cgroup_name);
 struct account *account_of_caller(uid_t uid);
 struct account *account_of_tenant(struct account *caller, const char *tenant);
 struct account *account_ref(struct account *account);

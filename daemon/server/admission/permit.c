@@ -1,10 +1,8 @@
 #include "daemon/server/admission/permit.h"
 
-#include "daemon/monitor/cgroup_root.h"
-#include "daemon/server/base/loop.h"
-#include "daemon/server/jails/proxy.h"
-#include "lib/base/layout.h"
+#include "daemon/server/cgroups/cgroup.h"
 #include "lib/text/host.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -19,15 +17,16 @@ static int check_tenant(const struct ceiling *ceiling, const char *tenant, struc
     return error_set(err, EPERM, "your ceiling does not allow the tenant \"%s\"", tenant);
 }
 
-const struct ceiling *permit_find_ceiling(const struct peer *peer, struct error *err)
+const struct ceiling *permit_find_ceiling(const struct caller *caller, struct error *err)
 {
-    const struct ceiling *ceiling = config_ceiling(supervisor.settings->config, peer->uid,
-                                                   peer->gid, peer->groups, peer->group_count);
+    const struct identity *who = &caller->identity;
+    const struct ceiling *ceiling =
+        config_ceiling(current_settings->config, who->uid, who->gid, who->groups, who->group_count);
 
     if (!ceiling)
         error_set(err, EPERM,
                   "the configuration's \"callers\" has no entry for uid %u or its groups",
-                  peer->uid);
+                  who->uid);
     return ceiling;
 }
 
@@ -236,13 +235,10 @@ static int choose_rules(const struct request *request, struct permit *permit, st
         for (size_t k = 0; k < lists[i].of_request->count && r == 0; k++)
             r = add_rule(request, permit, lists[i].kind, lists[i].of_request->items[k], NULL, err);
     }
-    STRV_FOREACH (path, &supervisor.own_files)
+    STRV_FOREACH (path, &permit->settings->own_files)
         jail_spec_add_rule(spec, RULE_PROTECT, *path, "the supervisor's own files",
                            RULE_OPTIONAL | RULE_FIRM);
-    STRV_FOREACH (path, &permit->settings->files)
-        jail_spec_add_rule(spec, RULE_PROTECT, *path, "the supervisor's own files",
-                           RULE_OPTIONAL | RULE_FIRM);
-    STRV_FOREACH (path, &supervisor.state_dirs)
+    STRV_FOREACH (path, &permit->settings->state_dirs)
         jail_spec_add_rule(spec, RULE_HIDE, *path, "the receipt log", RULE_OPTIONAL);
     return r;
 }
@@ -260,100 +256,86 @@ static void fill_roots(const struct strv *roots, const char *tenant, struct strv
     }
 }
 
-static void fill_spec(const struct peer *peer, const struct request *request, struct permit *permit)
+static void fill_spec(struct permit *permit)
 {
     struct jail_spec *spec = &permit->spec;
-    size_t group_count = peer->acts_as_owner ? 0 : peer->group_count;
+    bool watch_memory = !platform_has("memory");
 
     spec->n = (struct jail_numbers){
         .workspace_writable = permit->policy->workspace_writable,
         .any_path = permit->ceiling->any_path,
-        .allow_root_identity =
-            supervisor.mode != MODE_SERVICE || permit->settings->config->allow_root_identity,
         .own_network = permit->filter->has_sockets,
         .proxy = permit->hosts.values.count > 0,
-        .watch_memory = !controllers.memory,
-        .watch_tasks = !controllers.pids,
-        .filter_offset = controllers.memory ? permit->filter->watchdog_bytes : 0,
+        .watch_memory = watch_memory,
+        .watch_tasks = !platform_has("pids"),
+        .filter_offset = watch_memory ? 0 : permit->filter->watchdog_bytes,
         .memory_bytes = (uint64_t)permit->limits.value[LIMIT_MEMORY],
         .tasks = (uint64_t)permit->limits.value[LIMIT_TASKS],
     };
-    spec->caller = (struct identity){
-        peer->uid, peer->gid, peer->acts_as_owner, (uint32_t)group_count, { 0 }
-    };
-    memcpy(spec->caller.groups, peer->groups, group_count * sizeof(gid_t));
-    spec->socket = must_strdup(supervisor.socket_path);
-    fill_roots(&permit->ceiling->read, request->tenant, &spec->read_roots);
-    fill_roots(&permit->ceiling->write, request->tenant, &spec->write_roots);
+    spec->socket = must_strdup(platform.socket_path);
+    fill_roots(&permit->ceiling->read, permit->tenant_name, &spec->read_roots);
+    fill_roots(&permit->ceiling->write, permit->tenant_name, &spec->write_roots);
+    jail_spec_pack(spec, &permit->packed_spec);
 }
 
-int permit_issue(const struct peer *peer, const struct request *request, struct permit *permit,
-                 struct error *err)
+int permit_new(struct caller *caller, const struct request *request, struct permit **ret_permit,
+               struct error *err)
 {
-    *permit = (struct permit){ .settings = settings_ref(supervisor.settings) };
-    permit->ceiling = permit_find_ceiling(peer, err);
+    struct permit *permit = permit_ref(must_calloc(1, sizeof(*permit)));
+
+    permit->caller = caller_ref(caller);
+    permit->tenant = account_of_tenant(caller->account, request->tenant);
+    snprintf(permit->tenant_name, sizeof(permit->tenant_name), "%s", request->tenant);
+    permit->settings = settings_ref(current_settings);
+    permit->ceiling = permit_find_ceiling(caller, err);
     if (!permit->ceiling || check_tenant(permit->ceiling, request->tenant, err) < 0 ||
         choose_policy(request, permit, err) < 0 || choose_limits(request, permit, err) < 0 ||
-        choose_hosts(request, permit, err) < 0 || choose_rules(request, permit, err) < 0)
+        choose_hosts(request, permit, err) < 0 || choose_rules(request, permit, err) < 0) {
+        permit_unref(permit);
         return -err->code;
-    fill_spec(peer, request, permit);
+    }
+    fill_spec(permit);
+    *ret_permit = permit;
     return 0;
 }
 
-void permit_done(struct permit *permit)
+struct permit *permit_ref(struct permit *permit)
 {
+    permit->references++;
+    return permit;
+}
+
+void permit_unref(struct permit *permit)
+{
+    if (!permit || --permit->references > 0)
+        return;
     jail_spec_done(&permit->spec);
+    free(permit->packed_spec.data);
     strv_done(&permit->hosts.values);
     strv_done(&permit->hosts.origins);
     policy_free(permit->own_policy);
     settings_unref(permit->settings);
-    *permit = (struct permit){ 0 };
+    account_unref(permit->tenant);
+    caller_unref(permit->caller);
+    free(permit);
 }
 
-/* The names within `more` are distinct. */
-static void override(struct strv *env, const struct strv *more)
+void permit_apply_budgets(const struct permit *permit)
 {
-    size_t earlier = env->count;
-
-    STRV_FOREACH (entry, more) {
-        size_t name_size = strcspn(*entry, "=") + 1, i = 0;
-        while (i < earlier && strncmp(env->items[i], *entry, name_size) != 0)
-            i++;
-        if (i == earlier) {
-            strv_add(env, *entry);
-        } else {
-            free(env->items[i]);
-            env->items[i] = must_strdup(*entry);
-        }
-    }
+    account_set_budget(permit->caller->account, &permit->ceiling->budget);
+    account_set_budget(permit->tenant, ceiling_tenant_budget(permit->ceiling, permit->tenant_name));
 }
 
-int permit_pack_command(const struct permit *permit, const struct request *request,
-                        struct pack *pack, struct error *err)
+static bool identity_equal(const struct identity *a, const struct identity *b)
 {
-    AUTO_STRV struct strv env = { 0 };
-    AUTO_STRV struct strv for_proxy = { 0 };
+    return memcmp(a, b, offsetof(struct identity, groups) + a->group_count * sizeof(gid_t)) == 0;
+}
 
-    strv_add(&env, "PATH=" JAIL_PATH);
-    strv_take(&env, must_printf("HOME=%s", request->home ? request->home : JAIL_HOME));
-    strv_add(&env, "TMPDIR=/tmp");
-    strv_add(&env, "USER=tooljail");
-    strv_add(&env, "LANG=C.UTF-8");
-    if (request->rows > 0)
-        strv_add(&env, "TERM=xterm-256color");
-    if (permit->spec.n.proxy)
-        proxy_environment(&permit->hosts.values, &for_proxy);
-    override(&env, &for_proxy);
-    override(&env, &permit->policy->env.values);
-    override(&env, &request->env);
-    if (request_check_size(&request->argv, &env, err) < 0)
-        return -err->code;
-
-    struct command_spec command = { .n = { (uint32_t)request->umask, (uint32_t)request->rows,
-                                           (uint32_t)request->columns },
-                                    .argv = request->argv,
-                                    .env = env,
-                                    .cwd = (char *)request->cwd };
-    command_spec_pack(&command, pack);
-    return 0;
+bool permit_same_jail(const struct permit *a, const struct permit *b)
+{
+    return a->tenant == b->tenant && a->settings == b->settings && a->filter == b->filter &&
+           cgroup_limits_equal(&a->limits, &b->limits) &&
+           a->packed_spec.size == b->packed_spec.size &&
+           memcmp(a->packed_spec.data, b->packed_spec.data, a->packed_spec.size) == 0 &&
+           identity_equal(&a->caller->identity, &b->caller->identity);
 }

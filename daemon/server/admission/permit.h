@@ -2,12 +2,17 @@
  * here: the worker checks what it really opens against the spec's roots. */
 #pragma once
 
-#include "daemon/monitor/peer.h"
+#include "daemon/server/admission/caller.h"
 #include "daemon/server/admission/request.h"
 #include "daemon/server/config/settings.h"
 #include "proto/jail_spec.h"
 
+/* What one request was allowed. Its command and its jail share it. */
 struct permit {
+    unsigned references;
+    struct caller *caller;
+    struct account *tenant;
+    char tenant_name[REQUEST_TENANT_MAX + 1];
     struct settings *settings;
     const struct ceiling *ceiling;
     const struct policy *policy;
@@ -17,16 +22,20 @@ struct permit {
     struct limits limits;
     struct traced_list hosts;
     struct jail_spec spec;
+    struct pack packed_spec;
 };
 
 /* The entry of the present configuration, or NULL with EPERM. */
-const struct ceiling *permit_find_ceiling(const struct peer *peer, struct error *err);
+const struct ceiling *permit_find_ceiling(const struct caller *caller, struct error *err);
 
-/* Fails with EPERM or EINVAL; permit_done is needed in either case. */
-int permit_issue(const struct peer *peer, const struct request *request, struct permit *permit,
-                 struct error *err);
-void permit_done(struct permit *permit);
+/* Fails with EPERM or EINVAL. */
+int permit_new(struct caller *caller, const struct request *request, struct permit **ret_permit,
+               struct error *err);
+struct permit *permit_ref(struct permit *permit);
+void permit_unref(struct permit *permit); /* accepts NULL */
 
-/* The packed command: the base environment, then the proxy's, the policy's and the request's. */
-int permit_pack_command(const struct permit *permit, const struct request *request,
-                        struct pack *pack, struct error *err);
+/* Gives the caller's and the tenant's accounts the budgets of its ceiling. */
+void permit_apply_budgets(const struct permit *permit);
+
+/* Whether a jail made for one serves for the other, if their callers see the same mounts. */
+bool permit_same_jail(const struct permit *a, const struct permit *b);

@@ -29,8 +29,10 @@ int queue_join(struct ticket *ticket, struct error *err)
                              (long long)account->queued);
 
     for (struct account *account = ticket->tenant; account; account = account->parent)
-        if (account->queued++ == 0 && account->parent)
+        if (account->queued++ == 0 && account->parent) {
             account->pass = MAX(account->pass, account->parent->clock);
+            TAILQ_INSERT_TAIL(&account->parent->queued_children, account, queued_link);
+        }
     TAILQ_INSERT_TAIL(&ticket->tenant->waiting, ticket, link);
     ticket->state = TICKET_WAITING;
     return 0;
@@ -42,10 +44,10 @@ static bool can_start(const struct account *account)
 
     if (account->queued == 0 || !has_slot(account))
         return false;
-    TAILQ_FOREACH (child, &account->children, sibling)
-        if (child->queued > 0 && has_slot(child))
+    TAILQ_FOREACH (child, &account->queued_children, queued_link)
+        if (has_slot(child))
             return true;
-    return TAILQ_EMPTY(&account->children);
+    return TAILQ_EMPTY(&account->queued_children);
 }
 
 static struct account *take_turn(struct account *parent)
@@ -54,7 +56,7 @@ static struct account *take_turn(struct account *parent)
     struct account *best = NULL, *child;
     int64_t weights = 0;
 
-    TAILQ_FOREACH (child, &parent->children, sibling) {
+    TAILQ_FOREACH (child, &parent->queued_children, queued_link) {
         if (!can_start(child))
             continue;
         weights += child->budget.weight;
@@ -93,7 +95,8 @@ void queue_leave(struct ticket *ticket)
     if (ticket->state == TICKET_WAITING)
         TAILQ_REMOVE(&ticket->tenant->waiting, ticket, link);
     for (struct account *account = ticket->tenant; account; account = account->parent) {
-        account->queued -= ticket->state == TICKET_WAITING;
+        if (ticket->state == TICKET_WAITING && --account->queued == 0 && account->parent)
+            TAILQ_REMOVE(&account->parent->queued_children, account, queued_link);
         account->running -= ticket->state == TICKET_RUNNING;
     }
     ticket->state = TICKET_NONE;

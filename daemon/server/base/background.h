@@ -1,15 +1,16 @@
-/* Work that may block, kept off the event loop. */
+/* Work that may block, kept off an event loop. Every thread of the server is started here. */
 #pragma once
 
-#include <event2/event.h>
+#include "daemon/server/base/loop.h"
 
 typedef void background_fn(void *data);
 
-int background_init(struct event_base *base);
-
-/* Runs `work` on a thread of its own, then `done` (may be NULL) in the event loop, never before
- * this returns. `work` touches nothing but `data`. Callers bound how many they start. */
+/* Runs `work` on a thread of its own, then `done` (may be NULL) in the calling thread's loop, never
+ * before this returns. `work` touches nothing but `data`. Callers bound how many they start. */
 void background_run(background_fn *work, background_fn *done, void *data);
 
-/* Waits, up to a few seconds, for all work, and runs its `done`. */
+/* Waits, up to a few seconds, for all of this thread's work, and runs its `done`. */
 void background_finish(void);
+
+/* A thread that is neither joined nor heard from. */
+int background_start_thread(void *(*run)(void *data), void *data);

@@ -1,10 +1,13 @@
-/* The supervisor's own log: the journal for the service, otherwise stderr. */
+/* The server's and the loader's own log: the journal for the service, otherwise stderr. */
 #pragma once
 
 #include "lib/base/util.h"
 
 #include <jansson.h>
 #include <syslog.h>
+
+/* Makes the journal's socket, for a process that is about to lose the right to. */
+void log_open(void);
 
 void log_line(int priority, const char *format, ...) PRINTF(2);
 

@@ -1,10 +1,28 @@
 #include "daemon/server/base/loop.h"
 
-struct supervisor supervisor;
+#include <errno.h>
+
+_Thread_local struct event_base *loop_base;
+_Thread_local struct mailbox *loop_mailbox;
+
+int loop_init(struct error *err)
+{
+    struct event_config *config = must(event_config_new());
+
+    event_config_require_features(config, EV_FEATURE_ET);
+    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME |
+                                      EVENT_BASE_FLAG_IGNORE_ENV);
+    /* Events that wake themselves must not keep the loop from its timers and other sockets. */
+    event_config_set_max_dispatch_interval(config, NULL, 16, 0);
+    loop_base = event_base_new_with_config(config);
+    event_config_free(config);
+    loop_mailbox = loop_base ? mailbox_new(loop_base) : NULL;
+    return loop_mailbox ? 0 : error_system(err, errno, "set the event loop up");
+}
 
 struct event *timer_new(event_callback_fn callback, void *data)
 {
-    return must(evtimer_new(supervisor.base, callback, data));
+    return must(evtimer_new(loop_base, callback, data));
 }
 
 void timer_set(struct event *timer, uint64_t usec)
@@ -19,7 +37,7 @@ void timer_set(struct event *timer, uint64_t usec)
 struct event *event_watch(int fd, short what, event_callback_fn callback, void *data)
 {
     struct event *event =
-        must(event_new(supervisor.base, fd, (short)(what | EV_PERSIST), callback, data));
+        must(event_new(loop_base, fd, (short)(what | EV_PERSIST), callback, data));
 
     return must(event_add(event, NULL) == 0 ? event : NULL);
 }

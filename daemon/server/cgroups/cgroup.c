@@ -1,7 +1,7 @@
 #include "daemon/server/cgroups/cgroup.h"
 
-#include "daemon/monitor/cgroup_root.h"
 #include "daemon/server/cgroups/io_stat.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define CPU_PERIOD_USEC 100000        /* the kernel's default */
 #define IO_STAT_WHOLE_BYTES (3 * KIB) /* one read ends before the line that would fill a page */
 
 int cgroup_make(int parent_fd, const char *name, struct error *err)
@@ -22,37 +21,53 @@ int cgroup_make(int parent_fd, const char *name, struct error *err)
     return fd < 0 ? error_system(err, errno, "make the cgroup %s", name) : fd;
 }
 
+/* Every cgroup has "cpu.stat", whatever its controllers. */
+static bool exists(const char *file)
+{
+    return str_starts(file, "cgroup.") || str_equal(file, "cpu.stat") || platform_has(file);
+}
+
+static ssize_t cgroup_read(int dir_fd, const char *file, char *text, size_t size)
+{
+    text[0] = '\0';
+    return dir_fd >= 0 && exists(file) ? file_read(dir_fd, file, text, size) : -ENOENT;
+}
+
+int cgroup_write(int dir_fd, const char *file, const char *text)
+{
+    return exists(file) ? file_write(dir_fd, file, "%s", text) : 0;
+}
+
 int cgroup_set_limits(int dir_fd, const struct limits *limits, struct error *err)
 {
-    const int64_t *value = limits->value;
-    const struct {
-        bool held;
-        const char *file;
-        int64_t value;
-    } settings[] = {
-        { controllers.memory, "memory.max", value[LIMIT_MEMORY] },
-        { controllers.memory && value[LIMIT_MEMORY_HIGH], "memory.high", value[LIMIT_MEMORY_HIGH] },
-        { controllers.pids, "pids.max", value[LIMIT_TASKS] },
-        { controllers.cpu, "cpu.max", value[LIMIT_CPU] * (CPU_PERIOD_USEC / 100) },
-        { controllers.cpu && value[LIMIT_CPU_WEIGHT], "cpu.weight", value[LIMIT_CPU_WEIGHT] },
-    };
-
-    for (size_t i = 0; i < ARRAY_LEN(settings); i++) {
-        int r = !settings[i].held ? 0
-                : settings[i].value > 0
-                    ? file_write(dir_fd, settings[i].file, "%" PRId64, settings[i].value)
-                    : file_write(dir_fd, settings[i].file, "max");
+    for (enum limit i = 0; i < LIMIT_COUNT; i++) {
+        const char *file = limit_infos[i].cgroup_file;
+        char text[32] = "max";
+        if (!file || (limits->value[i] == LIMIT_UNSET && !strstr(file, ".max")))
+            continue;
+        if (limits->value[i] != LIMIT_UNSET)
+            snprintf(text, sizeof(text), "%" PRId64,
+                     limits->value[i] * limit_infos[i].cgroup_scale);
+        int r = cgroup_write(dir_fd, file, text);
         if (r < 0)
-            return error_system(err, -r, "write %s", settings[i].file);
+            return error_system(err, -r, "write %s", file);
     }
     return 0;
+}
+
+bool cgroup_limits_equal(const struct limits *a, const struct limits *b)
+{
+    for (enum limit i = 0; i < LIMIT_COUNT; i++)
+        if (limit_infos[i].cgroup_file && a->value[i] != b->value[i])
+            return false;
+    return true;
 }
 
 int64_t cgroup_read_number(int dir_fd, const char *file, const char *key)
 {
     char text[KIB];
 
-    if (file_read(dir_fd, file, text, sizeof(text)) <= 0)
+    if (cgroup_read(dir_fd, file, text, sizeof(text)) <= 0)
         return -1;
     return key ? keyed_number(text, key) : strtoll(text, NULL, 10);
 }
@@ -62,26 +77,23 @@ void cgroup_read_counters(int dir_fd, struct counters *ret_counters)
     struct counters *c = memset(ret_counters, -1, sizeof(*ret_counters));
     char text[8 * KIB];
 
-    if (dir_fd < 0)
-        return;
-    file_read(dir_fd, "cpu.stat", text, sizeof(text));
+    cgroup_read(dir_fd, "cpu.stat", text, sizeof(text));
     c->cpu_usec = keyed_number(text, "usage_usec");
     c->user_usec = keyed_number(text, "user_usec");
     c->system_usec = keyed_number(text, "system_usec");
     c->throttled_usec = keyed_number(text, "throttled_usec");
-    if (controllers.memory) {
-        c->memory_peak_bytes = cgroup_read_number(dir_fd, "memory.peak", NULL);
-        file_read(dir_fd, "memory.events", text, sizeof(text));
-        c->own_ooms = keyed_number(text, "oom");
-        c->oom_kills = keyed_number(text, "oom_kill");
-        if (file_read(dir_fd, "memory.stat", text, sizeof(text)) > 0) /* "file" includes tmpfs */
-            c->page_cache_bytes = MAX(keyed_number(text, "file") - keyed_number(text, "shmem"), 0);
-    }
-    if (controllers.pids) {
-        c->tasks_peak = cgroup_read_number(dir_fd, "pids.peak", NULL);
-        c->refused_forks = cgroup_read_number(dir_fd, "pids.events", "max");
-    }
-    ssize_t size = controllers.io ? file_read(dir_fd, "io.stat", text, sizeof(text)) : -1;
+
+    c->memory_peak_bytes = cgroup_read_number(dir_fd, "memory.peak", NULL);
+    cgroup_read(dir_fd, "memory.events", text, sizeof(text));
+    c->own_ooms = keyed_number(text, "oom");
+    c->oom_kills = keyed_number(text, "oom_kill");
+    if (cgroup_read(dir_fd, "memory.stat", text, sizeof(text)) > 0) /* "file" includes tmpfs */
+        c->page_cache_bytes = MAX(keyed_number(text, "file") - keyed_number(text, "shmem"), 0);
+
+    c->tasks_peak = cgroup_read_number(dir_fd, "pids.peak", NULL);
+    c->refused_forks = cgroup_read_number(dir_fd, "pids.events", "max");
+
+    ssize_t size = cgroup_read(dir_fd, "io.stat", text, sizeof(text));
     if (size >= 0 && (size_t)size < IO_STAT_WHOLE_BYTES) {
         c->read_bytes = io_stat_sum(text, "rbytes", SYSFS_BLOCK_DEVICES);
         c->written_bytes = io_stat_sum(text, "wbytes", SYSFS_BLOCK_DEVICES);

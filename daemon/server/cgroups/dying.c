@@ -1,6 +1,5 @@
 #include "daemon/server/cgroups/dying.h"
 
-#include "daemon/monitor/cgroup_root.h"
 #include "daemon/server/base/background.h"
 #include "daemon/server/cgroups/cgroup.h"
 
@@ -19,7 +18,9 @@ static struct {
 /* Reclaim empties removed cgroups first, and takes from live ones only in proportion. */
 static void run_reclaim(void *data UNUSED)
 {
-    file_write(reclaim.calls_fd, "memory.reclaim", "%" PRId64, reclaim.bytes);
+    AUTO_FREE char *bytes = must_printf("%" PRId64, reclaim.bytes);
+
+    cgroup_write(reclaim.calls_fd, "memory.reclaim", bytes);
 }
 
 static void reclaimed(void *data UNUSED)
@@ -31,7 +32,7 @@ void dying_note_removal(int calls_fd)
 {
     static unsigned removals;
 
-    if (!controllers.memory || reclaim.active || ++removals % REMOVALS_PER_LOOK != 0)
+    if (reclaim.active || ++removals % REMOVALS_PER_LOOK != 0)
         return;
     int64_t dying = cgroup_read_number(calls_fd, "cgroup.stat", "nr_dying_descendants");
     if (dying <= DYING_ALLOWED)

@@ -1,8 +1,21 @@
-/* What the kernel does not hold by itself while a call runs: its CPU time, and the end of a stall
- * at memory.high. */
+/* What the kernel does not hold by itself while a command runs: its CPU time, and the end of a
+ * stall at memory.high. */
 #pragma once
 
-#include "daemon/server/commands/command.h"
+#include "lib/policy/limits.h"
 
-/* Sets `call->check` going, if the call has such a limit. */
-void call_checks_start(struct call *call);
+#include <event2/event.h>
+
+struct checks {
+    int leaf_fd;
+    const struct limits *limits;
+    void (*out_of_cpu)(void *data, bool past_grace); /* called again at each look */
+    void *data;
+
+    struct event *timer;
+    int64_t high_events; /* -1 once memory.high is lifted, or if there is none */
+};
+
+/* Needs the first four fields. Does nothing for a command without such a limit. */
+void checks_start(struct checks *checks);
+void checks_stop(struct checks *checks);

@@ -1,384 +1,294 @@
 #include "daemon/server/commands/command.h"
 
-#include "daemon/monitor/cgroup_root.h"
-#include "daemon/monitor/spawn.h"
-#include "daemon/monitor/uids.h"
-#include "daemon/server/base/log.h"
 #include "daemon/server/base/loop.h"
-#include "daemon/server/commands/checks.h"
+#include "daemon/server/commands/conclude.h"
 #include "daemon/server/commands/intake.h"
-#include "daemon/server/jails/proxy.h"
-#include "daemon/server/log/receipt_log.h"
+#include "daemon/server/commands/table.h"
 #include "daemon/server/receipts/receipt.h"
 
 #include <errno.h>
-#include <string.h>
-#include <unistd.h>
 
 #define DYING_USEC (10 * USEC_PER_SEC) /* after SIGKILL, before the receipt goes out anyway */
-
-struct call_list calls = TAILQ_HEAD_INITIALIZER(calls);
+#define LOG_STALL_USEC USEC_PER_SEC    /* a record that takes longer waits for the disk */
 
 static void admit_waiting(void);
 
-static void enter(struct call *call, enum call_state state, int64_t deadline_usec)
+static int64_t limit_of(const struct command *command, enum limit limit)
 {
-    call->state = state;
-    timer_set(call->deadline, (uint64_t)deadline_usec);
+    return command->result.permit->limits.value[limit];
 }
 
-/* Logs the receipt that a crash would leave: once if the call has to wait, and once at its turn. */
-static int log_ahead(struct call *call, struct error *err)
+static const struct config *config_of(const struct command *command)
 {
-    if (!supervisor.log)
-        return 0;
-    json_auto_t *if_crashed = receipt_if_crashed(call);
-    if (call->state == CALL_QUEUED)
-        return receipt_log_queue(supervisor.log, if_crashed, call->chosen_id, &call->log_entry,
-                                 err);
-    return receipt_log_begin(supervisor.log, if_crashed, call->chosen_id, &call->log_entry, err);
+    return command->result.permit->settings->config;
 }
 
-static void send_receipt(struct call *call)
+static void enter(struct command *command, enum command_state state, int64_t deadline_usec)
 {
-    struct error err;
-
-    output_finish(&call->streams.out);
-    output_finish(&call->streams.err);
-    json_t *receipt = receipt_make(call);
-    if (call->log_entry && receipt_log_end(supervisor.log, call->log_entry, receipt, &err) < 0) {
-        log_line(LOG_ERR, "the receipt of call %s is not logged: %s", call->id, err.message);
-        json_array_append_new(json_object_get(receipt, "warnings"),
-                              json_string("This receipt could not be written to the receipt log."));
-    }
-    json_auto_t *logged = must(json_copy(receipt));
-    json_object_set_new(receipt, "stdout", output_describe(&call->streams.out, true));
-    json_object_set_new(receipt, "stderr", output_describe(&call->streams.err, true));
-    connection_reply(call->connection, receipt);
-    metrics_count_receipt(supervisor.metrics, logged);
-    log_receipt(logged);
+    command->state = state;
+    timer_set(command->deadline, (uint64_t)deadline_usec);
 }
 
-static void conclude(struct call *call)
+/* Its slot is free from here on, though its receipt may wait for the disk. */
+static void leave_jail(struct command *command)
 {
-    if (call->failed && call->failure.kind == FAILURE_REFUSED && !call->may_have_run) {
-        if (call->log_entry)
-            receipt_log_void(supervisor.log, call->log_entry);
-        connection_fail(call->connection, &call->failure.error);
-    } else {
-        send_receipt(call);
-    }
-    queue_leave(&call->ticket);
-    TAILQ_REMOVE(&calls, call, link);
-    call_free(call);
-}
+    struct jail *jail = command->jail;
 
-/* The jail is empty, or given up. */
-static void finish(struct call *call)
-{
-    struct jail *jail = call->jail;
-
-    call->state = CALL_CLOSING;
-    call->ended_usec = now_usec();
-    evtimer_del(call->deadline);
-    event_drop(&call->check);
-    cgroup_read_counters(jail && jail->leaf ? jail->leaf->fd : -1, &call->counters);
     if (jail) {
-        jail_call_off(jail);
-        call->may_have_run = jail->may_have_run;
-        budgets_finish(&call->budgets, call->ticket.tenant, &call->counters,
-                       call->permit.limits.value[LIMIT_TASKS]);
+        command->result.jail = jail->facts;
+        jail->facts.proxy.traffic = NULL;
+        if (command->result.started_usec == 0 && jail->facts.may_have_run)
+            streams_start(&command->streams, jail->pipes, jail->terminal);
+        pool_retire(jail);
     }
-    if (jail && call->has_report)
-        pool_retire(jail, !call->proxy);
-    else if (jail)
-        jail_discard(jail);
-    call->jail = NULL;
-    if (call->proxy_leaf) {
-        proxy_stop(call->proxy);
-        return; /* on_proxy_gone goes on */
-    }
-    conclude(call);
+    command->jail = NULL;
+    queue_leave(&command->ticket);
+    command_conclude(command);
     admit_waiting();
 }
 
-/* Like call_stop, this leaves the ending to the event loop. */
-static void fail(struct call *call, enum failure_kind kind, const struct error *err)
+/* The jail is empty, or given up. */
+static void finish(struct command *command)
 {
-    if (!call->failed)
-        call->failure = (struct failure){ .kind = kind, .error = *err };
-    call->failed = true;
-    if (call->state == CALL_QUEUED)
-        queue_leave(&call->ticket);
-    enter(call, CALL_KILLED, 0);
+    command->state = COMMAND_CLOSING;
+    command->result.ended_usec = now_usec();
+    evtimer_del(command->deadline);
+    checks_stop(&command->checks);
+    if (!command->jail || jail_close(command->jail))
+        leave_jail(command);
 }
 
-/* What the supervisor lacks is not the request's fault, and is worth a retry. */
-static void refuse_for_lack(struct call *call, struct error *err)
+/* Like command_stop, this leaves the ending to the event loop. */
+static void fail(struct command *command, enum failure_kind kind, const struct error *err)
 {
-    err->code = err->code == EAGAIN ? EAGAIN : EIO;
-    fail(call, FAILURE_REFUSED, err);
+    if (!command->result.failed)
+        command->result.failure = (struct failure){ .kind = kind, .error = *err };
+    command->result.failed = true;
+    if (command->state == COMMAND_QUEUED)
+        queue_leave(&command->ticket);
+    if (command->state <= COMMAND_KILLED)
+        enter(command, COMMAND_KILLED, 0);
 }
 
-static void release_proxy(struct call *call)
+static void kill_now(struct command *command)
 {
-    leaf_free(call->proxy_leaf);
-    uids_give_back(call->proxy_uid);
-    call->proxy_leaf = NULL;
-    call->proxy_uid = 0;
+    jail_kill(command->jail);
+    enter(command, COMMAND_KILLED, DYING_USEC);
 }
 
-static void on_proxy_gone(void *data)
-{
-    struct call *call = data;
-
-    release_proxy(call);
-    if (call->state == CALL_CLOSING)
-        enter(call, CALL_CLOSING, 0);
-}
-
-static int start_proxy(struct call *call, int listen_fd, struct error *err)
-{
-    static const struct limits limits = {
-        .value = { [LIMIT_MEMORY] = 128 * MIB, [LIMIT_TASKS] = 8, [LIMIT_CPU] = 100 }
-    };
-    struct proxy_setup setup = { .base = supervisor.base,
-                                 .config = call->permit.settings->config,
-                                 .hosts = &call->permit.hosts.values,
-                                 .program_fd = supervisor.egress_fd,
-                                 .listen_fd = listen_fd,
-                                 .gone = on_proxy_gone,
-                                 .data = call };
-    int r = uids_take(&call->proxy_uid, err);
-
-    if (r == 0)
-        r = leaf_new(call->blueprint->tenant, "proxy", &limits, &call->proxy_leaf, err);
-    if (r == 0) {
-        setup.uid = call->proxy_uid;
-        setup.cgroup_fd = call->proxy_leaf->fd;
-        r = proxy_start(&setup, &call->proxy, err);
-    }
-    if (r < 0)
-        release_proxy(call);
-    return r;
-}
-
-static int send_command(struct call *call, struct error *err)
-{
-    const int *streams = call->streams.tool_fds;
-    int caller = call->source == JAIL_STANDBY ? connection_peer(call->connection)->proc_fd : -1;
-    int fds[] = { streams[0], streams[1], streams[2], [COMMAND_FD_CALLER] = caller };
-    int r = message_send(call->jail->control_fd, MESSAGE_COMMAND, call->command.data,
-                         call->command.size, fds, ARRAY_LEN(fds));
-
-    /* A worker that has failed has said why. */
-    return r < 0 && r != -EPIPE && r != -ECONNRESET ? error_system(err, -r, "send the command") : 0;
-}
-
-static void note_confinement(struct call *call)
-{
-    call->confined = call->jail->confined;
-    call->confinement = call->jail->confinement;
-    if (call->jail->listener_fd >= 0)
-        denials_listen(&call->denials, fd_take(&call->jail->listener_fd));
-}
-
-static void on_jail_message(struct jail *jail, struct message *message);
-
-static void take_jail(struct call *call, bool may_be_standby)
-{
-    struct error err;
-    int r = pool_take(call->blueprint, connection_peer(call->connection)->proc_fd, may_be_standby,
-                      &call->jail, &call->source, &err);
-
-    if (r == 0) {
-        call->jail->owner = call;
-        call->jail->tell = on_jail_message;
-        budgets_watch(&call->budgets, call->ticket.tenant);
-        if (!call->permit.spec.n.proxy) /* else once the proxy runs */
-            r = send_command(call, &err);
-        note_confinement(call);
-    }
-    if (r < 0)
-        refuse_for_lack(call, &err);
-}
-
-static void start(struct call *call)
-{
-    const int64_t *limits = call->permit.limits.value;
-
-    call->started_usec = now_usec();
-    metrics_count_launch(supervisor.metrics, call->uid, call->source);
-    if (call->streamed)
-        connection_continue(call->connection,
-                            must(json_pack("{sb ss}", "started", true, "id", call->id)));
-    streams_start(&call->streams);
-    if (call->state == CALL_LAUNCHING)
-        enter(call, CALL_RUNNING, limits[LIMIT_TIMEOUT]);
-    call_checks_start(call);
-}
-
-/* A standby jail may have gone stale, or failed, for reasons that are past: a fresh one decides. */
-static void on_failure(struct call *call, const struct failure *failure)
-{
-    if (call->source == JAIL_STANDBY && failure->kind != FAILURE_EXEC &&
-        call->state == CALL_LAUNCHING && !(call->streams.terminal && call->streams.out.fd >= 0)) {
-        jail_discard(call->jail);
-        call->jail = NULL;
-        take_jail(call, false);
-    } else if (call->stop != STOP_NONE) {
-        enter(call, CALL_KILLED, 0);
-    } else {
-        fail(call, failure->kind, &failure->error);
-    }
-}
-
-static void on_jail_message(struct jail *jail, struct message *message)
-{
-    struct call *call = jail->owner;
-    struct failure failure = { .kind = FAILURE_SETUP };
-
-    if (!message) {
-        if (jail->starved && error_set(&failure.error, EIO, "the supervisor is out of descriptors"))
-            refuse_for_lack(call, &failure.error);
-        finish(call);
-    } else if (message->type == MESSAGE_CONFINED) {
-        note_confinement(call);
-    } else if (message->type == MESSAGE_PROXY && call->permit.spec.n.proxy && !call->proxy &&
-               call->state == CALL_LAUNCHING) {
-        if (start_proxy(call, message->fds[0], &failure.error) < 0 ||
-            send_command(call, &failure.error) < 0)
-            refuse_for_lack(call, &failure.error);
-    } else if (message->type == MESSAGE_TERMINAL && call->streams.terminal &&
-               call->streams.out.fd < 0) {
-        int r = streams_use_terminal(&call->streams, fd_take(&message->fds[0]));
-        if (r < 0 && error_system(&failure.error, -r, "take the terminal"))
-            refuse_for_lack(call, &failure.error);
-    } else if (message->type == MESSAGE_STARTED) {
-        start(call);
-    } else if (message->type == MESSAGE_FAILED) {
-        message_read(message, &failure, sizeof(failure));
-        failure.error.message[sizeof(failure.error.message) - 1] = '\0';
-        on_failure(call, &failure);
-    } else if (message->type == MESSAGE_ENDED) {
-        call->has_report = message_read(message, &call->report, sizeof(call->report));
-        finish(call);
-    }
-}
-
-void call_kill(struct call *call)
-{
-    leaf_kill(call->jail->leaf);
-    enter(call, CALL_KILLED, DYING_USEC);
-}
-
-static void on_fatal_denial(void *data)
-{
-    struct call *call = data;
-
-    if (call->state == CALL_CLOSING)
-        return;
-    call->stop = STOP_SYSCALL;
-    call_kill(call);
-}
-
-bool call_stop(struct call *call, enum stop stop)
+bool command_stop(struct command *command, enum stop stop)
 {
     struct error err;
 
-    if (call->state > CALL_RUNNING)
+    if (command->state > COMMAND_RUNNING)
         return false;
-    call->stop = stop;
-    if (call->state == CALL_QUEUED) {
-        queue_leave(&call->ticket);
-        enter(call, CALL_KILLED, 0);
+    command->result.stop = stop;
+    if (command->state == COMMAND_QUEUED) {
+        queue_leave(&command->ticket);
+        enter(command, COMMAND_KILLED, 0);
         if (stop == STOP_INTERRUPTED && error_set(&err, ESHUTDOWN, "the supervisor is stopping"))
-            fail(call, FAILURE_REFUSED, &err);
+            fail(command, FAILURE_REFUSED, &err);
+    } else if (!command->is_logged) { /* its jail has not had the command */
+        enter(command, COMMAND_KILLED, 0);
     } else {
-        message_send(call->jail->control_fd, MESSAGE_TERMINATE, NULL, 0, NULL, 0);
-        enter(call, CALL_STOPPING, call->permit.limits.value[LIMIT_GRACE]);
+        jail_terminate(command->jail);
+        enter(command, COMMAND_STOPPING, limit_of(command, LIMIT_GRACE));
     }
     return true;
 }
 
-bool call_cancel(struct call *call, uid_t by)
+bool command_cancel(struct command *command, uid_t by)
 {
-    bool stops = call_stop(call, STOP_CANCELED);
+    bool stops = command_stop(command, STOP_CANCELED);
 
     if (stops)
-        call->canceled_by = by;
+        command->result.canceled_by = by;
     return stops;
 }
 
-/* Once the tool's process has gone on to exec, only the call's own timeout holds. */
-static void on_launch_overdue(struct call *call)
+static void on_abandoned(void *command)
 {
-    uint64_t end_usec = call->launched_usec + (uint64_t)call->permit.limits.value[LIMIT_TIMEOUT];
-    uint64_t now = now_usec();
+    command_stop(command, STOP_CANCELED);
+}
+
+void command_abandon(struct command *command)
+{
+    command_resume(command);
+    if (command->state == COMMAND_RUNNING)
+        turn_wait(&command->abandon);
+    else
+        on_abandoned(command);
+}
+
+void command_resume(struct command *command)
+{
+    if (command->state < COMMAND_DRAINING)
+        streams_resume(&command->streams);
+}
+
+static void on_out_of_cpu(void *data, bool past_grace)
+{
+    struct command *command = data;
+
+    command_stop(command, STOP_CPU_TIME);
+    if (past_grace && command->state == COMMAND_STOPPING)
+        kill_now(command);
+}
+
+static void on_started(struct command *command)
+{
+    struct jail *jail = command->jail;
+
+    command->result.started_usec = now_usec();
+    metrics_count_launch(server_metrics(), command->name.uid, command->source);
+    if (command->subscriber.started)
+        command->subscriber.started(command->subscriber.data, command->name.id);
+    streams_start(&command->streams, jail->pipes, jail->terminal);
+    if (command->state == COMMAND_LAUNCHING)
+        enter(command, COMMAND_RUNNING, limit_of(command, LIMIT_TIMEOUT));
+    command->checks = (struct checks){ jail->leaf->fd, &command->result.permit->limits,
+                                       on_out_of_cpu, .data = command };
+    checks_start(&command->checks);
+}
+
+static void on_forbidden(struct command *command)
+{
+    command->result.stop = STOP_SYSCALL;
+    kill_now(command);
+}
+
+static void take_jail(struct command *command, bool may_be_standby);
+
+/* A standby jail may have gone stale, or failed, for reasons that are past: a fresh one decides. */
+static void on_failed(struct command *command)
+{
+    struct failure failure = command->jail->failure;
+
+    if (command->source == JAIL_STANDBY && failure.kind != FAILURE_EXEC &&
+        command->state == COMMAND_LAUNCHING && !command->jail->facts.may_have_run) {
+        jail_discard(command->jail);
+        command->jail = NULL;
+        take_jail(command, false);
+    } else if (command->result.stop != STOP_NONE) {
+        enter(command, COMMAND_KILLED, 0);
+    } else {
+        fail(command, failure.kind, &failure.error);
+    }
+}
+
+static void on_jail_event(struct jail *jail, enum jail_event event)
+{
+    static void (*const handlers[])(struct command * command) = {
+        [JAIL_STARTED] = on_started, [JAIL_FORBIDDEN] = on_forbidden, [JAIL_FAILED] = on_failed,
+        [JAIL_ENDED] = finish,       [JAIL_CLOSED] = leave_jail,
+    };
+
+    handlers[event](jail->owner);
+}
+
+/* No tool runs before the log has the receipt that a crash would leave. */
+static void run_if_logged(struct command *command)
+{
     struct error err;
 
-    if (jail_has_unread_message(call->jail)) {
-        timer_set(call->deadline, USEC_PER_MSEC);
-    } else if (call->jail->may_have_run && now < end_usec) {
-        timer_set(call->deadline, end_usec - now);
-    } else if (call->jail->may_have_run) {
-        call_stop(call, STOP_TIMEOUT);
+    if (command->is_logged &&
+        jail_run(command->jail, &command->spec, command->streams.passed_fds, &err) < 0)
+        fail(command, FAILURE_REFUSED, &err);
+}
+
+static void take_jail(struct command *command, bool may_be_standby)
+{
+    struct error err;
+
+    if (pool_take(command->result.permit, may_be_standby, &command->jail, &command->source, &err) <
+        0) {
+        fail(command, FAILURE_REFUSED, &err);
+        return;
+    }
+    command->jail->owner = command;
+    command->jail->tell = on_jail_event;
+    run_if_logged(command);
+}
+
+static void on_begin_logged(void *data, bool queued, const struct error *err)
+{
+    struct command *command = data;
+
+    if (err && !command->log_refused) {
+        command->log_refused = true;
+        command->result.failed = false;
+        fail(command, FAILURE_REFUSED, err);
+    } else if (!err && !queued && command->state == COMMAND_LAUNCHING) {
+        command->is_logged = true;
+        run_if_logged(command);
+    }
+}
+
+/* Once the tool's process has gone on to exec, only the command's own timeout holds. */
+static void on_launch_overdue(struct command *command)
+{
+    uint64_t end_usec = command->result.launched_usec + (uint64_t)limit_of(command, LIMIT_TIMEOUT);
+    struct unit_text waited = unit_format(UNIT_USEC, config_of(command)->launch_timeout_usec);
+    uint64_t now = now_usec();
+    struct jail *jail = command->jail;
+    struct error err;
+
+    if (jail_has_unread_message(jail)) {
+        timer_set(command->deadline, USEC_PER_MSEC);
+    } else if (jail->facts.may_have_run && now < end_usec) {
+        timer_set(command->deadline, end_usec - now);
+    } else if (jail->facts.may_have_run) {
+        command_stop(command, STOP_TIMEOUT);
+    } else if (jail->facts.confined && !command->is_logged &&
+               now >= command->result.launched_usec + LOG_STALL_USEC) {
+        error_set(&err, EIO, "the receipt log's disk did not answer within %s", waited.text);
+        fail(command, FAILURE_REFUSED, &err);
     } else {
         error_set(&err, ETIMEDOUT,
                   "the jail was not ready after %s; a granted path may be on a hung mount",
-                  unit_format(UNIT_USEC, call->permit.settings->config->launch_timeout_usec).text);
-        jail_call_off(call->jail);
-        fail(call, FAILURE_SETUP, &err);
+                  waited.text);
+        jail_call_off(jail);
+        fail(command, FAILURE_SETUP, &err);
     }
 }
 
 static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 {
-    struct call *call = data;
-    const struct config *config = call->permit.settings->config;
+    struct command *command = data;
     struct error err;
 
-    switch (call->state) {
-    case CALL_QUEUED:
+    if (command->state == COMMAND_QUEUED) {
         error_set(&err, EAGAIN, "no slot came free within %s in the queue",
-                  unit_format(UNIT_USEC, config->queue_timeout_usec).text);
-        fail(call, FAILURE_REFUSED, &err);
-        break;
-    case CALL_LAUNCHING:
-        on_launch_overdue(call);
-        break;
-    case CALL_RUNNING:
-        call_stop(call, STOP_TIMEOUT);
-        break;
-    case CALL_STOPPING:
-        if (call->started_usec != 0)
-            call_kill(call);
-        else
-            finish(call);
-        break;
-    case CALL_KILLED:
-        finish(call);
-        break;
-    case CALL_CLOSING:
-        conclude(call);
-        admit_waiting();
-        break;
+                  unit_format(UNIT_USEC, config_of(command)->queue_timeout_usec).text);
+        fail(command, FAILURE_REFUSED, &err);
+    } else if (command->state == COMMAND_LAUNCHING) {
+        on_launch_overdue(command);
+    } else if (command->state == COMMAND_RUNNING) {
+        command_stop(command, STOP_TIMEOUT);
+    } else if (command->state == COMMAND_STOPPING && command->result.started_usec != 0) {
+        kill_now(command);
+    } else {
+        finish(command);
     }
 }
 
-static void launch(struct call *call)
+/* Logs the receipt that a crash would leave: once if the command has to wait, and once at its turn.
+ */
+static void log_ahead(struct command *command)
 {
-    struct error err;
+    log_call_begin(command->log, receipt_if_crashed(&command->result, command->labels),
+                   command->state == COMMAND_QUEUED);
+}
 
-    json_decref(call->parameters);
-    call->parameters = NULL;
-    call->launched_usec = now_usec();
-    call->started_at_usec = realtime_usec();
-    enter(call, CALL_LAUNCHING, call->permit.settings->config->launch_timeout_usec);
-    if (log_ahead(call, &err) < 0 || streams_open(&call->streams, &err) < 0)
-        fail(call, FAILURE_REFUSED, &err);
-    else
-        take_jail(call, true);
+static void launch(struct command *command)
+{
+    json_decref(command->parameters);
+    command->parameters = NULL;
+    command->result.launched_usec = now_usec();
+    command->result.started_at_usec = realtime_usec();
+    enter(command, COMMAND_LAUNCHING, config_of(command)->launch_timeout_usec);
+    log_ahead(command);
+    take_jail(command, true);
 }
 
 static void admit_waiting(void)
@@ -387,69 +297,51 @@ static void admit_waiting(void)
         launch(ticket->owner);
 }
 
-void call_review_waiting(void)
+void commands_review_waiting(void)
 {
-    struct call *call;
+    struct command *command;
     struct error err;
 
-    TAILQ_FOREACH (call, &calls, link)
-        if (call->state == CALL_QUEUED && call_intake_again(call, &err) < 0)
-            fail(call, FAILURE_REFUSED, &err);
+    TAILQ_FOREACH (command, &commands, link)
+        if (command->state == COMMAND_QUEUED && command_intake_again(command, &err) < 0)
+            fail(command, FAILURE_REFUSED, &err);
     admit_waiting();
 }
 
-static void on_hang_up(void *data)
+static bool on_output(void *data, const char *name, const void *bytes, size_t size)
 {
-    struct call *call = data;
+    const struct command *command = data;
 
-    call_stop(call, STOP_CANCELED);
-    if (call->started_usec != 0)
-        streams_resume(&call->streams);
+    return command->subscriber.output(command->subscriber.data, name, bytes, size);
 }
 
-static void on_drained(void *data)
+int command_submit(struct caller *caller, json_t *parameters, const struct passed_fds *passed,
+                   struct subscriber subscriber, struct command **ret_command, struct error *err)
 {
-    streams_resume(&((struct call *)data)->streams);
-}
+    struct command *command = must_calloc(1, sizeof(*command));
+    struct output_watch outputs = { subscriber.output ? on_output : NULL,
+                                    command_on_output_finished, command };
 
-void call_submit(struct connection *connection, const struct varlink_call *run,
-                 const struct passed_fds *passed)
-{
-    struct call *call = must_calloc(1, sizeof(*call));
-    struct error err;
-
-    call->connection = connection;
-    call->uid = connection_peer(connection)->uid;
-    call->canceled_by = -1;
-    call->streamed = run->more;
-    call->received_usec = now_usec();
-    call->started_at_usec = realtime_usec();
-    call->denials =
-        (struct denials){ .fd = -1, .fatal_call = -1, .fatal = on_fatal_denial, .data = call };
-    if (call_intake(call, run, passed, &err) < 0 || queue_join(&call->ticket, &err) < 0) {
-        call_free(call);
-        connection_fail(connection, &err);
-        return;
+    if (command_intake(command, caller, parameters, passed, outputs, err) < 0 ||
+        queue_join(&command->ticket, err) < 0) {
+        command_free(command);
+        return -err->code;
     }
-    TAILQ_INSERT_TAIL(&calls, call, link);
-    connection_watch(connection, (struct connection_watch){ on_hang_up, on_drained, call });
-    call->deadline = timer_new(on_deadline, call);
-    enter(call, CALL_QUEUED, call->permit.settings->config->queue_timeout_usec);
+    commands_add(command);
+    command->subscriber = subscriber;
+    command->abandon =
+        (struct turn){ LANE_ENDING, command->ticket.tenant, on_abandoned, .data = command };
+    command->log =
+        log_call_new(command->name.uid, command->name.id, command->chosen_id,
+                     (struct log_watch){ on_begin_logged, command_on_receipt_logged, command });
+    command->deadline = timer_new(on_deadline, command);
+    enter(command, COMMAND_QUEUED, config_of(command)->queue_timeout_usec);
     admit_waiting();
-    if (call->state != CALL_QUEUED)
-        return;
-    call->parameters = must(json_copy(run->parameters));
-    json_object_del(call->parameters, "stdin");
-    if (log_ahead(call, &err) < 0)
-        fail(call, FAILURE_REFUSED, &err);
-}
-
-struct call *call_find(uid_t uid, const char *id)
-{
-    struct call *call;
-
-    TAILQ_FOREACH (call, &calls, link)
-        if (call->uid == uid && str_equal(call->id, id))
-            return call;
-    return NULL;
+    if (command->state == COMMAND_QUEUED) {
+        command->parameters = must(json_copy(parameters));
+        json_object_del(command->parameters, "stdin");
+        log_ahead(command);
+    }
+    *ret_command = command;
+    return 0;
 }

@@ -1,86 +1,80 @@
-/* One call, from its request to its one receipt or refusal.
- *
- *   queued -> launching -> running -> stopping -> (closing: its proxy ends) -> receipt
- *
- * Every state has a deadline, and any of them may skip ahead. */
+/* One command, from its request to its one receipt or refusal. Its jail is another object, and a
+ * connection only subscribes to it. */
 #pragma once
 
-#include "daemon/server/admission/permit.h"
 #include "daemon/server/admission/queue.h"
-#include "daemon/server/jails/budgets.h"
-#include "daemon/server/jails/denials.h"
+#include "daemon/server/commands/checks.h"
 #include "daemon/server/jails/pool.h"
+#include "daemon/server/log/writer.h"
+#include "daemon/server/receipts/result.h"
 #include "daemon/server/streams/streams.h"
 
-enum call_state {
-    CALL_QUEUED,
-    CALL_LAUNCHING,
-    CALL_RUNNING,
-    CALL_STOPPING,
-    CALL_KILLED,
-    CALL_CLOSING
+/* It goes only forward, and may skip any. Those up to COMMAND_KILLED have a deadline. */
+enum command_state {
+    COMMAND_QUEUED,
+    COMMAND_LAUNCHING, /* its jail is built, and its beginning is logged */
+    COMMAND_RUNNING,
+    COMMAND_STOPPING, /* it has its grace period */
+    COMMAND_KILLED,   /* or has failed */
+    COMMAND_CLOSING,  /* its jail's proxy ends */
+    COMMAND_DRAINING, /* the rest of its output is read */
+    COMMAND_LOGGING,  /* its receipt is written */
+    COMMAND_REPLYING, /* the output is added to the receipt */
 };
 
-/* Why the supervisor ended a call. */
-enum stop { STOP_NONE, STOP_TIMEOUT, STOP_CPU_TIME, STOP_CANCELED, STOP_INTERRUPTED, STOP_SYSCALL };
+/* Called from the event loop. Either of the last two is called once, and last. */
+struct subscriber {
+    void (*started)(void *data, const char *id); /* NULL, like the next, unless it is streamed */
+    bool (*output)(void *data, const char *name, const void *bytes, size_t size); /* see output.h */
+    void (*ended)(void *data, json_t *receipt, size_t output_bytes); /* takes it; as encoded */
+    void (*refused)(void *data, const struct error *err);
+    void *data;
+};
 
-struct call {
-    char id[REQUEST_ID_MAX + 1], tenant[REQUEST_TENANT_MAX + 1];
-    bool chosen_id, streamed;
-    json_t *labels, *program;
+struct command {
+    struct command_name {
+        uid_t uid;
+        const char *id;
+    } name; /* first: table.c finds the command by it */
+    enum command_state state;
+    struct result result;
+    struct subscriber subscriber;
+    bool chosen_id;
+    json_t *labels;
     json_t *parameters; /* without stdin; kept while it waits, for a reload to check again */
-    struct connection *connection;
-    uid_t uid;
-
-    struct permit permit;
-    struct blueprint *blueprint;
-    struct pack command;
+    struct pack spec;   /* a command_spec */
     size_t charged_bytes;
 
-    enum call_state state;
     struct ticket ticket;
-    struct event *deadline, *check;
-    struct log_entry *log_entry;
+    struct event *deadline;
+    struct log_call *log;
+    bool is_logged;   /* as launched, so its tool may run */
+    bool log_refused; /* whatever else has happened, it has no receipt */
     struct jail *jail;
     enum jail_source source;
+    struct checks checks;
     struct streams streams;
-    struct denials denials;
-    int64_t high_events; /* -1 once memory.high is lifted, or if there is none */
+    unsigned open_outputs; /* while it drains */
+    struct turn abandon;
+    json_t *receipt;
 
-    struct proxy *proxy;
-    struct leaf *proxy_leaf;
-    uid_t proxy_uid;
-
-    /* What the receipt is made from. */
-    uint64_t received_usec, launched_usec, started_usec, ended_usec, started_at_usec;
-    enum stop stop;
-    int64_t canceled_by; /* the uid that sent Cancel, or -1: the caller hung up */
-    bool failed, may_have_run, has_report, confined;
-    struct failure failure;
-    struct exit_report report;
-    struct confinement confinement;
-    struct counters counters;
-    struct budget_watch budgets;
-
-    TAILQ_ENTRY(call) link;
+    TAILQ_ENTRY(command) link;
 };
 
-TAILQ_HEAD(call_list, call);
-extern struct call_list calls;
+/* Fails if the request is refused at once; the subscriber then hears nothing. */
+int command_submit(struct caller *caller, json_t *parameters, const struct passed_fds *passed,
+                   struct subscriber subscriber, struct command **ret_command, struct error *err);
 
-/* Handles Run. */
-void call_submit(struct connection *connection, const struct varlink_call *run,
-                 const struct passed_fds *passed);
+/* The command ends later, from the event loop. Both return false if it was ending already. */
+bool command_stop(struct command *command, enum stop stop);
+bool command_cancel(struct command *command, uid_t by);
 
-/* The call ends later, from the event loop. Returns false if it was ending already. */
-bool call_stop(struct call *call, enum stop stop);
+/* Its subscriber's client has gone. It is canceled in its tenant's turn. */
+void command_abandon(struct command *command);
 
-bool call_cancel(struct call *call, uid_t by); /* the same */
+/* Its subscriber takes output again. */
+void command_resume(struct command *command);
 
-/* Ends a call that has a jail at once, without a grace period. */
-void call_kill(struct call *call);
-
-struct call *call_find(uid_t uid, const char *id);
-
-/* After a reload: holds each waiting call against the new settings, and admits those that fit. */
-void call_review_waiting(void);
+/* After a reload: holds each waiting command against the new settings, and admits those that fit.
+ */
+void commands_review_waiting(void);

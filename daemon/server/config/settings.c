@@ -1,136 +1,25 @@
 #include "daemon/server/config/settings.h"
 
-#include "daemon/server/config/spellings.h"
-#include "lib/base/layout.h"
-#include "lib/policy/file.h"
+#include "lib/base/pack.h"
+#include "proto/platform.h"
 
 #include <errno.h>
-#include <fnmatch.h>
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-#define FILES_MAX 256 /* each is a rule in every call's spec */
-
-/* Whether the glob can name `path`, a folder above it or something below it. */
-static bool overlaps(const char *pattern, const char *path)
-{
-    AUTO_FREE char *patterns = must_strdup(pattern);
-    AUTO_FREE char *names = must_strdup(path);
-    char *more_patterns = patterns, *more_names = names;
-
-    for (;;) {
-        const char *one = strtok_r(more_patterns, "/", &more_patterns);
-        const char *name = strtok_r(more_names, "/", &more_names);
-        if (!one || !name)
-            return true;
-        if (fnmatch(one, name, 0) != 0)
-            return false;
+#define LISTS(settings)                                                                            \
+    {                                                                                              \
+        &(settings)->view, &(settings)->view_paths, &(settings)->watch.patterns,                   \
+            &(settings)->own_files, &(settings)->state_dirs                                        \
     }
-}
 
-static int load_view(const char *shipped, struct settings *settings, struct error *err)
+struct settings *current_settings;
+
+struct settings *settings_new(void)
 {
-    static const char *const own[] = { "/tmp", "/var/tmp",   "/dev",    "/proc",
-                                       "/run", JAIL_SCRATCH, "/sys/fs", "/etc/passwd" };
-    AUTO_FREE char *path = must_printf("%s/view.list", shipped);
-    AUTO_FREE char *text = NULL;
-    size_t size;
-
-    if (file_load(path, POLICY_FILE_MAX, false, &text, &size, err) < 0)
-        return -err->code;
-    for (char *rest = text, *line; (line = strtok_r(rest, "\r\n", &rest));) {
-        if (line[0] != '#' && line[0] != '/')
-            return error_set(err, EINVAL, "%s: \"%s\" is not an absolute path", path, line);
-        if (line[0] == '/')
-            strv_add(&settings->view, line);
-    }
-    strv_add_all(&settings->view, &settings->config->view);
-    STRV_FOREACH (shown, &settings->view)
-        for (size_t i = 0; i < ARRAY_LEN(own); i++)
-            if (overlaps(*shown, own[i]))
-                return error_set(err, EINVAL,
-                                 "\"view\" cannot have %s: a jail never sees the host's %s", *shown,
-                                 own[i]);
-    return 0;
-}
-
-/* What is no link is guarded with the folder around it. */
-static void add_if_link(struct strv *files, const char *path)
-{
-    struct stat status;
-
-    if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
-        spellings_add(files, path);
-}
-
-static int add_links(struct strv *files, const char *folder, const char *suffix, struct error *err)
-{
-    AUTO_STRV struct strv names = { 0 };
-    int r = file_list(folder, suffix, false, &names, err);
-
-    STRV_FOREACH (name, &names) {
-        AUTO_FREE char *path = must_printf("%s/%s%s", folder, *name, suffix);
-        add_if_link(files, path);
-    }
-    return r;
-}
-
-static int list_files(const char *config_path, const struct strv *folders, struct strv *files,
-                      struct error *err)
-{
-    spellings_add(files, config_path);
-    STRV_FOREACH (folder, folders) {
-        AUTO_FREE char *lists = must_printf("%s/syscalls", *folder);
-        spellings_add(files, *folder);
-        add_if_link(files, lists);
-        if (add_links(files, *folder, ".json", err) < 0 ||
-            add_links(files, *folder, ".list", err) < 0 ||
-            add_links(files, lists, ".list", err) < 0)
-            return -err->code;
-        if (files->count > FILES_MAX)
-            return error_set(err, EINVAL,
-                             "the links in %s make more than %d paths to guard: copy the files, or "
-                             "link the folder as a whole",
-                             *folder, FILES_MAX);
-    }
-    return 0;
-}
-
-static int load(const char *config_path, bool optional, struct settings *settings,
-                struct error *err)
-{
-    AUTO_STRV struct strv folders = { 0 };
-
-    if (config_load(config_path, optional, &settings->config, err) < 0)
-        return -err->code;
-    strv_take(&folders, layout_path(LAYOUT_POLICIES));
-    strv_add(&folders, settings->config->policy_dir);
-    if (policy_set_load(&folders, true, &settings->policies, err) < 0 ||
-        filter_set_load(&folders, &settings->filters, err) < 0 ||
-        load_view(folders.items[0], settings, err) < 0 ||
-        list_files(config_path, &folders, &settings->files, err) < 0)
-        return -err->code;
-    for (size_t i = 0; i < settings->policies.count; i++) {
-        const struct policy *policy = settings->policies.items[i];
-        if (!filter_set_find(&settings->filters, policy->syscalls, err))
-            return error_set(err, EINVAL, "%s: %s", policy->syscalls_origin, err->message);
-    }
-    return 0;
-}
-
-int settings_load(const char *config_path, bool optional, struct settings **ret_settings,
-                  struct error *err)
-{
-    struct settings *settings = settings_ref(must_calloc(1, sizeof(*settings)));
-    int r = load(config_path, optional, settings, err);
-
-    if (r < 0)
-        settings_unref(settings);
-    else
-        *ret_settings = settings;
-    return r;
+    return settings_ref(must_calloc(1, sizeof(struct settings)));
 }
 
 struct settings *settings_ref(struct settings *settings)
@@ -143,21 +32,96 @@ void settings_unref(struct settings *settings)
 {
     if (!settings || --settings->references > 0)
         return;
+    struct strv *lists[] = LISTS(settings);
+    for (size_t i = 0; i < ARRAY_LEN(lists); i++)
+        strv_done(lists[i]);
     config_free(settings->config);
     policy_set_done(&settings->policies);
     filter_set_done(&settings->filters);
-    strv_done(&settings->view);
-    strv_done(&settings->files);
     free(settings);
 }
 
-void settings_expand_view(const struct settings *settings, struct strv *paths)
+int settings_pack(const struct settings *settings, struct error *err)
 {
-    STRV_FOREACH (pattern, &settings->view) {
-        glob_t found = { 0 };
-        if (glob(*pattern, 0, NULL, &found) == 0)
-            for (size_t i = 0; i < found.gl_pathc; i++)
-                strv_add(paths, found.gl_pathv[i]);
-        globfree(&found);
+    const struct strv *lists[] = LISTS(settings);
+    const struct config *config = settings->config;
+    struct pack pack = { 0 };
+
+    for (size_t i = 0; i < ARRAY_LEN(lists); i++)
+        pack_strv(&pack, lists[i]);
+    pack_bytes(&pack, &settings->watch.newest, sizeof(settings->watch.newest));
+    pack_bytes(&pack, &config->budget.running, sizeof(config->budget.running));
+    pack_strv(&pack, &config->ids);
+    pack_sized(&pack, config->text, config->text_size);
+    pack_bytes(&pack, &settings->policies.count, sizeof(settings->policies.count));
+    for (size_t i = 0; i < settings->policies.count; i++) {
+        pack_string(&pack, settings->policies.items[i]->path);
+        pack_string(&pack, settings->policies.items[i]->text);
     }
+    int r = filter_set_pack(&settings->filters, &pack);
+    if (r == 0)
+        r = sealed_memfd("tooljail-settings", pack.data, pack.size);
+    free(pack.data);
+    return r < 0 ? error_system(err, -r, "store the settings") : r;
+}
+
+static int unpack_config(struct unpack *from, struct config **ret_config, struct error *err)
+{
+    AUTO_STRV struct strv ids = { 0 };
+    int64_t running;
+    size_t size;
+
+    unpack_bytes(from, &running, sizeof(running)); /* --max-running may have replaced the file's */
+    unpack_strv(from, &ids);
+    const char *text = unpack_sized(from, &size);
+    if (config_parse_again(platform.config_path, text, size, &ids, ret_config, err) < 0)
+        return -err->code;
+    (*ret_config)->budget.running = running;
+    return 0;
+}
+
+static int unpack_policies(struct unpack *from, struct policy_set *ret_set, struct error *err)
+{
+    size_t count;
+
+    unpack_bytes(from, &count, sizeof(count));
+    AUTO_FREE struct policy_file *files = must_calloc(count, sizeof(*files));
+    for (size_t i = 0; i < count; i++) {
+        files[i].name = unpack_string(from);
+        files[i].text = unpack_string(from);
+        files[i].size = strlen(files[i].text);
+    }
+    return policy_set_from_files(files, count, ret_set, err);
+}
+
+static int unpack(struct unpack *from, struct settings *settings, struct error *err)
+{
+    struct strv *lists[] = LISTS(settings);
+
+    for (size_t i = 0; i < ARRAY_LEN(lists); i++)
+        unpack_strv(from, lists[i]);
+    unpack_bytes(from, &settings->watch.newest, sizeof(settings->watch.newest));
+    if (unpack_config(from, &settings->config, err) < 0 ||
+        unpack_policies(from, &settings->policies, err) < 0)
+        return -err->code;
+    int r = filter_set_unpack(from, &settings->filters);
+    return r < 0 || from->bad ? error_system(err, r < 0 ? -r : EBADMSG, "read the settings") : 0;
+}
+
+int settings_unpack(int fd, struct settings **ret_settings, struct error *err)
+{
+    struct stat status;
+    char *bytes = MAP_FAILED;
+
+    if (fstat(fd, &status) < 0 ||
+        (bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0)) == MAP_FAILED)
+        return error_system(err, errno, "read the settings");
+    struct settings *settings = settings_new();
+    int r = unpack(&(struct unpack){ .at = bytes, .left = (size_t)status.st_size }, settings, err);
+    munmap(bytes, (size_t)status.st_size);
+    if (r < 0)
+        settings_unref(settings);
+    else
+        *ret_settings = settings;
+    return r;
 }

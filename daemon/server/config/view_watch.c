@@ -9,9 +9,6 @@
 
 #define CHANGES (IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR)
 
-/* Watches are never removed, so those of a view that was dropped count too. */
-static _Atomic int newest;
-
 static int watch_matches(int fd, const char *folders, const char *name, struct view_watch *watch,
                          struct error *err)
 {
@@ -27,24 +24,22 @@ static int watch_matches(int fd, const char *folders, const char *name, struct v
         else if (errno != ENOENT && errno != ENOTDIR)
             r = error_system(err, errno, "watch %s (see fs.inotify.max_user_watches)",
                              found.gl_pathv[i]);
-        if (number > newest)
-            newest = number;
+        watch->newest = MAX(watch->newest, number);
     }
     globfree(&found);
     return r;
 }
 
-int view_watch_add(int fd, const struct settings *settings, struct view_watch *watch,
-                   struct error *err)
+int view_watch_add(int fd, const struct strv *view, struct view_watch *watch, struct error *err)
 {
-    STRV_FOREACH (pattern, &settings->view) {
+    STRV_FOREACH (pattern, view) {
         for (const char *slash = *pattern; slash; slash = strchr(slash + 1, '/')) {
             AUTO_FREE char *folders = must(strndup(*pattern, (size_t)(slash - *pattern) + 1));
             if (watch_matches(fd, folders, slash + 1, watch, err) < 0)
                 return -err->code;
         }
     }
-    watch->newest = newest;
+
     return 0;
 }
 

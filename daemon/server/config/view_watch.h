@@ -2,16 +2,16 @@
  * one. A mount keeps showing the old file after a package has replaced it. */
 #pragma once
 
-#include "daemon/server/config/settings.h"
+#include "lib/base/error.h"
+#include "lib/base/strv.h"
 
 struct view_watch {
     struct strv patterns; /* a watch's number, a slash, and a pattern for the names in its folder */
-    int newest;           /* the highest number of any watch so far */
+    int newest;           /* the highest number of its watches */
 };
 
-/* Watches the folders above each entry with the inotify instance `fd`. May block. */
-int view_watch_add(int fd, const struct settings *settings, struct view_watch *watch,
-                   struct error *err);
+/* Watches the folders above each entry with the inotify instance `fd`. It is for the loader. */
+int view_watch_add(int fd, const struct strv *view, struct view_watch *watch, struct error *err);
 
 /* Reads the waiting events, and says whether one may concern the view. */
 bool view_watch_read(int fd, const struct view_watch *watch);

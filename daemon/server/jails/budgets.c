@@ -1,21 +1,19 @@
 #include "daemon/server/jails/budgets.h"
 
-#include "daemon/monitor/cgroup_root.h"
-
 static const char *const owners[BUDGET_LEVELS] = { "tenant", "caller", "host" };
 
 /* Both are -1 where the account has no such bound, or the kernel no such count. */
 
 static int64_t refused_forks(const struct account *account)
 {
-    if (!controllers.pids || account->budget.tasks == 0)
+    if (account->budget.tasks == 0)
         return -1;
     return cgroup_read_number(account->cgroup_fd, "pids.events.local", "max");
 }
 
 static int64_t ooms(const struct account *account)
 {
-    if (!controllers.memory || account->budget.memory_bytes == 0)
+    if (account->budget.memory_bytes == 0)
         return -1;
     return cgroup_read_number(account->cgroup_fd, "memory.events.local", "oom");
 }
@@ -67,13 +65,14 @@ static struct budget_hit find_out_of_memory(const struct budget_watch *watch,
     return (struct budget_hit){ "host", 0, 1 };
 }
 
-void budgets_finish(struct budget_watch *watch, const struct account *tenant,
-                    const struct counters *counters, int64_t own_tasks_limit)
+void budgets_finish(const struct budget_watch *watch, const struct account *tenant,
+                    const struct counters *counters, int64_t own_tasks_limit,
+                    struct budget_hit *tasks, struct budget_hit *memory)
 {
     if (counters->refused_forks > 0 && counters->tasks_peak < own_tasks_limit)
-        watch->tasks = find_full(tenant, counters->refused_forks);
+        *tasks = find_full(tenant, counters->refused_forks);
     else if (counters->refused_forks == 0)
-        watch->tasks = find_refusing(watch, tenant);
+        *tasks = find_refusing(watch, tenant);
     if (counters->oom_kills > 0 && counters->own_ooms == 0)
-        watch->memory = find_out_of_memory(watch, tenant);
+        *memory = find_out_of_memory(watch, tenant);
 }

@@ -18,10 +18,10 @@ struct budget_watch {
         uint64_t admitted;
         bool alone;
     } before[BUDGET_LEVELS];
-    struct budget_hit tasks, memory;
 };
 
 /* Both need the call's leaf to exist: before its tool starts, and after its jail is empty. */
 void budgets_watch(struct budget_watch *watch, const struct account *tenant);
-void budgets_finish(struct budget_watch *watch, const struct account *tenant,
-                    const struct counters *counters, int64_t own_tasks_limit);
+void budgets_finish(const struct budget_watch *watch, const struct account *tenant,
+                    const struct counters *counters, int64_t own_tasks_limit,
+                    struct budget_hit *tasks, struct budget_hit *memory);

@@ -5,27 +5,31 @@
 #include "daemon/server/seccomp/filter.h"
 
 #include <event2/event.h>
-#include <jansson.h>
 
 #define DENIALS_MAX 10000 /* then the listener is closed, and the kernel answers ENOSYS itself */
 #define DENIED_CALLS_MAX 64
+#define NO_FAMILY (-1)
+
+struct denial_counts {
+    unsigned total;
+    int fatal_call; /* the one that ended the call, if one did */
+    struct denial_count {
+        int call, family; /* of a socket */
+        unsigned count;
+    } kinds[DENIED_CALLS_MAX];
+    size_t kind_count;
+};
 
 struct denials {
     const struct filter *filter;
+    struct denial_counts *counts;
     int fd;
     struct event *on_denial;
     void (*fatal)(void *data); /* the call must end; the tool is left waiting */
     void *data;
-
-    unsigned total;
-    int fatal_call; /* its number, or -1 */
-    struct {
-        int call, family; /* of a socket */
-        unsigned count;
-    } counts[DENIED_CALLS_MAX];
-    size_t call_count;
 };
 
-void denials_listen(struct denials *denials, int listener_fd); /* takes it */
-void denials_report(const struct denials *denials, json_t *list, json_t *warnings);
+void denials_init(struct denials *denials, struct denial_counts *counts, void (*fatal)(void *data),
+                  void *data);
+void denials_listen(struct denials *denials, int listener_fd); /* takes it; needs `filter` */
 void denials_done(struct denials *denials);

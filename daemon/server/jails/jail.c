@@ -1,70 +1,170 @@
 #include "daemon/server/jails/jail.h"
 
-#include "daemon/monitor/spawn.h"
-#include "daemon/monitor/uids.h"
-#include "daemon/monitor/view.h"
 #include "daemon/server/base/loop.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 static size_t count;
 
-struct blueprint *blueprint_copy(const struct blueprint *original)
+static void tell(struct jail *jail, enum jail_event event)
 {
-    int mounts_fd = fcntl(original->mounts_fd, F_DUPFD_CLOEXEC, 3);
-
-    if (mounts_fd < 0)
-        return NULL;
-    struct blueprint *copy = must_calloc(1, sizeof(*copy));
-    *copy = *original;
-    copy->mounts_fd = mounts_fd;
-    copy->spec = (struct pack){ 0 };
-    pack_bytes(&copy->spec, original->spec.data, original->spec.size);
-    account_ref(copy->tenant);
-    settings_ref(copy->settings);
-    return copy;
+    if (jail->tell && (!jail->closing || event == JAIL_CLOSED))
+        jail->tell(jail, event);
 }
 
-bool blueprint_equal(const struct blueprint *a, const struct blueprint *b)
+static void close_all(int *fds, size_t fd_count)
 {
-    return a->tenant == b->tenant && a->settings == b->settings && a->filter == b->filter &&
-           a->mounts_id == b->mounts_id && memcmp(&a->limits, &b->limits, sizeof(a->limits)) == 0 &&
-           a->spec.size == b->spec.size && memcmp(a->spec.data, b->spec.data, a->spec.size) == 0;
+    for (size_t i = 0; i < fd_count; i++)
+        fd_close(&fds[i]);
 }
 
-void blueprint_free(struct blueprint *blueprint)
+static void on_free(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 {
-    if (!blueprint)
-        return;
-    fd_close(&blueprint->mounts_fd);
-    account_unref(blueprint->tenant);
-    settings_unref(blueprint->settings);
-    free(blueprint->spec.data);
-    free(blueprint);
+    struct jail *jail = data;
+
+    event_drop(&jail->on_control);
+    fd_close(&jail->control_fd);
+    close_all(jail->pipes, ARRAY_LEN(jail->pipes));
+    close_all(jail->terminal, ARRAY_LEN(jail->terminal));
+    denials_done(&jail->denials);
+    proxy_free(jail->proxy);
+    free(jail->facts.proxy.traffic);
+    leaf_free(jail->leaf);
+    permit_unref(jail->permit);
+    free(jail);
+    count--;
+}
+
+/* Later, since the owner may discard the jail while it is being told of something. */
+static void free_if_done(struct jail *jail)
+{
+    if (jail->discarded && jail->reaped && !proxy_is_running(jail->proxy))
+        must(event_base_once(loop_base, -1, EV_TIMEOUT, on_free, jail, NULL) == 0 ? jail : NULL);
 }
 
 /* After the shutdown the worker can send nothing more, and it starts no tool unannounced. */
 void jail_call_off(struct jail *jail)
 {
+    bool *may_have_run = &jail->facts.may_have_run;
     int r = 0;
 
     if (jail->state == JAIL_OVER)
         return;
     jail->state = JAIL_OVER;
     event_del(jail->on_control);
-    jail->may_have_run |= shutdown(jail->control_fd, SHUT_RD) < 0;
+    *may_have_run |= shutdown(jail->control_fd, SHUT_RD) < 0;
     while (r == 0 || r == -EMFILE) {
         AUTO_MESSAGE struct message message;
         r = message_receive(jail->control_fd, &message);
-        jail->may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
+        *may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
     }
-    jail->may_have_run |= r != -ECONNRESET;
+    *may_have_run |= r != -ECONNRESET;
+}
+
+/* What the supervisor lacks is not the request's fault, and is worth a retry. */
+static void fail_for_lack(struct jail *jail, const struct error *err)
+{
+    jail_call_off(jail);
+    jail->failure = (struct failure){ .kind = FAILURE_REFUSED, .error = *err };
+    tell(jail, JAIL_FAILED);
+}
+
+static int send_to_worker(struct jail *jail, enum message_type type, const struct pack *body,
+                          const int *fds, size_t fd_count, struct error *err)
+{
+    int r = message_send(jail->control_fd, type, body->data, body->size, fds, fd_count);
+
+    /* A worker that has failed has said why, and the owner is about to hear it. */
+    return r < 0 && r != -EPIPE && r != -ECONNRESET ? error_system(err, -r, "reach the worker") : 0;
+}
+
+static int send_command(struct jail *jail, struct error *err)
+{
+    const struct pack *command = jail->command;
+
+    if (!command || (jail->permit->spec.n.proxy && !jail->proxy))
+        return 0;
+    const int *passed = jail->passed_fds;
+    int fds[] = {
+        passed[0], passed[1],
+        passed[2], [COMMAND_FD_CALLER] = jail->made_ahead ? jail->permit->caller->proc_fd : -1
+    };
+    jail->command = NULL;
+    return send_to_worker(jail, MESSAGE_COMMAND, command, fds, ARRAY_LEN(fds), err);
+}
+
+static void on_proxy_gone(void *data)
+{
+    struct jail *jail = data;
+
+    if (jail->discarded) {
+        free_if_done(jail);
+    } else if (jail->closing) {
+        proxy_read_facts(jail->proxy, &jail->facts.proxy);
+        tell(jail, JAIL_CLOSED);
+    }
+}
+
+static void start_proxy(struct jail *jail, int listen_fd)
+{
+    struct proxy_setup setup = { jail->permit, jail->worker.handle, listen_fd, on_proxy_gone,
+                                 jail };
+    struct error err;
+
+    if (!jail->permit->spec.n.proxy || jail->proxy || jail->worker.ended)
+        return;
+    if (proxy_start(&setup, &jail->proxy, &err) < 0 || send_command(jail, &err) < 0)
+        fail_for_lack(jail, &err);
+}
+
+static void on_forbidden(void *jail)
+{
+    tell(jail, JAIL_FORBIDDEN);
+}
+
+static void take_fds(int *fds, size_t fd_count, struct message *message)
+{
+    close_all(fds, fd_count);
+    for (size_t i = 0; i < fd_count; i++)
+        fds[i] = fd_take(&message->fds[i]);
+}
+
+static void handle(struct jail *jail, struct message *message)
+{
+    struct jail_facts *facts = &jail->facts;
+
+    switch (message->type) {
+    case MESSAGE_PROXY:
+        start_proxy(jail, message->fds[0]);
+        break;
+    case MESSAGE_CONFINED:
+        facts->confined = message_read(message, &facts->confinement, sizeof(facts->confinement));
+        take_fds(jail->pipes, ARRAY_LEN(jail->pipes), message);
+        denials_listen(&jail->denials, fd_take(&message->fds[CONFINED_FD_LISTENER]));
+        break;
+    case MESSAGE_TERMINAL:
+        take_fds(jail->terminal, ARRAY_LEN(jail->terminal), message);
+        break;
+    case MESSAGE_STARTED:
+        tell(jail, JAIL_STARTED);
+        break;
+    case MESSAGE_FAILED:
+        facts->may_have_run = false;
+        message_read(message, &jail->failure, sizeof(jail->failure));
+        jail->failure.error.message[sizeof(jail->failure.error.message) - 1] = '\0';
+        tell(jail, JAIL_FAILED);
+        break;
+    case MESSAGE_ENDED:
+        facts->has_report = message_read(message, &facts->report, sizeof(facts->report));
+        tell(jail, JAIL_ENDED);
+        break;
+    default:
+        break;
+    }
 }
 
 /* Returns whether there may be more to read. */
@@ -72,28 +172,119 @@ static bool receive(struct jail *jail)
 {
     AUTO_MESSAGE struct message message = { 0 };
     int r = jail->state == JAIL_OVER ? -EAGAIN : message_receive(jail->control_fd, &message);
+    struct error err;
 
     if (r == -EAGAIN)
         return false;
-    jail->may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
+    jail->facts.may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
     /* It has ended, or what it said was lost or out of turn. */
     if (r < 0 || !jail_state_accept(&jail->state, &message)) {
-        jail->starved = r == -EMFILE;
         jail_call_off(jail);
-        spawn_kill(jail->pidfd);
+        child_kill(&jail->worker);
+        if (r == -EMFILE && error_set(&err, EIO, "the supervisor is out of descriptors"))
+            fail_for_lack(jail, &err);
         return false;
     }
     if (jail->state == JAIL_OVER)
         event_del(jail->on_control);
-    if (message.type == MESSAGE_FAILED)
-        jail->may_have_run = false;
-    if (message.type == MESSAGE_CONFINED) {
-        jail->confined = message_read(&message, &jail->confinement, sizeof(jail->confinement));
-        jail->listener_fd = fd_take(&message.fds[0]);
-    }
-    if (jail->tell)
-        jail->tell(jail, &message);
+    handle(jail, &message);
     return true;
+}
+
+static void on_control(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
+{
+    receive(data);
+}
+
+/* The kernel reports pid 1's end only after every other process of its namespace is gone. */
+static void on_worker_exit(void *data, int status UNUSED)
+{
+    struct jail *jail = data;
+
+    while (receive(jail))
+        ;
+    tell(jail, JAIL_ENDED);
+    jail->reaped = true;
+    free_if_done(jail);
+}
+
+int jail_new(bool own_network, struct jail **ret_jail, struct error *err)
+{
+    struct child worker = { .exited = on_worker_exit };
+    int control_fd = -1;
+
+    if (monitor_ask(MONITOR_START_WORKER, (struct monitor_request){ .flag = own_network }, NULL,
+                    &worker.handle, &control_fd, err) < 0) {
+        if (worker.handle != 0)
+            child_kill(&worker);
+        return -err->code;
+    }
+    struct jail *jail = *ret_jail = must_calloc(1, sizeof(*jail));
+    worker.data = jail;
+    *jail = (struct jail){ .worker = worker,
+                           .control_fd = control_fd,
+                           .on_control = event_watch(control_fd, EV_READ, on_control, jail),
+                           .pipes = { -1, -1, -1 },
+                           .terminal = { -1, -1 } };
+    denials_init(&jail->denials, &jail->facts.denials, on_forbidden, jail);
+    child_watch(&jail->worker);
+    count++;
+    return 0;
+}
+
+int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct error *err)
+{
+    struct monitor_request request = { .child = jail->worker.handle,
+                                       .caller = permit->caller->handle,
+                                       .flag = ahead };
+    int filters[] = { [SPEC_FD_FILTER] = permit->filter->program_fd,
+                      [SPEC_FD_ROOT_GROUP_FILTER] = permit->filter->root_group_program_fd };
+
+    jail->permit = permit_ref(permit);
+    jail->made_ahead = ahead;
+    jail->denials.filter = permit->filter;
+    if (jail->state == JAIL_PREPARED)
+        jail->state = JAIL_BUILDING;
+    if (leaf_new(permit->tenant, "call", jail->worker.handle, &permit->limits, &jail->leaf, err) <
+            0 ||
+        send_to_worker(jail, MESSAGE_SPEC, &permit->packed_spec, filters, ARRAY_LEN(filters), err) <
+            0)
+        return -err->code;
+    leaf_print_path(jail->leaf, request.leaf, sizeof(request.leaf));
+    if (monitor_ask(MONITOR_LAUNCH, request, NULL, &jail->mounts_id, NULL, err) < 0)
+        return -err->code;
+    permit->caller->mounts_id = jail->mounts_id;
+    return 0;
+}
+
+void jail_replace_permit(struct jail *jail, struct permit *permit)
+{
+    permit_ref(permit);
+    permit_unref(jail->permit);
+    jail->permit = permit;
+}
+
+int jail_run(struct jail *jail, const struct pack *command, const int *passed_fds,
+             struct error *err)
+{
+    jail->command = command;
+    jail->passed_fds = passed_fds;
+    return send_command(jail, err);
+}
+
+int jail_signal(struct jail *jail, int number)
+{
+    return message_send(jail->control_fd, MESSAGE_SIGNAL, &number, sizeof(number), NULL, 0);
+}
+
+void jail_terminate(struct jail *jail)
+{
+    message_send(jail->control_fd, MESSAGE_TERMINATE, NULL, 0, NULL, 0);
+}
+
+void jail_kill(struct jail *jail)
+{
+    leaf_kill(jail->leaf);
 }
 
 bool jail_has_unread_message(const struct jail *jail)
@@ -103,114 +294,37 @@ bool jail_has_unread_message(const struct jail *jail)
     return jail->state != JAIL_OVER && poll(&control, 1, 0) > 0;
 }
 
-static void on_control(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
+bool jail_close(struct jail *jail)
 {
-    receive(data);
-}
+    struct jail_facts *facts = &jail->facts;
 
-static void jail_free(struct jail *jail)
-{
-    event_drop(&jail->on_control);
-    event_drop(&jail->on_exit);
-    fd_close(&jail->pidfd);
-    fd_close(&jail->control_fd);
-    fd_close(&jail->listener_fd);
-    leaf_free(jail->leaf);
-    blueprint_free(jail->blueprint);
-    uids_give_back(jail->uid);
-    free(jail);
-}
-
-/* The kernel reports pid 1's end only after every other process of its namespace is gone. */
-static void on_worker_exit(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
-{
-    struct jail *jail = data;
-
-    while (jail->tell && receive(jail))
-        ;
-    spawn_reap(jail->pidfd);
-    if (jail->tell)
-        jail->tell(jail, NULL);
-    jail_free(jail);
-    count--;
-}
-
-static int start_worker(struct jail *jail, struct error *err)
-{
-    const struct template *template = template_current();
-    int pair[2];
-
-    if (uids_take(&jail->uid, err) < 0)
-        return -err->code;
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_system(err, errno, "make a socket pair");
-    AUTO_CLOSE int theirs = pair[1];
-    jail->control_fd = pair[0];
-    if (fcntl(jail->control_fd, F_SETFL, O_NONBLOCK) < 0)
-        return error_system(err, errno, "set up the control socket");
-
-    AUTO_FREE char *uid = must_printf("%u", jail->uid);
-    AUTO_FREE char *init_uid = must_printf("%u", uids_for_init());
-    char *argv[] = { "tooljail-worker",
-                     "jail",
-                     uid,
-                     init_uid,
-                     jail->own_network ? "own-network" : "no-network",
-                     NULL };
-    struct spawn spawn = { .program_fd = supervisor.worker_fd,
-                           .argv = argv,
-                           .fds = { theirs, template->view_fd, template->network_fd },
-                           .fd_count = 3,
-                           .new_pid_namespace = true,
-                           .cgroup_fd = -1 };
-    jail->pidfd = spawn_start(&spawn, err);
-    return MIN(jail->pidfd, 0);
-}
-
-int jail_new(bool own_network, struct jail **ret_jail, struct error *err)
-{
-    struct jail *jail = must_calloc(1, sizeof(*jail));
-
-    *jail = (struct jail){
-        .pidfd = -1, .control_fd = -1, .listener_fd = -1, .own_network = own_network
-    };
-    if (start_worker(jail, err) < 0) {
-        jail_free(jail);
-        return -err->code;
+    jail->closing = true;
+    cgroup_read_counters(jail->leaf->fd, &facts->counters);
+    jail_call_off(jail);
+    budgets_finish(&jail->budgets, jail->permit->tenant, &facts->counters,
+                   jail->permit->limits.value[LIMIT_TASKS], &facts->tasks_budget,
+                   &facts->memory_budget);
+    if (!facts->has_report)
+        child_kill(&jail->worker);
+    if (proxy_is_running(jail->proxy)) {
+        proxy_stop(jail->proxy);
+        return false;
     }
-    jail->on_control = event_watch(jail->control_fd, EV_READ, on_control, jail);
-    jail->on_exit = event_watch(jail->pidfd, EV_READ, on_worker_exit, jail);
-    count++;
-    *ret_jail = jail;
-    return 0;
-}
-
-int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int caller_fd,
-                 struct error *err)
-{
-    jail->blueprint = blueprint_copy(blueprint);
-    if (!jail->blueprint)
-        return error_system(err, errno, "hold the caller's mount namespace");
-    if (leaf_new(blueprint->tenant, "call", &blueprint->limits, &jail->leaf, err) < 0)
-        return -err->code;
-
-    int fds[MESSAGE_FDS] = { [PLAN_FD_MOUNTS] = blueprint->mounts_fd,
-                             [PLAN_FD_CALLER] = caller_fd,
-                             [PLAN_FD_LEAF] = jail->leaf->fd,
-                             [PLAN_FD_FILTER] = blueprint->filter->program_fd,
-                             [PLAN_FD_ROOT_GROUP_FILTER] =
-                                 blueprint->filter->root_group_program_fd };
-    int r = message_send(jail->control_fd, MESSAGE_SPEC, blueprint->spec.data, blueprint->spec.size,
-                         fds, MESSAGE_FDS);
-    /* A worker that has failed has said why, and the owner is about to hear it. */
-    return r < 0 && r != -EPIPE && r != -ECONNRESET ? error_system(err, -r, "send the plan") : 0;
+    if (jail->proxy)
+        proxy_read_facts(jail->proxy, &facts->proxy);
+    return true;
 }
 
 void jail_discard(struct jail *jail)
 {
     jail->tell = NULL;
+    jail->discarded = true;
+    jail->state = JAIL_OVER;
     event_del(jail->on_control);
-    spawn_kill(jail->pidfd);
+    child_kill(&jail->worker);
+    if (jail->proxy)
+        proxy_stop(jail->proxy);
+    free_if_done(jail);
 }
 
 size_t jail_count(void)

@@ -1,66 +1,84 @@
-/* The supervisor's end of one worker, from its start until it has been reaped. */
+/* One jail, from its worker's start until that has been reaped: its spec, cgroup, proxy and
+ * forbidden calls. It knows nothing of the command that it runs but the packed bytes.
+ *
+ * jail_state.h has its states. It frees itself, some time after jail_discard. */
 #pragma once
 
-#include "daemon/server/config/settings.h"
+#include "daemon/server/admission/permit.h"
+#include "daemon/server/admission/turns.h"
+#include "daemon/server/base/monitor.h"
+#include "daemon/server/jails/facts.h"
 #include "daemon/server/jails/jail_state.h"
 #include "daemon/server/jails/leaf.h"
-#include "lib/base/pack.h"
-#include "proto/message.h"
 
-#include <event2/event.h>
-
-/* All that decides a jail except the command. Equal blueprints give interchangeable jails. */
-struct blueprint {
-    struct pack spec;
-    struct limits limits; /* those that a leaf holds */
-    struct account *tenant;
-    struct settings *settings;
-    const struct filter *filter;
-    int mounts_fd; /* the caller's mount namespace */
-    uint64_t mounts_id;
-    bool own_network;
+enum jail_event {
+    JAIL_STARTED,   /* the tool runs */
+    JAIL_FORBIDDEN, /* it made a call that ends it, and is left waiting */
+    JAIL_FAILED,    /* see `failure` */
+    JAIL_ENDED,     /* with a report, or because the worker has died: no process is left */
+    JAIL_CLOSED,    /* after jail_close: `facts` are complete */
 };
-
-struct blueprint *blueprint_copy(const struct blueprint *original); /* NULL: out of descriptors */
-bool blueprint_equal(const struct blueprint *a, const struct blueprint *b);
-void blueprint_free(struct blueprint *blueprint); /* accepts NULL */
 
 struct jail {
     enum jail_state state;
-    bool may_have_run; /* final once the jail is over */
-    bool starved;      /* it was killed because a descriptor that it sent found no room */
-    uid_t uid;
-    int pidfd, control_fd;
-    struct event *on_control, *on_exit;
-    bool own_network;
+    struct child worker;
+    bool reaped, discarded;
+    int control_fd;
+    struct event *on_control;
 
-    struct blueprint *blueprint; /* set once furnished */
+    /* Once it is launched. */
+    struct permit *permit;
+    uint64_t mounts_id; /* the caller's mount namespace */
+    bool made_ahead;
     struct leaf *leaf;
-    bool confined;
-    struct confinement confinement;
-    int listener_fd; /* seccomp's, until the owner takes it */
+    struct budget_watch budgets;
+    struct denials denials;
+    struct proxy *proxy;
 
-    /* The owner hears each message that fits the state, and then NULL when the worker has been
-     * reaped and the jail is about to be freed. */
-    void (*tell)(struct jail *jail, struct message *message);
+    const struct pack *command; /* while it waits for the proxy to run */
+    const int *passed_fds;
+    int pipes[3];    /* to and from the tool, for the owner to take */
+    int terminal[2]; /* the pty's master twice, if the command has one */
+    struct failure failure;
+    struct jail_facts facts;
+    bool closing;
+
+    /* Never called from inside one of the functions below. */
+    void (*tell)(struct jail *jail, enum jail_event event);
     void *owner;
 
-    TAILQ_ENTRY(jail) link; /* the pool's */
+    /* The pool's. */
+    TAILQ_ENTRY(jail) link;
     uint64_t due_usec;
+    struct turn turn;
 };
 
 int jail_new(bool own_network, struct jail **ret_jail, struct error *err);
 
-/* Makes the leaf and sends the spec. `caller_fd` is -1 for a jail made ahead of its request. */
-int jail_furnish(struct jail *jail, const struct blueprint *blueprint, int caller_fd,
-                 struct error *err);
+/* Makes the leaf, and has the worker finish the jail. `ahead`: no request waits for it yet. */
+int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct error *err);
+
+/* For a standby jail, whose permit is as good as this one. */
+void jail_replace_permit(struct jail *jail, struct permit *permit);
+
+/* `command` and the three `passed_fds` are borrowed until the jail has started or is closed. */
+int jail_run(struct jail *jail, const struct pack *command, const int *passed_fds,
+             struct error *err);
+
+int jail_signal(struct jail *jail, int number); /* the tool's process group; a negative errno */
+void jail_terminate(struct jail *jail);         /* SIGTERM for every process */
+void jail_kill(struct jail *jail);              /* SIGKILL for every process but pid 1 */
 
 bool jail_has_unread_message(const struct jail *jail);
 
-/* Stops listening. From now on no tool can start, so `may_have_run` is the truth. */
+/* Stops listening. From now on no tool can start, so `facts.may_have_run` is the truth. */
 void jail_call_off(struct jail *jail);
 
-/* Ends the worker and every process with it. The owner hears no more; the jail frees itself. */
+/* Calls it off, reads the counters and ends the proxy. Returns true if `facts` are complete, and
+ * false if JAIL_CLOSED will say so. The owner hears of nothing else any more. */
+bool jail_close(struct jail *jail);
+
+/* Ends the worker and every process with it. The owner hears no more. */
 void jail_discard(struct jail *jail);
 
-size_t jail_count(void); /* of workers not yet reaped */
+size_t jail_count(void); /* of those not yet freed */

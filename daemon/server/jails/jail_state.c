@@ -5,12 +5,13 @@ static const struct move {
     enum message_type type;
     enum jail_state to;
     size_t body_size;
-    bool has_fd;
+    size_t fd_count;
 } moves[] = {
-    { JAIL_BUILDING, MESSAGE_PROXY, JAIL_BUILDING, .has_fd = true },
-    { JAIL_BUILDING, MESSAGE_CONFINED, JAIL_CONFINED, sizeof(struct confinement), .has_fd = true },
+    { JAIL_PREPARED, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
+    { JAIL_BUILDING, MESSAGE_PROXY, JAIL_BUILDING, .fd_count = 1 },
+    { JAIL_BUILDING, MESSAGE_CONFINED, JAIL_CONFINED, sizeof(struct confinement), .fd_count = 4 },
     { JAIL_BUILDING, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
-    { JAIL_CONFINED, MESSAGE_TERMINAL, JAIL_CONFINED, .has_fd = true },
+    { JAIL_CONFINED, MESSAGE_TERMINAL, JAIL_CONFINED, .fd_count = 2 },
     { JAIL_CONFINED, MESSAGE_EXECUTING, .to = JAIL_EXECUTING },
     { JAIL_CONFINED, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
     { JAIL_EXECUTING, MESSAGE_STARTED, .to = JAIL_RUNNING },
@@ -33,7 +34,7 @@ bool jail_state_accept(enum jail_state *state, const struct message *message)
         return false;
     for (const struct move *move = moves; move < moves + ARRAY_LEN(moves); move++) {
         if (move->from == *state && move->type == message->type &&
-            move->body_size == message->size && move->has_fd == (message->fds[0] >= 0)) {
+            move->body_size == message->size && message_has_fds(message, move->fd_count)) {
             *state = move->to;
             return true;
         }

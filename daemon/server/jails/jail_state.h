@@ -1,10 +1,11 @@
 /* Which message a worker may send, and when. */
 #pragma once
 
-#include "proto/message.h"
+#include "proto/worker.h"
 
 /* How far the worker has come, by its own messages. */
 enum jail_state {
+    JAIL_PREPARED, /* it has no spec yet */
     JAIL_BUILDING,
     JAIL_CONFINED,
     JAIL_EXECUTING,

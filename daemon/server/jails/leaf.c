@@ -1,6 +1,6 @@
 #include "daemon/server/jails/leaf.h"
 
-#include "daemon/monitor/cgroup_root.h"
+#include "daemon/server/base/log.h"
 #include "daemon/server/base/loop.h"
 #include "daemon/server/cgroups/cgroup.h"
 #include "daemon/server/cgroups/dying.h"
@@ -11,36 +11,51 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* The pause doubles with each try, so they take about five minutes. */
+#define REMOVAL_TRIES 14
+#define FIRST_PAUSE_USEC (20 * USEC_PER_MSEC)
+
 static int set_limits(const struct leaf *leaf, const struct limits *limits, struct error *err)
 {
     if (cgroup_set_limits(leaf->fd, limits, err) < 0)
         return -err->code;
-    if (!controllers.memory)
-        return 0;
-    int r = file_write(leaf->fd, "memory.swap.max", "0");
+    int r = cgroup_write(leaf->fd, "memory.swap.max", "0");
     if (r == 0 || r == -ENOENT) /* a kernel without swap */
-        r = file_write(leaf->fd, "memory.oom.group", "1");
+        r = cgroup_write(leaf->fd, "memory.oom.group", "1");
     return r < 0 ? error_system(err, -r, "limit swap and group the call for the OOM killer") : 0;
 }
 
-int leaf_new(struct account *tenant, const char *kind, const struct limits *limits,
+/* It has no folder yet, but keeps its tenant's. */
+static struct leaf *leaf_named(struct account *tenant, const char *name, struct error *err)
+{
+    if (account_use_cgroup(tenant, err) < 0)
+        return NULL;
+    struct leaf *leaf = must_calloc(1, sizeof(*leaf));
+    *leaf = (struct leaf){ .fd = -1, .tenant = account_ref(tenant) };
+    snprintf(leaf->name, sizeof(leaf->name), "%s", name);
+    return leaf;
+}
+
+int leaf_new(struct account *tenant, const char *kind, uint64_t number, const struct limits *limits,
              struct leaf **ret_leaf, struct error *err)
 {
-    static uint64_t serial;
-    int parent = account_use_cgroup(tenant, err);
+    AUTO_FREE char *name = must_printf("%s-%" PRIu64, kind, number);
+    struct leaf *leaf = leaf_named(tenant, name, err);
 
-    if (parent < 0)
-        return parent;
-    struct leaf *leaf = must_calloc(1, sizeof(*leaf));
-    leaf->tenant = account_ref(tenant);
-    snprintf(leaf->name, sizeof(leaf->name), "%s-%" PRIu64, kind, ++serial);
-    leaf->fd = cgroup_make(parent, leaf->name, err);
+    if (!leaf)
+        return -err->code;
+    leaf->fd = cgroup_make(tenant->cgroup_fd, name, err);
     if (leaf->fd < 0 || set_limits(leaf, limits, err) < 0) {
         leaf_free(leaf);
         return -err->code;
     }
     *ret_leaf = leaf;
     return 0;
+}
+
+void leaf_print_path(const struct leaf *leaf, char *path, size_t size)
+{
+    snprintf(path, size, "%s/%s", leaf->tenant->name, leaf->name);
 }
 
 void leaf_kill(const struct leaf *leaf)
@@ -50,14 +65,19 @@ void leaf_kill(const struct leaf *leaf)
 
 static void try_removal(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 {
-    static const struct timeval soon = { .tv_usec = 20000 };
     struct leaf *leaf = data;
+    uint64_t usec = FIRST_PAUSE_USEC << leaf->removal_tries++;
+    struct timeval pause = { (time_t)(usec / USEC_PER_SEC), (suseconds_t)(usec % USEC_PER_SEC) };
     int r = unlinkat(leaf->tenant->cgroup_fd, leaf->name, AT_REMOVEDIR);
 
     /* A reaped task still counts until the scheduler has switched away from it. */
-    if (r < 0 && errno == EBUSY && !supervisor.stopping &&
-        event_base_once(supervisor.base, -1, EV_TIMEOUT, try_removal, leaf, &soon) == 0)
-        return;
+    if (r < 0 && errno == EBUSY) {
+        if (leaf->removal_tries <= REMOVAL_TRIES &&
+            event_base_once(loop_base, -1, EV_TIMEOUT, try_removal, leaf, &pause) == 0)
+            return;
+        log_line(LOG_WARNING, "the cgroup %s is still in use, and stays until the supervisor stops",
+                 leaf->name);
+    }
     account_leave_cgroup(leaf->tenant);
     dying_note_removal(account_host()->cgroup_fd);
     account_unref(leaf->tenant);
@@ -70,4 +90,48 @@ void leaf_free(struct leaf *leaf)
         return;
     fd_close(&leaf->fd);
     try_removal(-1, 0, leaf);
+}
+
+static void list_cgroups(int parent_fd, const char *path, struct strv *names)
+{
+    AUTO_CLOSEDIR DIR *folder =
+        fdopendir(openat(parent_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
+            strv_add(names, entry->d_name);
+}
+
+static void sweep_tenant(struct account *tenant)
+{
+    AUTO_STRV struct strv names = { 0 };
+    struct error err;
+
+    if (account_use_cgroup(tenant, &err) < 0)
+        return;
+    list_cgroups(tenant->cgroup_fd, ".", &names);
+    STRV_FOREACH (name, &names)
+        leaf_free(leaf_named(tenant, *name, &err));
+    account_leave_cgroup(tenant);
+}
+
+void leaves_sweep(void)
+{
+    int calls_fd = account_host()->cgroup_fd;
+    AUTO_STRV struct strv callers = { 0 };
+
+    list_cgroups(calls_fd, ".", &callers);
+    STRV_FOREACH (caller_name, &callers) {
+        struct account *caller = account_named(account_host(), *caller_name);
+        AUTO_STRV struct strv tenants = { 0 };
+        list_cgroups(calls_fd, *caller_name, &tenants);
+        STRV_FOREACH (name, &tenants) {
+            struct account *tenant = account_named(caller, *name);
+            sweep_tenant(tenant);
+            account_unref(tenant);
+        }
+        if (tenants.count == 0)
+            unlinkat(calls_fd, *caller_name, AT_REMOVEDIR);
+        account_unref(caller);
+    }
 }

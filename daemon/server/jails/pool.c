@@ -1,81 +1,93 @@
 #include "daemon/server/jails/pool.h"
 
 #include "daemon/server/base/loop.h"
+#include "proto/platform.h"
 
 #define STANDBY_MAX 32
 #define RECENT_MAX 1024
 #define RECENT_USEC (60 * USEC_PER_SEC)
-/* Housekeeping waits until the caller has had its reply, or a short call has had the CPU. */
+/* Upkeep waits until the caller has had its reply, or a short call has had the CPU. */
 #define AFTER_CALL_USEC 500
 #define AFTER_LAUNCH_USEC (5 * USEC_PER_MSEC)
 
-struct shelf {
+struct jail_list {
     TAILQ_HEAD(, jail) jails;
     size_t count;
 };
 
-static struct shelf prepared, standby, used, used_repeating;
-static struct event *chores, *expiry;
+/* A used jail waits for the upkeep, and is then ending until it is its turn. */
+static struct jail_list prepared, standby, used, ending;
+static struct jail_list *const all_lists[] = { &prepared, &standby, &used, &ending };
+static struct event *upkeep, *expiry;
 static int64_t owed; /* workers to start: one that keeps failing is not replaced without end */
 static bool want_network = true; /* what the last call needed */
+static bool works_ahead;
 
 static struct {
     uint64_t hash, usec;
 } recent[RECENT_MAX];
 
-static struct jail *unshelve(struct jail *jail)
+static struct jail *take_out(struct jail *jail)
 {
-    struct shelf *shelf = jail->owner;
+    struct jail_list *list = jail->owner;
 
-    TAILQ_REMOVE(&shelf->jails, jail, link);
-    shelf->count--;
+    TAILQ_REMOVE(&list->jails, jail, link);
+    list->count--;
     jail->tell = NULL;
+    turn_cancel(&jail->turn);
     return jail;
 }
 
-static void on_idle_message(struct jail *jail, struct message *message)
+static void discard(void *jail)
 {
-    if (!message || message->type == MESSAGE_FAILED)
-        jail_discard(unshelve(jail));
+    jail_discard(take_out(jail));
 }
 
-static void shelve(struct shelf *shelf, struct jail *jail)
+static void on_idle_event(struct jail *jail, enum jail_event event UNUSED)
 {
-    TAILQ_INSERT_TAIL(&shelf->jails, jail, link);
-    shelf->count++;
-    jail->owner = shelf;
-    jail->tell = on_idle_message;
+    discard(jail);
 }
 
-static void clear(struct shelf *shelf)
+static void put_in(struct jail_list *list, struct jail *jail)
 {
-    while (shelf->count > 0)
-        jail_discard(unshelve(TAILQ_FIRST(&shelf->jails)));
+    TAILQ_INSERT_TAIL(&list->jails, jail, link);
+    list->count++;
+    jail->owner = list;
+    jail->tell = on_idle_event;
+}
+
+/* The first that has not died unnoticed. */
+static struct jail *first_alive(struct jail_list *list)
+{
+    struct jail *jail;
+
+    while ((jail = TAILQ_FIRST(&list->jails)) && jail->state == JAIL_OVER)
+        discard(jail);
+    return jail;
 }
 
 static void schedule(uint64_t usec)
 {
-    if (!evtimer_pending(chores, NULL) || usec == 0)
-        timer_set(chores, usec);
+    if (!evtimer_pending(upkeep, NULL) || usec == 0)
+        timer_set(upkeep, usec);
 }
 
 static void want_more(void)
 {
-    owed = supervisor.mode == MODE_EMBEDDED ? 0 : supervisor.settings->config->pool;
+    owed = works_ahead && platform.traits.is_lasting ? current_settings->config->pool : 0;
 }
 
-static struct jail *furnish_next(const struct blueprint *blueprint, int caller_fd,
-                                 struct error *err)
+static struct jail *launch_next(struct permit *permit, bool ahead, struct error *err)
 {
-    struct jail *jail = TAILQ_FIRST(&prepared.jails);
+    struct jail *jail = first_alive(&prepared);
 
-    want_network = blueprint->own_network;
+    want_network = permit->spec.n.own_network;
     want_more();
     if (jail)
-        unshelve(jail);
+        take_out(jail);
     else if (jail_new(want_network, &jail, err) < 0)
         return NULL;
-    if (jail_furnish(jail, blueprint, caller_fd, err) < 0) {
+    if (jail_launch(jail, permit, ahead, err) < 0) {
         jail_discard(jail);
         return NULL;
     }
@@ -89,73 +101,19 @@ static void on_expiry(evutil_socket_t fd UNUSED, short what UNUSED, void *data U
 
     while ((oldest = TAILQ_FIRST(&standby.jails)) &&
            (oldest->due_usec <= now || standby.count > STANDBY_MAX))
-        jail_discard(unshelve(oldest));
+        discard(oldest);
     if (oldest)
         timer_set(expiry, oldest->due_usec - now);
 }
 
-/* One piece of work a turn of the loop, so that requests come between. A failure is left for the
- * next call to meet and report. */
-static void on_chores(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
-{
-    const struct config *config = supervisor.settings->config;
-    struct jail *last = TAILQ_FIRST(&used_repeating.jails), *next;
-    struct error err;
-
-    clear(&used);
-    if (last) {
-        if (!supervisor.stopping && (next = furnish_next(last->blueprint, -1, &err))) {
-            next->due_usec = now_usec() + (uint64_t)config->standby_usec;
-            shelve(&standby, next);
-            on_expiry(-1, 0, NULL);
-        }
-        jail_discard(unshelve(last));
-        schedule(0);
-    } else if (!supervisor.stopping && owed > 0 && (int64_t)prepared.count < config->pool &&
-               jail_new(want_network, &next, &err) == 0) {
-        owed--;
-        shelve(&prepared, next);
-        schedule(0);
-    }
-}
-
-void pool_init(void)
-{
-    TAILQ_INIT(&prepared.jails);
-    TAILQ_INIT(&standby.jails);
-    TAILQ_INIT(&used.jails);
-    TAILQ_INIT(&used_repeating.jails);
-    chores = timer_new(on_chores, NULL);
-    expiry = timer_new(on_expiry, NULL);
-    pool_flush();
-}
-
-int pool_take(const struct blueprint *blueprint, int caller_fd, bool may_be_standby,
-              struct jail **ret_jail, enum jail_source *ret_source, struct error *err)
-{
-    struct jail *jail;
-
-    TAILQ_FOREACH (jail, &standby.jails, link) {
-        if (may_be_standby && blueprint_equal(jail->blueprint, blueprint)) {
-            *ret_jail = unshelve(jail);
-            *ret_source = JAIL_STANDBY;
-            return 0;
-        }
-    }
-    *ret_source = prepared.count > 0 ? JAIL_POOL : JAIL_BUILT;
-    schedule(AFTER_LAUNCH_USEC);
-    *ret_jail = furnish_next(blueprint, caller_fd, err);
-    return *ret_jail ? 0 : -err->code;
-}
-
 /* Only a guess at what will come again: a collision costs one needless jail. */
-static bool seen_lately(const struct blueprint *blueprint)
+static bool seen_lately(const struct permit *permit)
 {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325), now = now_usec();
+    uint64_t hash = UINT64_C(0xcbf29ce484222325) ^ permit->caller->identity.uid, now = now_usec();
 
-    for (size_t i = 0; i < blueprint->spec.size; i++)
-        hash = (hash ^ (uint8_t)blueprint->spec.data[i]) * UINT64_C(0x100000001b3);
-    for (const char *c = blueprint->tenant->name; *c; c++)
+    for (size_t i = 0; i < permit->packed_spec.size; i++)
+        hash = (hash ^ (uint8_t)permit->packed_spec.data[i]) * UINT64_C(0x100000001b3);
+    for (const char *c = permit->tenant_name; *c; c++)
         hash = (hash ^ (uint8_t)*c) * UINT64_C(0x100000001b3);
 
     size_t slot = (hash >> 32) % RECENT_MAX;
@@ -165,24 +123,110 @@ static bool seen_lately(const struct blueprint *blueprint)
     return seen;
 }
 
-void pool_retire(struct jail *jail, bool may_repeat)
+static void make_standby(struct permit *permit)
 {
-    bool repeats = may_repeat && jail->blueprint->settings == supervisor.settings &&
-                   supervisor.settings->config->standby_usec > 0 && seen_lately(jail->blueprint);
+    int64_t standby_usec = current_settings->config->standby_usec;
+    struct error err;
 
-    shelve(repeats ? &used_repeating : &used, jail);
-    if (used.count + used_repeating.count == 1)
-        timer_set(chores, AFTER_CALL_USEC);
+    if (!works_ahead || permit->spec.n.proxy || permit->settings != current_settings ||
+        standby_usec == 0 || !seen_lately(permit))
+        return;
+    struct jail *jail = launch_next(permit, true, &err);
+    if (jail) {
+        jail->due_usec = now_usec() + (uint64_t)standby_usec;
+        put_in(&standby, jail);
+        on_expiry(-1, 0, NULL);
+    }
+}
+
+/* One piece of work a turn of the loop, so that requests come between. A failure is left for the
+ * next call to meet and report. */
+static void on_upkeep(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
+{
+    struct jail *jail = TAILQ_FIRST(&used.jails);
+    struct error err;
+
+    if (jail) {
+        if (!jail->facts.report.terminated) /* calls that were ended in bulk are not repeated */
+            make_standby(jail->permit);
+        put_in(&ending, take_out(jail));
+        jail->turn = (struct turn){ LANE_ENDING, jail->permit->tenant, discard, .data = jail };
+        turn_wait(&jail->turn);
+        schedule(0);
+    } else if (owed > 0 && (int64_t)prepared.count < current_settings->config->pool &&
+               jail_new(want_network, &jail, &err) == 0) {
+        owed--;
+        put_in(&prepared, jail);
+        schedule(0);
+    }
+}
+
+void pool_init(void)
+{
+    for (size_t i = 0; i < ARRAY_LEN(all_lists); i++)
+        TAILQ_INIT(&all_lists[i]->jails);
+    upkeep = timer_new(on_upkeep, NULL);
+    expiry = timer_new(on_expiry, NULL);
+    works_ahead = true;
+    pool_flush();
+}
+
+static struct jail *find_standby(const struct permit *permit)
+{
+    struct jail *jail;
+
+    TAILQ_FOREACH (jail, &standby.jails, link)
+        if (jail->state != JAIL_OVER && jail->mounts_id == permit->caller->mounts_id &&
+            permit_same_jail(jail->permit, permit))
+            return jail;
+    return NULL;
+}
+
+int pool_take(struct permit *permit, bool may_be_standby, struct jail **ret_jail,
+              enum jail_source *ret_source, struct error *err)
+{
+    struct jail *jail = may_be_standby ? find_standby(permit) : NULL;
+
+    if (jail) {
+        *ret_source = JAIL_STANDBY;
+        jail_replace_permit(take_out(jail), permit);
+    } else {
+        *ret_source = prepared.count > 0 ? JAIL_POOL : JAIL_BUILT;
+        schedule(AFTER_LAUNCH_USEC);
+        jail = launch_next(permit, false, err);
+    }
+    if (!jail)
+        return -err->code;
+    turns_hurry(LANE_ENDING);
+    budgets_watch(&jail->budgets, permit->tenant);
+    *ret_jail = jail;
+    return 0;
+}
+
+void pool_retire(struct jail *jail)
+{
+    if (!jail->facts.has_report || jail->reaped || !works_ahead) {
+        jail_discard(jail);
+        return;
+    }
+    put_in(&used, jail);
+    if (used.count == 1)
+        timer_set(upkeep, AFTER_CALL_USEC);
 }
 
 void pool_flush(void)
 {
-    clear(&prepared);
-    clear(&standby);
-    clear(&used);
-    clear(&used_repeating);
+    for (size_t i = 0; i < ARRAY_LEN(all_lists); i++)
+        while (all_lists[i]->count > 0)
+            discard(TAILQ_FIRST(&all_lists[i]->jails));
     want_more();
     schedule(0);
+}
+
+void pool_stop(void)
+{
+    works_ahead = false;
+    pool_flush();
 }
 
 void pool_count(struct metrics_gauges *gauges)

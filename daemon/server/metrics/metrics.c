@@ -82,6 +82,13 @@ struct metrics *metrics_new(void)
     return must_calloc(1, sizeof(struct metrics));
 }
 
+struct metrics *server_metrics(void)
+{
+    static struct metrics own;
+
+    return &own;
+}
+
 void metrics_free(struct metrics *metrics)
 {
     for (size_t i = 0; metrics && i < metrics->count; i++)

@@ -1,4 +1,4 @@
-/* Counters since the supervisor started, in Prometheus's text format. */
+/* Counters since the server started, in Prometheus's text format. */
 #pragma once
 
 #include "lib/base/util.h"
@@ -16,6 +16,7 @@ struct metrics_gauges {
 };
 
 struct metrics *metrics_new(void);
+struct metrics *server_metrics(void); /* the one that the server counts in */
 void metrics_free(struct metrics *metrics);
 void metrics_count_launch(struct metrics *metrics, uid_t uid, enum jail_source source);
 void metrics_count_refusal(struct metrics *metrics, uid_t uid, const char *static_error_name);

@@ -1,10 +1,12 @@
 #include "daemon/server/receipts/receipt.h"
 
-#include "daemon/monitor/cgroup_root.h"
-#include "daemon/server/config/settings_review.h"
-#include "daemon/server/jails/proxy.h"
+#include "daemon/server/config/unheld.h"
+#include "daemon/server/receipts/forbidden_calls.h"
+#include "daemon/server/receipts/proxy_traffic.h"
 #include "daemon/server/receipts/verdict.h"
 #include "lib/text/timestamp.h"
+#include "proto/platform.h"
+#include "proto/varlink/varlink.h"
 
 #include <errno.h>
 #include <sys/wait.h>
@@ -25,44 +27,44 @@ json_t *receipt_limits(const struct limits *limits)
     return object;
 }
 
-static int64_t tasks_peak(const struct call *call)
+static int64_t tasks_peak(const struct result *result)
 {
-    return controllers.pids   ? call->counters.tasks_peak
-           : call->has_report ? call->report.tasks_peak
-                              : -1;
+    return !result->permit->spec.n.watch_tasks ? result->jail.counters.tasks_peak
+           : result->jail.has_report           ? result->jail.report.tasks_peak
+                                               : -1;
 }
 
-static json_t *make_usage(const struct call *call, bool measured)
+static json_t *make_usage(const struct result *result, bool measured)
 {
-    const struct counters *c = &call->counters;
-    const struct exit_report *report = &call->report;
-    bool started = call->started_usec != 0;
-    int64_t resident = call->has_report ? report->resident_peak_bytes : -1;
+    const struct counters *c = &result->jail.counters;
+    const struct exit_report *report = &result->jail.report;
+    bool started = result->started_usec != 0;
+    int64_t resident = result->jail.has_report ? report->resident_peak_bytes : -1;
     const struct {
         const char *name;
         int64_t value;
     } figures[] = {
-        { "launchUsec", started ? (int64_t)(call->started_usec - call->launched_usec) : -1 },
-        { "wallUsec", call->has_report ? report->wall_usec
-                      : started        ? (int64_t)(call->ended_usec - call->started_usec)
-                                       : -1 },
+        { "launchUsec", started ? (int64_t)(result->started_usec - result->launched_usec) : -1 },
+        { "wallUsec", result->jail.has_report ? report->wall_usec
+                      : started               ? (int64_t)(result->ended_usec - result->started_usec)
+                                              : -1 },
         { "cpuUsec", c->cpu_usec },
         { "userUsec", c->user_usec },
         { "systemUsec", c->system_usec },
         { "throttledUsec", c->throttled_usec },
-        { "memoryPeakBytes", controllers.memory ? c->memory_peak_bytes
-                             : call->has_report ? MAX(report->memory_peak_bytes, resident)
-                                                : -1 },
+        { "memoryPeakBytes", !result->permit->spec.n.watch_memory ? c->memory_peak_bytes
+                             : result->jail.has_report ? MAX(report->memory_peak_bytes, resident)
+                                                       : -1 },
         { "residentPeakBytes", resident },
         { "pageCacheBytes", c->page_cache_bytes },
-        { "tasksPeak", tasks_peak(call) },
+        { "tasksPeak", tasks_peak(result) },
         { "readBytes", c->read_bytes },
         { "writtenBytes", c->written_bytes },
     };
-    uint64_t left_queue =
-        call->launched_usec ? call->launched_usec : MAX(call->ended_usec, call->received_usec);
+    uint64_t left_queue = result->launched_usec ? result->launched_usec
+                                                : MAX(result->ended_usec, result->received_usec);
     json_t *usage =
-        must(json_pack("{sI}", "queueUsec", (json_int_t)(left_queue - call->received_usec)));
+        must(json_pack("{sI}", "queueUsec", (json_int_t)(left_queue - result->received_usec)));
 
     for (size_t i = 0; i < ARRAY_LEN(figures); i++)
         json_object_set_new_nocheck(usage, figures[i].name,
@@ -70,54 +72,76 @@ static json_t *make_usage(const struct call *call, bool measured)
     return usage;
 }
 
-static json_t *make_enforced(const struct call *call)
+static json_t *make_enforced(const struct result *result)
 {
-    bool on = call->confined && call->may_have_run;
-    bool callers_uid = call->confinement.callers_uid;
-    const char *tasks = controllers.pids ? "cgroup" : callers_uid ? "watchdog" : "rlimit";
+    const struct jail_facts *jail = &result->jail;
+    const struct jail_numbers *spec = &result->permit->spec.n;
+    bool callers_uid = jail->confinement.callers_uid;
+    const char *tasks = callers_uid ? "watchdog" : "rlimit";
 
-    return must(json_pack("{so ss? ss? ss? ss?}", "landlockAbi",
-                          number(on ? call->confinement.landlock_abi : -1), "memory",
-                          !on                  ? NULL
-                          : controllers.memory ? "cgroup"
-                                               : "watchdog",
-                          "tasks", on ? tasks : NULL, "cpu",
-                          !on               ? NULL
-                          : controllers.cpu ? "cgroup"
-                                            : "none",
-                          "identity",
-                          !on           ? NULL
-                          : callers_uid ? "caller"
-                                        : "ephemeral"));
+    if (!jail->confined || !jail->may_have_run)
+        return must(
+            json_pack("{sn sn sn sn sn}", "landlockAbi", "memory", "tasks", "cpu", "identity"));
+    return must(json_pack("{so ss ss ss ss}", "landlockAbi", number(jail->confinement.landlock_abi),
+                          "memory", spec->watch_memory ? "watchdog" : "cgroup", "tasks",
+                          spec->watch_tasks ? tasks : "cgroup", "cpu",
+                          platform_has("cpu") ? "cgroup" : "none", "identity",
+                          callers_uid ? "caller" : "ephemeral"));
 }
 
-static json_t *make(const struct call *call, const struct verdict *verdict, json_t *usage,
-                    json_t *out, json_t *err)
+static json_t *make_output(struct output_size size)
 {
-    int status = call->report.wait_status, exit_code = -1, signal = -1;
+    return must(json_pack("{so sb}", "bytes", number(size.bytes), "truncated", size.truncated));
+}
 
-    if (call->failed && call->failure.kind == FAILURE_EXEC)
-        exit_code = call->failure.error.code == ENOENT ? 127 : 126;
-    else if (call->has_report && WIFSIGNALED(status))
+static json_t *make(const struct result *result, const json_t *labels,
+                    const struct verdict *verdict, bool measured)
+{
+    const struct permit *permit = result->permit;
+    struct output_size unknown = { .bytes = -1 };
+    int status = result->jail.report.wait_status, exit_code = -1, signal = -1;
+
+    if (result->failed && result->failure.kind == FAILURE_EXEC)
+        exit_code = result->failure.error.code == ENOENT ? 127 : 126;
+    else if (result->jail.has_report && WIFSIGNALED(status))
         signal = WTERMSIG(status);
-    else if (call->has_report)
+    else if (result->jail.has_report)
         exit_code = WEXITSTATUS(status);
 
-    json_t *receipt = must(
-        json_pack("{ss ss sI ss ss sO sO ss ss so so so so so so so s[] s[] s[] so}", "id",
-                  call->id, "tenant", call->tenant, "callerUid", (json_int_t)call->uid, "policy",
-                  call->permit.policy->name, "policyDigest", call->permit.policy->digest, "labels",
-                  call->labels, "command", call->program, "startedAt",
-                  timestamp_format(call->started_at_usec).text, "outcome", verdict->outcome,
-                  "exitCode", number(exit_code), "signal", number(signal), "message",
-                  varlink_printable(verdict->message), "stdout", out, "stderr", err, "usage", usage,
-                  "limits", receipt_limits(&call->permit.limits), "denials", "hosts", "warnings",
-                  "enforced", make_enforced(call)));
-    json_object_set_new(receipt, "ownPolicy", json_boolean(call->permit.own_policy));
+    const struct {
+        const char *name;
+        json_t *value;
+    } fields[] = {
+        { "id", json_string(result->id) },
+        { "tenant", json_string(permit->tenant_name) },
+        { "callerUid", json_integer(permit->caller->identity.uid) },
+        { "policy", json_string(permit->policy->name) },
+        { "policyDigest", json_string(permit->policy->digest) },
+        { "labels", json_deep_copy(labels) },
+        { "command", json_string(result->program) },
+        { "startedAt", json_string(timestamp_format(result->started_at_usec).text) },
+        { "outcome", json_string(verdict->outcome) },
+        { "exitCode", number(exit_code) },
+        { "signal", number(signal) },
+        { "message", varlink_printable(verdict->message) },
+        { "stdout", make_output(measured ? result->out : unknown) },
+        { "stderr", make_output(measured ? result->err : unknown) },
+        { "usage", make_usage(result, measured) },
+        { "limits", receipt_limits(&permit->limits) },
+        { "denials", json_array() },
+        { "hosts", json_array() },
+        { "warnings", json_array() },
+        { "enforced", make_enforced(result) },
+        { "ownPolicy", json_boolean(permit->own_policy) },
+    };
+    json_t *receipt = must(json_object());
+
+    for (size_t i = 0; i < ARRAY_LEN(fields); i++)
+        json_object_set_new_nocheck(receipt, fields[i].name, must(fields[i].value));
     return receipt;
 }
 
-json_t *receipt_if_crashed(const struct call *call)
+json_t *receipt_if_crashed(const struct result *result, const json_t *labels)
 {
     static const struct verdict running = { "interrupted",
                                             .message = "The supervisor died during the call." };
@@ -125,10 +149,8 @@ json_t *receipt_if_crashed(const struct call *call)
         "interrupted",
         .message = "The supervisor died, and the call was last logged as waiting in the queue."
     };
-    json_t *unknown = must(json_pack("{sn sb}", "bytes", "truncated", false));
 
-    return make(call, call->launched_usec ? &running : &queued, make_usage(call, false),
-                json_incref(unknown), unknown);
+    return make(result, labels, result->launched_usec ? &running : &queued, false);
 }
 
 static void add_limit_denial(json_t *denials, const char *limit, const char *budget, int64_t count)
@@ -138,21 +160,22 @@ static void add_limit_denial(json_t *denials, const char *limit, const char *bud
 }
 
 /* RLIMIT_NPROC keeps no count: reaching it stands for one refusal. */
-static int64_t refused_forks(const struct call *call)
+static int64_t refused_forks(const struct result *result)
 {
-    if (controllers.pids)
-        return call->counters.refused_forks;
-    return !call->confinement.callers_uid &&
-           tasks_peak(call) >= call->permit.limits.value[LIMIT_TASKS] && tasks_peak(call) > 1;
+    if (!result->permit->spec.n.watch_tasks)
+        return result->jail.counters.refused_forks;
+    return !result->jail.confinement.callers_uid &&
+           tasks_peak(result) >= result->permit->limits.value[LIMIT_TASKS] &&
+           tasks_peak(result) > 1;
 }
 
 /* Forks that the call's own limit or a budget above it refused. */
-static void report_forks(const struct call *call, struct verdict *verdict, json_t *denials,
+static void report_forks(const struct result *result, struct verdict *verdict, json_t *denials,
                          json_t *warnings)
 {
-    const struct budget_hit *hit = &call->budgets.tasks;
+    const struct budget_hit *hit = &result->jail.tasks_budget;
     AUTO_FREE char *budget = hit->owner ? verdict_name_budget(hit, LIMIT_TASKS) : NULL;
-    int64_t refused = budget ? hit->count : refused_forks(call);
+    int64_t refused = budget ? hit->count : refused_forks(result);
 
     if (refused > 0)
         add_limit_denial(denials, "tasks", hit->owner, refused);
@@ -160,14 +183,14 @@ static void report_forks(const struct call *call, struct verdict *verdict, json_
         verdict_add(verdict, "%s had run out", budget);
     else if (refused > 0)
         verdict_add(verdict, "it had reached its limit of %s processes and threads",
-                    unit_format(UNIT_COUNT, call->permit.limits.value[LIMIT_TASKS]).text);
+                    unit_format(UNIT_COUNT, result->permit->limits.value[LIMIT_TASKS]).text);
     else if (budget)
         json_array_append_new(
             warnings,
             json_sprintf("During the call %s ran out, so a fork may have failed.", budget));
 }
 
-static void warn_of_guards(const struct call *call, json_t *warnings)
+static void warn_of_guards(const struct result *result, json_t *warnings)
 {
     static const char *const sentences[LAPSE_KINDS] = {
         [LAPSE_PROTECTED] = "The protected path %.255s was created or replaced during the call: "
@@ -177,7 +200,7 @@ static void warn_of_guards(const struct call *call, json_t *warnings)
         [LAPSE_UNFOLLOWED] = "The guarded path %.255s is reached by a link that was not followed "
                              "to its end, so what it leads to may have been left unguarded.",
     };
-    const struct exit_report *report = &call->report;
+    const struct exit_report *report = &result->jail.report;
 
     for (size_t i = 0; i < MIN(report->lapse_count, ARRAY_LEN(report->lapses)); i++) {
         const struct lapse *lapse = &report->lapses[i];
@@ -192,23 +215,23 @@ static void warn_of_guards(const struct call *call, json_t *warnings)
         json_array_append_new(warnings,
                               json_string("A hidden path was removed or replaced outside the jail, "
                                           "and the tool may have read what took its place."));
-    if (!call->has_report && call->may_have_run)
+    if (!result->jail.has_report && result->jail.may_have_run)
         json_array_append_new(
             warnings,
             json_string("The jail made no last report, so protected paths were not checked."));
 }
 
 /* What the host could not hold for this call. */
-static void warn_of_host(const struct call *call, json_t *warnings)
+static void warn_of_host(const struct result *result, json_t *warnings)
 {
-    const struct ceiling *ceiling = call->permit.ceiling;
-    int status = call->report.wait_status;
+    const struct ceiling *ceiling = result->permit->ceiling;
+    int status = result->jail.report.wait_status;
     AUTO_STRV struct strv notices = { 0 };
 
-    budget_find_unheld(ceiling_tenant_budget(ceiling, call->tenant), "The tenant's budget",
-                       &notices);
+    budget_find_unheld(ceiling_tenant_budget(ceiling, result->permit->tenant_name),
+                       "The tenant's budget", &notices);
     budget_find_unheld(&ceiling->budget, "The caller's budget", &notices);
-    budget_find_unheld(&call->permit.settings->config->stated_budget, "The host's budget",
+    budget_find_unheld(&result->permit->settings->config->stated_budget, "The host's budget",
                        &notices);
     if (WIFSIGNALED(status) && WCOREDUMP(status))
         strv_add(&notices, "The command's crash was passed to the host's core dump handler.");
@@ -216,25 +239,37 @@ static void warn_of_host(const struct call *call, json_t *warnings)
         json_array_append_new(warnings, json_string(*notice));
 }
 
-json_t *receipt_make(struct call *call)
+static void report_proxy(const struct proxy_facts *proxy, json_t *denials, json_t *hosts,
+                         json_t *warnings)
+{
+    if (proxy->traffic)
+        proxy_traffic_report(proxy->traffic, denials, hosts);
+    else
+        json_array_append_new(warnings, json_string("the proxy's figures could not be read"));
+    if (proxy->ended_early)
+        json_array_append_new(warnings,
+                              json_sprintf("the network proxy ended early (status %d): from then "
+                                           "on no host could be reached, and no attempt is listed",
+                                           proxy->status));
+}
+
+json_t *receipt_make(const struct result *result, const json_t *labels)
 {
     json_t *denials = must(json_array()), *warnings = must(json_array());
     struct verdict verdict;
 
-    verdict_judge(call, &verdict);
-    denials_report(&call->denials, denials, warnings);
+    verdict_judge(result, &verdict);
+    forbidden_calls_report(&result->jail.denials, denials, warnings);
     if (verdict.limit)
         add_limit_denial(denials, verdict.limit, verdict.budget, 1);
-    report_forks(call, &verdict, denials, warnings);
-    warn_of_guards(call, warnings);
-    if (call->may_have_run)
-        warn_of_host(call, warnings);
+    report_forks(result, &verdict, denials, warnings);
+    warn_of_guards(result, warnings);
+    if (result->jail.may_have_run)
+        warn_of_host(result, warnings);
 
-    json_t *receipt =
-        make(call, &verdict, make_usage(call, true), output_describe(&call->streams.out, false),
-             output_describe(&call->streams.err, false));
-    if (call->proxy)
-        proxy_report(call->proxy, denials, json_object_get(receipt, "hosts"), warnings);
+    json_t *receipt = make(result, labels, &verdict, true);
+    if (result->jail.proxy.was_started)
+        report_proxy(&result->jail.proxy, denials, json_object_get(receipt, "hosts"), warnings);
     json_object_set_new(receipt, "denials", denials);
     json_object_set_new(receipt, "warnings", warnings);
     return receipt;

@@ -1,10 +1,12 @@
 /* What a call did and cost, from the kernel's counters and pid 1's report, never from the tool. */
 #pragma once
 
-#include "daemon/server/commands/command.h"
+#include "daemon/server/receipts/result.h"
 
-/* Both have the sizes of the output but none of it. */
-json_t *receipt_make(struct call *call);
-json_t *receipt_if_crashed(const struct call *call);
+#include <jansson.h>
+
+/* Both have the sizes of the output but none of it, and share no value with `labels`. */
+json_t *receipt_make(const struct result *result, const json_t *labels);
+json_t *receipt_if_crashed(const struct result *result, const json_t *labels);
 
 json_t *receipt_limits(const struct limits *limits);

@@ -44,89 +44,90 @@ char *verdict_name_budget(const struct budget_hit *hit, enum limit limit)
                        limit == LIMIT_MEMORY ? "of " : "", what);
 }
 
-static struct unit_text limit_text(const struct call *call, enum limit limit)
+static struct unit_text limit_text(const struct result *result, enum limit limit)
 {
-    return unit_format(limit_infos[limit].unit, call->permit.limits.value[limit]);
+    return unit_format(limit_infos[limit].unit, result->permit->limits.value[limit]);
 }
 
 /* A tool that had ended by itself before it could be asked to was not stopped. */
-static enum stop true_stop(const struct call *call)
+static enum stop true_stop(const struct result *result)
 {
-    const struct exit_report *report = &call->report;
+    const struct exit_report *report = &result->jail.report;
     bool killed = WIFSIGNALED(report->wait_status) && WTERMSIG(report->wait_status) == SIGKILL;
 
-    return call->has_report && !report->terminated && !killed && call->stop != STOP_SYSCALL
+    return result->jail.has_report && !report->terminated && !killed && result->stop != STOP_SYSCALL
                ? STOP_NONE
-               : call->stop;
+               : result->stop;
 }
 
-static void judge_cancel(const struct call *call, struct verdict *verdict)
+static void judge_cancel(const struct result *result, struct verdict *verdict)
 {
-    const char *when = call->launched_usec ? "" : " while it waited in the queue";
+    const char *when = result->launched_usec ? "" : " while it waited in the queue";
 
-    if (call->canceled_by < 0)
+    if (result->canceled_by < 0)
         decide(verdict, "canceled", NULL, "The call was canceled%s, because its caller hung up.",
                when);
     else
         decide(verdict, "canceled", NULL, "The call was canceled%s, by a Cancel from uid %u.", when,
-               (uid_t)call->canceled_by);
+               (uid_t)result->canceled_by);
 }
 
-static void judge_budget(const struct call *call, struct verdict *verdict)
+static void judge_budget(const struct result *result, struct verdict *verdict)
 {
-    AUTO_FREE char *budget = verdict_name_budget(&call->budgets.memory, LIMIT_MEMORY);
+    AUTO_FREE char *budget = verdict_name_budget(&result->jail.memory_budget, LIMIT_MEMORY);
 
     decide(verdict, "memory", "memory", "The command was ended because %s ran out.", budget);
-    verdict->budget = call->budgets.memory.owner;
+    verdict->budget = result->jail.memory_budget.owner;
 }
 
-static void judge_stop(const struct call *call, struct verdict *verdict)
+static void judge_stop(const struct result *result, struct verdict *verdict)
 {
     AUTO_FREE char *name =
-        call->stop == STOP_SYSCALL ? filter_call_name(call->denials.fatal_call) : NULL;
+        result->stop == STOP_SYSCALL ? filter_call_name(result->jail.denials.fatal_call) : NULL;
 
-    if (call->stop == STOP_SYSCALL)
+    if (result->stop == STOP_SYSCALL)
         decide(verdict, "syscall", NULL,
                "The command was ended for the system call %s, which the policy \"%.200s\" forbids.",
-               name, call->permit.policy->name);
-    else if (call->stop == STOP_TIMEOUT)
+               name, result->permit->policy->name);
+    else if (result->stop == STOP_TIMEOUT)
         decide(verdict, "timeout", "timeout", "The command was ended at its timeout of %s.",
-               limit_text(call, LIMIT_TIMEOUT).text);
-    else if (call->stop == STOP_CPU_TIME)
+               limit_text(result, LIMIT_TIMEOUT).text);
+    else if (result->stop == STOP_CPU_TIME)
         decide(verdict, "cpu_time", "cpuTime",
                "The command was ended after using its %s of CPU time.",
-               limit_text(call, LIMIT_CPU_TIME).text);
-    else if (call->stop == STOP_CANCELED)
-        judge_cancel(call, verdict);
+               limit_text(result, LIMIT_CPU_TIME).text);
+    else if (result->stop == STOP_CANCELED)
+        judge_cancel(result, verdict);
     else
         decide(verdict, "interrupted", NULL, "The call was ended because the supervisor stopped.");
 }
 
-void verdict_judge(const struct call *call, struct verdict *verdict)
+void verdict_judge(const struct result *result, struct verdict *verdict)
 {
-    const struct exit_report *report = &call->report;
-    const struct error *error = &call->failure.error;
-    const char *program = json_string_value(call->program);
+    const struct exit_report *report = &result->jail.report;
+    const struct error *error = &result->failure.error;
+    const char *program = result->program;
     int status = report->wait_status;
 
-    if (call->failed && call->failure.kind == FAILURE_EXEC)
+    if (result->failed && result->failure.kind == FAILURE_EXEC)
         decide(verdict, "exec_failed", NULL,
                error->code == ENOENT ? "The command \"%s\" was not found in the jail (%s)."
                                      : "The command \"%s\" cannot be executed (%s).",
                program, error->message);
-    else if (call->failed && !call->may_have_run)
+    else if (result->failed && !result->jail.may_have_run)
         decide(verdict, "setup_failed", NULL, "The jail could not be set up: %s.", error->message);
-    else if (call->failed)
+    else if (result->failed)
         decide(verdict, "interrupted", NULL, "The call was ended just as its command started: %s.",
                error->message);
-    else if (true_stop(call) != STOP_NONE)
-        judge_stop(call, verdict);
-    else if (report->over_memory || (call->counters.oom_kills > 0 && call->counters.own_ooms > 0))
+    else if (true_stop(result) != STOP_NONE)
+        judge_stop(result, verdict);
+    else if (report->over_memory ||
+             (result->jail.counters.oom_kills > 0 && result->jail.counters.own_ooms > 0))
         decide(verdict, "memory", "memory",
                "The command was ended for using more than its %s of memory.",
-               limit_text(call, LIMIT_MEMORY).text);
-    else if (call->budgets.memory.owner)
-        judge_budget(call, verdict);
+               limit_text(result, LIMIT_MEMORY).text);
+    else if (result->jail.memory_budget.owner)
+        judge_budget(result, verdict);
     else if (report->unhidden)
         decide(
             verdict, "interrupted", NULL,
@@ -138,11 +139,11 @@ void verdict_judge(const struct call *call, struct verdict *verdict)
     else if (report->over_tasks)
         decide(verdict, "tasks", "tasks",
                "The command was ended for having more than %s processes and threads.",
-               limit_text(call, LIMIT_TASKS).text);
-    else if (!call->may_have_run)
+               limit_text(result, LIMIT_TASKS).text);
+    else if (!result->jail.may_have_run)
         decide(verdict, "setup_failed", NULL,
                "The jail could not be set up: a process that was building it died.");
-    else if (!call->has_report)
+    else if (!result->jail.has_report)
         decide(verdict, "interrupted", NULL, "The call was ended because its worker died.");
     else if (WIFSIGNALED(status))
         decide(verdict, "signaled", NULL, "The command was ended by signal %d (%s).",

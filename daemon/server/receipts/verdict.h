@@ -1,7 +1,7 @@
 /* How a call ended: its receipt's outcome and message. */
 #pragma once
 
-#include "daemon/server/commands/command.h"
+#include "daemon/server/receipts/result.h"
 
 struct verdict {
     const char *outcome;
@@ -10,7 +10,7 @@ struct verdict {
     char message[1400];
 };
 
-void verdict_judge(const struct call *call, struct verdict *verdict);
+void verdict_judge(const struct result *result, struct verdict *verdict);
 
 /* Adds a clause to the message's sentence. */
 void verdict_add(struct verdict *verdict, const char *format, ...) PRINTF(2);

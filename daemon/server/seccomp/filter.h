@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/base/error.h"
-#include "lib/base/strv.h"
+#include "lib/base/pack.h"
 
 #define FILTER_CALLS_MAX 1024
 
@@ -29,5 +29,9 @@ int filter_set_load(const struct strv *folders, struct filter_set *ret_set, stru
 const struct filter *filter_set_find(const struct filter_set *set, const char *name,
                                      struct error *err); /* NULL: EINVAL, with the nearest name */
 void filter_set_done(struct filter_set *set);
+
+/* Both return a negative errno. `set` needs filter_set_done in either case. */
+int filter_set_pack(const struct filter_set *set, struct pack *pack);
+int filter_set_unpack(struct unpack *from, struct filter_set *set);
 
 char *filter_call_name(int number); /* the caller frees it */

@@ -16,9 +16,9 @@ static void settle(struct input *input, bool close_it)
     free(input->data);
     input->data = NULL;
     input->size = input->done = 0;
-    if (input->feeder)
-        connection_reply(input->feeder, must(json_pack("{sb}", "open", input->fd >= 0)));
-    input->feeder = NULL;
+    if (input->feeder.fed)
+        input->feeder.fed(input->feeder.data, input->fd >= 0);
+    input->feeder.fed = NULL;
 }
 
 static void on_room(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
@@ -41,7 +41,7 @@ void input_push(struct input *input)
         input->on_room = event_watch(input->fd, EV_WRITE, on_room, input);
 }
 
-void input_offer(struct input *input, char *data, size_t size, bool last, struct connection *feeder)
+void input_offer(struct input *input, char *data, size_t size, bool last, struct feeder feeder)
 {
     /* A terminal has no end of file but a key: once, or twice after an unfinished line. */
     if (last && input->terminal) {

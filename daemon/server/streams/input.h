@@ -1,9 +1,15 @@
 /* Feeds a tool's stdin: with the request's own bytes, or with those of Input calls. */
 #pragma once
 
-#include "daemon/server/wire/connection.h"
+#include "daemon/server/admission/account.h"
 
 #include <event2/event.h>
+
+/* Who waits until the tool has the data. `open`: the tool takes more. */
+struct feeder {
+    void (*fed)(void *data, bool open); /* may be NULL */
+    void *data;
+};
 
 struct input {
     struct account *tenant;
@@ -13,13 +19,12 @@ struct input {
     char *data;
     size_t size, done, charged_bytes;
     struct event *on_room;
-    struct connection *feeder; /* waits for its Input to be answered */
+    struct feeder feeder;
 };
 
-/* Takes `data` (may be NULL), and answers `feeder` (may be NULL) once the tool has it. Only when no
+/* Takes `data` (may be NULL). Only when no
  * earlier data is pending. */
-void input_offer(struct input *input, char *data, size_t size, bool last,
-                 struct connection *feeder);
+void input_offer(struct input *input, char *data, size_t size, bool last, struct feeder feeder);
 
 void input_push(struct input *input); /* once `fd` is set */
 void input_done(struct input *input);

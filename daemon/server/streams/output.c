@@ -1,146 +1,117 @@
 #include "daemon/server/streams/output.h"
 
 #include "daemon/server/base/loop.h"
-#include "lib/base/pack.h"
 #include "lib/text/text.h"
 
 #include <errno.h>
-#include <event2/buffer.h>
-#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#define CHUNK_BYTES (64 * KIB)
-#define KEPT_LEAST (32 * KIB)
-#define LAST_READS_MAX 512 /* more than any pipe or pty holds */
+#define PIECE_BYTES (64 * KIB)
+#define LAST_BYTES_MAX (32 * MIB) /* more than any pipe or pty holds */
 
-void output_init(struct output *output, const char *name, struct connection *connection,
-                 struct account *tenant, bool streamed, size_t limit)
+/* A character that a read has split waits for its rest, so that text arrives as text. Returns
+ * whether more is wanted. */
+static bool stream(struct output *output, char *bytes, size_t size)
 {
-    *output = (struct output){ .name = name,
-                               .connection = connection,
-                               .streamed = streamed,
-                               .tenant = tenant,
-                               .fd = -1,
-                               .head = must(evbuffer_new()),
-                               .tail = must(evbuffer_new()) };
-    output_set_limit(output, limit);
+    bool is_last = size == 0;
+
+    bytes -= output->split_size;
+    size += output->split_size;
+    memcpy(bytes, output->split, output->split_size);
+    output->split_size = is_last ? 0 : text_unfinished_tail(bytes, size);
+    size -= output->split_size;
+    memcpy(output->split, bytes + size, output->split_size);
+    if (size == 0)
+        return true;
+    /* Bytes that need escapes take far longer to encode, so their pieces are smaller. */
+    size_t encoded = capture_encoded_size(bytes, size);
+    output->piece_bytes = PIECE_BYTES * size / encoded * size / encoded;
+    output->piece_bytes = MAX(output->piece_bytes, 8 * KIB);
+    return output->watch.stream(output->watch.data, output->name, bytes, size);
 }
 
-void output_set_limit(struct output *output, size_t limit)
-{
-    output->head_limit = limit / 2;
-    output->tail_limit = limit - limit / 2;
-}
+enum progress { WANTS_TURN, WANTS_DATA, WANTS_READER, AT_END };
 
-static void capture(struct output *output, const char *data, size_t size)
+static enum progress relay_piece(struct output *output)
 {
-    size_t head_size = evbuffer_get_length(output->head);
+    static char buffer[sizeof(output->split) + PIECE_BYTES];
+    char *bytes = buffer + sizeof(output->split);
+    bool overflows = output->finishing && output->total > output->finish_by_total;
+    ssize_t n = overflows ? 0 : read(output->fd, bytes, output->piece_bytes);
 
-    /* A tenant that holds too much keeps less, and the receipt says `truncated`. */
-    if (account_is_full(output->tenant)) {
-        output->head_limit = MIN(output->head_limit, MAX(head_size, KEPT_LEAST));
-        output->tail_limit =
-            MIN(output->tail_limit, MAX(evbuffer_get_length(output->tail), KEPT_LEAST));
+    if (n < 0 && errno == EAGAIN && !output->finishing)
+        return WANTS_DATA;
+    if (n <= 0) {
+        event_drop(&output->on_data);
+        if (output->watch.stream)
+            stream(output, bytes, 0);
+        return AT_END;
     }
-    size_t for_head = MIN(size, output->head_limit - head_size);
-    evbuffer_add(output->head, data, for_head);
-    evbuffer_add(output->tail, data + for_head, size - for_head);
-    if (evbuffer_get_length(output->tail) > output->tail_limit)
-        evbuffer_drain(output->tail, evbuffer_get_length(output->tail) - output->tail_limit);
-    account_charge(output->tenant, &output->charged_bytes,
-                   MIN(output->total, output->head_limit + output->tail_limit));
-}
-
-/* A character that a read has split waits for its rest, so that text arrives as text. */
-static void stream(struct output *output, const char *data, size_t size)
-{
-    evbuffer_add(output->tail, data, size);
-    size_t ready = evbuffer_get_length(output->tail);
-    const uint8_t *bytes = evbuffer_pullup(output->tail, -1);
-
-    if (size > 0)
-        ready -= text_unfinished_tail(bytes, ready);
-    if (ready == 0)
-        return;
-    json_t *chunk = must(json_object());
-    varlink_set_bytes(chunk, bytes, ready);
-    evbuffer_drain(output->tail, ready);
-    connection_continue(output->connection, must(json_pack("{so}", output->name, chunk)));
-}
-
-/* Returns what read did. */
-static ssize_t pump(struct output *output)
-{
-    static char chunk[CHUNK_BYTES];
-    ssize_t n = read(output->fd, chunk, sizeof(chunk));
-
-    if (n <= 0)
-        return n < 0 ? -errno : 0;
     output->total += (uint64_t)n;
-    (output->streamed ? stream : capture)(output, chunk, (size_t)n);
-    return n;
+    if (!output->watch.stream)
+        capture_add(&output->capture, bytes, (size_t)n);
+    else if (!stream(output, bytes, (size_t)n) && !output->finishing)
+        return WANTS_READER; /* meanwhile the pipe fills, and the tool waits */
+    return WANTS_TURN;
+}
+
+static void on_turn(void *data)
+{
+    struct output *output = data;
+    enum progress progress = relay_piece(output);
+
+    if (progress == WANTS_TURN)
+        turn_wait(&output->turn);
+    else if (progress == WANTS_DATA)
+        event_add(output->on_data, NULL);
+    else if (progress == AT_END && output->finishing)
+        output->watch.finished(output->watch.data);
 }
 
 static void on_data(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 {
     struct output *output = data;
-    ssize_t n = pump(output);
 
-    /* While the client is behind, the pipe fills and the tool waits. */
-    if ((n <= 0 && n != -EAGAIN) || (output->streamed && connection_congested(output->connection)))
-        event_drop(&output->on_data);
+    turn_wait(&output->turn);
 }
 
-void output_start(struct output *output)
+void output_init(struct output *output, const char *name, struct account *tenant,
+                 struct output_watch watch)
 {
-    if (output->fd >= 0 && !output->on_data)
-        output->on_data = event_watch(output->fd, EV_READ, on_data, output);
+    *output = (struct output){ .name = name,
+                               .watch = watch,
+                               .fd = -1,
+                               .turn = { LANE_OUTPUT, tenant, on_turn, .data = output },
+                               .piece_bytes = watch.stream ? 8 * KIB : PIECE_BYTES };
+    capture_init(&output->capture, tenant);
 }
 
-void output_finish(struct output *output)
+void output_resume(struct output *output)
 {
+    if (output->fd < 0 || output->finishing)
+        return;
+    if (!output->on_data)
+        output->on_data = must(event_new(loop_base, output->fd, EV_READ, on_data, output));
+    event_add(output->on_data, NULL);
+}
+
+bool output_finish(struct output *output)
+{
+    output->finishing = true;
+    output->finish_by_total = output->total + LAST_BYTES_MAX;
     event_drop(&output->on_data);
-    for (int i = 0; output->fd >= 0 && i < LAST_READS_MAX && pump(output) > 0; i++)
-        ;
-    fd_close(&output->fd);
-    if (output->streamed)
-        stream(output, "", 0);
-}
-
-json_t *output_describe(struct output *output, bool content)
-{
-    bool truncated = !output->streamed && output->total > output->head_limit + output->tail_limit;
-    json_t *result = must(json_pack(
-        "{so sb}", "bytes", output->passed ? json_null() : json_integer((json_int_t)output->total),
-        "truncated", truncated));
-    size_t head_size = evbuffer_get_length(output->head),
-           tail_size = evbuffer_get_length(output->tail);
-
-    if (!content)
-        return result;
-    const uint8_t *head = evbuffer_pullup(output->head, -1),
-                  *tail = evbuffer_pullup(output->tail, -1);
-    /* The cuts fall between characters. */
-    if (truncated) {
-        head_size -= text_unfinished_tail(head, head_size);
-        for (int i = 0; i < 3 && tail_size > 0 && (*tail & 0xc0) == 0x80; i++, tail++)
-            tail_size--;
-        json_object_set_new(result, "headBytes", json_integer((json_int_t)head_size));
-    }
-
-    struct pack whole = { 0 };
-    pack_bytes(&whole, head, head_size);
-    pack_bytes(&whole, tail, tail_size);
-    varlink_set_bytes(result, whole.data, whole.size);
-    free(whole.data);
-    return result;
+    turn_cancel(&output->turn);
+    if (output->fd < 0 || relay_piece(output) == AT_END)
+        return true;
+    turn_wait(&output->turn);
+    return false;
 }
 
 void output_done(struct output *output)
 {
     event_drop(&output->on_data);
+    turn_cancel(&output->turn);
     fd_close(&output->fd);
-    account_charge(output->tenant, &output->charged_bytes, 0);
-    evbuffer_free(output->head);
-    evbuffer_free(output->tail);
+    capture_done(&output->capture);
 }

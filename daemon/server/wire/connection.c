@@ -4,7 +4,7 @@
 #include "daemon/server/wire/connection.h"
 
 #include "daemon/server/base/background.h"
-#include "daemon/server/base/loop.h"
+#include "daemon/server/base/monitor.h"
 #include "daemon/server/metrics/metrics.h"
 #include "daemon/server/wire/inbox.h"
 
@@ -27,18 +27,22 @@
 
 struct connection {
     int fd;
-    struct peer peer;
-    struct account *caller;
+    struct caller *caller;
+    struct account *account; /* the caller's, which pays for requests */
+    struct account *payer;   /* for replies */
     connection_handler *handler;
     struct event *on_socket, *deadline;
     struct inbox inbox;
     struct evbuffer *outbox;
-    size_t charged_bytes;
+    size_t request_bytes, reply_bytes; /* as charged */
+    size_t expected_bytes;
+    bool is_spare;
 
     bool readable;  /* the socket is edge-triggered: until a read finds nothing */
     bool ended;     /* nothing more will be read */
     bool gone;      /* nothing more can be written */
     bool answering; /* the handler owes a reply */
+    bool refused;   /* nor will what was read be handled */
     bool oneway, congested;
     struct connection_watch watch;
 
@@ -47,9 +51,10 @@ struct connection {
     struct varlink_call call;
     struct error err;
     json_t *reply;
-    char *reply_text;
+    struct evbuffer *reply_text;
 
     LIST_ENTRY(connection) link;
+    TAILQ_ENTRY(connection) spare_link; /* while `is_spare` and not `gone` */
 };
 
 static LIST_HEAD(, connection) connections;
@@ -61,10 +66,27 @@ static void wake(struct connection *c)
     event_active(c->on_socket, EV_TIMEOUT, 0);
 }
 
-static void charge(struct connection *c, size_t working_bytes)
+static void charge_request(struct connection *c, size_t working_bytes)
 {
-    account_charge(c->caller, &c->charged_bytes,
-                   c->inbox.size + evbuffer_get_length(c->outbox) + working_bytes);
+    account_charge(c->account, &c->request_bytes, c->inbox.size + working_bytes);
+}
+
+static void charge_replies(struct connection *c, size_t working_bytes)
+{
+    account_charge(c->payer, &c->reply_bytes, evbuffer_get_length(c->outbox) + working_bytes);
+}
+
+void connection_charge_to(struct connection *c, struct account *tenant)
+{
+    account_charge(c->payer, &c->reply_bytes, 0);
+    account_ref(tenant);
+    account_unref(c->payer);
+    c->payer = tenant;
+}
+
+void connection_expect(struct connection *c, size_t encoded_bytes)
+{
+    c->expected_bytes = encoded_bytes;
 }
 
 static void flush(struct connection *c)
@@ -82,13 +104,14 @@ static void flush(struct connection *c)
     evbuffer_drain(c->outbox, evbuffer_get_length(c->outbox));
 }
 
-static void send_text(struct connection *c, char *text)
+/* While its tenant holds too much, a client gets more only when it has read everything. */
+static void send_text(struct connection *c)
 {
-    if (evbuffer_add(c->outbox, text, strlen(text) + 1) < 0)
-        c->gone = true;
-    free(text);
+    evbuffer_add_buffer(c->outbox, c->reply_text);
     flush(c);
-    c->congested |= evbuffer_get_length(c->outbox) > CONGESTED_BYTES;
+    charge_replies(c, 0);
+    c->congested |=
+        evbuffer_get_length(c->outbox) > (account_is_full(c->payer) ? 0 : CONGESTED_BYTES);
     wake(c);
 }
 
@@ -106,12 +129,38 @@ static size_t weigh(json_t *value)
     return bytes;
 }
 
+/* jansson writes a few bytes at a time, which is too fine for an evbuffer. */
+struct encoder {
+    struct evbuffer *text;
+    size_t size;
+    char bytes[16 * KIB];
+};
+
+static int add_text(const char *bytes, size_t size, void *data)
+{
+    struct encoder *encoder = data;
+
+    if (size <= sizeof(encoder->bytes) - encoder->size) {
+        memcpy(encoder->bytes + encoder->size, bytes, size);
+        encoder->size += size;
+        return 0;
+    }
+    int r = evbuffer_add(encoder->text, encoder->bytes, encoder->size);
+    encoder->size = 0;
+    return r < 0 ? r : evbuffer_add(encoder->text, bytes, size);
+}
+
 static void encode(void *data)
 {
     struct connection *c = data;
+    struct encoder encoder;
 
-    c->reply_text = must(json_dumps(c->reply, JSON_COMPACT));
-    json_decref(c->reply);
+    encoder.text = c->reply_text;
+    encoder.size = 0;
+    bool whole = json_dump_callback(c->reply, add_text, &encoder, JSON_COMPACT) == 0 &&
+                 add_text("", 1, &encoder) == 0 &&
+                 evbuffer_add(c->reply_text, encoder.bytes, encoder.size) == 0;
+    json_decref(must(whole ? c->reply : NULL));
 }
 
 static void encoded(void *data)
@@ -119,7 +168,7 @@ static void encoded(void *data)
     struct connection *c = data;
 
     c->working = false;
-    send_text(c, c->reply_text);
+    send_text(c);
 }
 
 void connection_send(struct connection *c, json_t *reply)
@@ -127,12 +176,13 @@ void connection_send(struct connection *c, json_t *reply)
     c->answering = false;
     c->watch = (struct connection_watch){ 0 };
     c->reply = reply;
-    size_t bytes = weigh(reply);
+    size_t bytes = MAX(weigh(reply), c->expected_bytes);
+    c->expected_bytes = 0;
     if (c->oneway || c->gone) {
         json_decref(reply);
         wake(c);
     } else if (bytes > SMALL_BYTES) {
-        charge(c, 2 * bytes);
+        charge_replies(c, 2 * bytes);
         c->working = true;
         background_run(encode, encoded, c);
     } else {
@@ -149,16 +199,19 @@ void connection_reply(struct connection *c, json_t *parameters)
 
 void connection_fail(struct connection *c, const struct error *err)
 {
-    metrics_count_refusal(supervisor.metrics, c->peer.uid, varlink_error_name(err->code));
+    metrics_count_refusal(server_metrics(), c->caller->identity.uid, varlink_error_name(err));
     connection_send(c, varlink_error(err));
 }
 
 void connection_continue(struct connection *c, json_t *parameters)
 {
-    json_auto_t *reply = must(json_pack("{so sb}", "parameters", parameters, "continues", true));
-
-    if (!c->oneway && !c->gone)
-        send_text(c, must(json_dumps(reply, JSON_COMPACT)));
+    c->reply = must(json_pack("{so sb}", "parameters", parameters, "continues", true));
+    if (c->oneway || c->gone) {
+        json_decref(c->reply);
+        return;
+    }
+    encode(c);
+    send_text(c);
 }
 
 /* For input after which the stream cannot be trusted. During a call, that is a hang-up. */
@@ -170,6 +223,23 @@ static void refuse_and_end(struct connection *c, const struct error *err)
         c->gone = true;
     else
         connection_fail(c, err);
+}
+
+static int refuse_spare(const struct connection *c, struct error *err)
+{
+    return error_set(err, EAGAIN, "uid %u has %d connections open already", c->caller->identity.uid,
+                     CALLER_CONNECTIONS_MAX);
+}
+
+bool connection_refuse_if_spare(struct connection *c)
+{
+    struct error err;
+
+    if (c->is_spare && refuse_spare(c, &err)) {
+        c->ended = c->refused = true;
+        connection_fail(c, &err);
+    }
+    return c->is_spare;
 }
 
 static void parse(void *data)
@@ -184,7 +254,9 @@ static int check_fds(const struct connection *c, struct passed_fds *passed, stru
 {
     const struct inbox *inbox = &c->inbox;
 
-    if (inbox_has_fds(inbox) && c->caller->connections > CALLER_CONNECTIONS_MAX)
+    if (inbox_has_fds(inbox) && c->is_spare)
+        return refuse_spare(c, err);
+    if (inbox_has_fds(inbox) && c->account->connections > CALLER_CONNECTIONS_MAX)
         return error_set(err, EAGAIN, "too many of your descriptors are still being closed");
 
     if (inbox_has_fds(inbox) && inbox->fd_count > CONNECTION_FDS_MAX)
@@ -206,19 +278,20 @@ static void parsed(void *data)
     struct error err;
 
     c->working = false;
-    charge(c, 0);
+    charge_request(c, 0);
+    connection_charge_to(c, c->account);
     if (check_fds(c, &passed, &err) < 0) {
         refuse_and_end(c, &err);
     } else if (c->err.code != 0) {
         connection_fail(c, &c->err);
         inbox_pop(&c->inbox);
-        passed_close(c->caller, &passed);
+        passed_close(c->account, &passed);
     } else {
         c->answering = true;
         c->oneway = c->call.oneway;
         c->handler(c, &c->call, &passed);
         inbox_pop(&c->inbox);
-        passed_close(c->caller, &passed);
+        passed_close(c->account, &passed);
     }
     json_decref(c->call.message);
     c->call = (struct varlink_call){ 0 };
@@ -238,8 +311,8 @@ static void handle_message(struct connection *c)
         parsed(c);
         return;
     }
-    charge(c, 2 * size + MIN(size / 2, VARLINK_VALUES_MAX) * PARSED_VALUE_BYTES);
-    if (account_is_full(c->caller)) {
+    charge_request(c, 2 * size + MIN(size / 2, VARLINK_VALUES_MAX) * PARSED_VALUE_BYTES);
+    if (account_is_full(c->account)) {
         account_refuse_full(&err);
         refuse_and_end(c, &err);
         return;
@@ -254,7 +327,7 @@ static void receive(struct connection *c)
     size_t size = c->inbox.message_size ? c->inbox.message_size - 1 : c->inbox.size;
     struct error err = { 0 };
 
-    charge(c, 0);
+    charge_request(c, 0);
     if (n == -EAGAIN)
         c->readable = false;
     else if (n == -EPROTO)
@@ -263,9 +336,11 @@ static void receive(struct connection *c)
         error_set(&err, EAGAIN, "the supervisor is out of descriptors");
     else if (n <= 0)
         c->ended = true;
+    else if (size > SMALL_BYTES && c->is_spare)
+        refuse_spare(c, &err);
     else if (size > VARLINK_MESSAGE_MAX)
         error_set(&err, EINVAL, "the message is larger than 64 MiB");
-    else if (size > SMALL_BYTES && account_is_full(c->caller))
+    else if (size > SMALL_BYTES && account_is_full(c->account))
         account_refuse_full(&err);
     else if (c->inbox.fd_count > CONNECTION_FDS_MAX)
         error_set(&err, EINVAL, "a message carries at most %d descriptors", CONNECTION_FDS_MAX);
@@ -288,28 +363,44 @@ static void disposed(void *data)
     struct connection *c = data;
 
     disposals -= c->working;
-    account_charge(c->caller, &c->charged_bytes, 0);
-    c->caller->connections--;
-    account_unref(c->caller);
+    account_charge(c->account, &c->request_bytes, 0);
+    account_charge(c->payer, &c->reply_bytes, 0);
+    c->account->connections--;
+    account_unref(c->payer);
+    caller_unref(c->caller);
     evbuffer_free(c->outbox);
-    peer_done(&c->peer);
+    evbuffer_free(c->reply_text);
     count--;
     free(c);
 }
 
+static void end_spare(struct connection *c)
+{
+    if (!c->spare_link.tqe_prev)
+        return;
+    TAILQ_REMOVE(&c->account->spares, c, spare_link);
+    c->spare_link.tqe_prev = NULL;
+    c->account->spare_count--;
+    c->gone = true;
+}
+
 /* Closing a client's descriptor can block (a lingering socket, a hung mount), and so can closing a
- * socket in which some are still unread. */
+ * socket in which some are still unread. So the monitor's copy of it must not be the last. */
 static void destroy(struct connection *c)
 {
+    struct error ignored;
     int unread = 0;
 
     LIST_REMOVE(c, link);
+    end_spare(c);
     event_drop(&c->on_socket);
     event_drop(&c->deadline);
     shutdown(c->fd, SHUT_RDWR);
     ioctl(c->fd, FIONREAD, &unread);
+    if (unread > 0)
+        monitor_ask(MONITOR_SYNC, (struct monitor_request){ 0 }, NULL, NULL, NULL, &ignored);
     c->working = (unread > 0 || c->inbox.fd_count > 0) &&
-                 (c->caller->connections <= CALLER_CONNECTIONS_MAX || disposals < DISPOSALS_MAX);
+                 (c->account->connections <= CALLER_CONNECTIONS_MAX || disposals < DISPOSALS_MAX);
     disposals += c->working;
     if (c->working) {
         background_run(dispose, disposed, c);
@@ -349,12 +440,13 @@ static void advance(evutil_socket_t fd, short what, void *data)
     notify_handler(c);
     if (c->working)
         return;
-    charge(c, 0);
+    charge_request(c, 0);
+    charge_replies(c, 0);
     if (c->answering)
         return;
 
     bool unsent = evbuffer_get_length(c->outbox) > 0 && !c->gone;
-    if (!unsent && !c->gone && c->inbox.message_size > 0)
+    if (!unsent && !c->gone && !c->refused && c->inbox.message_size > 0)
         handle_message(c);
     else if (!unsent && (c->gone || c->ended || (closing_idle && !c->readable)))
         destroy(c);
@@ -375,37 +467,45 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
     wake(c);
 }
 
-void connection_accept(int fd, connection_handler *handler)
+static void add_spare(struct connection *c)
+{
+    struct account *account = c->account;
+
+    c->is_spare = true;
+    TAILQ_INSERT_TAIL(&account->spares, c, spare_link);
+    if (++account->spare_count <= SPARE_CONNECTIONS_MAX)
+        return;
+    struct connection *oldest = TAILQ_FIRST(&account->spares);
+    end_spare(oldest);
+    wake(oldest);
+}
+
+void connection_accept(int fd, struct caller *caller, const struct error *refusal,
+                       connection_handler *handler)
 {
     struct connection *c = must_calloc(1, sizeof(*c));
-    struct error err;
 
-    *c = (struct connection){
-        .fd = fd, .handler = handler, .outbox = must(evbuffer_new()), .readable = true
-    };
-    int r = peer_identify(fd, &c->peer, &err);
-    c->caller = account_of_caller(c->peer.uid);
+    *c = (struct connection){ .fd = fd,
+                              .caller = caller_ref(caller),
+                              .account = caller->account,
+                              .payer = account_ref(caller->account),
+                              .handler = handler,
+                              .outbox = must(evbuffer_new()),
+                              .reply_text = must(evbuffer_new()),
+                              .readable = true };
     c->on_socket = event_watch(fd, EV_READ | EV_WRITE | EV_ET, advance, c);
     c->deadline = timer_new(on_deadline, c);
     LIST_INSERT_HEAD(&connections, c, link);
     count++;
 
-    if (c->caller->connections++ >= CALLER_CONNECTIONS_MAX)
-        r = error_set(&err, EAGAIN, "uid %u has %d connections open already", c->peer.uid,
-                      CALLER_CONNECTIONS_MAX);
-    if (r == 0 && supervisor.mode == MODE_EMBEDDED && c->peer.uid != 0)
-        r = error_set(&err, EPERM, "an embedded supervisor serves root only");
-    if (r < 0)
-        refuse_and_end(c, &err);
+    if (c->account->connections++ >= CALLER_CONNECTIONS_MAX + c->account->spare_count && !refusal)
+        add_spare(c);
+    if (refusal)
+        refuse_and_end(c, refusal);
     wake(c);
 }
 
-const struct peer *connection_peer(const struct connection *c)
-{
-    return &c->peer;
-}
-
-struct account *connection_caller(const struct connection *c)
+struct caller *connection_caller(const struct connection *c)
 {
     return c->caller;
 }

@@ -4,12 +4,15 @@
  * connection lives until then, even if the client has gone. */
 #pragma once
 
-#include "daemon/monitor/peer.h"
-#include "daemon/server/admission/account.h"
+#include "daemon/server/admission/caller.h"
 #include "daemon/server/streams/passed.h"
 #include "proto/varlink/varlink.h"
 
 #define CALLER_CONNECTIONS_MAX 2048
+
+/* A caller that has them all can still list and end its calls, on this many spare ones. A newer
+ * spare one ends the oldest. */
+#define SPARE_CONNECTIONS_MAX 16
 
 struct connection;
 
@@ -17,9 +20,18 @@ struct connection;
 typedef void connection_handler(struct connection *connection, const struct varlink_call *call,
                                 const struct passed_fds *passed);
 
-void connection_accept(int fd, connection_handler *handler); /* takes the socket */
-const struct peer *connection_peer(const struct connection *connection);
-struct account *connection_caller(const struct connection *connection);
+/* Takes the socket. With a `refusal`, that is all that the client gets. */
+void connection_accept(int fd, struct caller *caller, const struct error *refusal,
+                       connection_handler *handler);
+struct caller *connection_caller(const struct connection *connection);
+
+/* Refuses the call and ends the connection, if that is a spare one. */
+bool connection_refuse_if_spare(struct connection *connection);
+
+/* For the call being answered: who pays for its replies until they have been read, in place of the
+ * caller as a whole; and about how large the last will be, if its values do not show that. */
+void connection_charge_to(struct connection *connection, struct account *tenant);
+void connection_expect(struct connection *connection, size_t encoded_bytes);
 
 /* For the call being answered; neither is called from inside another function of this file. */
 struct connection_watch {
@@ -40,4 +52,4 @@ bool connection_congested(
     const struct connection *connection); /* the client is behind in reading */
 
 size_t connection_count(void);
-void connection_close_idle(void); /* now and from now on: the supervisor is stopping */
+void connection_close_idle(void); /* now and from now on: the server is stopping */

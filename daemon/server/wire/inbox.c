@@ -1,5 +1,7 @@
 #include "daemon/server/wire/inbox.h"
 
+#include "lib/base/fds.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,39 +19,30 @@ static void find_end(struct inbox *inbox, size_t from)
 }
 
 /* A read stops after a message that carries descriptors, so they belong to the last one begun. */
-static int keep_fds(struct inbox *inbox, struct msghdr *packet)
+static int keep_fds(struct inbox *inbox, const struct received_fds *received)
 {
-    struct cmsghdr *control = CMSG_FIRSTHDR(packet);
+    size_t count = received->count, before = inbox->fd_count;
 
-    if (!control || control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS)
-        return packet->msg_flags & MSG_CTRUNC ? -EMFILE : 0;
-
-    size_t count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int), before = inbox->fd_count;
+    if (count == 0)
+        return received->lost ? -EMFILE : 0;
     const char *last_end = memrchr(inbox->data, '\0', inbox->size - 1);
     inbox->fds = must(reallocarray(inbox->fds, before + count + 1, sizeof(int)));
-    memcpy(inbox->fds + before, CMSG_DATA(control), count * sizeof(int));
+    memcpy(inbox->fds + before, received->fds, count * sizeof(int));
     inbox->fd_count += count;
     inbox->fds_offset = last_end ? (size_t)(last_end - inbox->data) + 1 : 0;
-    return packet->msg_flags & MSG_CTRUNC ? -EMFILE : before > 0 ? -EPROTO : 0;
+    return received->lost ? -EMFILE : before > 0 ? -EPROTO : 0;
 }
 
 ssize_t inbox_read(struct inbox *inbox, int socket)
 {
     static char chunk[READ_MAX];
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(INBOX_FDS_MAX * sizeof(int))];
-    } control;
-    struct iovec part = { chunk, sizeof(chunk) };
-    struct msghdr packet = { .msg_iov = &part,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof(control) };
-    ssize_t n = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    struct received_fds received;
+    ssize_t n =
+        fds_receive(socket, &(struct iovec){ chunk, sizeof(chunk) }, 1, &received, MSG_DONTWAIT);
     size_t before = inbox->size;
 
     if (n <= 0)
-        return n < 0 ? -errno : 0;
+        return n;
     inbox->size += (size_t)n;
     if (inbox->size > inbox->capacity) {
         inbox->capacity = MAX(inbox->size, 2 * inbox->capacity);
@@ -58,7 +51,7 @@ ssize_t inbox_read(struct inbox *inbox, int socket)
     memcpy(inbox->data + before, chunk, (size_t)n);
     if (inbox->message_size == 0)
         find_end(inbox, before);
-    int r = keep_fds(inbox, &packet);
+    int r = keep_fds(inbox, &received);
     return r < 0 ? r : n;
 }
 

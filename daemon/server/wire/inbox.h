@@ -1,10 +1,8 @@
-/* What a client has sent and the supervisor has not yet handled: bytes, and descriptors with them.
+/* What a client has sent and the server has not yet handled: bytes, and descriptors with them.
  */
 #pragma once
 
 #include "lib/base/error.h"
-
-#define INBOX_FDS_MAX 253 /* all that the kernel lets one message carry */
 
 struct inbox {
     char *data;

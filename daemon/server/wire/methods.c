@@ -1,6 +1,6 @@
 #include "daemon/server/wire/methods.h"
 
-#include "daemon/server/commands/command.h"
+#include "daemon/server/admission/permit.h"
 #include "proto/varlink/fields.h"
 
 #include <errno.h>
@@ -107,11 +107,19 @@ static int handle(const struct method *method, struct connection *connection,
 {
     if (passed->count > 0)
         return error_set(err, EINVAL, "only Run takes descriptors");
-    if (method->large && account_is_full(connection_caller(connection)))
+    if (method->large && account_is_full(connection_caller(connection)->account))
         return account_refuse_full(err);
     if (method->fields && fields_check(call->parameters, method->fields, "", err) < 0)
         return -EINVAL;
     return method->handle(connection, call->parameters, err);
+}
+
+/* What a caller needs to get its connections back. */
+static bool is_for_recovery(const char *name)
+{
+    return str_equal(name, VARLINK_INTERFACE ".List") ||
+           str_equal(name, VARLINK_INTERFACE ".Cancel") ||
+           str_equal(name, VARLINK_INTERFACE ".Signal");
 }
 
 void methods_dispatch(struct connection *connection, const struct varlink_call *call,
@@ -120,14 +128,17 @@ void methods_dispatch(struct connection *connection, const struct varlink_call *
     const char *name = call->method, *dot = strrchr(name, '.');
     struct error err;
 
+    if (!is_for_recovery(name) && connection_refuse_if_spare(connection))
+        return;
     /* A caller without a ceiling learns only that this is a Varlink service, and which. */
     if (str_starts(name, VARLINK_INTERFACE ".") &&
-        !permit_find_ceiling(connection_peer(connection), &err)) {
+        !permit_find_ceiling(connection_caller(connection), &err)) {
         connection_fail(connection, &err);
         return;
     }
     if (str_equal(name, VARLINK_INTERFACE ".Run")) {
-        call_submit(connection, call, passed);
+        if (method_run(connection, call, passed, &err) < 0)
+            connection_fail(connection, &err);
         return;
     }
     for (size_t i = 0; i < ARRAY_LEN(methods); i++) {

@@ -1,19 +1,23 @@
 /* The methods that reach calls, running or logged. A caller has only its own; root has all. */
 
-#include "daemon/server/base/loop.h"
-#include "daemon/server/commands/command.h"
-#include "daemon/server/log/receipt_log.h"
+#include "daemon/server/commands/table.h"
 #include "daemon/server/wire/methods.h"
 #include "proto/varlink/fields.h"
 
 #include <errno.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/ioctl.h>
+
+static uid_t uid_of(const struct connection *connection)
+{
+    return connection_caller(connection)->identity.uid;
+}
 
 static int owner_named(struct connection *connection, const json_t *parameters, uid_t *ret_uid,
                        struct error *err)
 {
-    uid_t self = connection_peer(connection)->uid;
+    uid_t self = uid_of(connection);
     int64_t named = self;
 
     if (field_int(parameters, "callerUid", 0, UINT32_MAX - 1, &named, err) < 0)
@@ -24,64 +28,70 @@ static int owner_named(struct connection *connection, const json_t *parameters, 
     return 0;
 }
 
-static struct call *call_named(struct connection *connection, const json_t *parameters,
-                               struct error *err)
+static struct command *command_named(struct connection *connection, const json_t *parameters,
+                                     struct error *err)
 {
     const char *id = field_string(parameters, "id", "");
     uid_t uid = 0;
 
     if (owner_named(connection, parameters, &uid, err) < 0)
         return NULL;
-    struct call *call = call_find(uid, id);
-    if (!call)
+    struct command *command = commands_find(uid, id);
+    if (!command)
         error_set(err, ESRCH, "no call with the id \"%.128s\" is under way", id);
-    return call;
+    return command;
 }
 
-static struct call *started_call(struct connection *connection, const json_t *parameters,
-                                 struct error *err)
+static struct command *started_command(struct connection *connection, const json_t *parameters,
+                                       struct error *err)
 {
-    struct call *call = call_named(connection, parameters, err);
+    struct command *command = command_named(connection, parameters, err);
 
-    if (call && call->started_usec == 0)
-        error_set(err, EAGAIN, "the call \"%s\" has not started yet", call->id);
-    else if (call && !call->jail)
-        error_set(err, ESRCH, "the call \"%s\" has ended", call->id);
+    if (command && command->result.started_usec == 0)
+        error_set(err, EAGAIN, "the call \"%s\" has not started yet", command->name.id);
+    else if (command && command->state >= COMMAND_CLOSING)
+        error_set(err, ESRCH, "the call \"%s\" has ended", command->name.id);
     else
-        return call;
+        return command;
     return NULL;
+}
+
+static void on_fed(void *connection, bool open)
+{
+    connection_reply(connection, must(json_pack("{sb}", "open", open)));
 }
 
 int method_input(struct connection *connection, json_t *parameters, struct error *err)
 {
-    struct call *call = started_call(connection, parameters, err);
+    struct command *command = started_command(connection, parameters, err);
     char *data;
     size_t size;
 
-    if (!call)
+    if (!command)
         return -err->code;
-    struct input *input = &call->streams.in;
-    if (!call->streams.takes_input)
+    struct input *input = &command->streams.in;
+    if (!command->streams.takes_input)
         return error_set(err, EINVAL, "the call's stdin is not a stream");
-    if (input->feeder)
+    if (input->feeder.fed)
         return error_set(err, EAGAIN, "an earlier Input to the call is still waiting");
     if (varlink_get_bytes(parameters, &data, &size, err) < 0)
         return -EINVAL;
-    input_offer(input, data, size, json_is_true(json_object_get(parameters, "close")), connection);
+    input_offer(input, data, size, json_is_true(json_object_get(parameters, "close")),
+                (struct feeder){ on_fed, connection });
     input_push(input);
     return 0;
 }
 
 int method_resize(struct connection *connection, json_t *parameters, struct error *err)
 {
-    struct call *call = started_call(connection, parameters, err);
+    struct command *command = started_command(connection, parameters, err);
     int64_t rows = 0, columns = 0;
 
-    if (!call || field_int(parameters, "rows", 1, UINT16_MAX, &rows, err) < 0 ||
+    if (!command || field_int(parameters, "rows", 1, UINT16_MAX, &rows, err) < 0 ||
         field_int(parameters, "columns", 1, UINT16_MAX, &columns, err) < 0)
         return -err->code;
     struct winsize size = { .ws_row = (unsigned short)rows, .ws_col = (unsigned short)columns };
-    if (!call->streams.terminal || ioctl(call->streams.out.fd, TIOCSWINSZ, &size) < 0)
+    if (!command->streams.terminal || ioctl(command->streams.out.fd, TIOCSWINSZ, &size) < 0)
         return error_set(err, EINVAL, "the call has no terminal");
     connection_reply(connection, must(json_object()));
     return 0;
@@ -93,13 +103,13 @@ int method_signal(struct connection *connection, json_t *parameters, struct erro
 
     if (field_int(parameters, "signal", 1, NSIG - 1, &number, err) < 0)
         return -EINVAL;
-    struct call *call = started_call(connection, parameters, err);
-    if (!call)
+    struct command *command = started_command(connection, parameters, err);
+    if (!command)
         return -err->code;
-    int r = message_send(call->jail->control_fd, MESSAGE_SIGNAL, &(int){ (int)number }, sizeof(int),
-                         NULL, 0);
+    int r = jail_signal(command->jail, (int)number);
     if (r < 0)
-        return error_system(err, r == -EAGAIN ? EAGAIN : ESRCH, "signal the call");
+        return error_set(err, r == -EAGAIN ? EAGAIN : ESRCH, "signal the call: %s",
+                         strerrordesc_np(r == -EAGAIN ? EAGAIN : ESRCH));
     connection_reply(connection, must(json_object()));
     return 0;
 }
@@ -107,7 +117,7 @@ int method_signal(struct connection *connection, json_t *parameters, struct erro
 int method_cancel(struct connection *connection, json_t *parameters, struct error *err)
 {
     const char *tenant = field_string(parameters, "tenant", NULL);
-    struct call *call;
+    struct command *command;
     uid_t uid = 0;
     int canceled = 0;
 
@@ -116,11 +126,11 @@ int method_cancel(struct connection *connection, json_t *parameters, struct erro
     if (owner_named(connection, parameters, &uid, err) < 0)
         return -err->code;
     if (tenant) {
-        TAILQ_FOREACH (call, &calls, link)
-            if (call->uid == uid && str_equal(call->tenant, tenant))
-                canceled += call_cancel(call, connection_peer(connection)->uid);
-    } else if ((call = call_named(connection, parameters, err))) {
-        canceled = call_cancel(call, connection_peer(connection)->uid);
+        TAILQ_FOREACH (command, &commands, link)
+            if (command->name.uid == uid && str_equal(command->result.permit->tenant_name, tenant))
+                canceled += command_cancel(command, uid_of(connection));
+    } else if ((command = command_named(connection, parameters, err))) {
+        canceled = command_cancel(command, uid_of(connection));
     } else {
         return -err->code;
     }
@@ -130,24 +140,27 @@ int method_cancel(struct connection *connection, json_t *parameters, struct erro
 
 int method_list(struct connection *connection, json_t *parameters, struct error *err UNUSED)
 {
-    static const char *const states[] = { [CALL_QUEUED] = "queued",
-                                          [CALL_LAUNCHING] = "launching",
-                                          [CALL_RUNNING] = "running",
-                                          [CALL_STOPPING] = "stopping" };
+    static const char *const states[] = { [COMMAND_QUEUED] = "queued",
+                                          [COMMAND_LAUNCHING] = "launching",
+                                          [COMMAND_RUNNING] = "running",
+                                          [COMMAND_STOPPING] = "stopping" };
     const char *tenant = field_string(parameters, "tenant", NULL);
-    uid_t uid = connection_peer(connection)->uid;
+    uid_t uid = uid_of(connection);
     json_t *list = must(json_array());
     uint64_t now = now_usec();
-    struct call *call;
+    struct command *command;
 
-    TAILQ_FOREACH (call, &calls, link)
-        if ((uid == 0 || call->uid == uid) && (!tenant || str_equal(call->tenant, tenant)))
+    TAILQ_FOREACH (command, &commands, link)
+        if ((uid == 0 || command->name.uid == uid) &&
+            (!tenant || str_equal(command->result.permit->tenant_name, tenant)))
             json_array_append_new(
-                list, json_pack("{ss ss sI ss sO sO ss sI}", "id", call->id, "tenant", call->tenant,
-                                "callerUid", (json_int_t)call->uid, "policy",
-                                call->permit.policy->name, "labels", call->labels, "command",
-                                call->program, "state", states[MIN(call->state, CALL_STOPPING)],
-                                "ageUsec", (json_int_t)(now - call->received_usec)));
+                list, json_pack("{ss ss sI ss sO ss ss sI}", "id", command->name.id, "tenant",
+                                command->result.permit->tenant_name, "callerUid",
+                                (json_int_t)command->name.uid, "policy",
+                                command->result.permit->policy->name, "labels", command->labels,
+                                "command", command->result.program, "state",
+                                states[MIN(command->state, COMMAND_STOPPING)], "ageUsec",
+                                (json_int_t)(now - command->result.received_usec)));
     connection_reply(connection, must(json_pack("{so}", "calls", list)));
     return 0;
 }
@@ -160,46 +173,36 @@ static void on_log_answer(void *connection, json_t *reply, const struct error *e
         connection_fail(connection, err);
 }
 
-static int need_log(struct error *err)
-{
-    return supervisor.log ? 0
-                          : error_set(err, EINVAL, "an embedded supervisor keeps no receipt log");
-}
-
 int method_get_receipt(struct connection *connection, json_t *parameters, struct error *err)
 {
-    const struct call *call = call_named(connection, parameters, err);
+    const struct command *command = command_named(connection, parameters, err);
 
-    if (call)
-        return error_set(err, EAGAIN, "the call \"%s\" has not ended yet", call->id);
-    if (err->code != ESRCH || need_log(err) < 0)
+    if (command)
+        return error_set(err, EAGAIN, "the call \"%s\" has not ended yet", command->name.id);
+    if (err->kind != ERROR_NOT_FOUND)
         return -err->code;
-    receipt_log_get(supervisor.log, connection_peer(connection)->uid, parameters, on_log_answer,
-                    connection);
-    return 0;
+    return log_writer_query(receipt_log_get, uid_of(connection), parameters, on_log_answer,
+                            connection, err);
 }
 
 int method_read_receipts(struct connection *connection, json_t *parameters, struct error *err)
 {
-    if (need_log(err) < 0)
-        return -err->code;
-    receipt_log_read(supervisor.log, connection_peer(connection)->uid, parameters, on_log_answer,
-                     connection);
-    return 0;
+    return log_writer_query(receipt_log_read, uid_of(connection), parameters, on_log_answer,
+                            connection, err);
 }
 
 int method_get_metrics(struct connection *connection, json_t *parameters UNUSED,
                        struct error *err UNUSED)
 {
-    uid_t uid = connection_peer(connection)->uid;
-    const struct account *own = uid == 0 ? account_host() : connection_caller(connection);
+    uid_t uid = uid_of(connection);
+    const struct account *own = uid == 0 ? account_host() : connection_caller(connection)->account;
     struct metrics_gauges gauges = { .running = (size_t)own->running,
                                      .queued = (size_t)own->queued,
                                      .connections =
                                          uid == 0 ? connection_count() : own->connections };
 
     pool_count(&gauges);
-    AUTO_FREE char *text = metrics_render(supervisor.metrics, uid, &gauges);
+    AUTO_FREE char *text = metrics_render(server_metrics(), uid, &gauges);
     connection_reply(connection, must(json_pack("{ss}", "text", text)));
     return 0;
 }

@@ -1,7 +1,6 @@
 /* The methods that show what a call would be given, for `tooljail policy` and `tooljail why`. */
 
 #include "daemon/server/admission/permit.h"
-#include "daemon/server/base/loop.h"
 #include "daemon/server/receipts/receipt.h"
 #include "daemon/server/wire/methods.h"
 #include "lib/policy/policy_flatten.h"
@@ -42,8 +41,8 @@ static json_t *describe_policy(const struct policy *policy, const struct ceiling
 
 int method_get_policies(struct connection *connection, json_t *parameters UNUSED, struct error *err)
 {
-    const struct settings *settings = supervisor.settings;
-    const struct ceiling *ceiling = permit_find_ceiling(connection_peer(connection), err);
+    const struct settings *settings = current_settings;
+    const struct ceiling *ceiling = permit_find_ceiling(connection_caller(connection), err);
     AUTO_STRV struct strv used_lists = { 0 };
 
     if (!ceiling)
@@ -83,35 +82,34 @@ static json_t *describe(const struct permit *permit)
 {
     const struct jail_spec *spec = &permit->spec;
     json_t *rules = must(json_array()), *hosts = must(json_array());
-    AUTO_STRV struct strv view = { 0 };
 
     for (size_t i = 0; i < spec->rule_count; i++)
         json_array_append_new(rules, describe_rule(&spec->rules[i]));
     for (size_t i = 0; i < permit->hosts.values.count; i++)
         json_array_append_new(hosts, json_pack("{ss so}", "pattern", permit->hosts.values.items[i],
                                                "origin", text(permit->hosts.origins.items[i])));
-    settings_expand_view(permit->settings, &view);
     return must(json_pack(
         "{so sb sb so so so so so so so so so}", "policy", text(permit->policy->name),
-        "actsAsOwner", spec->caller.acts_as_owner, "workspaceWritable", spec->n.workspace_writable,
-        "workspaceOrigin", text(permit->policy->workspace_origin), "rules", rules, "readRoots",
-        spec->n.any_path ? json_null() : text_array(&spec->read_roots), "writeRoots",
-        spec->n.any_path ? json_null() : text_array(&spec->write_roots), "socket",
-        text(spec->socket), "view", text_array(&view), "hosts", hosts, "ceilingHosts",
-        text_array(&permit->ceiling->hosts), "limits", receipt_limits(&permit->limits)));
+        "actsAsOwner", permit->caller->identity.acts_as_owner, "workspaceWritable",
+        spec->n.workspace_writable, "workspaceOrigin", text(permit->policy->workspace_origin),
+        "rules", rules, "readRoots", spec->n.any_path ? json_null() : text_array(&spec->read_roots),
+        "writeRoots", spec->n.any_path ? json_null() : text_array(&spec->write_roots), "socket",
+        text(spec->socket), "view", text_array(&permit->settings->view_paths), "hosts", hosts,
+        "ceilingHosts", text_array(&permit->ceiling->hosts), "limits",
+        receipt_limits(&permit->limits)));
 }
 
 int method_explain(struct connection *connection, json_t *parameters, struct error *err)
 {
     struct request request;
-    struct permit permit = { 0 };
+    struct permit *permit = NULL;
     int r = request_decode(json_object_get(parameters, "request"), false, &request, err);
 
     if (r == 0)
-        r = permit_issue(connection_peer(connection), &request, &permit, err);
+        r = permit_new(connection_caller(connection), &request, &permit, err);
     if (r == 0)
-        connection_reply(connection, describe(&permit));
-    permit_done(&permit);
+        connection_reply(connection, describe(permit));
+    permit_unref(permit);
     request_done(&request);
     return r;
 }

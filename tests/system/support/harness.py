@@ -179,6 +179,13 @@ def is_running(pid):
     return status(pid).get("State", "Z")[0] not in "ZX"
 
 
+def is_server(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes() == b"tooljail-server\0"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 class Connection:
     """One Varlink connection.
 
@@ -414,22 +421,32 @@ class Supervisor:
                 pids += map(int, (leaf / "cgroup.procs").read_text().split())
         return pids
 
-    def children(self):
-        """The pids of the supervisor's children, zombies included."""
+    def _all_children(self):
         pids = filter(str.isdigit, os.listdir("/proc"))
-        return sorted(int(pid) for pid in pids if status(pid).get("PPid") == str(self.pid))
+        found = {int(pid): status(pid) for pid in pids}
+        return {pid: facts for pid, facts in found.items() if facts.get("PPid") == str(self.pid)}
 
-    def descriptors(self):
-        """What each of the supervisor's open descriptors refers to."""
+    def server(self):
+        """The pid of the unprivileged server, or None. `pid` is that of the monitor."""
+        return next((pid for pid, facts in self._all_children().items()
+                     if is_server(pid) and facts["State"][0] != "Z"), None)
+
+    def children(self):
+        """The pids of the monitor's children but the server, zombies included."""
+        return sorted(pid for pid in self._all_children() if not is_server(pid))
+
+    def descriptors(self, pid=None):
+        """What each open descriptor of the monitor and the server, or of one, refers to."""
         targets = []
-        for link in Path(f"/proc/{self.pid}/fd").iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                targets.append(os.readlink(link))
+        for one in [pid] if pid else [self.pid, self.server()]:
+            for link in Path(f"/proc/{one}/fd").iterdir():
+                with contextlib.suppress(FileNotFoundError):
+                    targets.append(os.readlink(link))
         return sorted(targets)
 
-    def memory(self):
-        """The supervisor's resident memory, in bytes."""
-        return int(status(self.pid)["VmRSS"].split()[0]) * KIB
+    def memory(self, kind="VmRSS"):
+        """The resident memory of the monitor and the server, in bytes."""
+        return sum(int(status(pid)[kind].split()[0]) for pid in [self.pid, self.server()]) * KIB
 
     def is_sanitized(self):
         return b"__asan_init" in TOOLJAILD.read_bytes()

@@ -1,5 +1,6 @@
-#include "proto/jail_spec.h"
+#include "proto/command_spec.h"
 #include "proto/message.h"
+#include "proto/worker.h"
 
 #include <errno.h>
 #include <setjmp.h>

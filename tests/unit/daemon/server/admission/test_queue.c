@@ -45,7 +45,7 @@ static int everything_is_given_back(void **state UNUSED)
         account_unref(tickets[issued].tenant);
     }
     const struct account *host = account_host();
-    return TAILQ_EMPTY(&host->children) && host->running == 0 && host->queued == 0 ? 0 : -1;
+    return !host->children && host->running == 0 && host->queued == 0 ? 0 : -1;
 }
 
 static void turns_follow_the_weights(void **state UNUSED)

@@ -26,7 +26,7 @@ static bool may_have_run(bool announced_first)
     event_base_free(base);
     close(pair[0]);
     close(pair[1]);
-    return jail.may_have_run;
+    return jail.facts.may_have_run;
 }
 
 static void an_unread_announcement_counts_and_a_later_one_fails(UNUSED void **state)

@@ -14,9 +14,13 @@ static struct message make(enum message_type type, enum failure_kind kind)
         struct failure failure;
         struct exit_report report;
     } body;
-    bool has_fd = type == MESSAGE_PROXY || type == MESSAGE_CONFINED || type == MESSAGE_TERMINAL;
-    struct message message = { type, { has_fd ? 0 : -1 }, (char *)&body, 0 };
+    int fd_count = type == MESSAGE_CONFINED   ? 4
+                   : type == MESSAGE_TERMINAL ? 2
+                                              : type == MESSAGE_PROXY;
+    struct message message = { .type = type, .body = (char *)&body };
 
+    for (int i = 0; i < MESSAGE_FDS; i++)
+        message.fds[i] = i < fd_count ? 0 : -1;
     body.failure.kind = kind;
     if (type == MESSAGE_CONFINED)
         message.size = sizeof(struct confinement);
@@ -51,7 +55,7 @@ static void nothing_else_is_taken_in_any_state(UNUSED void **state)
 {
     int taken = 0;
 
-    for (enum jail_state from = JAIL_BUILDING; from <= JAIL_OVER; from++)
+    for (enum jail_state from = JAIL_PREPARED; from <= JAIL_OVER; from++)
         for (int type = 0; type <= MESSAGE_ENDED + 1; type++)
             taken += type != MESSAGE_FAILED && after(from, make(type, 0)) != REFUSED;
     assert_int_equal(taken, 6);
@@ -61,6 +65,7 @@ static void no_failure_can_take_back_a_call_that_ran(UNUSED void **state)
 {
     for (int kind = FAILURE_SETUP; kind <= FAILURE_EXEC + 1; kind++) {
         int before_exec = kind < FAILURE_EXEC ? JAIL_OVER : REFUSED;
+        assert_int_equal(after(JAIL_PREPARED, make(MESSAGE_FAILED, kind)), before_exec);
         assert_int_equal(after(JAIL_BUILDING, make(MESSAGE_FAILED, kind)), before_exec);
         assert_int_equal(after(JAIL_CONFINED, make(MESSAGE_FAILED, kind)), before_exec);
         assert_int_equal(after(JAIL_EXECUTING, make(MESSAGE_FAILED, kind)),
@@ -75,7 +80,7 @@ static void a_message_must_be_whole(UNUSED void **state)
     struct message short_body = make(MESSAGE_ENDED, 0), no_listener = make(MESSAGE_CONFINED, 0);
 
     short_body.size--;
-    no_listener.fds[0] = -1;
+    no_listener.fds[CONFINED_FD_LISTENER] = -1;
     assert_int_equal(after(JAIL_RUNNING, short_body), REFUSED);
     assert_int_equal(after(JAIL_BUILDING, no_listener), REFUSED);
 }

@@ -3,7 +3,6 @@
 
 #include "daemon/server/base/background.h"
 #include "daemon/server/base/loop.h"
-#include "daemon/server/metrics/metrics.h"
 
 #include <poll.h>
 #include <setjmp.h>
@@ -63,7 +62,7 @@ static const char *ask(int fd)
         memcpy(CMSG_DATA(header), &fd, sizeof(fd));
     }
     assert_int_equal(sendmsg(client, &message, 0), sizeof(request));
-    event_base_loop(supervisor.base, EVLOOP_NONBLOCK);
+    event_base_loop(loop_base, EVLOOP_NONBLOCK);
     assert_true(read(client, reply, sizeof(reply)) > 0);
     return reply;
 }
@@ -90,14 +89,16 @@ static int set_up(UNUSED void **state)
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
     client = ends[0];
-    connection_accept(ends[1], answer);
+    struct caller *peer = caller_new(&(struct caller_event){ .identity.uid = geteuid() }, -1);
+    connection_accept(ends[1], peer, NULL, answer);
+    caller_unref(peer);
     return 0;
 }
 
 static int tear_down(UNUSED void **state)
 {
     close(client);
-    event_base_loop(supervisor.base, EVLOOP_NONBLOCK);
+    event_base_loop(loop_base, EVLOOP_NONBLOCK);
     run_jobs();
     assert_int_equal(connection_count(), 0);
     return 0;
@@ -145,8 +146,7 @@ int main(void)
                                         tear_down),
     };
 
-    supervisor.base = must(event_base_new());
-    supervisor.metrics = metrics_new();
+    loop_base = must(event_base_new());
     account_host_init(-1);
     caller = account_of_caller(geteuid());
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-#include "daemon/server/jails/proxy_traffic.h"
+#include "daemon/server/receipts/proxy_traffic.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

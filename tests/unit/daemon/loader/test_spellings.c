@@ -1,4 +1,4 @@
-#include "daemon/server/config/spellings.h"
+#include "daemon/loader/spellings.h"
 
 #include "lib/base/util.h"
 

@@ -1,13 +1,38 @@
-#include "daemon/server/config/settings_review.h"
+#include "daemon/loader/review.h"
 
-#include "daemon/monitor/cgroup_root.h"
-#include "daemon/monitor/uids.h"
 #include "daemon/server/admission/request.h"
+#include "daemon/server/config/unheld.h"
 #include "lib/base/core_pattern.h"
 
+#include <errno.h>
+#include <grp.h>
 #include <inttypes.h>
+#include <pwd.h>
 
 #define UIDS_LEAST 2 /* one for every jail's pid 1, and one for a call */
+
+static bool in_range(const struct config *config, int64_t id)
+{
+    return id >= config->uid_first && id < config->uid_first + config->uid_count;
+}
+
+int review_uids(const struct config *config, struct error *err)
+{
+    AUTO_FCLOSE FILE *users = fopen("/etc/passwd", "re");
+    AUTO_FCLOSE FILE *groups = fopen("/etc/group", "re");
+
+    for (const struct passwd *user; users && (user = fgetpwent(users));)
+        if (in_range(config, user->pw_uid))
+            return error_set(err, EINVAL,
+                             "the user %s has an id in the range for calls; configure \"uids\"",
+                             user->pw_name);
+    for (const struct group *group; groups && (group = fgetgrent(groups));)
+        if (in_range(config, group->gr_gid))
+            return error_set(err, EINVAL,
+                             "the group %s has an id in the range for calls; configure \"uids\"",
+                             group->gr_name);
+    return 0;
+}
 
 static char *name_entry(const struct ceiling *ceiling)
 {
@@ -36,7 +61,7 @@ static void find_ceiling_faults(const struct settings *settings, const struct ce
     }
 }
 
-void settings_find_faults(const struct settings *settings, struct strv *faults)
+void review_find_faults(const struct settings *settings, struct strv *faults)
 {
     const struct config *config = settings->config;
     struct error err;
@@ -46,26 +71,8 @@ void settings_find_faults(const struct settings *settings, struct strv *faults)
     if (config->uid_count < UIDS_LEAST)
         strv_take(faults, must_printf("\"uids\": a \"count\" below %d leaves no uid for a call",
                                       UIDS_LEAST));
-    if (uids_check_unused(config, &err) < 0)
+    if (review_uids(config, &err) < 0)
         strv_add(faults, err.message);
-}
-
-void budget_find_unheld(const struct budget *budget, const char *name, struct strv *notices)
-{
-    const struct {
-        const char *key, *controller;
-        bool unheld;
-    } bounds[] = {
-        { "memory", "memory", budget->memory_bytes > 0 && !controllers.memory },
-        { "cpu", "cpu", budget->cpu_percent > 0 && !controllers.cpu },
-        { "tasks", "pids", budget->tasks > 0 && !controllers.pids },
-    };
-
-    for (size_t i = 0; i < ARRAY_LEN(bounds); i++)
-        if (bounds[i].unheld)
-            strv_take(notices, must_printf("%s is not held for %s: the cgroup v2 tree has no %s "
-                                           "controller.",
-                                           name, bounds[i].key, bounds[i].controller));
 }
 
 static void find_ceiling_unheld(const struct ceiling *ceiling, struct strv *notices)
@@ -87,7 +94,7 @@ static void find_ceiling_unheld(const struct ceiling *ceiling, struct strv *noti
     }
 }
 
-void settings_find_unheld(const struct settings *settings, struct strv *notices)
+void review_find_unheld(const struct settings *settings, struct strv *notices)
 {
     const struct config *config = settings->config;
 

@@ -1,0 +1,156 @@
+#include "daemon/monitor/children.h"
+
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/monitor/settings.h"
+#include "daemon/monitor/spawn.h"
+#include "daemon/monitor/uids.h"
+#include "proto/platform.h"
+#include "proto/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+static int exits_fd = -1;
+
+int children_init(struct error *err)
+{
+    exits_fd = epoll_create1(EPOLL_CLOEXEC);
+    return exits_fd < 0 ? error_system(err, errno, "watch for children") : exits_fd;
+}
+
+/* Gives `uid` back if it fails. */
+static int child_start(const struct spawn *spawn, uid_t uid, enum child_state state,
+                       struct child **ret_child, struct error *err)
+{
+    int pidfd = spawn_start(spawn, err);
+
+    if (pidfd < 0) {
+        uids_give_back(uid);
+        return pidfd;
+    }
+    struct child *child = must_calloc(1, sizeof(*child));
+    struct epoll_event exit = { .events = EPOLLIN, .data.ptr = child };
+    *child = (struct child){ .state = state, .uid = uid, .pidfd = pidfd, .launch_fd = -1 };
+    /* epoll refuses a valid descriptor only when the kernel is out of memory. */
+    *ret_child = must(epoll_ctl(exits_fd, EPOLL_CTL_ADD, pidfd, &exit) == 0 ? child : NULL);
+    handles_add(HANDLE_CHILD, &child->handle);
+    return 0;
+}
+
+int child_start_worker(bool own_network, struct child **ret_child, int *ret_control_fd,
+                       struct error *err)
+{
+    AUTO_CLOSE int control = -1;
+    AUTO_CLOSE int its_control = -1;
+    AUTO_CLOSE int launch = -1;
+    AUTO_CLOSE int its_launch = -1;
+    uid_t uid;
+
+    if (spawn_make_pair(&control, &its_control, err) < 0 ||
+        spawn_make_pair(&launch, &its_launch, err) < 0 || uids_take(&uid, err) < 0)
+        return -err->code;
+
+    AUTO_FREE char *own = must_printf("%u", uid);
+    AUTO_FREE char *init = must_printf("%u", uids_for_init());
+    char *argv[] = {
+        "tooljail-worker", "jail", own, init, own_network ? "own-network" : "no-network", NULL
+    };
+    struct spawn spawn = { .program = PROGRAM_WORKER,
+                           .argv = argv,
+                           .fds = { its_control, settings_current()->view_fd,
+                                    settings_current()->network_fd, its_launch },
+                           .fd_count = 4,
+                           .new_pid_namespace = true,
+                           .cgroup_fd = -1 };
+    if (child_start(&spawn, uid, CHILD_WAITING, ret_child, err) < 0)
+        return -err->code;
+    (*ret_child)->launch_fd = fd_take(&launch);
+    *ret_control_fd = fd_take(&control);
+    return 0;
+}
+
+int child_launch(struct child *worker, struct caller *caller, const char *leaf, bool ahead,
+                 struct error *err)
+{
+    struct launch launch = { .caller = caller->identity,
+                             .allow_root_identity = !platform.traits.is_strict ||
+                                                    settings_current()->own.allow_root_identity };
+
+    if (!ahead && caller_open_mounts(caller, err) < 0)
+        return -err->code;
+    AUTO_CLOSE int leaf_fd = cgroup_root_open_leaf(caller->identity.uid, leaf, err);
+    if (leaf_fd < 0)
+        return leaf_fd;
+
+    int fds[] = { [LAUNCH_FD_MOUNTS] = caller->mounts_fd,
+                  [LAUNCH_FD_CALLER] = ahead ? -1 : caller->proc_fd,
+                  [LAUNCH_FD_LEAF] = leaf_fd };
+    int r = message_send(worker->launch_fd, MESSAGE_LAUNCH, &launch, sizeof(launch), fds,
+                         ARRAY_LEN(fds));
+    if (r < 0 && r != -EPIPE &&
+        r != -ECONNRESET) /* else it has failed, and has told the server why */
+        return error_system(err, -r, "launch the worker");
+    fd_close(&worker->launch_fd);
+    worker->state = CHILD_LAUNCHED;
+    worker->caller_uid = caller->identity.uid;
+    return 0;
+}
+
+int child_start_proxy(struct child *worker, const char *leaf, const int fds[MESSAGE_FDS],
+                      struct child **ret_child, struct error *err)
+{
+    static char *const argv[] = { "tooljail-egress", NULL };
+    AUTO_CLOSE int leaf_fd = cgroup_root_open_leaf(worker->caller_uid, leaf, err);
+    struct spawn spawn = { .program = PROGRAM_EGRESS,
+                           .argv = argv,
+                           .fds = { fds[0], fds[1], fds[2], fds[3] },
+                           .fd_count = 4,
+                           .cgroup_fd = leaf_fd };
+
+    if (leaf_fd < 0 || uids_take(&spawn.uid, err) < 0)
+        return -err->code;
+    worker->state = CHILD_COMPLETE;
+    return child_start(&spawn, spawn.uid, CHILD_COMPLETE, ret_child, err);
+}
+
+static void end(void *data)
+{
+    struct child *child = data;
+
+    if (child->pidfd >= 0)
+        spawn_kill(child->pidfd);
+    fd_close(&child->launch_fd);
+    child->ended = true;
+    if (child->pidfd < 0)
+        free(child);
+}
+
+void child_end(struct child *child)
+{
+    handles_remove(HANDLE_CHILD, &child->handle);
+    end(child);
+}
+
+void children_end_all(void)
+{
+    handles_clear(HANDLE_CHILD, end);
+}
+
+/* The kernel reports pid 1's end only after every other process of its namespace is gone, so no
+ * process has the uid any more. */
+bool children_reap(struct exit_event *ret_event)
+{
+    struct epoll_event exit;
+
+    if (epoll_wait(exits_fd, &exit, 1, 0) != 1)
+        return false;
+    struct child *child = exit.data.ptr;
+    *ret_event = (struct exit_event){ child->handle.number, spawn_reap(child->pidfd) };
+    epoll_ctl(exits_fd, EPOLL_CTL_DEL, child->pidfd, NULL); /* a new child may hold a copy */
+    fd_close(&child->pidfd);
+    uids_give_back(child->uid);
+    if (child->ended)
+        free(child);
+    return true;
+}

@@ -1,0 +1,36 @@
+/* The workers and proxies that the server has asked for, each with a uid of its own. */
+#pragma once
+
+#include "daemon/monitor/caller.h"
+
+enum child_state {
+    CHILD_WAITING = 1,  /* a worker that has no caller yet */
+    CHILD_LAUNCHED = 2, /* one that has */
+    CHILD_COMPLETE = 4, /* one that has its proxy too, or a proxy */
+};
+
+struct child {
+    struct handle handle;
+    enum child_state state;
+    uid_t uid, caller_uid;
+    int pidfd;     /* -1 once it is reaped */
+    int launch_fd; /* while it waits */
+    bool ended;    /* its handle has; it is freed once it is reaped as well */
+};
+
+/* Returns a descriptor that is readable while a child waits to be reaped. */
+int children_init(struct error *err);
+
+int child_start_worker(bool own_network, struct child **ret_child, int *ret_control_fd,
+                       struct error *err);
+int child_launch(struct child *worker, struct caller *caller, const char *leaf, bool ahead,
+                 struct error *err);
+int child_start_proxy(struct child *worker, const char *leaf, const int fds[MESSAGE_FDS],
+                      struct child **ret_child, struct error *err);
+
+/* Kills it if it lives, and ends its handle. */
+void child_end(struct child *child);
+void children_end_all(void);
+
+/* Reaps one. Returns false if none was waiting. */
+bool children_reap(struct exit_event *ret_event);

@@ -1,0 +1,38 @@
+#include "daemon/monitor/handles.h"
+
+#include <search.h>
+
+static void *trees[HANDLE_KINDS];
+
+static int compare(const void *a, const void *b)
+{
+    const struct handle *first = a, *second = b;
+
+    return (first->number > second->number) - (first->number < second->number);
+}
+
+void handles_add(enum handle_kind kind, struct handle *handle)
+{
+    static uint64_t last;
+
+    handle->number = ++last;
+    must(tsearch(handle, &trees[kind], compare));
+}
+
+void *handles_find(enum handle_kind kind, uint64_t number)
+{
+    void **node = tfind(&(struct handle){ number }, &trees[kind], compare);
+
+    return node ? *node : NULL;
+}
+
+void handles_remove(enum handle_kind kind, struct handle *handle)
+{
+    tdelete(handle, &trees[kind], compare);
+}
+
+void handles_clear(enum handle_kind kind, void (*release)(void *handle))
+{
+    tdestroy(trees[kind], release);
+    trees[kind] = NULL;
+}

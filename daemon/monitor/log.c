@@ -1,0 +1,25 @@
+#include "daemon/monitor/log.h"
+
+#include "proto/platform.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#define SD_JOURNAL_SUPPRESS_LOCATION
+#include <systemd/sd-journal.h>
+
+void log_line(int priority, const char *format, ...)
+{
+    char line[2 * KIB];
+    va_list arguments;
+
+    if (platform.traits.has_one_user && priority > LOG_ERR)
+        return;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
+    for (char *c = line; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            *c = '?';
+    if (!platform.traits.has_unit || sd_journal_print(priority, "%s", line) < 0)
+        fprintf(stderr, "tooljaild: %s\n", line);
+}

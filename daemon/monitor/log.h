@@ -1,0 +1,9 @@
+/* The monitor's own log: the journal for the service, otherwise stderr. No text of a caller's, a
+ * tool's or the server's comes here. */
+#pragma once
+
+#include "lib/base/util.h"
+
+#include <syslog.h>
+
+void log_line(int priority, const char *format, ...) PRINTF(2);

@@ -1,0 +1,207 @@
+#include "daemon/monitor/loop.h"
+
+#include "daemon/monitor/children.h"
+#include "daemon/monitor/listener.h"
+#include "daemon/monitor/log.h"
+#include "daemon/monitor/server.h"
+#include "daemon/monitor/settings.h"
+#include "proto/platform.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#define PAUSE_USEC (100 * USEC_PER_MSEC) /* between two servers, and after a failed accept */
+#define RUNNING (-1)
+
+static sigset_t signals;
+static uint64_t watchdog_usec = 30 * USEC_PER_SEC;
+static uint64_t next_tick_usec, next_start_usec, next_accept_usec;
+static int signal_fd, exits_fd, lifeline_fd = -1, exit_status = RUNNING;
+static bool announced, stopping;
+
+void loop_init(void)
+{
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    sd_watchdog_enabled(false, &watchdog_usec);
+    platform.tick_usec = MIN(watchdog_usec / 8 + 1, USEC_PER_SEC);
+}
+
+static void notify(void)
+{
+    const char *fault = settings_last_fault();
+
+    sd_notifyf(false, "WATCHDOG=1\nSTATUS=%s%u running, %u queued%s%s",
+               stopping ? "stopping: " : "", server_report()->running, server_report()->queued,
+               fault[0] ? "; the last reload failed: " : "", fault);
+}
+
+/* A second signal, or the end of an embedded run's client, cuts the draining short. */
+static void stop(bool at_once)
+{
+    at_once |= stopping;
+    stopping = true;
+    sd_notify(false, "STOPPING=1");
+    listener_leave_to_successor();
+    server_tell(EVENT_STOP, &at_once, sizeof(at_once), NULL, 0);
+    if (server_report()->state == SERVER_ABSENT)
+        exit_status = 0;
+}
+
+static void on_signal(void)
+{
+    struct signalfd_siginfo info;
+
+    if (read(signal_fd, &info, sizeof(info)) != sizeof(info))
+        return;
+    if (info.ssi_signo != SIGHUP)
+        stop(false);
+    else if (!stopping)
+        settings_load(LOAD_RELOAD);
+}
+
+static void on_lifeline(void)
+{
+    fd_close(&lifeline_fd);
+    stop(true);
+}
+
+static void on_request(void)
+{
+    server_serve_request();
+    if (announced || server_report()->state != SERVER_SERVING)
+        return;
+    announced = true;
+    sd_notify(false, "READY=1");
+    notify();
+    log_line(LOG_INFO, "listening on %s", platform.socket_path);
+}
+
+/* A server that could not start has said why, and another would do no better. */
+static void on_server_exit(void)
+{
+    bool was_starting = server_report()->state == SERVER_STARTING;
+    int status = server_reap();
+
+    if (stopping || !announced || (was_starting && status < 128))
+        exit_status = stopping && status == 0 ? 0 : 1;
+    else if (platform.traits.is_lasting)
+        settings_load(LOAD_VIEW); /* it may have seen a change, and not said so yet */
+    if (exit_status == RUNNING || status > 1)
+        log_line(LOG_ERR, "the server ended with status %d%s", status,
+                 exit_status == RUNNING ? "; starting another" : "");
+}
+
+static void on_settings(void)
+{
+    enum server_state state = server_report()->state;
+
+    if (!settings_advance())
+        return;
+    if (state == SERVER_STARTING || state == SERVER_SERVING)
+        server_tell(EVENT_SETTINGS, NULL, 0, &settings_offered()->server_fd, 1);
+    else
+        settings_take(true);
+}
+
+static void on_child_exit(void)
+{
+    struct exit_event event;
+
+    if (children_reap(&event))
+        server_tell(EVENT_EXITED, &event, sizeof(event), NULL, 0);
+}
+
+/* Not one byte is read from the socket here. */
+static void on_connection(void)
+{
+    struct caller_event event;
+    AUTO_CLOSE int socket = listener_accept();
+
+    if (socket < 0) { /* out of descriptors: clients wait in the backlog */
+        next_accept_usec = socket == -EAGAIN ? 0 : now_usec() + PAUSE_USEC;
+        return;
+    }
+    const struct caller *caller = caller_new(socket, &event);
+    int fds[] = { [CALLER_FD_SOCKET] = socket, [CALLER_FD_PROC] = caller ? caller->proc_fd : -1 };
+    server_tell(EVENT_CALLER, &event, sizeof(event), fds, ARRAY_LEN(fds));
+}
+
+static void on_room(void)
+{
+}
+
+/* Returns how long the loop may wait. The first server may take its time, to index an old log. */
+static uint64_t run_timers(void)
+{
+    uint64_t now = now_usec();
+    struct error err;
+
+    if (now >= next_tick_usec) {
+        next_tick_usec = now + platform.tick_usec;
+        if (announced)
+            server_tick(watchdog_usec);
+        notify();
+    }
+    if (server_report()->state == SERVER_ABSENT && now >= next_start_usec) {
+        next_start_usec = now + PAUSE_USEC;
+        if (server_start(&err) < 0)
+            log_line(LOG_ERR, "%s", err.message);
+    }
+    bool pauses = server_report()->state == SERVER_ABSENT || now < next_accept_usec;
+    return MIN(next_tick_usec - now, pauses ? PAUSE_USEC : UINT64_MAX);
+}
+
+/* Handles one source a turn, since a handler may close another's descriptor. They take turns. */
+static void take_turn(void)
+{
+    static size_t last;
+    int wait_msec = (int)(run_timers() / USEC_PER_MSEC) + 1, backlog_fd = server_backlog_fd();
+    bool accepts = server_report()->state == SERVER_SERVING && server_requests_fd() >= 0 &&
+                   backlog_fd < 0 && now_usec() >= next_accept_usec;
+    const struct {
+        int fd;
+        short events;
+        void (*handle)(void);
+    } sources[] = {
+        { signal_fd, POLLIN, on_signal },
+        { lifeline_fd, POLLIN, on_lifeline },
+        { server_requests_fd(), POLLIN, on_request },
+        { server_pidfd(), POLLIN, on_server_exit },
+        { settings_wait_fd(), POLLIN, on_settings },
+        { backlog_fd < 0 ? exits_fd : -1, POLLIN, on_child_exit },
+        { accepts ? listener_fd() : -1, POLLIN, on_connection },
+        { backlog_fd, POLLOUT, on_room },
+    };
+    struct pollfd ready[ARRAY_LEN(sources)];
+
+    for (size_t i = 0; i < ARRAY_LEN(sources); i++)
+        ready[i] = (struct pollfd){ .fd = sources[i].fd, .events = sources[i].events };
+    if (poll(ready, ARRAY_LEN(ready), wait_msec) <= 0)
+        return;
+    do
+        last = (last + 1) % ARRAY_LEN(sources);
+    while (!ready[last].revents);
+    sources[last].handle();
+}
+
+int loop_run(struct error *err)
+{
+    signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (signal_fd < 0)
+        return error_system(err, errno, "watch for signals");
+    if ((exits_fd = children_init(err)) < 0 || server_start(err) < 0)
+        return -err->code;
+    if (platform.traits.has_one_user)
+        lifeline_fd = EMBEDDED_LIFELINE_FD;
+    while (exit_status == RUNNING)
+        take_turn();
+    return exit_status;
+}

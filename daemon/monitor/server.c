@@ -1,0 +1,144 @@
+#include "daemon/monitor/server.h"
+
+#include "daemon/monitor/cgroup_root.h"
+#include "daemon/monitor/children.h"
+#include "daemon/monitor/log.h"
+#include "daemon/monitor/settings.h"
+#include "daemon/monitor/spawn.h"
+#include "daemon/monitor/state_dir.h"
+#include "daemon/monitor/uids.h"
+#include "proto/platform.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+
+static struct server_report report;
+static int pidfd = -1, requests_fd = -1, events_fd = -1;
+
+/* Counted in ticks, so that a frozen host does not make a server look hung. */
+static uint64_t silent_usec;
+
+/* The jails go at once, also if the server takes long to die. */
+static void end_server(void)
+{
+    if (pidfd >= 0)
+        spawn_kill(pidfd);
+    fd_close(&requests_fd);
+    fd_close(&events_fd);
+    report = (struct server_report){ .state = pidfd >= 0 ? SERVER_KILLED : SERVER_ABSENT };
+    children_end_all();
+    caller_forget_all();
+    if (settings_offered())
+        settings_take(true);
+}
+
+static int spawn_server(struct error *err)
+{
+    static char *const argv[] = { "tooljail-server", NULL };
+    AUTO_CLOSE int its_requests = -1;
+    AUTO_CLOSE int its_events = -1;
+    AUTO_CLOSE int log_area = -1;
+
+    if (spawn_make_pair(&requests_fd, &its_requests, err) < 0 ||
+        spawn_make_pair(&events_fd, &its_events, err) < 0 ||
+        (platform.traits.is_lasting && (log_area = state_dir_open_area(err)) < 0))
+        return -err->code;
+    int fds[] = { [START_FD_SETTINGS] = settings_current()->server_fd,
+                  [START_FD_CALLS] = cgroup_root_calls_fd(),
+                  [START_FD_VIEW_WATCH] = settings_view_watch_fd(),
+                  [START_FD_LOG_AREA] = log_area };
+    int r = message_send(events_fd, EVENT_START, &platform, sizeof(platform), fds, ARRAY_LEN(fds));
+    if (r < 0)
+        return error_system(err, -r, "start tooljail-server");
+
+    struct spawn spawn = { .program = PROGRAM_SERVER,
+                           .argv = argv,
+                           .fds = { its_requests, its_events },
+                           .fd_count = 2,
+                           .cgroup_fd = -1,
+                           .uid = uids_for_server() };
+    return spawn_start(&spawn, err);
+}
+
+int server_start(struct error *err)
+{
+    int r = spawn_server(err);
+
+    if (r < 0) {
+        end_server();
+        return r;
+    }
+    pidfd = r;
+    report.state = SERVER_STARTING;
+    silent_usec = 0;
+    return 0;
+}
+
+const struct server_report *server_report(void)
+{
+    return &report;
+}
+
+int server_requests_fd(void)
+{
+    return requests_fd;
+}
+
+int server_pidfd(void)
+{
+    return pidfd;
+}
+
+void server_serve_request(void)
+{
+    struct error err;
+    int r = requests_serve(requests_fd, &report, &err);
+
+    if (r == 0) {
+        silent_usec = 0;
+    } else if (r == -ECONNRESET) { /* it is on its way out; if not, the watchdog ends it */
+        fd_close(&requests_fd);
+    } else if (r != -EAGAIN) {
+        log_line(LOG_ERR, "ending the server: %s", err.message);
+        end_server();
+    }
+}
+
+int server_reap(void)
+{
+    int status = spawn_reap(pidfd);
+
+    fd_close(&pidfd);
+    end_server();
+    return status;
+}
+
+int server_backlog_fd(void)
+{
+    return events_fd >= 0 && poll(&(struct pollfd){ .fd = events_fd, .events = POLLOUT }, 1, 0) == 0
+               ? events_fd
+               : -1;
+}
+
+void server_tell(enum monitor_event_type type, const void *body, size_t size, const int *fds,
+                 size_t fd_count)
+{
+    int r = events_fd < 0 ? 0 : message_send(events_fd, type, body, size, fds, fd_count);
+
+    if (r < 0 && r != -EPIPE && r != -ECONNRESET) {
+        log_line(LOG_ERR, "ending the server, which takes no events: %s", strerrordesc_np(-r));
+        end_server();
+    }
+}
+
+/* A quarter of the watchdog's time is left for the replacement. */
+void server_tick(uint64_t watchdog_usec)
+{
+    silent_usec += platform.tick_usec;
+    if ((report.state == SERVER_STARTING || report.state == SERVER_SERVING) &&
+        silent_usec > watchdog_usec / 4 * 3) {
+        log_line(LOG_ERR, "ending the server, which does not answer");
+        end_server();
+    }
+}

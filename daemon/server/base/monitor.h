@@ -1,0 +1,26 @@
+/* The server's end of proto/monitor.h. Without its monitor the server can do nothing, so it exits
+ * when that has gone. */
+#pragma once
+
+#include "proto/monitor.h"
+
+/* A request that is not answered. */
+void monitor_tell(enum monitor_request_type type, struct monitor_request request);
+
+/* From any thread; waits for the answer. `fds` (MESSAGE_FDS of them), `ret_value` and `ret_fd` may
+ * be NULL. If `ret_fd` found no room, this fails and still sets `ret_value`. */
+int monitor_ask(enum monitor_request_type type, struct monitor_request request, const int *fds,
+                uint64_t *ret_value, int *ret_fd, struct error *err);
+
+/* A process that the monitor has started for us. */
+struct child {
+    uint64_t handle;
+    bool ended; /* the monitor has been told to end it */
+    void (*exited)(void *data, int status);
+    void *data;
+};
+
+/* `child` must stay where it is until `exited` has been called. */
+void child_watch(struct child *child);
+void child_kill(struct child *child); /* may be called twice */
+void child_note_exit(const struct exit_event *event);

@@ -1,0 +1,7 @@
+/* The variables that a command starts with. */
+#pragma once
+
+#include "daemon/server/admission/permit.h"
+
+/* The base environment, then the proxy's, the policy's and the request's. */
+void environment_make(const struct permit *permit, const struct request *request, struct strv *env);

@@ -1,0 +1,82 @@
+/* What a worker is told and says. The monitor tells it whose jail it builds, over a socket that the
+ * server never holds; all the rest is between the worker and the server. */
+#pragma once
+
+#include "proto/identity.h"
+#include "proto/message.h"
+
+/* The descriptors that a worker starts with. The first is the only one for `template`. */
+enum { WORKER_CONTROL_FD = 3, WORKER_VIEW_FD, WORKER_NETWORK_FD, WORKER_MONITOR_FD };
+
+enum message_type {
+    /* From the monitor, and to it. */
+    MESSAGE_LAUNCH,   /* struct launch; LAUNCH_FD_* */
+    MESSAGE_TEMPLATE, /* the mount namespace of the base view, and an empty network namespace */
+    /* From the server. */
+    MESSAGE_SPEC,      /* a packed jail spec; SPEC_FD_* */
+    MESSAGE_COMMAND,   /* a packed command; 0 to 2 are the caller's pipes, and COMMAND_FD_CALLER */
+    MESSAGE_SIGNAL,    /* an int, for the tool's process group */
+    MESSAGE_TERMINATE, /* SIGTERM for every process */
+    /* To the server. */
+    MESSAGE_PROXY,     /* a listening socket on the jail's loopback */
+    MESSAGE_CONFINED,  /* struct confinement; 0 to 2 are the tool's pipes, and CONFINED_FD_LISTENER
+                        */
+    MESSAGE_TERMINAL,  /* the pty's master, once to write to and once to read from */
+    MESSAGE_EXECUTING, /* the tool's process goes on to exec only if it could send this */
+    MESSAGE_STARTED,
+    MESSAGE_FAILED, /* struct failure; the tool has not run */
+    MESSAGE_ENDED,  /* struct exit_report; no process is left */
+};
+
+enum {
+    LAUNCH_FD_MOUNTS, /* the caller's mount namespace */
+    LAUNCH_FD_CALLER, /* the caller's /proc/PID; none for a jail made ahead of its request */
+    LAUNCH_FD_LEAF,
+};
+enum { SPEC_FD_FILTER, SPEC_FD_ROOT_GROUP_FILTER };
+#define COMMAND_FD_CALLER                                                                          \
+    3 /* for a jail made ahead, which checks its mounts against this caller                        \
+       */
+#define CONFINED_FD_LISTENER 3 /* seccomp's */
+
+struct launch {
+    struct identity caller;
+    uint32_t allow_root_identity; /* the call may run as uid 0 if nothing can be id-mapped */
+};
+
+struct confinement {
+    int32_t landlock_abi;
+    uint32_t callers_uid; /* the grants could not be id-mapped */
+};
+
+enum failure_kind {
+    FAILURE_SETUP,
+    FAILURE_REFUSED, /* the request's fault */
+    FAILURE_STALE,   /* the caller's files have changed since this jail was made */
+    FAILURE_EXEC,
+};
+
+struct failure {
+    uint32_t kind;
+    struct error error;
+};
+
+enum lapse_kind { LAPSE_PROTECTED, LAPSE_HIDDEN, LAPSE_UNFOLLOWED, LAPSE_KINDS };
+
+/* A guarded path that the receipt has to warn of. */
+struct lapse {
+    uint32_t kind;
+    char path[256]; /* the end of a long one */
+};
+
+struct exit_report {
+    int32_t wait_status;
+    uint32_t terminated;              /* MESSAGE_TERMINATE came before the main process ended */
+    uint32_t over_memory, over_tasks; /* the watchdog's findings */
+    uint32_t unwatchable;             /* it could not look into a process */
+    uint32_t unhidden;                /* the host replaced a hidden path during the call */
+    int64_t wall_usec, resident_peak_bytes;
+    int64_t memory_peak_bytes, tasks_peak; /* the watchdog's; -1 if unknown */
+    uint32_t lapse_count;
+    struct lapse lapses[8]; /* the first of them */
+};
