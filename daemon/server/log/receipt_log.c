@@ -7,6 +7,7 @@
 #include "daemon/server/log/receipt_log.h"
 
 #include "daemon/server/base/log.h"
+#include "daemon/server/log/entries.h"
 #include "daemon/server/log/ids.h"
 #include "daemon/server/log/query.h"
 #include "daemon/server/log/recovery.h"
@@ -25,20 +26,12 @@
 /* How much longer than its BEGIN the END of a call that never got its turn can be. */
 #define QUEUED_END_EXTRA (4 * KIB)
 
-struct log_entry {
-    TAILQ_ENTRY(log_entry) link;
-    uint64_t position;  /* of its last BEGIN */
-    uint64_t end_bytes; /* reserved for its END */
-    struct record begin;
-    char receipt[]; /* what `begin` points to */
-};
-
 struct receipt_log {
     uint64_t log_bytes, segment_bytes;
     struct segments *segments;
     struct used_ids ids;
     struct queries queries;
-    TAILQ_HEAD(, log_entry) open;
+    struct entries open;
     uint64_t end_bytes;   /* reserved for all of them */
     uint64_t begin_bytes; /* of their receipts so far */
     bool damaged;         /* and what recovery needs has not been appended again yet */
@@ -48,13 +41,9 @@ struct receipt_log {
 static struct log_entry *entry_new(struct receipt_log *log, const struct record *begin,
                                    uint64_t position, uint64_t end_bytes)
 {
-    struct log_entry *entry = must_calloc(1, sizeof(*entry) + begin->receipt_size);
+    struct log_entry *entry = entries_add(&log->open, begin, position);
 
-    entry->position = position;
     entry->end_bytes = end_bytes;
-    entry->begin = *begin;
-    entry->begin.receipt = memcpy(entry->receipt, begin->receipt, begin->receipt_size);
-    TAILQ_INSERT_HEAD(&log->open, entry, link);
     log->end_bytes += end_bytes;
     log->begin_bytes += begin->receipt_size;
     return entry;
@@ -62,20 +51,9 @@ static struct log_entry *entry_new(struct receipt_log *log, const struct record 
 
 static void entry_free(struct receipt_log *log, struct log_entry *entry)
 {
-    TAILQ_REMOVE(&log->open, entry, link);
     log->end_bytes -= entry->end_bytes;
     log->begin_bytes -= entry->begin.receipt_size;
-    free(entry);
-}
-
-static bool id_is_open(const struct receipt_log *log, uid_t uid, const char *id)
-{
-    const struct log_entry *entry = NULL;
-
-    TAILQ_FOREACH (entry, &log->open, link)
-        if (entry->begin.uid == uid && str_equal(entry->begin.id, id))
-            return true;
-    return false;
+    entries_remove(&log->open, entry);
 }
 
 static int log_append(struct receipt_log *log, const struct record *record)
@@ -118,7 +96,7 @@ static int log_carry(struct receipt_log *log, uint64_t position)
     size_t size = 0;
     FILE *stream = must(open_memstream(&lines, &size));
 
-    TAILQ_FOREACH (entry, &log->open, link)
+    TAILQ_FOREACH (entry, &log->open.all, link)
         if (entry->position < position)
             record_print(&entry->begin, stream);
     used_ids_print(&log->ids, position, stream);
@@ -132,7 +110,7 @@ static int log_carry(struct receipt_log *log, uint64_t position)
         r = segments_append(log->segments, lines, size);
     if (r < 0)
         return r;
-    TAILQ_FOREACH (entry, &log->open, link)
+    TAILQ_FOREACH (entry, &log->open.all, link)
         if (entry->position < position)
             entry->position = new_position;
     used_ids_move(&log->ids, position, new_position);
@@ -216,7 +194,8 @@ static int log_recover(struct receipt_log *log, struct error *err)
 
     if (r < 0)
         return r;
-    for (struct log_entry *entry = TAILQ_FIRST(&log->open), *next; entry && r == 0; entry = next) {
+    for (struct log_entry *entry = TAILQ_FIRST(&log->open.all), *next; entry && r == 0;
+         entry = next) {
         struct record end = entry->begin;
         next = TAILQ_NEXT(entry, link);
         r = entry_end(log, entry, &end);
@@ -229,7 +208,7 @@ int receipt_log_open(struct event_base *base, const char *state_dir, log_folder_
 {
     struct receipt_log *log = must_calloc(1, sizeof(*log));
 
-    TAILQ_INIT(&log->open);
+    entries_init(&log->open);
     TAILQ_INIT(&log->queries.all);
     used_ids_init(&log->ids);
     receipt_log_configure(log, config);
@@ -259,10 +238,7 @@ void receipt_log_close(struct receipt_log *log)
         return;
     if (log->segments)
         log_mend(log, true);
-    for (struct log_entry *entry = TAILQ_FIRST(&log->open), *next; entry; entry = next) {
-        next = TAILQ_NEXT(entry, link);
-        free(entry);
-    }
+    entries_done(&log->open);
     used_ids_done(&log->ids);
     segments_close(log->segments);
     free(log);
@@ -270,7 +246,7 @@ void receipt_log_close(struct receipt_log *log)
 
 int receipt_log_check_id(struct receipt_log *log, uid_t uid, const char *id, struct error *err)
 {
-    if (id_is_open(log, uid, id))
+    if (entries_find(&log->open, uid, id))
         return error_set(err, EEXIST, "the call with the id %s has not ended yet", id);
     if (used_ids_find(&log->ids, uid, id))
         return error_set(err, EEXIST, "a call with the id %s has run; GetReceipt has its receipt",
@@ -373,7 +349,7 @@ static int log_get(struct receipt_log *log, struct asker asker, json_t *paramete
         return error_set(err, EINVAL, "callerUid is not a uid");
     if (asker.uid != 0 && owner != asker.uid)
         return error_set(err, EPERM, "only root may name another callerUid");
-    if (id_is_open(log, (uid_t)owner, id))
+    if (entries_find(&log->open, (uid_t)owner, id))
         return error_set(err, EAGAIN, "the call with the id %s has not ended yet", id);
 
     const struct used_id *used = used_ids_find(&log->ids, (uid_t)owner, id);

@@ -3,41 +3,21 @@
 #include "daemon/server/log/recovery.h"
 
 #include "daemon/server/base/log.h"
+#include "daemon/server/log/entries.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct open_call {
-    TAILQ_ENTRY(open_call) link;
-    uint64_t position;
-    bool may_have_ended;
-    struct record begin;
-    char receipt[]; /* what `begin` points to */
-};
-
 struct recovery {
-    TAILQ_HEAD(, open_call) open; /* newest first */
+    struct entries open;
     struct used_ids *ids;
     uint64_t segment;       /* the start of the one that is being read */
     uint64_t damaged_bytes; /* in it */
     bool ends_later;        /* a record of a later version has none of ours after it */
     uint64_t later_segment;
 };
-
-static struct open_call *find_call(const struct recovery *recovery, const struct record *record)
-{
-    struct open_call *call = NULL, *by_number = NULL;
-
-    TAILQ_FOREACH (call, &recovery->open, link) {
-        if (call->begin.uid == record->uid && str_equal(call->begin.id, record->id))
-            return call;
-        if (call->begin.call == record->call)
-            by_number = call;
-    }
-    return by_number;
-}
 
 static void remember_id(struct recovery *recovery, struct record record, uint64_t at_usec,
                         uint64_t position)
@@ -49,7 +29,8 @@ static void remember_id(struct recovery *recovery, struct record record, uint64_
 
 static void take_record(struct recovery *recovery, const struct record *record, uint64_t position)
 {
-    struct open_call *call = record->type == RECORD_ID ? NULL : find_call(recovery, record);
+    struct log_entry *call =
+        record->type == RECORD_ID ? NULL : entries_match(&recovery->open, record);
     uint64_t began_usec = call ? call->begin.at_usec : 0;
 
     if (record->type == RECORD_END || record->type == RECORD_ID)
@@ -57,21 +38,13 @@ static void take_record(struct recovery *recovery, const struct record *record, 
     if (record->type == RECORD_END && call &&
         (call->begin.uid != record->uid || !str_equal(call->begin.id, record->id)))
         remember_id(recovery, call->begin, record->at_usec, position);
-    if (call)
-        TAILQ_REMOVE(&recovery->open, call, link);
-    free(call);
-    if (record->type != RECORD_BEGIN)
-        return;
-
-    call = must_calloc(1, sizeof(*call) + record->receipt_size);
-    call->position = position;
-    call->begin = *record;
-    call->begin.receipt = memcpy(call->receipt, record->receipt, record->receipt_size);
-    TAILQ_INSERT_HEAD(&recovery->open, call, link);
+    entries_remove(&recovery->open, call);
+    if (record->type == RECORD_BEGIN)
+        entries_add(&recovery->open, record, position);
 }
 
 /* An END has the id in its head and in its receipt, so one of the two is likely to be whole. */
-static bool names_call(const struct piece *piece, const struct open_call *call)
+static bool names_call(const struct piece *piece, const struct log_entry *call)
 {
     json_auto_t *id = json_string(call->begin.id);
     AUTO_FREE char *quoted = must(json_dumps(id, JSON_ENCODE_ANY));
@@ -82,11 +55,11 @@ static bool names_call(const struct piece *piece, const struct open_call *call)
 
 static void take_damage(struct recovery *recovery, const struct piece *piece)
 {
-    struct open_call *call = NULL;
+    struct log_entry *call = NULL;
     bool is_blank = piece->kind == PIECE_MISSING || strlen(piece->text) < piece->size; /* NULs */
     bool of_open_call = false;
 
-    TAILQ_FOREACH (call, &recovery->open, link)
+    TAILQ_FOREACH (call, &recovery->open.all, link)
         if (is_blank || names_call(piece, call))
             call->may_have_ended = of_open_call = true;
     recovery->damaged_bytes += piece->size;
@@ -139,11 +112,11 @@ int recovery_run(const struct segment_list *list, struct used_ids *ids,
                  struct error *err)
 {
     struct recovery recovery = { .ids = ids };
+    struct log_entry *call = NULL;
 
-    TAILQ_INIT(&recovery.open);
+    entries_init(&recovery.open);
     int r = read_all(&recovery, list, err);
-    for (struct open_call *call = TAILQ_FIRST(&recovery.open), *next; call; call = next) {
-        next = TAILQ_NEXT(call, link);
+    TAILQ_FOREACH (call, &recovery.open.all, link) {
         if (r == 0 && call->may_have_ended) {
             log_line(LOG_WARNING, "the receipt of call %s of uid %u is lost to damage in the log",
                      call->begin.id, call->begin.uid);
@@ -151,7 +124,7 @@ int recovery_run(const struct segment_list *list, struct used_ids *ids,
         } else if (r == 0) {
             left_open(data, &call->begin);
         }
-        free(call);
     }
+    entries_done(&recovery.open);
     return r;
 }
