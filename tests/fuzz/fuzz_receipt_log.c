@@ -1,6 +1,7 @@
 /* The input is a segment as a crash or a bad disk left it. Whatever it holds, the log opens (unless
  * it names a later version), a second recovery adds nothing, and a new receipt can be read back. */
 #include "daemon/server/base/background.h"
+#include "daemon/server/log/index_build.h"
 #include "daemon/server/log/receipt_log.h"
 #include "lib/text/timestamp.h"
 
@@ -35,6 +36,9 @@ static int open_folder(enum log_folder which, struct error *failure)
 
 static void clean_up(void)
 {
+    AUTO_FREE char *index = must_printf("%s/index", folder);
+
+    rmdir(index);
     unlink(segment);
     rmdir(receipts);
     rmdir(folder);
@@ -68,6 +72,19 @@ static void add_and_read(struct receipt_log *log)
         abort();
     receipt_log_get(log, 0, parameters, expect_reply, NULL);
     receipt_log_read(log, 0, NULL, expect_reply, NULL);
+    receipt_log_usage(log, 0, NULL, expect_reply, NULL);
+}
+
+/* As the open segment, and then as a complete one. */
+static void build_indexes(size_t size)
+{
+    struct error err;
+    AUTO_CLOSE int dir_fd = open_folder(LOG_RECEIPTS, &err);
+    struct segment items[] = { { .end = size }, { .start = size, .end = size } };
+    struct segment_list list = { .dir_fd = dir_fd, .identity = 1, .items = items };
+
+    for (list.count = 1; list.count <= ARRAY_LEN(items); list.count++)
+        index_unref(must(index_build(&list, 0)));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -84,6 +101,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_CLOSE int fd = open(segment, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (write_all(fd, data, size) < 0)
         abort();
+    build_indexes(size);
 
     int r = receipt_log_open(base, folder, open_folder, &config, &log, &err);
     if (r == -EPROTONOSUPPORT)

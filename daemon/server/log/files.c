@@ -48,6 +48,32 @@ int segment_open(const struct segment_list *list, uint64_t start, int flags)
     return fd < 0 ? -errno : fd;
 }
 
+int segment_stat(const struct segment_list *list, uint64_t start, struct stat *ret_status)
+{
+    int r = fstatat(list->dir_fd, segment_name(list, start).text, ret_status, AT_SYMLINK_NOFOLLOW);
+
+    return r < 0 ? -errno : 0;
+}
+
+size_t segment_at(const struct segment_list *list, uint64_t position)
+{
+    size_t low = 0;
+
+    for (size_t high = list->count; high - low > 1;) {
+        size_t middle = low + (high - low) / 2;
+        if (list->items[middle].start <= position)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+uint64_t segment_indexed_end(const struct segment *segment)
+{
+    return segment->index ? segment->index->head.whole.end : segment->start;
+}
+
 int segment_list_copy(struct segment_list list, struct segment_list *ret_list)
 {
     size_t size = list.count * sizeof(*list.items);
@@ -56,21 +82,27 @@ int segment_list_copy(struct segment_list list, struct segment_list *ret_list)
     if (list.dir_fd < 0)
         return -errno;
     list.items = memcpy(must_calloc(1, size), list.items, size);
+    for (size_t i = 0; i < list.count; i++)
+        index_ref(list.items[i].index);
     *ret_list = list;
     return 0;
 }
 
-void segment_list_add(struct segment_list *list, uint64_t start, uint64_t size)
+void segment_list_add(struct segment_list *list, uint64_t start, struct stamp stamp)
 {
     list->items = must(reallocarray(list->items, list->count + 1, sizeof(*list->items)));
-    list->items[list->count++] = (struct segment){ .start = start, .end = start + size };
+    list->items[list->count++] =
+        (struct segment){ .start = start, .end = start + stamp.size, .stamp = stamp };
 }
 
 void segment_list_done(struct segment_list *list)
 {
     fd_close(&list->dir_fd);
+    for (size_t i = 0; i < list->count; i++)
+        index_unref(list->items[i].index);
     free(list->items);
     list->items = NULL;
+    list->count = 0;
 }
 
 static int segment_compare(const void *a, const void *b)
@@ -100,10 +132,10 @@ int segment_list_read(struct segment_list *list, struct error *err)
             return error_set(err, EINVAL, "%s/receipts/%s is not of one log with the other files",
                              state_dir, entry->d_name);
         list->identity = identity;
-        segment_list_add(list, start, (uint64_t)status.st_size);
+        segment_list_add(list, start, stamp_of(&status));
     }
     if (list->count == 0)
-        segment_list_add(list, 0, 0);
+        segment_list_add(list, 0, (struct stamp){ 0 });
     qsort(list->items, list->count, sizeof(*list->items), segment_compare);
     for (size_t i = 0; i + 1 < list->count; i++) {
         list->items[i].grown = list->items[i].end > list->items[i + 1].start;

@@ -2,6 +2,8 @@
 #include "daemon/server/log/query.h"
 
 #include "daemon/server/base/background.h"
+#include "daemon/server/log/usage.h"
+#include "daemon/server/log/walk.h"
 #include "lib/text/timestamp.h"
 #include "proto/varlink/fields.h"
 
@@ -11,7 +13,7 @@
 
 #define QUERIES_MAX 4096
 #define QUERIES_PER_UID_MAX 1024
-#define TENANT_MAX 64
+#define USAGE_CURSOR_MAX 128
 /* One ReadReceipts stops at the first of these. */
 #define READ_RECEIPTS_MAX 1000
 #define READ_REPLY_BYTES (512 * KIB)
@@ -32,11 +34,14 @@ struct query {
     uid_t owner;
     char id[RECORD_ID_MAX + 1];
 
+    /* ReadReceipts and GetUsage */
+    struct selection selection;
+    char usage_cursor[USAGE_CURSOR_MAX + 1];
+
     /* ReadReceipts */
     bool has_cursor;
     uint32_t identity;
-    uint64_t since_usec, first_end_usec, scan_end;
-    char tenant[TENANT_MAX + 1];
+    uint64_t first_end_usec, scanned_bytes;
     size_t limit, reply_bytes;
     uint64_t damaged_bytes;
     json_t *receipts;
@@ -58,13 +63,44 @@ static bool get_visit(void *data, const struct piece *piece)
     return false;
 }
 
+static bool get_visit_one(void *data, const struct piece *piece)
+{
+    get_visit(data, piece);
+    return true;
+}
+
+static int get_indexed(struct query *query, size_t number)
+{
+    const struct segment *segment = &query->list.items[number];
+    const struct index_key *keys = NULL;
+    size_t count = index_find(segment->index, query->owner, query->id, &keys);
+    uint64_t position = 0;
+    int r = 0;
+
+    if (count == 0)
+        return 0;
+    for (size_t i = count; i > 0 && r >= 0 && !query->reply; i--) {
+        position = segment->start + keys[i - 1].offset;
+        r = segment_scan(&query->list, number, false, &position, get_visit_one, query);
+    }
+    if (r < 0 || query->reply)
+        return MIN(r, 0);
+    /* The file may have been edited within the last second, and the receipt moved. */
+    position = 0;
+    return segment_scan(&query->list, number, false, &position, get_visit, query);
+}
+
 static int get_scan(struct query *query, uint64_t from)
 {
     int r = 0;
 
     for (size_t i = query->list.count; i > 0 && r == 0 && !query->reply; i--) {
-        uint64_t position = from;
+        const struct segment *segment = &query->list.items[i - 1];
+        uint64_t position = MAX(from, segment_indexed_end(segment));
+
         r = segment_scan(&query->list, i - 1, false, &position, get_visit, query);
+        if (r == 0 && !query->reply && segment->index && from < segment->end)
+            r = get_indexed(query, i - 1);
     }
     return r;
 }
@@ -85,18 +121,17 @@ static void get_work(void *data)
 
 static void read_take(struct query *query, const struct record *record)
 {
-    if (query->first_end_usec == 0)
-        query->first_end_usec = record->at_usec;
-    if ((query->asker.uid != 0 && record->uid != query->asker.uid) ||
-        record->at_usec < query->since_usec ||
-        !memmem(record->receipt, record->receipt_size, query->tenant, strlen(query->tenant)))
+    const struct selection *wanted = &query->selection;
+
+    if ((wanted->uid != 0 && record->uid != wanted->uid) || record->at_usec < wanted->since_usec ||
+        !memmem(record->receipt, record->receipt_size, wanted->tenant, strlen(wanted->tenant)))
         return;
 
     json_t *receipt = record_receipt(record);
     const char *tenant = json_string_value(json_object_get(receipt, "tenant"));
     if (!tenant) {
         query->damaged_bytes += record->receipt_size;
-    } else if (!query->tenant[0] || str_equal(tenant, query->tenant)) {
+    } else if (!wanted->tenant[0] || str_equal(tenant, wanted->tenant)) {
         json_array_append(query->receipts, receipt);
         query->reply_bytes += record->receipt_size;
     }
@@ -109,10 +144,12 @@ static bool read_visit(void *data, const struct piece *piece)
 
     if (piece->kind == PIECE_RECORD && piece->record.type == RECORD_END)
         read_take(query, &piece->record);
-    else if (piece->kind != PIECE_RECORD && piece->kind != PIECE_TORN)
-        query->damaged_bytes += piece->size;
+    if (query->first_end_usec == 0)
+        query->first_end_usec = piece_first_end_usec(piece);
+    query->damaged_bytes += piece_damaged_bytes(piece);
+    query->scanned_bytes += piece->text ? piece->size : 0;
     return json_array_size(query->receipts) >= query->limit ||
-           query->reply_bytes >= READ_REPLY_BYTES || piece->position >= query->scan_end;
+           query->reply_bytes >= READ_REPLY_BYTES || query->scanned_bytes >= READ_SCAN_BYTES;
 }
 
 /* Syncs what it reads, so that neither a receipt nor a cursor that a reader holds can be taken back
@@ -120,6 +157,7 @@ static bool read_visit(void *data, const struct piece *piece)
 static int read_scan(struct query *query, uint64_t *ret_start)
 {
     const struct segment_list *list = &query->list;
+    struct walk walk = { span_has_end_since, query->selection.since_usec, true, read_visit, query };
     int r = 0;
 
     if (!query->has_cursor)
@@ -132,8 +170,7 @@ static int read_scan(struct query *query, uint64_t *ret_start)
 
     *ret_start = query->position;
     for (size_t i = 0; i < list->count && r == 0; i++) {
-        query->scan_end = *ret_start + READ_SCAN_BYTES;
-        r = segment_scan(list, i, true, &query->position, read_visit, query);
+        r = segment_walk(list, i, &query->position, &walk);
         /* The oldest segment was deleted meanwhile: the next one is now the oldest. */
         if (r == -ENOENT && !query->has_cursor && query->position == *ret_start &&
             i + 1 < list->count) {
@@ -162,14 +199,17 @@ static void read_work(void *data)
     query->reply = must(json_pack("{s:o,s:s,s:b}", "receipts", query->receipts, "cursor",
                                   position_format(list->identity, query->position, "").text,
                                   "atEnd", query->position == list->items[list->count - 1].end));
-    if (query->damaged_bytes > 0)
-        json_object_set_new(query->reply, "damagedBytes",
-                            json_integer((json_int_t)query->damaged_bytes));
-    if (!query->has_cursor && start > 0) {
-        uint64_t kept_usec = query->first_end_usec ? query->first_end_usec : realtime_usec();
-        json_object_set_new(query->reply, "keptSince",
-                            json_string(timestamp_format(kept_usec).text));
-    }
+    reply_note_losses(query->reply, query->damaged_bytes, !query->has_cursor && start > 0,
+                      query->first_end_usec);
+}
+
+static void usage_work(void *data)
+{
+    struct query *query = data;
+    int r = usage_report(&query->list, &query->selection, query->usage_cursor, &query->reply);
+
+    if (r < 0)
+        error_set(&query->err, EIO, "read the receipt log: %s", strerrordesc_np(-r));
 }
 
 static void query_done(void *data);
@@ -233,6 +273,21 @@ int queries_get(struct queries *queries, struct asker asker, uid_t owner, const 
     return queries_add(queries, &query, err);
 }
 
+static int selection_parse(struct selection *selection, uid_t uid, const json_t *parameters,
+                           struct error *err)
+{
+    const char *since = json_string_value(json_object_get(parameters, "since"));
+    const char *tenant = json_string_value(json_object_get(parameters, "tenant"));
+
+    if (since && !timestamp_parse(since, &selection->since_usec))
+        return error_set(err, EINVAL, "since must be a time such as 2026-01-31T12:00:00Z");
+    if (tenant && (!tenant[0] || strlen(tenant) > TENANT_MAX))
+        return error_set(err, EINVAL, "tenant must have 1 to %d characters", TENANT_MAX);
+    snprintf(selection->tenant, sizeof(selection->tenant), "%s", tenant ? tenant : "");
+    selection->uid = uid;
+    return 0;
+}
+
 int queries_read(struct queries *queries, struct asker asker, json_t *parameters, struct error *err)
 {
     static const struct field fields[] = {
@@ -243,27 +298,42 @@ int queries_read(struct queries *queries, struct asker asker, json_t *parameters
         { 0 },
     };
     const char *cursor = NULL;
-    const char *since = NULL;
-    const char *tenant = NULL;
     json_int_t limit = READ_RECEIPTS_MAX;
 
     int r = fields_check(parameters, fields, "", err);
     if (r < 0)
         return r;
     if (parameters)
-        json_unpack(parameters, "{s?s,s?s,s?s,s?I}", "cursor", &cursor, "since", &since, "tenant",
-                    &tenant, "limit", &limit);
+        json_unpack(parameters, "{s?s,s?I}", "cursor", &cursor, "limit", &limit);
 
     struct query query = { .work = read_work, .asker = asker, .has_cursor = cursor != NULL };
     if (cursor && !position_parse(cursor, "", &query.identity, &query.position))
         return error_set(err, EINVAL, "cursor is not one that ReadReceipts gave");
-    if (since && !timestamp_parse(since, &query.since_usec))
-        return error_set(err, EINVAL, "since must be a time such as 2026-01-31T12:00:00Z");
-    if (tenant && (!tenant[0] || strlen(tenant) > TENANT_MAX))
-        return error_set(err, EINVAL, "tenant must have 1 to %d characters", TENANT_MAX);
+    if (selection_parse(&query.selection, asker.uid, parameters, err) < 0)
+        return -err->code;
     if (limit < 1)
         return error_set(err, EINVAL, "limit must be at least 1");
-    snprintf(query.tenant, sizeof(query.tenant), "%s", tenant ? tenant : "");
     query.limit = (size_t)MIN(limit, READ_RECEIPTS_MAX);
+    return queries_add(queries, &query, err);
+}
+
+int queries_usage(struct queries *queries, struct asker asker, json_t *parameters,
+                  struct error *err)
+{
+    static const struct field fields[] = {
+        { "since", FIELD_STRING, false },
+        { "tenant", FIELD_STRING, false },
+        { "cursor", FIELD_STRING, false },
+        { 0 },
+    };
+    struct query query = { .work = usage_work, .asker = asker };
+
+    if (fields_check(parameters, fields, "", err) < 0 ||
+        selection_parse(&query.selection, asker.uid, parameters, err) < 0)
+        return -err->code;
+    const char *cursor = json_string_value(json_object_get(parameters, "cursor"));
+    if (cursor && (strspn(cursor, "0123456789") != 10 || strlen(cursor) > USAGE_CURSOR_MAX))
+        return error_set(err, EINVAL, "cursor is not one that GetUsage gave");
+    snprintf(query.usage_cursor, sizeof(query.usage_cursor), "%s", cursor ? cursor : "");
     return queries_add(queries, &query, err);
 }

@@ -1,4 +1,4 @@
-/* GetReceipt and ReadReceipts: searches of the segments, off the event loop. */
+/* GetReceipt, ReadReceipts and GetUsage: searches of the segments, off the event loop. */
 #pragma once
 
 #include "daemon/server/log/receipt_log.h"
@@ -24,3 +24,5 @@ int queries_get(struct queries *queries, struct asker asker, uid_t owner, const 
                 uint64_t position, struct error *err);
 int queries_read(struct queries *queries, struct asker asker, json_t *parameters,
                  struct error *err);
+int queries_usage(struct queries *queries, struct asker asker, json_t *parameters,
+                  struct error *err);

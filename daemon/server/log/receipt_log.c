@@ -9,6 +9,7 @@
 #include "daemon/server/base/log.h"
 #include "daemon/server/log/entries.h"
 #include "daemon/server/log/ids.h"
+#include "daemon/server/log/indexer.h"
 #include "daemon/server/log/query.h"
 #include "daemon/server/log/recovery.h"
 #include "proto/varlink/fields.h"
@@ -29,6 +30,7 @@
 struct receipt_log {
     uint64_t log_bytes, segment_bytes;
     struct segments *segments;
+    struct indexer *indexer;
     struct used_ids ids;
     struct queries queries;
     struct entries open;
@@ -118,10 +120,11 @@ static int log_carry(struct receipt_log *log, uint64_t position)
 }
 
 /* Comes before each use of the files. */
-static int log_mend(struct receipt_log *log, bool all)
+static int log_mend(struct receipt_log *log, enum check check)
 {
-    int r = segments_check(log->segments, all);
+    int r = segments_check(log->segments, check);
 
+    indexer_wake(log->indexer);
     log->damaged |= r > 0;
     if (r < 0 || !log->damaged)
         return r;
@@ -135,7 +138,7 @@ static int log_mend(struct receipt_log *log, bool all)
 /* Writes the END of `entry`, with the receipt in `end`, and frees the entry. */
 static int entry_end(struct receipt_log *log, struct log_entry *entry, struct record *end)
 {
-    int mended = log_mend(log, false);
+    int mended = log_mend(log, CHECK_LAST);
     uint64_t position = segments_end(log->segments);
 
     end->type = RECORD_END;
@@ -170,7 +173,7 @@ static int log_make_room(struct receipt_log *log, uint64_t bytes)
 {
     uint64_t room_bytes = bytes + log->end_bytes;
 
-    int r = log_mend(log, false);
+    int r = log_mend(log, CHECK_LAST);
     if (r == 0)
         r = log_trim(log);
     if (r < 0)
@@ -213,8 +216,10 @@ int receipt_log_open(struct event_base *base, const char *state_dir, log_folder_
     used_ids_init(&log->ids);
     receipt_log_configure(log, config);
     int r = segments_open(base, state_dir, open_folder, &log->segments, err);
-    if (r == 0)
+    if (r == 0) {
+        log->indexer = indexer_new(base, log->segments, open_folder);
         r = log_recover(log, err);
+    }
     if (r < 0) {
         receipt_log_close(log);
         return r;
@@ -237,9 +242,10 @@ void receipt_log_close(struct receipt_log *log)
     if (!log)
         return;
     if (log->segments)
-        log_mend(log, true);
+        log_mend(log, CHECK_ALL);
     entries_done(&log->open);
     used_ids_done(&log->ids);
+    indexer_free(log->indexer);
     segments_close(log->segments);
     free(log);
 }
@@ -309,7 +315,7 @@ void receipt_log_void(struct receipt_log *log, struct log_entry *entry)
     record.type = RECORD_VOID;
     record.at_usec = realtime_usec();
     record.receipt = NULL;
-    log_mend(log, false);
+    log_mend(log, CHECK_LAST);
     int r = log_append(log, &record);
     if (r < 0)
         log_line(LOG_ERR, "write the receipt log: %s", strerrordesc_np(-r));
@@ -361,7 +367,7 @@ void receipt_log_get(struct receipt_log *log, uid_t uid, json_t *parameters, log
 {
     struct error err;
 
-    log_mend(log, true);
+    log_mend(log, CHECK_NAMES);
     if (log_get(log, (struct asker){ uid, answer, data }, parameters, &err) < 0)
         answer(data, NULL, &err);
 }
@@ -371,7 +377,17 @@ void receipt_log_read(struct receipt_log *log, uid_t uid, json_t *parameters, lo
 {
     struct error err;
 
-    log_mend(log, true);
+    log_mend(log, json_object_get(parameters, "since") ? CHECK_NAMES : CHECK_ALL);
     if (queries_read(&log->queries, (struct asker){ uid, answer, data }, parameters, &err) < 0)
+        answer(data, NULL, &err);
+}
+
+void receipt_log_usage(struct receipt_log *log, uid_t uid, json_t *parameters,
+                       log_answer_fn *answer, void *data)
+{
+    struct error err;
+
+    log_mend(log, CHECK_ALL);
+    if (queries_usage(&log->queries, (struct asker){ uid, answer, data }, parameters, &err) < 0)
         answer(data, NULL, &err);
 }

@@ -41,11 +41,13 @@ void receipt_log_void(struct receipt_log *log, struct log_entry *entry);
 int receipt_log_end(struct receipt_log *log, struct log_entry *entry, json_t *receipt,
                     struct error *err);
 
-/* GetReceipt and ReadReceipts, with their unchecked parameters (borrowed), for caller `uid`.
- * `answer` is called exactly once, perhaps before these return, with a reply that it then owns or
- * with NULL and an error. */
+/* GetReceipt, ReadReceipts and GetUsage, with their unchecked parameters (borrowed), for caller
+ * `uid`. `answer` is called exactly once, perhaps before these return, with a reply that it then
+ * owns or with NULL and an error. */
 typedef void log_answer_fn(void *data, json_t *reply, const struct error *err);
 void receipt_log_get(struct receipt_log *log, uid_t uid, json_t *parameters, log_answer_fn *answer,
                      void *data);
 void receipt_log_read(struct receipt_log *log, uid_t uid, json_t *parameters, log_answer_fn *answer,
                       void *data);
+void receipt_log_usage(struct receipt_log *log, uid_t uid, json_t *parameters,
+                       log_answer_fn *answer, void *data);

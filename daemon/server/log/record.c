@@ -23,6 +23,11 @@ bool record_id_valid(const char *id)
     return length > 0 && length <= RECORD_ID_MAX && id[length] == '\0';
 }
 
+bool record_uses_id(const struct record *record)
+{
+    return record->chosen && (record->type == RECORD_END || record->type == RECORD_ID);
+}
+
 void record_print(const struct record *record, FILE *stream)
 {
     fprintf(stream,

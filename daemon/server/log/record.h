@@ -33,6 +33,9 @@ struct record {
 
 bool record_id_valid(const char *id);
 
+/* Whether it says that a chosen id has been used. */
+bool record_uses_id(const struct record *record);
+
 /* Writes the line, with its newline. */
 void record_print(const struct record *record, FILE *stream);
 

@@ -1,9 +1,12 @@
 /* Damage must not give a call a second receipt. So an END finds its BEGIN by the id as well as by
- * the call's number, and a call whose END may be what is damaged is not taken for interrupted. */
+ * the call's number, and a call whose END may be what is damaged is not taken for interrupted.
+ *
+ * A segment with a regular index is read only where it has ids within the window. */
 #include "daemon/server/log/recovery.h"
 
 #include "daemon/server/base/log.h"
 #include "daemon/server/log/entries.h"
+#include "daemon/server/log/walk.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -82,16 +85,56 @@ static bool visit(void *data, const struct piece *piece)
     return false;
 }
 
-static int read_all(struct recovery *recovery, const struct segment_list *list, struct error *err)
+/* The index has told about the calls, so only the ids are left, and a gap after the segment. */
+static bool visit_ids(void *data, const struct piece *piece)
 {
+    if (piece->kind == PIECE_RECORD && record_uses_id(&piece->record))
+        remember_id(data, piece->record, 0, piece->position);
+    else if (piece_damaged_bytes(piece) > 0)
+        take_damage(data, piece);
+    return false;
+}
+
+/* Returns false if the segment has to be read after all: it may use the id of an open call anew. */
+static bool take_crossings(struct recovery *recovery, const struct index *index)
+{
+    const struct crossing *crossing = index->crossings;
+    const struct crossing *end = crossing + index->head.crossing_count;
+    const struct index_key *keys = NULL;
+    const struct log_entry *call = NULL;
+
+    for (; crossing < end && crossing->record.type != RECORD_BEGIN; crossing++)
+        take_record(recovery, &crossing->record, crossing->position);
+    TAILQ_FOREACH (call, &recovery->open.all, link)
+        if (index_find(index, call->begin.uid, call->begin.id, &keys) > 0)
+            return false;
+    for (; crossing < end; crossing++)
+        take_record(recovery, &crossing->record, crossing->position);
+    return true;
+}
+
+static int read_segment(struct recovery *recovery, const struct segment_list *list, size_t number)
+{
+    const struct index *index = list->items[number].index;
+    int64_t since_usec = (int64_t)realtime_usec() - recovery->ids->window_usec;
+    struct walk walk = { span_has_chosen_id_since, (uint64_t)MAX(since_usec, 0), false, visit_ids,
+                         recovery };
     uint64_t position = 0;
 
+    if (!index || !index->head.regular || !take_crossings(recovery, index))
+        return segment_scan(list, number, false, &position, visit, recovery);
+    recovery->ends_later = false;
+    return segment_walk(list, number, &position, &walk);
+}
+
+static int read_all(struct recovery *recovery, const struct segment_list *list, struct error *err)
+{
     for (size_t i = 0; i < list->count; i++) {
         AUTO_FREE char *path = segment_path(list, list->items[i].start);
 
         recovery->segment = list->items[i].start;
         recovery->damaged_bytes = 0;
-        int r = segment_scan(list, i, false, &position, visit, recovery);
+        int r = read_segment(recovery, list, i);
         if (r < 0)
             return error_system(err, -r, "read %s", path);
         if (list->items[i].grown)
@@ -107,22 +150,54 @@ static int read_all(struct recovery *recovery, const struct segment_list *list, 
     return error_set(err, EPROTONOSUPPORT, "%s was written by a later version of tooljail", path);
 }
 
-int recovery_run(const struct segment_list *list, struct used_ids *ids,
-                 void (*left_open)(void *data, const struct record *begin), void *data,
-                 struct error *err)
+struct handover {
+    left_open_fn *left_open;
+    void *data;
+    struct log_entry *call;
+};
+
+static bool visit_begin(void *data, const struct piece *piece)
+{
+    struct handover *handover = data;
+
+    if (piece->kind == PIECE_RECORD && piece->record.type == RECORD_BEGIN &&
+        str_equal(piece->record.id, handover->call->begin.id)) {
+        handover->left_open(handover->data, &piece->record);
+        handover->call->may_have_ended = false;
+    }
+    return true;
+}
+
+/* A call that came from an index has its receipt only in the segment. */
+static int hand_over(const struct segment_list *list, struct handover *handover, struct error *err)
+{
+    struct log_entry *call = handover->call;
+    uint64_t position = call->position;
+
+    if (call->begin.receipt) {
+        handover->left_open(handover->data, &call->begin);
+        return 0;
+    }
+    call->may_have_ended = true; /* unless its BEGIN is found */
+    int r = segment_scan(list, segment_at(list, position), false, &position, visit_begin, handover);
+    return r < 0 ? error_system(err, -r, "read the receipt log in %s", list->state_dir) : 0;
+}
+
+int recovery_run(const struct segment_list *list, struct used_ids *ids, left_open_fn *left_open,
+                 void *data, struct error *err)
 {
     struct recovery recovery = { .ids = ids };
-    struct log_entry *call = NULL;
 
     entries_init(&recovery.open);
     int r = read_all(&recovery, list, err);
-    TAILQ_FOREACH (call, &recovery.open.all, link) {
+    for (struct log_entry *call = TAILQ_FIRST(&recovery.open.all); call && r == 0;
+         call = TAILQ_NEXT(call, link)) {
+        if (!call->may_have_ended)
+            r = hand_over(list, &(struct handover){ left_open, data, call }, err);
         if (r == 0 && call->may_have_ended) {
             log_line(LOG_WARNING, "the receipt of call %s of uid %u is lost to damage in the log",
                      call->begin.id, call->begin.uid);
             remember_id(&recovery, call->begin, realtime_usec(), call->position);
-        } else if (r == 0) {
-            left_open(data, &call->begin);
         }
     }
     entries_done(&recovery.open);

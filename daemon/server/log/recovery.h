@@ -1,4 +1,4 @@
-/* Reads the whole receipt log at the start, for its chosen ids, its open calls and its damage. */
+/* Finds the chosen ids, the open calls and the damage in the receipt log at the start. */
 #pragma once
 
 #include "daemon/server/log/files.h"
@@ -6,6 +6,6 @@
 
 /* Fills `ids`, logs what is damaged, and then calls `left_open` with the BEGIN of each call that a
  * crash left without a receipt. EPROTONOSUPPORT: a later version wrote the log. */
-int recovery_run(const struct segment_list *list, struct used_ids *ids,
-                 void (*left_open)(void *data, const struct record *begin), void *data,
-                 struct error *err);
+typedef void left_open_fn(void *data, const struct record *begin);
+int recovery_run(const struct segment_list *list, struct used_ids *ids, left_open_fn *left_open,
+                 void *data, struct error *err);

@@ -15,19 +15,21 @@
 
 #define RESERVE_STEP MIB
 #define RESERVE_BLOCK (64 * KIB)
+#define TICK_USEC (20 * USEC_PER_MSEC) /* file times advance in steps no longer than this */
 
 struct segments {
     struct segment_list list;
     char *state_dir;
     log_folder_fn *open_folder;
-    char *folder_path;     /* where the folder was when it was opened */
-    size_t dropped;        /* the first of the list, which wait to be deleted */
-    uint64_t unsealed;     /* segments that start before this are complete and on disk */
-    int fd;                /* of the last segment */
-    uint64_t reserved;     /* its blocks are allocated up to this offset */
-    bool torn;             /* it ends inside a line */
-    uint64_t restart;      /* it is damaged, and the next segment starts here; or 0 */
-    uint64_t checked_usec; /* when all segments were last looked at */
+    char *folder_path;         /* where the folder was when it was opened */
+    size_t dropped;            /* the first of the list, which wait to be deleted */
+    uint64_t unsealed;         /* segments that start before this are complete and on disk */
+    int fd;                    /* of the last segment */
+    uint64_t reserved;         /* its blocks are allocated up to this offset */
+    bool torn;                 /* it ends inside a line */
+    uint64_t restart;          /* it is damaged, and the next segment starts here; or 0 */
+    uint64_t checked_usec;     /* when all segments were last looked at */
+    struct stamp folder_stamp; /* at that time; or zeros */
     bool dirty, upkeep_running;
     struct event *timer;
 };
@@ -40,7 +42,8 @@ struct upkeep {
     int result;
 };
 
-/* Cutting a file to its own size gives back the blocks reserved beyond it. */
+/* Cutting a file to its own size gives back the blocks reserved beyond it. That changes its stamp,
+ * so it is not done again. */
 static int segment_sync(const struct segment_list *list, size_t index, bool seal)
 {
     const struct segment *segment = &list->items[index];
@@ -49,7 +52,10 @@ static int segment_sync(const struct segment_list *list, size_t index, bool seal
 
     if (fd < 0)
         return fd == -ENOENT ? 0 : fd;
-    if (seal && (fstat(fd, &status) < 0 || ftruncate(fd, status.st_size) < 0))
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    bool has_spare = status.st_blocks * S_BLKSIZE > status.st_size + (off_t)RESERVE_BLOCK / 2;
+    if (seal && has_spare && ftruncate(fd, status.st_size) < 0)
         return -errno;
     return fdatasync(fd) < 0 ? -errno : 0;
 }
@@ -89,6 +95,8 @@ static void upkeep_done(void *data)
     struct segments *segments = job->owner;
     struct segment_list *list = &segments->list;
 
+    for (size_t i = 0; i < job->deleted; i++)
+        index_unref(list->items[i].index);
     list->count -= job->deleted;
     segments->dropped -= job->deleted;
     memmove(list->items, list->items + job->deleted, list->count * sizeof(*list->items));
@@ -267,10 +275,9 @@ static int segment_differs(const struct segments *segments, const struct segment
     struct stat opened;
 
     *ret_named = (struct stat){ 0 };
-    if (fstatat(list->dir_fd, segment_name(list, segment->start).text, ret_named,
-                AT_SYMLINK_NOFOLLOW) < 0 &&
-        errno != ENOENT)
-        return -errno;
+    int r = segment_stat(list, segment->start, ret_named);
+    if (r < 0 && r != -ENOENT)
+        return r;
     if (!segment_is_open(segments, segment))
         return regular_size(ret_named) < written;
     if (fstat(segments->fd, &opened) < 0)
@@ -289,6 +296,12 @@ static int segment_check(struct segments *segments, struct segment *segment)
     bool is_foreign = S_ISREG(named.st_mode) && named.st_uid != geteuid();
     if ((r != 0 || is_foreign) && folder_follow(segments, &err) == 0)
         r = segment_differs(segments, segment, &named);
+    if (r > 0 || (r == 0 && !stamp_equal(stamp_of(&named), segment->stamp))) {
+        index_unref(segment->index);
+        segment->index = NULL;
+        segment->stamp = stamp_of(&named);
+        segment->changes++;
+    }
     if (r <= 0)
         return r;
 
@@ -305,18 +318,40 @@ static int segment_check(struct segments *segments, struct segment *segment)
     return 1;
 }
 
-int segments_check(struct segments *segments, bool all)
+/* Zeros while the folder's last change is so recent that another could leave the same stamp. */
+static struct stamp folder_stamp(const struct segments *segments)
+{
+    struct stat status;
+
+    if (fstat(segments->list.dir_fd, &status) < 0)
+        return (struct stamp){ 0 };
+    struct stamp stamp = stamp_of(&status);
+    uint64_t changed_usec = stamp.modified_sec * USEC_PER_SEC + stamp.modified_nsec / 1000;
+    return realtime_usec() - changed_usec < TICK_USEC ? (struct stamp){ 0 } : stamp;
+}
+
+static bool names_changed(const struct segments *segments)
+{
+    struct stamp stamp = folder_stamp(segments);
+
+    return stamp.inode == 0 || !stamp_equal(stamp, segments->folder_stamp) ||
+           folder_moved(segments);
+}
+
+int segments_check(struct segments *segments, enum check check)
 {
     struct segment_list view = segments_view(segments);
+    bool all = check == CHECK_ALL || now_usec() - segments->checked_usec >= USEC_PER_SEC ||
+               (check == CHECK_NAMES && names_changed(segments));
     struct error err;
 
-    all |= now_usec() - segments->checked_usec >= USEC_PER_SEC;
     int found = all && folder_moved(segments) ? folder_follow(segments, &err) : 0;
     if (found == 0)
         found = segment_check(segments, segments_last(segments));
     if (found < 0 || (found == 0 && !all))
         return found;
     segments->checked_usec = now_usec();
+    segments->folder_stamp = folder_stamp(segments);
     for (size_t i = 0; i + 1 < view.count; i++)
         found |= segment_check(segments, &view.items[i]) > 0;
     return found;
@@ -352,7 +387,7 @@ int segments_rotate(struct segments *segments, uint64_t room_bytes)
         unlinkat(list->dir_fd, segment_name(list, start).text, 0);
         return r;
     }
-    segment_list_add(list, start, 0);
+    segment_list_add(list, start, (struct stamp){ 0 });
     fd_close(&segments->fd);
     segments->fd = fd_take(&fd);
     segments->reserved = reserved;
@@ -364,6 +399,8 @@ int segments_rotate(struct segments *segments, uint64_t room_bytes)
 
 static int segments_write(struct segments *segments, const char *text, size_t size)
 {
+    struct stat status;
+
     upkeep_schedule(segments, false);
     while (size > 0) {
         ssize_t n = write(segments->fd, text, size);
@@ -376,6 +413,8 @@ static int segments_write(struct segments *segments, const char *text, size_t si
         text += n;
         size -= (size_t)n;
     }
+    if (fstat(segments->fd, &status) == 0)
+        segments_last(segments)->stamp = stamp_of(&status);
     return 0;
 }
 

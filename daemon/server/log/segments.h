@@ -17,10 +17,16 @@ struct segment_list segments_view(const struct segments *segments);
 int segments_copy(const struct segments *segments, struct segment_list *ret_list);
 uint64_t segments_end(const struct segments *segments);
 
+/* Which segments to look at besides the last. Once a second, it is all of them in any case. */
+enum check {
+    CHECK_LAST,
+    CHECK_NAMES, /* all, if a file in the folder has been added, removed or replaced */
+    CHECK_ALL,
+};
+
 /* Returns 1 if a file has newly been found removed, replaced or changed. If that is the last one,
- * appending fails until segments_reserve has started another. Without `all`, the others are looked
- * at once a second. */
-int segments_check(struct segments *segments, bool all);
+ * appending fails until segments_reserve has started another. Drops indexes that are stale. */
+int segments_check(struct segments *segments, enum check check);
 
 /* These return a negative errno. Once `room_bytes` are reserved, appending as much finds space.
  * segments_rotate starts a new segment with that room, or changes nothing. */
