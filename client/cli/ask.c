@@ -75,6 +75,15 @@ void ask_done(struct ask *ask)
     json_decref(ask->reply);
 }
 
+bool ask_note_damage(const struct ask *ask)
+{
+    json_int_t damaged = json_integer_value(json_object_get(ask->reply, "damagedBytes"));
+
+    if (damaged > 0)
+        complain("skipped %lld damaged or missing bytes of the log: receipts may be lost", damaged);
+    return damaged > 0;
+}
+
 int ask_receipts(struct ask *ask)
 {
     int r = ask_call(ask, "ReadReceipts");
@@ -85,9 +94,7 @@ int ask_receipts(struct ask *ask)
     if (!json_is_string(cursor))
         return error_set(&ask->err, EPROTO, "the supervisor's reply has no cursor");
     json_object_set(ask->parameters, "cursor", cursor);
-    json_int_t damaged = json_integer_value(json_object_get(ask->reply, "damagedBytes"));
-    if (damaged > 0)
-        complain("skipped %lld damaged or missing bytes of the log: receipts may be lost", damaged);
+    ask_note_damage(ask);
     return json_is_true(json_object_get(ask->reply, "atEnd"));
 }
 

@@ -25,6 +25,9 @@ int ask_set_since(struct ask *ask, const char *time_or_age, uint64_t *ret_usec);
 int ask_call(struct ask *ask, const char *method);
 void ask_done(struct ask *ask);
 
+/* Complains, and returns true, if the last reply has `damagedBytes`. */
+bool ask_note_damage(const struct ask *ask);
+
 /* The next ReadReceipts, with a complaint if it met damage. Returns 1 if that reached the end of
  * the log. */
 int ask_receipts(struct ask *ask);

@@ -96,6 +96,7 @@ static const struct method {
     { VARLINK_INTERFACE ".GetReceipt", method_get_receipt,
       FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)), true },
     { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL, true },
+    { VARLINK_INTERFACE ".GetUsage", method_get_usage, NULL, true },
     { VARLINK_INTERFACE ".GetMetrics", method_get_metrics, FIELDS({ 0 }), true },
     { VARLINK_INTERFACE ".GetPolicies", method_get_policies, FIELDS({ 0 }), true },
     { VARLINK_INTERFACE ".Explain", method_explain, FIELDS(REQUIRED("request", OBJECT)), true },

@@ -14,6 +14,6 @@ int method_run(struct connection *connection, const struct varlink_call *call,
 
 /* methods_calls.c */
 method_fn method_input, method_resize, method_signal, method_cancel, method_list,
-    method_get_receipt, method_read_receipts, method_get_metrics;
+    method_get_receipt, method_read_receipts, method_get_usage, method_get_metrics;
 /* methods_explain.c */
 method_fn method_get_policies, method_explain;

@@ -33,7 +33,7 @@ def test_unknown_names_get_the_standard_errors(supervisor, method, parameters, e
 
 
 @pytest.mark.parametrize("method, parameters", [
-    ("List", {}), ("GetPolicies", {}), ("GetMetrics", {}), ("ReadReceipts", {}),
+    ("List", {}), ("GetPolicies", {}), ("GetMetrics", {}), ("ReadReceipts", {}), ("GetUsage", {}),
     ("Cancel", {"tenant": "nobody"}), ("Explain", {"request": {}}), ("Run", {"argv": ["true"]}),
 ])
 def test_replies_have_their_declared_types(supervisor, method, parameters):
