@@ -193,11 +193,8 @@ int method_read_receipts(struct connection *connection, json_t *parameters, stru
 
 int method_get_usage(struct connection *connection, json_t *parameters, struct error *err)
 {
-    if (need_log(err) < 0)
-        return -err->code;
-    receipt_log_usage(supervisor.log, connection_peer(connection)->uid, parameters, on_log_answer,
-                      connection);
-    return 0;
+    return log_writer_query(receipt_log_usage, uid_of(connection), parameters, on_log_answer,
+                            connection, err);
 }
 
 int method_get_metrics(struct connection *connection, json_t *parameters UNUSED,
