@@ -1,12 +1,15 @@
 # fuzz_NAME.c becomes the libFuzzer program fuzz/fuzz_NAME; its seeds are in seeds/NAME/.
 include_directories(${PROJECT_SOURCE_DIR})
-set(libraries daemon_server daemon_monitor client_mcp egress)
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source ${targets})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} ${libraries} ${NEEDED_LIBRARIES} Threads::Threads)
+  if(name STREQUAL fuzz_requests) # the monitor and the server have some names in common
+    target_link_libraries(${name} daemon_monitor)
+  else()
+    target_link_libraries(${name} daemon_server client_mcp egress worker_paths)
+  endif()
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(${name} PRIVATE -Wno-missing-prototypes)

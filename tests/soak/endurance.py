@@ -65,14 +65,16 @@ def kill_child(supervisor, chooser):
 
 def disturbed_calls(pool, supervisor, workspaces, seed, numbers, ledger):
     """Starts calls that may end in any way but by hanging."""
+    server = supervisor.server()
+
     def perform(number):
         call = mix.Call(supervisor, workspaces, seed, number)
         with contextlib.suppress(mix.Disturbed, harness.Refused):
             try:
                 call.perform()
             except (ConnectionError, FileNotFoundError):
-                harness.wait_until(lambda: not harness.is_running(supervisor.pid),
-                                   f"the supervisor's end, as it hung up on call {number}")
+                harness.wait_until(lambda: not harness.is_running(server),
+                                   f"the server's end, as it hung up on call {number}")
         ledger.seen[call.name] = call.seen
 
     return [pool.submit(perform, number) for number in numbers]
@@ -99,6 +101,30 @@ def killed_children(calls, seed):
     kills = {name: victims.count(name) for name in set(victims) - {None}}
     print(f"killed {kills}: {ledger.summary()}")
     return kills
+
+
+def killed_servers(crashes, seed):
+    """The server dies under load. The next must complete the log, and nothing may be left."""
+    ledger, chooser, calls = audit.Ledger(), random.Random(seed), 60
+    with harness.Supervisor(mix.CONFIG) as supervisor, harness.scratch() as folder:
+        workspaces = mix.make_workspaces(folder)
+        check_serves(supervisor, ledger, "before")
+        baseline = audit.settled_census(supervisor)
+        for crash in range(crashes):
+            with ThreadPoolExecutor(mix.CALLERS) as pool:
+                numbers = range(crash * calls, (crash + 1) * calls)
+                futures = disturbed_calls(pool, supervisor, workspaces, seed, numbers, ledger)
+                futures[chooser.randrange(calls // 2)].result()
+                time.sleep(chooser.uniform(0, 0.01))
+                os.kill(supervisor.server(), signal.SIGKILL)
+                for future in futures:
+                    future.result()
+            check_serves(supervisor, ledger, f"successor-{crash}")
+            audit.wait_idle(supervisor)
+            ledger.check(supervisor, audit.take_runs(workspaces))
+        audit.check_flat(supervisor, baseline)
+    print(f"{crashes} servers killed: {ledger.summary()}")
+    return ledger.totals
 
 
 def killed_supervisors(crashes, seed):

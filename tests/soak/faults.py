@@ -29,6 +29,7 @@ CANNOT_FAIL = {"exit", "exit_group", "rt_sigreturn", "restart_syscall", "brk", "
 # A sanitizer makes these for itself, and reports a crash when one fails.
 SANITIZERS_OWN = {"mmap", "munmap", "mprotect", "madvise", "sigaltstack", "prlimit64"}
 STATUS_KEYS = re.compile(r"(Umask|Groups|SigBlk|SigIgn|Cap...|NoNewPrivs|Seccomp\w*):")
+PROCESSES = ["monitor", "server"]
 VARIANTS = {
     "plain": {},
     "proxy and terminal": {"allowHosts": ["never-contacted.invalid"],
@@ -164,27 +165,28 @@ def system_calls(variant, errors, seed, sample=None):
     return results
 
 
-def descriptors(variant):
-    """Gives the supervisor no spare descriptor, then one more at a time until a call runs."""
+def descriptors(variant, process):
+    """Gives the "monitor" or the "server" no spare descriptor, then more until a call runs."""
     with harness.Supervisor(CONFIG) as supervisor, harness.scratch() as folder:
         trial, results = Trial(supervisor, folder, **VARIANTS[variant]), collections.Counter()
-        soft, hard = resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE)
+        pid = {"monitor": supervisor.pid, "server": supervisor.server()}[process]
+        soft, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
         with supervisor.connect() as connection:
             connection.call("List")
-            used = len(supervisor.descriptors())
-            resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (used, hard))
+            used = len(supervisor.descriptors(pid))
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, (used, hard))
             with contextlib.ExitStack() as stack:  # more than it can accept
                 for _ in range(20):
                     stack.enter_context(supervisor.connect())
                 results[trial.call(connection)] += 1
             for spare in range(100):
-                resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (used + spare, hard))
+                resource.prlimit(pid, resource.RLIMIT_NOFILE, (used + spare, hard))
                 results[trial.call(connection)] += 1
                 if results["ran"] == 3:
                     break
-        resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (soft, hard))
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (soft, hard))
         trial.finish()
-    print(f"{variant}, short of descriptors: {dict(results)}")
+    print(f"{variant}, the {process} short of descriptors: {dict(results)}")
     return results
 
 

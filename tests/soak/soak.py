@@ -14,6 +14,7 @@ def mixed(options):
 
 def kills(options):
     endurance.killed_children(max(options.calls // 20, 100), options.seed)
+    endurance.killed_servers(max(options.calls // 1000, 3), options.seed)
     endurance.killed_supervisors(max(options.calls // 1000, 3), options.seed)
 
 
@@ -24,7 +25,8 @@ def syscalls(options):
 
 def exhaustion(_):
     for variant in faults.VARIANTS:
-        faults.descriptors(variant)
+        for process in faults.PROCESSES:
+            faults.descriptors(variant, process)
     faults.disk()
 
 

@@ -3,6 +3,7 @@
 import grp
 import json
 import os
+import pwd
 import shutil
 import signal
 import subprocess
@@ -19,6 +20,7 @@ pytestmark = [
 
 SOCKET = Path("/run/tooljail/socket")
 CONFIG = Path("/etc/tooljail/config.json")
+STATE = Path("/var/lib/tooljail")
 UNIT_CGROUP = Path("/sys/fs/cgroup/system.slice/tooljail.service")
 STREAM = {"stream": True}
 
@@ -246,6 +248,23 @@ def test_the_watchdog_replaces_a_hung_supervisor():
         run("systemctl", "daemon-reload")
 
 
+def test_an_upgrade_gives_roots_log_to_the_server(package):
+    """The first release kept its log as root, without an index, and had no user of its own."""
+    for folder in "index", "receipts":
+        shutil.rmtree(STATE / folder, ignore_errors=True)
+    shutil.copytree(harness.SOURCE / "tests/system/receipts/log-version-1", STATE / "receipts")
+    (STATE / "receipts").chmod(0o700)
+    run("userdel", "tooljail-server")
+    run("dpkg", "--no-triggers", "--install", package)
+
+    call(["true"], id="upgraded")
+    listed = run("/usr/bin/tooljail", "receipts", "--json").stdout.splitlines()
+    assert [json.loads(line)["id"] for line in listed][-3:] == ["torn", "open", "upgraded"]
+    assert {path.stat().st_uid for path in STATE.glob("[ir]*/**/*")} == {
+        pwd.getpwnam("tooljail-server").pw_uid}
+    assert STATE.stat().st_uid == 0
+
+
 def test_removal_is_clean():
     """Last, since it uses up the installation."""
     files = [Path(name) for name in run("dpkg", "--listfiles", "tooljail").stdout.splitlines()
@@ -257,7 +276,7 @@ def test_removal_is_clean():
         run("dpkg", "--no-triggers", "--purge", "tooljail")
         assert running.finish()["outcome"] == "interrupted"
 
-    files += [SOCKET.parent, UNIT_CGROUP, Path("/var/lib/tooljail")]
+    files += [SOCKET.parent, UNIT_CGROUP, STATE]
     assert [path for path in files if path.exists()] == []
     assert list(Path("/etc/systemd").rglob("tooljail*")) == []
     assert run("systemctl", "list-units", "--no-legend", "tooljail.*").stdout == ""

@@ -144,7 +144,7 @@ def leased(path):
 
 
 def waiting_threads(supervisor):
-    threads = set(os.listdir(f"/proc/{supervisor.pid}/task")) - {str(supervisor.pid)}
+    threads = os.listdir(f"/proc/{supervisor.server()}/task")[2:]  # after the loop's and the log's
     return {thread for thread in threads if harness.status(thread).get("State", "R")[0] == "S"}
 
 

@@ -127,27 +127,35 @@ def test_call_that_was_queued_at_a_crash_gets_a_receipt(start_supervisor, scratc
         second.run(TRUE, id="waiting")
 
 
-@pytest.mark.parametrize("more", [{}, {"terminal": {"rows": 1, "columns": 1}},
-                                  {"allowHosts": ["a.example.test"]}], ids=str)
-def test_lack_of_descriptors_is_never_the_callers_fault(start_supervisor, workspace, more):
-    supervisor = start_supervisor({"pool": 0, "standby": 0,
-                                   "callers": [{"user": 0, "write": [workspace], "hosts": ["*"]}]})
-    soft, hard = resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE)
-    idle = wait_until(lambda: "/proc/" not in "".join(found := supervisor.descriptors()) and found)
+def refusals_for_lack(supervisor, pid, **fields):
+    """Makes a call with each number of descriptors to spare in the process `pid`."""
+    soft, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    idle = wait_until(lambda: "/proc/" not in "".join(found := supervisor.descriptors(pid))
+                      and found)
     refusals = []
     for spare in range(1, 40):
-        wait_until(lambda: len(supervisor.descriptors()) <= len(idle) + 1
+        wait_until(lambda: len(supervisor.descriptors(pid)) <= len(idle) + 1
                    and not supervisor.leaves())
-        resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (len(idle) + spare, hard))
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (len(idle) + spare, hard))
         try:
-            receipt = supervisor.run(TRUE, workspace=workspace, **more)
+            receipt = supervisor.run(TRUE, **fields)
             assert re.search("exited with|out of descriptors|Too many open", receipt["message"])
         except harness.Refused as refusal:
             refusals.append(refusal)
         except ConnectionError:
             pass
-    resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (soft, hard))
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (soft, hard))
     output(receipt)
+    return refusals
+
+
+@pytest.mark.parametrize("more", [{}, {"terminal": {"rows": 1, "columns": 1}},
+                                  {"allowHosts": ["a.example.test"]}], ids=str)
+def test_lack_of_descriptors_is_never_the_callers_fault(start_supervisor, workspace, more):
+    supervisor = start_supervisor({"pool": 0, "standby": 0,
+                                   "callers": [{"user": 0, "write": [workspace], "hosts": ["*"]}]})
+    refusals = [refusal for pid in (supervisor.pid, supervisor.server())
+                for refusal in refusals_for_lack(supervisor, pid, workspace=workspace, **more)]
     assert any("identify the caller" in refusal.message for refusal in refusals)
     assert {(refusal.name, refusal.retry) for refusal in refusals} <= {("Unavailable", True),
                                                                        ("Busy", True)}

@@ -23,6 +23,10 @@ def test_workers_and_proxies_killed_at_random():
     assert endurance.killed_children(calls=200, seed=2)
 
 
+def test_the_server_killed_at_random():
+    assert endurance.killed_servers(crashes=5, seed=4)["interrupted"] > 0
+
+
 def test_the_supervisor_killed_at_random():
     assert endurance.killed_supervisors(crashes=5, seed=3)["interrupted"] > 0
 

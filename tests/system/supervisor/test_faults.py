@@ -20,8 +20,9 @@ def test_a_failed_system_call_never_weakens_the_jail(variant):
 
 
 @pytest.mark.parametrize("variant", faults.VARIANTS)
-def test_descriptors_run_out(variant):
-    results = faults.descriptors(variant)
+@pytest.mark.parametrize("process", faults.PROCESSES)
+def test_descriptors_run_out(variant, process):
+    results = faults.descriptors(variant, process)
     assert 0 < results["ran"] < results.total()
 
 

@@ -327,6 +327,8 @@ class Supervisor:
     `socket` replaces the socket in its own folder.
     """
 
+    program = TOOLJAILD
+
     def __init__(self, config=None, args=(), state_dir=None, policies=None, wrapper=(), env=None,
                  socket=None):
         self._cleanup = contextlib.ExitStack()
@@ -340,7 +342,7 @@ class Supervisor:
             self.write_policy(name, policy)
         with open(self.folder / "stderr", "ab") as log:
             self.process = subprocess.Popen(
-                [*wrapper, TOOLJAILD, "--socket", self.socket, "--config", self.config,
+                [*wrapper, self.program, "--socket", self.socket, "--config", self.config,
                  "--state-dir", self.state_dir, *map(str, args)],
                 stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
         self.pid = self.process.pid

@@ -1,0 +1,179 @@
+"""The server has no privilege, and the monitor replaces it when it dies or hangs."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import harness
+import tenants_support
+from harness import USER, is_running, output, status, wait_until
+from tenants_support import SLEEP, TRUE, read_log, refused
+
+submit = tenants_support.submit
+
+VERSION_1 = harness.SOURCE / "tests/system/receipts/log-version-1"
+
+
+@pytest.mark.guest
+def test_the_server_has_no_privilege(supervisor):
+    monitor, server = status(supervisor.pid), status(supervisor.server())
+    assert monitor["Uid"].split() == ["0"] * 4 and int(monitor["CapEff"], 16) != 0
+    assert "0" not in server["Uid"].split() + server["Gid"].split() and not server["Groups"]
+    assert {int(value, 16) for key, value in server.items() if key.startswith("Cap")} == {0}
+    assert (server["NoNewPrivs"], server["Seccomp"]) == ("1", "2")
+    assert int(server["Seccomp_filters"]) == int(monitor["Seccomp_filters"]) + 1
+
+
+def test_the_monitor_has_no_json_parser_and_no_thread(supervisor):
+    def imports(program):
+        return subprocess.check_output(["nm", "-D", "--undefined-only", program], text=True)
+
+    output(supervisor.run(TRUE))
+    for name in "json_", "pthread_create":
+        assert name in imports(harness.BUILD / "libexec/tooljail/tooljail-server")
+        assert name not in imports(harness.TOOLJAILD)
+        assert name not in imports(harness.BUILD / "libexec/tooljail/tooljail-worker")
+    assert "jansson" not in Path(f"/proc/{supervisor.pid}/maps").read_text()
+    assert status(supervisor.pid)["Threads"] == "1"
+
+
+def test_the_servers_uid_cannot_make_calls(supervisor):
+    with refused("NotPermitted", "the supervisor's own"):
+        supervisor.run(TRUE, uid=int(status(supervisor.server())["Uid"].split()[0]))
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "hung"])
+def test_a_server_is_replaced_and_each_call_has_one_receipt(start_supervisor, submit, number):
+    watchdog = {"WATCHDOG_USEC": str(round(4 * harness.SLOW * harness.SECOND))}
+    supervisor = start_supervisor({"budget": {"running": 2}}, env=os.environ | watchdog)
+    supervisor.run(TRUE, id="ended")
+    calls = [submit(supervisor, "running", id="plain"),
+             submit(supervisor, "running", id="proxied", allowHosts=["granted.test"]),
+             submit(supervisor, "queued", id="queued")]
+    first, pids = supervisor.server(), supervisor.processes() + supervisor.children()
+    leaves = set(supervisor.cgroup.glob("calls/*/*/*/"))
+    assert len(leaves) == 3
+
+    os.kill(first, number)
+    for call in calls:
+        with pytest.raises(harness.Closed):
+            call.reply()
+    output(supervisor.run(TRUE, id="next"))
+    assert supervisor.server() != first
+    wait_until(lambda: not any(map(is_running, pids)) and not any(map(Path.exists, leaves)))
+    assert sorted((r["id"], r["outcome"]) for r in read_log(supervisor)[0]) == [
+        ("ended", "exited"), ("next", "exited"), ("plain", "interrupted"),
+        ("proxied", "interrupted"), ("queued", "interrupted")]
+
+
+def test_a_sound_server_outlasts_the_watchdog(start_supervisor):
+    seconds = 2 * harness.SLOW
+    supervisor = start_supervisor(env=os.environ | {"WATCHDOG_USEC": f"{seconds * 1e6:.0f}"})
+    first = supervisor.server()
+    output(supervisor.run(["sleep", str(1.5 * seconds)]))
+    assert supervisor.server() == first
+
+
+def replace_server(supervisor):
+    first = supervisor.server()
+    os.kill(first, signal.SIGKILL)
+    wait_until(lambda: supervisor.server() not in (first, None))
+
+
+def test_callers_that_come_between_two_servers_are_served(start_supervisor):
+    supervisor = start_supervisor()
+    os.kill(supervisor.pid, signal.SIGSTOP)
+    try:
+        first = supervisor.server()
+        os.kill(first, signal.SIGKILL)
+        wait_until(lambda: not is_running(first))
+        connections = [supervisor.connect() for _ in range(5)]
+        for connection in connections:
+            connection.send("Run", {"argv": ["echo", "served"]})
+    finally:
+        os.kill(supervisor.pid, signal.SIGCONT)
+    for connection in connections:
+        with connection:
+            assert output(connection.reply()) == "served\n"
+
+
+def test_a_new_server_gets_the_settings_in_force_not_those_on_disk(start_supervisor):
+    def timeout():
+        return supervisor.run(TRUE, policy="site")["limits"]["timeoutUsec"] // harness.SECOND
+
+    def policy(seconds):
+        return {"extends": "workspace", "limits": {"timeout": f"{seconds}s"}}
+
+    supervisor = start_supervisor(policies={"site": policy(11)})
+    supervisor.write_policy("site", policy(12))
+    supervisor.reload()
+    wait_until(lambda: timeout() == 12)
+    supervisor.write_policy("site", policy(13))
+    supervisor.write_config("{")
+    replace_server(supervisor)
+    assert timeout() == 12
+
+
+def test_files_that_only_root_can_read_configure_it(start_supervisor, scratch):
+    config = scratch / "closed/config.json"
+    config.parent.mkdir(mode=0o700)
+    config.write_text('{"callers": [{"user": "nobody", "tenants": ["named"]}]}')
+    config.chmod(0o600)
+    supervisor = start_supervisor(config)
+    output(supervisor.run(TRUE, uid=65534, tenant="named"))
+    with refused("NotPermitted"):
+        supervisor.run(TRUE, uid=USER, tenant="named")
+
+
+def test_a_log_of_roots_passes_to_the_server(start_supervisor, scratch):
+    receipts = shutil.copytree(VERSION_1, scratch / "state/receipts")
+    receipts.chmod(0o700)
+    outside = scratch / "outside"
+    outside.touch()
+    (receipts / "link").symlink_to(outside)
+    supervisor = start_supervisor(state_dir=receipts.parent)
+    uid = int(status(supervisor.server())["Uid"].split()[0])
+    assert {path.stat().st_uid for path in [receipts, *receipts.glob("*.jsonl")]} == {uid}
+    assert len(read_log(supervisor)[0]) == 4
+
+    # Only a server could have made this link, now that the folder is its own.
+    (receipts / "hard").hardlink_to(outside)
+    (receipts / "restored").touch()
+    replace_server(supervisor)
+    output(supervisor.run(TRUE))
+    assert (receipts / "restored").stat().st_uid == uid
+    assert outside.stat().st_uid == receipts.parent.stat().st_uid == 0
+
+
+@pytest.mark.parametrize("spoil", [lambda path: path.chmod(0o770),
+                                   lambda path: harness.give(path, USER)], ids=["mode", "owner"])
+def test_a_log_that_others_can_write_is_refused(start_supervisor, scratch, spoil):
+    start_supervisor(state_dir=scratch / "state").stop()
+    spoil(scratch / "state/receipts")
+    with pytest.raises(AssertionError, match="others can write to .*/receipts"):
+        start_supervisor(state_dir=scratch / "state")
+
+
+def test_calls_can_be_listed_fed_and_ended_during_a_drain(start_supervisor):
+    supervisor = start_supervisor({"drainTimeout": "1min"})
+    fed, ended = supervisor.start(["cat"], stdin={"stream": True}), supervisor.start(SLEEP)
+    supervisor.process.terminate()
+
+    def is_draining():
+        try:
+            supervisor.run(TRUE)
+        except harness.Refused as refusal:
+            return refusal.name == "Unavailable"
+
+    wait_until(is_draining)
+    assert set(tenants_support.states(supervisor)) == {fed.id, ended.id}
+    supervisor.call("Input", id=fed.id, text="late", close=True)
+    assert (fed.finish()["outcome"], fed.stdout) == ("exited", b"late")
+    supervisor.call("Cancel", id=ended.id)
+    assert ended.finish()["outcome"] == "canceled"
+    assert supervisor.process.wait(harness.TIMEOUT) == 0

@@ -1,0 +1,122 @@
+"""A real monitor whose server is played by the test, through probes/stand_in.c.
+
+The layouts are those of proto/message.c and proto/monitor.h.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import socket
+import struct
+
+import harness
+
+PROTOCOL = (harness.SOURCE / "proto/monitor.h").read_text()
+REQUESTS = re.findall(r"(?m)^    MONITOR_(\w+),", PROTOCOL)[:-1]
+EVENTS = re.findall(r"(?m)^    EVENT_(\w+),", PROTOCOL)
+ANSWERED = re.findall(r"(?m)^    MONITOR_(\w+),.*->", PROTOCOL)
+HEADER = struct.Struct("III")
+
+
+def request_body(child=0, caller=0, flag=0, leaf=b""):
+    return struct.pack("QQIII132s", child, caller, flag, 0, 0, leaf)
+
+
+def packet(name, body, fd_count=0):
+    return HEADER.pack(REQUESTS.index(name), len(body), (1 << fd_count) - 1) + body
+
+
+class Server:
+    """One life of the stand-in. It keeps what it receives open until it is closed."""
+
+    def __init__(self, monitor, link):
+        self.monitor, self.link = monitor, link
+        self.pid, self.uid, _ = struct.unpack(
+            "iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        self.held = contextlib.ExitStack()
+        self.held.enter_context(link)
+        self.requests, self.events = (self.held.enter_context(socket.socket(fileno=fd))
+                                      for fd in socket.recv_fds(link, 1, 2)[1])
+        for one in self.requests, self.events:
+            one.settimeout(harness.TIMEOUT)
+
+    def _receive(self, source):
+        data, fds, _, _ = socket.recv_fds(source, 64 * harness.KIB, 8)
+        for fd in fds:
+            self.held.callback(os.close, fd)
+        if not data:
+            raise ConnectionResetError("the monitor has ended its server")
+        return HEADER.unpack_from(data)[0], data[HEADER.size:], fds
+
+    def send(self, data, fds=()):
+        socket.send_fds(self.requests, [data], fds)
+
+    def ask(self, name, fds=(), **fields):
+        """Gives the reply's value, message and descriptors, if the request has a reply."""
+        self.send(packet(name, request_body(**fields), len(fds)), fds)
+        if name not in ANSWERED:
+            return None
+        _, body, fds = self._receive(self.requests)
+        value, _, code = struct.unpack_from("Qii", body)
+        return value, body[16:].partition(b"\0")[0].decode() if code else "", fds
+
+    def event(self, name):
+        """The body of the next event of this kind."""
+        while True:
+            kind, body, _ = self._receive(self.events)
+            if EVENTS[kind] == name:
+                return body
+
+    def new_caller(self, uid=harness.USER):
+        self.held.enter_context(self.monitor.connect(uid))
+        return struct.unpack_from("Q", self.event("CALLER"))[0]
+
+    def new_leaf(self, uid=harness.USER):
+        name = f"tenant-t/call-{len(self.monitor.leaves())}"
+        (self.monitor.cgroup / f"calls/uid-{uid}" / name).mkdir(parents=True)
+        return name.encode()
+
+    def new_worker(self, launched=False):
+        child, fault, _ = self.ask("START_WORKER")
+        assert not fault
+        if launched:
+            assert not self.ask("LAUNCH", child=child, caller=self.new_caller(),
+                                leaf=self.new_leaf())[1]
+        return child
+
+
+class Monitor(harness.Supervisor):
+    """It has heard READY from one server, so that it replaces any that it ends."""
+
+    def __init__(self, prefix, **options):
+        for folder in "sbin", "libexec", "share":
+            shutil.copytree(harness.BUILD / folder, prefix / folder)
+        stand_in = shutil.copy(harness.PROBES / "stand_in",
+                               prefix / "libexec/tooljail/tooljail-server")
+        self.program = prefix / "sbin/tooljaild"
+        self.current = None
+        self._listener = socket.create_server(f"{stand_in}.socket", family=socket.AF_UNIX)
+        self._listener.settimeout(harness.TIMEOUT)
+        os.chmod(f"{stand_in}.socket", 0o666)
+        super().__init__(**options)
+
+    def _answers(self):
+        return self.next_server()
+
+    def next_server(self, ready=True):
+        """Ends the present server, if the monitor has not."""
+        if self.current:
+            self.current.held.close()
+        self.current = Server(self, self._listener.accept()[0])
+        if ready:
+            self.current.ask("READY")
+            self.current.ask("SYNC")
+        return self.current
+
+    def stop(self):
+        self.process.terminate()
+        with self._listener, self.current.held:
+            self.current.event("STOP")
+        self.process.wait(harness.TIMEOUT)
+        super().stop()
