@@ -4,6 +4,7 @@
 #include "lib/base/util.h"
 
 #define IDENTITY_GROUPS_MAX 1024
+#define CALLER_HAS_EXITED "the process that connected has exited; connect again"
 
 struct identity {
     uint32_t uid, gid;

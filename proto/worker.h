@@ -19,8 +19,7 @@ enum message_type {
     MESSAGE_TERMINATE, /* SIGTERM for every process */
     /* To the server. */
     MESSAGE_PROXY,     /* a listening socket on the jail's loopback */
-    MESSAGE_CONFINED,  /* struct confinement; 0 to 2 are the tool's pipes, and CONFINED_FD_LISTENER
-                        */
+    MESSAGE_CONFINED,  /* struct confinement; the tool's three pipes, and CONFINED_FD_LISTENER */
     MESSAGE_TERMINAL,  /* the pty's master, once to write to and once to read from */
     MESSAGE_EXECUTING, /* the tool's process goes on to exec only if it could send this */
     MESSAGE_STARTED,
@@ -28,19 +27,16 @@ enum message_type {
     MESSAGE_ENDED,  /* struct exit_report; no process is left */
 };
 
-enum {
-    LAUNCH_FD_MOUNTS, /* the caller's mount namespace */
-    LAUNCH_FD_CALLER, /* the caller's /proc/PID; none for a jail made ahead of its request */
-    LAUNCH_FD_LEAF,
-};
+/* Each CALLER is a /proc/PID. A jail made ahead of its request is launched with any process that
+ * sees the caller's files, and checks them against the one that comes with the command. */
+enum { LAUNCH_FD_CALLER, LAUNCH_FD_LEAF };
 enum { SPEC_FD_FILTER, SPEC_FD_ROOT_GROUP_FILTER };
-#define COMMAND_FD_CALLER                                                                          \
-    3 /* for a jail made ahead, which checks its mounts against this caller                        \
-       */
-#define CONFINED_FD_LISTENER 3 /* seccomp's */
+enum { COMMAND_FD_CALLER = 3 };
+enum { CONFINED_FD_LISTENER = 3 }; /* seccomp's */
 
 struct launch {
     struct identity caller;
+    uint32_t ahead;
     uint32_t allow_root_identity; /* the call may run as uid 0 if nothing can be id-mapped */
 };
 

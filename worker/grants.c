@@ -27,22 +27,29 @@ int receive_spec(struct jail *jail, struct error *err)
     if (r < 0 || jail->launch.type != MESSAGE_LAUNCH ||
         !message_read(&jail->launch, &launch, sizeof(launch)))
         return error_system(err, r < 0 ? -r : EBADMSG, "learn who the caller is");
-    r = message_receive(WORKER_CONTROL_FD, &jail->filters);
-    if (r < 0 || jail->filters.type != MESSAGE_SPEC)
+    r = message_receive(WORKER_CONTROL_FD, &jail->spec_message);
+    if (r < 0 || jail->spec_message.type != MESSAGE_SPEC)
         return error_system(err, r < 0 ? -r : EBADMSG, "receive the jail spec");
-    r = jail_spec_unpack(jail->filters.body, jail->filters.size, &jail->spec, err);
+    r = jail_spec_unpack(jail->spec_message.body, jail->spec_message.size, &jail->spec, err);
     jail->spec.caller = launch.caller;
+    jail->made_ahead = launch.ahead;
     jail->allow_root_identity = launch.allow_root_identity;
     return r;
 }
 
-int check_caller_mounts(struct jail *jail, struct error *err)
+int open_caller_mounts(struct jail *jail, struct error *err)
 {
     struct stat theirs, ours;
 
+    jail->caller_mounts_fd =
+        openat(jail->launch.fds[LAUNCH_FD_CALLER], "ns/mnt", O_RDONLY | O_CLOEXEC);
+    if (jail->caller_mounts_fd < 0)
+        return errno == ENOENT || errno == ESRCH || errno == EACCES
+                   ? error_set(err, EPERM, CALLER_HAS_EXITED)
+                   : error_system(err, errno, "open the caller's mount namespace");
     if (jail->spec.n.any_path)
         return 0;
-    AUTO_CLOSE int owner = ioctl(jail->launch.fds[LAUNCH_FD_MOUNTS], NS_GET_USERNS);
+    AUTO_CLOSE int owner = ioctl(jail->caller_mounts_fd, NS_GET_USERNS);
     bool is_above = owner < 0 && errno == EPERM; /* it lies outside the supervisor's own */
     if (!is_above && (owner < 0 || fstat(owner, &theirs) < 0 ||
                       fstatat(jail->proc_fd, "self/ns/user", &ours, 0) < 0))
@@ -56,10 +63,10 @@ int check_caller_mounts(struct jail *jail, struct error *err)
 
 int visit_caller(struct jail *jail, struct error *err)
 {
-    if (setns(jail->launch.fds[LAUNCH_FD_MOUNTS], CLONE_NEWNS) < 0)
+    if (setns(jail->caller_mounts_fd, CLONE_NEWNS) < 0)
         return error_system(err, errno, "enter the caller's mount namespace");
+    fd_close(&jail->caller_mounts_fd);
     /* Before the mount plan, so that no change of mounts after it is missed. */
-    jail->made_ahead = jail->launch.fds[LAUNCH_FD_CALLER] < 0;
     if (jail->made_ahead &&
         (jail->mountinfo_fd = openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC)) < 0)
         return error_system(err, errno, "watch the caller's mounts");
@@ -86,10 +93,7 @@ static bool is_namespace_root(int fd)
     return same;
 }
 
-/* Without a caller, the root is the namespace's; check_plan later holds it against the caller's.
- */
-static int plan_as_caller(struct jail *jail, int caller_fd, struct mount_plan *plan,
-                          struct error *err)
+static int plan_as_caller(struct jail *jail, int root, struct mount_plan *plan, struct error *err)
 {
     const struct jail_spec *spec = &jail->spec;
     struct credentials caller = {
@@ -100,14 +104,7 @@ static int plan_as_caller(struct jail *jail, int caller_fd, struct mount_plan *p
         .group_count = spec->caller.group_count,
         .capabilities = spec->caller.acts_as_owner ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0,
     };
-    AUTO_CLOSE int root = openat(caller_fd, caller_fd < 0 ? "/" : "root", O_PATH | O_CLOEXEC);
 
-    if (root < 0)
-        return error_set(err, ESRCH, "cannot open the caller's root folder; has it exited?");
-    if (!spec->n.any_path && !jail->made_ahead && !is_namespace_root(root))
-        return error_set(
-            err, EPERM,
-            "your ceiling names folders, and under a chroot any folder could stand in for them");
     if (credentials_become(&caller, err) < 0)
         return error_set(err, EIO, "%s", err->message);
     return mount_plan_make(spec, root, plan, err);
@@ -115,9 +112,18 @@ static int plan_as_caller(struct jail *jail, int caller_fd, struct mount_plan *p
 
 int plan_mounts(struct jail *jail, struct error *err)
 {
-    return plan_as_caller(jail, jail->launch.fds[LAUNCH_FD_CALLER], &jail->plan, err);
+    AUTO_CLOSE int root = openat(jail->launch.fds[LAUNCH_FD_CALLER], "root", O_PATH | O_CLOEXEC);
+
+    if (root < 0)
+        return error_set(err, ESRCH, "cannot open the caller's root folder; has it exited?");
+    if (!jail->spec.n.any_path && !is_namespace_root(root))
+        return error_set(
+            err, EPERM,
+            "your ceiling names folders, and under a chroot any folder could stand in for them");
+    return plan_as_caller(jail, root, &jail->plan, err);
 }
 
+/* This caller is the server's word, so nothing is told of its files but that they differ. */
 int check_plan(struct jail *jail, struct error *err)
 {
     struct pollfd mounts = { .fd = jail->mountinfo_fd, .events = POLLPRI };
@@ -125,13 +131,12 @@ int check_plan(struct jail *jail, struct error *err)
 
     if (!jail->made_ahead)
         return 0; /* planned for this very request */
-    if (jail->start.fds[COMMAND_FD_CALLER] < 0 || poll(&mounts, 1, 0) != 0)
-        return error_set(err, ESTALE, "the caller's mounts have changed");
-    int r = plan_as_caller(jail, jail->start.fds[COMMAND_FD_CALLER], &now, err);
-    if (r == 0 && !mount_plan_equal(&now, &jail->plan))
-        r = error_set(err, ESTALE, "the caller's files have changed");
+    AUTO_CLOSE int root = openat(jail->start.fds[COMMAND_FD_CALLER], "root", O_PATH | O_CLOEXEC);
+    bool is_same = root >= 0 && poll(&mounts, 1, 0) == 0 &&
+                   plan_as_caller(jail, root, &now, err) == 0 &&
+                   mount_plan_equal(&now, &jail->plan);
     mount_plan_done(&now);
-    return r;
+    return is_same ? 0 : error_set(err, ESTALE, "the caller's files or mounts have changed");
 }
 
 /* Returns 1 if some file system cannot be id-mapped. */

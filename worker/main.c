@@ -1,9 +1,9 @@
 /* tooljail-worker builds one jail and runs one tool in it.
  *
  *   tooljail-worker jail UID INIT_UID own-network|no-network
- *       Starts as root and as pid 1 of a new pid namespace, with the descriptors in
- *       proto/worker.h. Forks the tool's process into
- *       the call's cgroup, stays outside it, and has no privilege left when the tool runs.
+ *       Starts as root and as pid 1 of a new pid namespace, with the descriptors in proto/worker.h.
+ *       Forks the tool's process into the call's cgroup, stays outside it, and has no privilege
+ *       left when the tool runs.
  *   tooljail-worker template PATH...
  *       Builds the base view that every jail starts from, and sends it over descriptor 3.
  *
@@ -39,9 +39,8 @@ static const struct step {
 
     /* Launch: needs the caller, the grants and the policy. */
     { INIT, "spec", receive_spec, FAILURE_SETUP }, /* the caller comes from the monitor */
-    { INIT, "caller-mounts", check_caller_mounts, FAILURE_REFUSED },
-    { INIT, "network", enter_network,
-      FAILURE_SETUP }, /* if the spec needs more than was prepared */
+    { INIT, "caller-mounts", open_caller_mounts, FAILURE_REFUSED },
+    { INIT, "network", enter_network, FAILURE_SETUP }, /* if more is needed than was prepared */
     { INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
     { INIT, "visit-caller", visit_caller, FAILURE_SETUP },
     { INIT, "mount-plan", plan_mounts, FAILURE_REFUSED },      /* as the caller */

@@ -29,7 +29,7 @@ int fork_tool(struct jail *jail, struct error *err)
     close(link[jail->tool != 0]);
     if (jail->tool != 0) {
         message_done(&jail->launch);
-        message_done(&jail->filters);
+        message_done(&jail->spec_message);
     }
     return 0;
 }

@@ -148,8 +148,8 @@ int apply_landlock(struct jail *jail, struct error *err)
 int close_descriptors(struct jail *jail, struct error *err)
 {
     const int kept[] = { WORKER_CONTROL_FD, jail->link_fd, jail->mountinfo_fd,
-                         jail->filters.fds[SPEC_FD_FILTER],
-                         jail->filters.fds[SPEC_FD_ROOT_GROUP_FILTER] };
+                         jail->spec_message.fds[SPEC_FD_FILTER],
+                         jail->spec_message.fds[SPEC_FD_ROOT_GROUP_FILTER] };
 
     for (unsigned first = 3; first != 0;) {
         unsigned next = ~0U;
@@ -193,8 +193,8 @@ static bool reaches_root_group(const struct jail *jail)
 int apply_seccomp(struct jail *jail, struct error *err)
 {
     static struct sock_filter code[BPF_MAXINSNS];
-    int source =
-        jail->filters.fds[reaches_root_group(jail) ? SPEC_FD_ROOT_GROUP_FILTER : SPEC_FD_FILTER];
+    int source = jail->spec_message
+                     .fds[reaches_root_group(jail) ? SPEC_FD_ROOT_GROUP_FILTER : SPEC_FD_FILTER];
     struct confinement confinement = { .landlock_abi = landlock_abi(),
                                        .callers_uid = jail->callers_uid };
     ssize_t size = pread(source, code, sizeof(code), jail->spec.n.filter_offset);

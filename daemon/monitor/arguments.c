@@ -20,7 +20,7 @@ static const char help[] =
     "  --service         as the systemd unit: log to the journal, refuse weaker fallbacks\n"
     "  --version\n\n"
     "SIGHUP reloads; SIGTERM lets running calls finish for a while, then stops.\n\n"
-    "Example: sudo tooljaild --socket /tmp/tooljail.sock --state-dir /var/tmp/tooljail\n";
+    "Example: sudo tooljaild --socket /tmp/tooljail.sock --max-running 8\n";
 
 static const struct traits by_hand = { .is_lasting = true };
 static const struct traits service = { .has_unit = true, .is_strict = true, .is_lasting = true };

@@ -21,6 +21,13 @@
 
 #define FILE_CAPABILITIES (1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER)
 
+/* A command line exits with its receipt, before the jail for its next call is made. */
+static struct lasting {
+    const char *path;
+    int proc_fd;
+    uint64_t mounts_id;
+} lasting[] = { { .path = "/proc/1" }, { .path = "/proc/self" } };
+
 /* Only a process that is not there is the caller's fault. Anything else, such as a lack of
  * descriptors, is the supervisor's, and worth a retry. */
 static int look_failed(struct error *err, int code)
@@ -125,18 +132,38 @@ static int identify(int socket, struct caller *caller, struct error *err)
     return r < 0 ? look_failed(err, -r) : 0;
 }
 
-int caller_open_mounts(struct caller *caller, struct error *err)
+/* By its link, so that a hung file system is not asked. */
+static bool has_plain_root(int proc_fd)
 {
-    AUTO_CLOSE int fd = openat(caller->proc_fd, "ns/mnt", O_RDONLY | O_CLOEXEC);
+    char path[2];
+
+    return readlinkat(proc_fd, "root", path, sizeof(path)) == 1;
+}
+
+void callers_init(void)
+{
     struct stat status;
 
-    if (fd < 0 && (errno == ENOENT || errno == ESRCH || errno == EACCES))
-        return error_set(err, EPERM, "the process that connected has exited; connect again");
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return look_failed(err, errno);
-    fd_close(&caller->mounts_fd);
-    caller->mounts_fd = fd_take(&fd);
+    for (struct lasting *one = lasting; one < lasting + ARRAY_LEN(lasting); one++) {
+        one->proc_fd = open(one->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (has_plain_root(one->proc_fd) && fstatat(one->proc_fd, "ns/mnt", &status, 0) == 0)
+            one->mounts_id = status.st_ino;
+    }
+}
+
+int caller_look_at_mounts(struct caller *caller, struct error *err)
+{
+    struct stat status;
+
+    if (fstatat(caller->proc_fd, "ns/mnt", &status, 0) < 0)
+        return errno == ENOENT || errno == ESRCH || errno == EACCES
+                   ? error_set(err, EPERM, CALLER_HAS_EXITED)
+                   : look_failed(err, errno);
     caller->mounts_id = status.st_ino;
+    caller->lasting_proc_fd = caller->proc_fd;
+    for (size_t i = 0; i < ARRAY_LEN(lasting); i++)
+        if (lasting[i].mounts_id == caller->mounts_id && has_plain_root(caller->proc_fd))
+            caller->lasting_proc_fd = lasting[i].proc_fd;
     return 0;
 }
 
@@ -145,7 +172,6 @@ static void caller_free(void *data)
     struct caller *caller = data;
 
     fd_close(&caller->proc_fd);
-    fd_close(&caller->mounts_fd);
     free(caller);
 }
 
@@ -153,11 +179,11 @@ struct caller *caller_new(int socket, struct caller_event *event)
 {
     struct caller *caller = must_calloc(1, sizeof(*caller));
 
-    *caller = (struct caller){ .identity.uid = (uid_t)-1, .proc_fd = -1, .mounts_fd = -1 };
+    *caller = (struct caller){ .identity.uid = (uid_t)-1, .proc_fd = -1 };
     memset(event, 0, sizeof(*event));
     int r = identify(socket, caller, &event->error);
     if (r == 0)
-        r = caller_open_mounts(caller, &event->error);
+        r = caller_look_at_mounts(caller, &event->error);
     event->identity = caller->identity;
     if (r < 0) {
         caller_free(caller);

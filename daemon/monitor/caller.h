@@ -7,16 +7,21 @@
 struct caller {
     struct handle handle;
     struct identity identity;
-    int proc_fd;   /* its /proc/PID, which never comes to mean another process */
-    int mounts_fd; /* its mount namespace, when it was last looked at */
+    int proc_fd; /* its /proc/PID, which never comes to mean another process */
+
+    /* As of the last look. The monitor never opens a caller's mount namespace: the last close
+     * would take its mounts down, for as long as the caller likes. */
     uint64_t mounts_id;
+    int lasting_proc_fd; /* of a process that sees the same files and stays, or else `proc_fd` */
 };
+
+void callers_init(void);
 
 /* Fills `event` in. Returns NULL for a caller that is refused, such as one inside a jail. */
 struct caller *caller_new(int socket, struct caller_event *event);
 
-/* Looks at its mount namespace again. Fails with EPERM once the process has exited. */
-int caller_open_mounts(struct caller *caller, struct error *err);
+/* Fails with EPERM once the process has exited. */
+int caller_look_at_mounts(struct caller *caller, struct error *err);
 
 void caller_forget(struct caller *caller);
 void caller_forget_all(void);

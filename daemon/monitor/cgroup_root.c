@@ -21,6 +21,7 @@
 
 #define PREFIX "tooljail-"
 #define EMPTY_MSEC 5000
+#define DEPTH_MAX 8
 
 static const char *const mounts[] = { "/sys/fs/cgroup", "/sys/fs/cgroup/unified" };
 static int own_fd = -1, root_fd = -1, calls_fd = -1;
@@ -52,7 +53,7 @@ static int open_own(struct error *err)
 }
 
 /* Kills and removes one leaf at a time. Blocks, so it is for start and stop only. */
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree above
+// NOLINTNEXTLINE(misc-no-recursion): at most DEPTH_MAX deep
 static void remove_tree(int parent_fd, const char *name)
 {
     AUTO_CLOSE int fd = open_folder(parent_fd, name);
@@ -62,7 +63,8 @@ static void remove_tree(int parent_fd, const char *name)
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)
-        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
+        if (entry->d_type == DT_DIR && !str_equal(entry->d_name, ".") &&
+            !str_equal(entry->d_name, ".."))
             remove_tree(dirfd(folder), entry->d_name);
 
     AUTO_CLOSE int events = openat(dirfd(folder), "cgroup.events", O_RDONLY | O_CLOEXEC);
@@ -162,13 +164,14 @@ static int delegate_calls(struct error *err)
 {
     uid_t uid = uids_for_server();
 
-    if (mkdirat(root_fd, "calls", 0755) < 0 || (calls_fd = open_folder(root_fd, "calls")) < 0)
+    if (file_write(root_fd, "cgroup.max.depth", "%d", DEPTH_MAX) < 0 ||
+        mkdirat(root_fd, "calls", 0755) < 0 || (calls_fd = open_folder(root_fd, "calls")) < 0)
         return error_system(err, errno, "make the cgroup of all calls");
     AUTO_CLOSEDIR DIR *files = fdopendir(open_folder(calls_fd, "."));
     int r = files ? 0 : -1;
     for (const struct dirent *entry; r == 0 && (entry = readdir(files));)
         if (!str_equal(entry->d_name, ".."))
-            r = fchownat(calls_fd, entry->d_name, uid, uid, 0);
+            r = fchownat(calls_fd, entry->d_name, uid, uids_group_of(uid), 0);
     return r < 0 ? error_system(err, errno, "give the cgroup of all calls to uid %u", uid) : 0;
 }
 

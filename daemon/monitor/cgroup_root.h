@@ -1,7 +1,7 @@
 /* The supervisor's place in the cgroup v2 tree, below the cgroup that it was started in:
  *
- *   tooljail-PID/supervisor    the monitor, the server and each jail's pid 1, where there are
- * controllers tooljail-PID/calls/uid-N/tenant-NAME/call-N
+ *   tooljail-PID/supervisor    the monitor, the server and each pid 1, if there are controllers
+ *   tooljail-PID/calls/uid-N/tenant-NAME/call-N
  *
  * `calls` belongs to the server, which makes all below it. The monitor holds a lock on
  * tooljail-PID, by which others know that it is alive. */

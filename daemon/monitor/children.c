@@ -74,22 +74,22 @@ int child_launch(struct child *worker, struct caller *caller, const char *leaf, 
                  struct error *err)
 {
     struct launch launch = { .caller = caller->identity,
+                             .ahead = ahead,
                              .allow_root_identity = !platform.traits.is_strict ||
                                                     settings_current()->own.allow_root_identity };
 
-    if (!ahead && caller_open_mounts(caller, err) < 0)
+    if (!ahead && caller_look_at_mounts(caller, err) < 0)
         return -err->code;
     AUTO_CLOSE int leaf_fd = cgroup_root_open_leaf(caller->identity.uid, leaf, err);
     if (leaf_fd < 0)
         return leaf_fd;
 
-    int fds[] = { [LAUNCH_FD_MOUNTS] = caller->mounts_fd,
-                  [LAUNCH_FD_CALLER] = ahead ? -1 : caller->proc_fd,
+    int fds[] = { [LAUNCH_FD_CALLER] = ahead ? caller->lasting_proc_fd : caller->proc_fd,
                   [LAUNCH_FD_LEAF] = leaf_fd };
     int r = message_send(worker->launch_fd, MESSAGE_LAUNCH, &launch, sizeof(launch), fds,
                          ARRAY_LEN(fds));
-    if (r < 0 && r != -EPIPE &&
-        r != -ECONNRESET) /* else it has failed, and has told the server why */
+    /* A worker that has gone has told the server why. */
+    if (r < 0 && r != -EPIPE && r != -ECONNRESET)
         return error_system(err, -r, "launch the worker");
     fd_close(&worker->launch_fd);
     worker->state = CHILD_LAUNCHED;

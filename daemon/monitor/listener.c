@@ -85,6 +85,8 @@ int listener_accept(void)
 
     if (fd < 0)
         return errno == ECONNABORTED ? -EAGAIN : -errno;
+    /* Otherwise a read would drop such a byte, and close its descriptors, which can block. */
+    setsockopt(fd, SOL_SOCKET, SO_OOBINLINE, &(int){ 1 }, sizeof(int));
     return fd;
 }
 

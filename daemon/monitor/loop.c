@@ -15,12 +15,14 @@
 #include <unistd.h>
 
 #define PAUSE_USEC (100 * USEC_PER_MSEC) /* between two servers, and after a failed accept */
+#define STARTS_MAX 10                    /* of servers in a row that never get ready */
 #define RUNNING (-1)
 
 static sigset_t signals;
 static uint64_t watchdog_usec = 30 * USEC_PER_SEC;
 static uint64_t next_tick_usec, next_start_usec, next_accept_usec;
 static int signal_fd, exits_fd, lifeline_fd = -1, exit_status = RUNNING;
+static unsigned unready_starts;
 static bool announced, stopping;
 
 void loop_init(void)
@@ -76,7 +78,10 @@ static void on_lifeline(void)
 static void on_request(void)
 {
     server_serve_request();
-    if (announced || server_report()->state != SERVER_SERVING)
+    if (server_report()->state != SERVER_SERVING)
+        return;
+    unready_starts = 0;
+    if (announced || stopping)
         return;
     announced = true;
     sd_notify(false, "READY=1");
@@ -84,13 +89,11 @@ static void on_request(void)
     log_line(LOG_INFO, "listening on %s", platform.socket_path);
 }
 
-/* A server that could not start has said why, and another would do no better. */
 static void on_server_exit(void)
 {
-    bool was_starting = server_report()->state == SERVER_STARTING;
     int status = server_reap();
 
-    if (stopping || !announced || (was_starting && status < 128))
+    if (stopping || !announced || unready_starts >= STARTS_MAX)
         exit_status = stopping && status == 0 ? 0 : 1;
     else if (platform.traits.is_lasting)
         settings_load(LOAD_VIEW); /* it may have seen a change, and not said so yet */
@@ -146,12 +149,14 @@ static uint64_t run_timers(void)
 
     if (now >= next_tick_usec) {
         next_tick_usec = now + platform.tick_usec;
-        if (announced)
-            server_tick(watchdog_usec);
+        if ((announced || stopping) && server_tick(watchdog_usec))
+            on_server_exit();
         notify();
     }
-    if (server_report()->state == SERVER_ABSENT && now >= next_start_usec) {
+    if (exit_status == RUNNING && server_report()->state == SERVER_ABSENT &&
+        now >= next_start_usec) {
         next_start_usec = now + PAUSE_USEC;
+        unready_starts++;
         if (server_start(&err) < 0)
             log_line(LOG_ERR, "%s", err.message);
     }

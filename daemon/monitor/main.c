@@ -10,6 +10,7 @@
  * Read loop.c next, and then requests.c, which has all that the server can ask for. */
 
 #include "daemon/monitor/arguments.h"
+#include "daemon/monitor/caller.h"
 #include "daemon/monitor/cgroup_root.h"
 #include "daemon/monitor/listener.h"
 #include "daemon/monitor/log.h"
@@ -33,6 +34,11 @@ static int set_up_process(struct error *err)
     for (int fd = 0; fd <= 2; fd++) /* so that no socket takes the place of stderr */
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
             return error_system(err, errno, "open /dev/null");
+    /* The server gets stderr too, and must not read what root types. */
+    AUTO_CLOSE int screen =
+        isatty(2) ? open("/proc/self/fd/2", O_WRONLY | O_NOCTTY | O_CLOEXEC) : -1;
+    if (screen >= 0)
+        dup2(screen, 2);
     umask(022);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -73,6 +79,7 @@ static int serve(const struct arguments *arguments, struct error *err)
         return error_set(err, EPERM,
                          "only root can build jails; use sudo, or the installed service");
     loop_init();
+    callers_init();
     if (listener_open(arguments->socket, err) < 0 ||
         (platform.traits.is_lasting &&
          state_dir_init(arguments->state_dir, arguments->socket, err) < 0) ||

@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 
 static struct server_report report;
@@ -27,6 +28,7 @@ static void end_server(void)
     fd_close(&requests_fd);
     fd_close(&events_fd);
     report = (struct server_report){ .state = pidfd >= 0 ? SERVER_KILLED : SERVER_ABSENT };
+    silent_usec = 0;
     children_end_all();
     caller_forget_all();
     if (settings_offered())
@@ -71,7 +73,6 @@ int server_start(struct error *err)
     }
     pidfd = r;
     report.state = SERVER_STARTING;
-    silent_usec = 0;
     return 0;
 }
 
@@ -107,7 +108,8 @@ void server_serve_request(void)
 
 int server_reap(void)
 {
-    int status = spawn_reap(pidfd);
+    bool has_ended = poll(&(struct pollfd){ .fd = pidfd, .events = POLLIN }, 1, 0) > 0;
+    int status = has_ended ? spawn_reap(pidfd) : 128 + SIGKILL;
 
     fd_close(&pidfd);
     end_server();
@@ -133,7 +135,7 @@ void server_tell(enum monitor_event_type type, const void *body, size_t size, co
 }
 
 /* A quarter of the watchdog's time is left for the replacement. */
-void server_tick(uint64_t watchdog_usec)
+bool server_tick(uint64_t watchdog_usec)
 {
     silent_usec += platform.tick_usec;
     if ((report.state == SERVER_STARTING || report.state == SERVER_SERVING) &&
@@ -141,4 +143,5 @@ void server_tick(uint64_t watchdog_usec)
         log_line(LOG_ERR, "ending the server, which does not answer");
         end_server();
     }
+    return report.state == SERVER_KILLED && silent_usec > platform.tick_usec;
 }

@@ -22,5 +22,6 @@ int server_backlog_fd(void);
 void server_tell(enum monitor_event_type type, const void *body, size_t size, const int *fds,
                  size_t fd_count);
 
-/* To be called once in each platform.tick_usec. */
-void server_tick(uint64_t watchdog_usec);
+/* To be called once in each platform.tick_usec. Returns true if a server was killed and is stuck in
+ * the kernel, where it can do no more: server_reap then leaves it behind. */
+bool server_tick(uint64_t watchdog_usec);

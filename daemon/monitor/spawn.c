@@ -3,6 +3,7 @@
  * takes only those along. */
 #include "daemon/monitor/spawn.h"
 
+#include "daemon/monitor/uids.h"
 #include "lib/base/layout.h"
 #include "proto/platform.h"
 
@@ -65,28 +66,31 @@ int spawn_make_pair(int *ret_ours, int *ret_theirs, struct error *err)
     return 0;
 }
 
-/* This and child_main may share the monitor's memory: bare system calls only. */
-BARE static bool drop_privilege(const struct spawn *spawn)
+static bool drop_privilege(const struct spawn *spawn)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-    long id = spawn->uid;
+    long uid = spawn->uid, gid = uids_group_of(spawn->uid);
     bool good = syscall(SYS_capget, &header, sets) == 0;
-    uint32_t kept = spawn->reads_any_file ? sets[0].permitted & 1U << CAP_DAC_READ_SEARCH : 0;
+    /* Containers often have only the wider of the two. */
+    long to_read =
+        sets[0].permitted & 1U << CAP_DAC_READ_SEARCH ? CAP_DAC_READ_SEARCH : CAP_DAC_OVERRIDE;
+    uint32_t kept = spawn->reads_any_file ? sets[0].permitted & 1U << to_read : 0;
 
     for (long number = 0; syscall(SYS_prctl, PR_CAPBSET_READ, number, 0, 0, 0) >= 0; number++)
-        if (!kept || number != CAP_DAC_READ_SEARCH)
+        if (!kept || number != to_read)
             good &= syscall(SYS_prctl, PR_CAPBSET_DROP, number, 0, 0, 0) == 0;
     sets[0] = (struct __user_cap_data_struct){ kept, kept, kept };
     sets[1] = (struct __user_cap_data_struct){ 0 };
     return good && syscall(SYS_prctl, PR_SET_KEEPCAPS, 1, 0, 0, 0) == 0 &&
-           syscall(SYS_setgroups, 0, NULL) == 0 && syscall(SYS_setresgid, id, id, id) == 0 &&
-           syscall(SYS_setresuid, id, id, id) == 0 && syscall(SYS_capset, &header, sets) == 0 &&
-           (!kept || syscall(SYS_prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_READ_SEARCH,
-                             0, 0) == 0) &&
+           syscall(SYS_setgroups, 0, NULL) == 0 && syscall(SYS_setresgid, gid, gid, gid) == 0 &&
+           syscall(SYS_setresuid, uid, uid, uid) == 0 && syscall(SYS_capset, &header, sets) == 0 &&
+           (!kept ||
+            syscall(SYS_prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, to_read, 0, 0) == 0) &&
            syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
 }
 
+/* A root child shares the monitor's memory: bare system calls only. */
 BARE static int child_main(void *data)
 {
     static const uint64_t no_signals = 0, default_action[4] = { 0 };

@@ -14,8 +14,8 @@ struct spawn {
     size_t fd_count;
     bool new_pid_namespace;
     int cgroup_fd; /* -1: the monitor's own cgroup */
-    uid_t uid;     /* 0: stays as it is; otherwise this uid and gid, no groups, no capabilities */
-    bool reads_any_file; /* with `uid`: it keeps CAP_DAC_READ_SEARCH */
+    uid_t uid; /* 0: stays as it is; otherwise this uid and its group, no others, no capabilities */
+    bool reads_any_file; /* with `uid`: it keeps the capability for that */
 };
 
 /* Opens the programs and holds them, so that an upgrade cannot mix versions. */

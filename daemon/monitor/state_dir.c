@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -17,12 +18,17 @@
 
 static int receipts_fd = -1; /* it holds the lock */
 
+/* On a frozen file system, mkdir waits even if the folder is there. */
+static bool make_folder(const char *path)
+{
+    return access(path, F_OK) == 0 || mkdir(path, 0700) == 0 || errno == EEXIST;
+}
+
 static int open_folder(const char *name, struct stat *ret_status, struct error *err)
 {
     AUTO_FREE char *path = must_printf("%s/%s", platform.state_dir, name);
 
-    if ((mkdir(platform.state_dir, 0700) < 0 && errno != EEXIST) ||
-        (mkdir(path, 0700) < 0 && errno != EEXIST))
+    if (!make_folder(platform.state_dir) || !make_folder(path))
         return error_system(err, errno, "create %s", path);
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0 || fstat(fd, ret_status) < 0)
@@ -52,7 +58,8 @@ static int lock(int *fd, const struct stat *status, int tries, struct error *err
     return 0;
 }
 
-/* In a folder that the server could write to, a second name may be a link to anyone's file. */
+/* Only the log's own files. In a folder that the server could write to, a second name may be a
+ * link to anyone's. */
 static int hand_file_over(int folder, const char *name, bool only_root_wrote)
 {
     AUTO_CLOSE int fd = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -62,9 +69,10 @@ static int hand_file_over(int folder, const char *name, bool only_root_wrote)
     if (fd < 0 || fstat(fd, &status) < 0)
         return errno == ENOENT ? 0 : -errno;
     if (!S_ISREG(status.st_mode) || status.st_uid == uid ||
+        (!uids_is_servers(status.st_uid) && fnmatch("*-*.jsonl", name, 0) != 0) ||
         (status.st_nlink > 1 && !only_root_wrote))
         return 0;
-    return fchownat(fd, "", uid, uid, AT_EMPTY_PATH) < 0 ? -errno : 0;
+    return fchownat(fd, "", uid, uids_group_of(uid), AT_EMPTY_PATH) < 0 ? -errno : 0;
 }
 
 static int hand_over(int folder, const struct stat *status, struct error *err)
@@ -75,7 +83,7 @@ static int hand_over(int folder, const struct stat *status, struct error *err)
 
     for (const struct dirent *entry; r == 0 && list && (entry = readdir(list));)
         r = hand_file_over(folder, entry->d_name, status->st_uid == 0);
-    if (r == 0 && status->st_uid != uid && fchown(folder, uid, uid) < 0)
+    if (r == 0 && status->st_uid != uid && fchown(folder, uid, uids_group_of(uid)) < 0)
         r = -errno;
     return r < 0 ? error_system(err, -r, "give the log in %s to uid %u", platform.state_dir, uid)
                  : 0;
@@ -102,7 +110,7 @@ int state_dir_open_area(struct error *err)
     AUTO_FREE char *path =
         must_printf("%s/%s", platform.state_dir, platform.traits.has_unit ? "." : "..");
 
-    mkdir(platform.state_dir, 0700);
+    make_folder(platform.state_dir);
     int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return fd < 0 ? error_system(err, errno, "open %s", path) : fd;
 }
@@ -116,7 +124,7 @@ static char *choose_path(const char *named, const char *socket)
     char *path = must_printf(DEFAULT_STATE_DIR "/socket%s", platform.socket_path);
     for (char *slash = path + sizeof(DEFAULT_STATE_DIR); (slash = strchr(slash, '/'));)
         *slash = '%';
-    mkdir(DEFAULT_STATE_DIR, 0700);
+    make_folder(DEFAULT_STATE_DIR);
     return path;
 }
 

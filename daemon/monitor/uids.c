@@ -11,6 +11,7 @@
 #define SPARE_SERVER_UID 65521 /* below any range for calls */
 
 static uid_t server_uid = SPARE_SERVER_UID;
+static gid_t server_gid = SPARE_SERVER_UID;
 static int lock_fd = -1;
 static uid_t first, count, next;
 static bool *taken; /* a process is granted the locks that it holds already */
@@ -30,8 +31,10 @@ int uids_find_server(struct error *err)
     for (const struct passwd *user; users && (user = fgetpwent(users));) {
         if (str_equal(user->pw_name, SERVER_ACCOUNT)) {
             server_uid = user->pw_uid;
-            return server_uid == 0 ? error_set(err, EINVAL, "the user " SERVER_ACCOUNT " has uid 0")
-                                   : 0;
+            server_gid = user->pw_gid;
+            return server_uid == 0 || server_gid == 0
+                       ? error_set(err, EINVAL, "the user " SERVER_ACCOUNT " has uid or gid 0")
+                       : 0;
         }
         spare_is_taken |= user->pw_uid == SPARE_SERVER_UID;
     }
@@ -44,6 +47,11 @@ int uids_find_server(struct error *err)
 uid_t uids_for_server(void)
 {
     return server_uid;
+}
+
+gid_t uids_group_of(uid_t uid)
+{
+    return uid == server_uid ? server_gid : uid;
 }
 
 bool uids_is_servers(uid_t uid)

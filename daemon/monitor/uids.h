@@ -9,6 +9,7 @@
 #define SERVER_ACCOUNT "tooljail-server"
 int uids_find_server(struct error *err);
 uid_t uids_for_server(void);
+gid_t uids_group_of(uid_t uid);  /* of the server, or of a child */
 bool uids_is_servers(uid_t uid); /* either of the two */
 
 int uids_open(struct error *err);
@@ -18,6 +19,5 @@ void uids_give_back(uid_t uid);
 uid_t uids_for_init(void);
 bool uids_contain(uid_t uid);
 
-/* Held while a supervisor sweeps and makes its cgroup, so that none is swept before it is locked.
- */
+/* Held while a supervisor sweeps and makes its cgroup, so that none is swept while it is new. */
 int uids_lock_start(bool lock);

@@ -3,6 +3,7 @@
 #include "lib/base/landlock.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -26,8 +27,7 @@ static const int plain_calls[] = {
     SCMP_SYS(exit_group),
     /* The descriptors that it was given. */
     SCMP_SYS(read), SCMP_SYS(pread64), SCMP_SYS(write), SCMP_SYS(pwrite64), SCMP_SYS(writev),
-    SCMP_SYS(recvmsg), SCMP_SYS(sendmsg), SCMP_SYS(shutdown), SCMP_SYS(fcntl), SCMP_SYS(close),
-    SCMP_SYS(memfd_create),
+    SCMP_SYS(recvmsg), SCMP_SYS(sendmsg), SCMP_SYS(shutdown), SCMP_SYS(close), SCMP_SYS(memfd_create),
     /* Cgroups and the log, within Landlock's rules. */
     SCMP_SYS(openat), SCMP_SYS(lseek), SCMP_SYS(fstat), SCMP_SYS(newfstatat), SCMP_SYS(fstatfs),
     SCMP_SYS(getdents64), SCMP_SYS(readlink), SCMP_SYS(readlinkat), SCMP_SYS(mkdirat),
@@ -49,6 +49,9 @@ static int add_rules(scmp_filter_ctx filter)
 {
     static const unsigned long ioctls[] = { FIONREAD, TIOCSWINSZ, SECCOMP_IOCTL_NOTIF_RECV,
                                             SECCOMP_IOCTL_NOTIF_SEND };
+    /* Not F_SETOWN, which aims a signal. */
+    static const unsigned long fcntls[] = { F_GETFD, F_SETFD,         F_GETFL,
+                                            F_SETFL, F_DUPFD_CLOEXEC, F_ADD_SEALS };
     static const int mappers[] = { SCMP_SYS(mmap), SCMP_SYS(mprotect) };
 
     /* clone3's flags cannot be seen, so glibc is made to use clone. tgkill is for abort. */
@@ -65,6 +68,9 @@ static int add_rules(scmp_filter_ctx filter)
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(ioctls); i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1,
                              SCMP_A1(SCMP_CMP_EQ, ioctls[i], 0));
+    for (size_t i = 0; r == 0 && i < ARRAY_LEN(fcntls); i++)
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
+                             SCMP_A1(SCMP_CMP_EQ, fcntls[i], 0));
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(plain_calls); i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, plain_calls[i], 0);
     return r;
@@ -88,7 +94,6 @@ static int apply_landlock(int calls_fd, int log_area_fd, struct error *err)
         uint64_t rights;
     } optional[] = {
         { "/sys/devices", LANDLOCK_READ_FILE | LANDLOCK_READ_DIR }, /* disks, and processors */
-        { "/proc/sys/kernel/pid_max", LANDLOCK_READ_FILE },
         { "/run/systemd/journal", LANDLOCK_RESOLVE_UNIX },
 #ifdef __SANITIZE_ADDRESS__
         { "/proc", LANDLOCK_READ_FILE | LANDLOCK_READ_DIR },

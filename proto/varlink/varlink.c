@@ -61,6 +61,7 @@ int varlink_parse(const char *text, size_t size, struct varlink_call *ret_call, 
         .parameters = json_object_get(message, "parameters"),
         .more = json_is_true(json_object_get(message, "more")),
         .oneway = json_is_true(json_object_get(message, "oneway")),
+        .size = size,
     };
     return 0;
 }

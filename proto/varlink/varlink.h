@@ -16,6 +16,7 @@ struct varlink_call {
     const char *method;
     json_t *parameters; /* may be NULL */
     bool more, oneway;
+    size_t size; /* of its text */
 };
 
 /* `text` is one message without its NUL. Fails with EINVAL. */

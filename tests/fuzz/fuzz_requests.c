@@ -218,8 +218,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct unpack input = { .at = (const char *)data, .left = size };
     struct error err;
 
-    if (exits_fd < 0)
+    if (exits_fd < 0) {
         exits_fd = children_init(&err);
+        callers_init();
+    }
     size_t fds_before = count_fds();
     platform.traits.is_lasting = next_byte(&input) % 2;
     is_offered = false;

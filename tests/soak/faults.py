@@ -11,7 +11,6 @@ import itertools
 import os
 import random
 import re
-import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -170,21 +169,20 @@ def descriptors(variant, process):
     with harness.Supervisor(CONFIG) as supervisor, harness.scratch() as folder:
         trial, results = Trial(supervisor, folder, **VARIANTS[variant]), collections.Counter()
         pid = {"monitor": supervisor.pid, "server": supervisor.server()}[process]
-        soft, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
         with supervisor.connect() as connection:
             connection.call("List")
             used = len(supervisor.descriptors(pid))
-            resource.prlimit(pid, resource.RLIMIT_NOFILE, (used, hard))
+            harness.limit_descriptors(pid, used)
             with contextlib.ExitStack() as stack:  # more than it can accept
                 for _ in range(20):
                     stack.enter_context(supervisor.connect())
                 results[trial.call(connection)] += 1
             for spare in range(100):
-                resource.prlimit(pid, resource.RLIMIT_NOFILE, (used + spare, hard))
+                harness.limit_descriptors(pid, used + spare)
                 results[trial.call(connection)] += 1
                 if results["ran"] == 3:
                     break
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, (soft, hard))
+        harness.limit_descriptors(pid, 1024)
         trial.finish()
     print(f"{variant}, the {process} short of descriptors: {dict(results)}")
     return results

@@ -21,7 +21,8 @@ struct jail {
     struct strv view;     /* the folders in the base view's root */
     struct strv unsealed; /* tmpfs mounts that are still writable */
 
-    struct message launch, filters; /* MESSAGE_LAUNCH and MESSAGE_SPEC, for their descriptors */
+    struct message launch, spec_message; /* kept for their descriptors */
+    int caller_mounts_fd;
     bool allow_root_identity;
     struct jail_spec spec;
     struct mount_plan plan;

@@ -49,7 +49,7 @@ static void subtract_below(struct devices *devices, struct device *upper, const 
             continue;
         /* io.stat counts a partition under its disk. */
         AUTO_CLOSE int slave = openat(dirfd(slaves), entry->d_name, O_PATH | O_CLOEXEC);
-        bool is_partition = faccessat(slave, "partition", F_OK, 0) == 0;
+        bool is_partition = fstatat(slave, "partition", &(struct stat){ 0 }, 0) == 0;
         file_read(slave, is_partition ? "../dev" : "dev", number, sizeof(number));
         number[strcspn(number, "\n")] = '\0';
         for (size_t i = 0; i < devices->count; i++)

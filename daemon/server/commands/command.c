@@ -242,6 +242,7 @@ static void on_launch_overdue(struct command *command)
     } else if (jail->facts.confined && !command->is_logged &&
                now >= command->result.launched_usec + LOG_STALL_USEC) {
         error_set(&err, EIO, "the receipt log's disk did not answer within %s", waited.text);
+        command->log_stalled = true;
         fail(command, FAILURE_REFUSED, &err);
     } else {
         error_set(&err, ETIMEDOUT,
@@ -272,8 +273,7 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
     }
 }
 
-/* Logs the receipt that a crash would leave: once if the command has to wait, and once at its turn.
- */
+/* Logs the receipt that a crash would leave: once if the command waits, and once at its turn. */
 static void log_ahead(struct command *command)
 {
     log_call_begin(command->log, receipt_if_crashed(&command->result, command->labels),

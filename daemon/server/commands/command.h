@@ -18,7 +18,7 @@ enum command_state {
     COMMAND_KILLED,   /* or has failed */
     COMMAND_CLOSING,  /* its jail's proxy ends */
     COMMAND_DRAINING, /* the rest of its output is read */
-    COMMAND_LOGGING,  /* its receipt is written */
+    COMMAND_LOGGING,  /* its receipt is written, or its beginning is taken back */
     COMMAND_REPLYING, /* the output is added to the receipt */
 };
 
@@ -50,6 +50,7 @@ struct command {
     struct log_call *log;
     bool is_logged;   /* as launched, so its tool may run */
     bool log_refused; /* whatever else has happened, it has no receipt */
+    bool log_stalled; /* its refusal cannot wait for the log */
     struct jail *jail;
     enum jail_source source;
     struct checks checks;
@@ -75,6 +76,5 @@ void command_abandon(struct command *command);
 /* Its subscriber takes output again. */
 void command_resume(struct command *command);
 
-/* After a reload: holds each waiting command against the new settings, and admits those that fit.
- */
+/* After a reload: holds each waiting command against the new settings, and admits what fits. */
 void commands_review_waiting(void);

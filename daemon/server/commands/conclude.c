@@ -47,7 +47,7 @@ void command_on_receipt_logged(void *data, const struct error *err)
 {
     struct command *command = data;
 
-    if (command->log_refused) {
+    if (command->log_refused || !command->receipt) {
         refuse(command);
         return;
     }
@@ -87,13 +87,24 @@ void command_on_output_finished(void *data)
     log_call_end(command->log, command->receipt);
 }
 
+/* The refusal waits for the log, or a crash would leave a receipt for it. */
+static void take_back(struct command *command)
+{
+    if (command->log_stalled) {
+        log_call_void(command->log);
+        refuse(command);
+    } else {
+        command->state = COMMAND_LOGGING;
+        log_call_end(command->log, NULL);
+    }
+}
+
 void command_conclude(struct command *command)
 {
     const struct result *result = &command->result;
 
     if (result->failed && result->failure.kind == FAILURE_REFUSED && !result->jail.may_have_run) {
-        log_call_void(command->log);
-        refuse(command);
+        take_back(command);
         return;
     }
     command->state = COMMAND_DRAINING;

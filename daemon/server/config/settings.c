@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #define LISTS(settings)                                                                            \
     {                                                                                              \
@@ -50,7 +49,7 @@ int settings_pack(const struct settings *settings, struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(lists); i++)
         pack_strv(&pack, lists[i]);
     pack_bytes(&pack, &settings->watch.newest, sizeof(settings->watch.newest));
-    pack_bytes(&pack, &config->budget.running, sizeof(config->budget.running));
+    pack_bytes(&pack, &config->budget, sizeof(config->budget));
     pack_strv(&pack, &config->ids);
     pack_sized(&pack, config->text, config->text_size);
     pack_bytes(&pack, &settings->policies.count, sizeof(settings->policies.count));
@@ -68,15 +67,15 @@ int settings_pack(const struct settings *settings, struct error *err)
 static int unpack_config(struct unpack *from, struct config **ret_config, struct error *err)
 {
     AUTO_STRV struct strv ids = { 0 };
-    int64_t running;
+    struct budget budget; /* its defaults come from /proc, and --max-running may have changed it */
     size_t size;
 
-    unpack_bytes(from, &running, sizeof(running)); /* --max-running may have replaced the file's */
+    unpack_bytes(from, &budget, sizeof(budget));
     unpack_strv(from, &ids);
     const char *text = unpack_sized(from, &size);
     if (config_parse_again(platform.config_path, text, size, &ids, ret_config, err) < 0)
         return -err->code;
-    (*ret_config)->budget.running = running;
+    (*ret_config)->budget = budget;
     return 0;
 }
 

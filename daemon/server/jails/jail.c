@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 
 static size_t count;
@@ -46,6 +45,17 @@ static void free_if_done(struct jail *jail)
         must(event_base_once(loop_base, -1, EV_TIMEOUT, on_free, jail, NULL) == 0 ? jail : NULL);
 }
 
+static void take_streams(struct jail *jail, struct message *message)
+{
+    bool is_terminal = message->type == MESSAGE_TERMINAL;
+    int *fds = is_terminal ? jail->terminal : jail->pipes;
+    size_t fd_count = is_terminal ? ARRAY_LEN(jail->terminal) : ARRAY_LEN(jail->pipes);
+
+    close_all(fds, fd_count);
+    for (size_t i = 0; i < fd_count; i++)
+        fds[i] = fd_take(&message->fds[i]);
+}
+
 /* After the shutdown the worker can send nothing more, and it starts no tool unannounced. */
 void jail_call_off(struct jail *jail)
 {
@@ -61,6 +71,8 @@ void jail_call_off(struct jail *jail)
         AUTO_MESSAGE struct message message;
         r = message_receive(jail->control_fd, &message);
         *may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
+        if (r == 0 && (message.type == MESSAGE_CONFINED || message.type == MESSAGE_TERMINAL))
+            take_streams(jail, &message);
     }
     *may_have_run |= r != -ECONNRESET;
 }
@@ -126,13 +138,6 @@ static void on_forbidden(void *jail)
     tell(jail, JAIL_FORBIDDEN);
 }
 
-static void take_fds(int *fds, size_t fd_count, struct message *message)
-{
-    close_all(fds, fd_count);
-    for (size_t i = 0; i < fd_count; i++)
-        fds[i] = fd_take(&message->fds[i]);
-}
-
 static void handle(struct jail *jail, struct message *message)
 {
     struct jail_facts *facts = &jail->facts;
@@ -143,11 +148,11 @@ static void handle(struct jail *jail, struct message *message)
         break;
     case MESSAGE_CONFINED:
         facts->confined = message_read(message, &facts->confinement, sizeof(facts->confinement));
-        take_fds(jail->pipes, ARRAY_LEN(jail->pipes), message);
+        take_streams(jail, message);
         denials_listen(&jail->denials, fd_take(&message->fds[CONFINED_FD_LISTENER]));
         break;
     case MESSAGE_TERMINAL:
-        take_fds(jail->terminal, ARRAY_LEN(jail->terminal), message);
+        take_streams(jail, message);
         break;
     case MESSAGE_STARTED:
         tell(jail, JAIL_STARTED);

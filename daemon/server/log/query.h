@@ -1,4 +1,4 @@
-/* GetReceipt, ReadReceipts and GetUsage: searches of the segments, off the event loop. */
+/* GetReceipt, ReadReceipts and GetUsage: searches of the segments, each on a thread of its own. */
 #pragma once
 
 #include "daemon/server/log/receipt_log.h"

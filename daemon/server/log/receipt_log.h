@@ -27,7 +27,7 @@ void receipt_log_close(struct receipt_log *log); /* syncs; call after background
 int receipt_log_check_id(struct receipt_log *log, uid_t uid, const char *id, struct error *err);
 
 /* When a call has to wait, and before it is launched. `if_crashed` (borrowed) is its receipt should
- * the supervisor die. Reserves room for the real one; ENOSPC or EAGAIN refuses the call. `*entry`
+ * the server die. Reserves room for the real one; ENOSPC or EAGAIN refuses the call. `*entry`
  * is NULL at first, and is replaced on success. */
 int receipt_log_queue(struct receipt_log *log, json_t *if_crashed, bool chosen_id,
                       struct log_entry **entry, struct error *err);

@@ -1,4 +1,4 @@
-/* The event loop only appends, reserves and creates. Syncing and deleting are the upkeep: one
+/* The log's thread only appends, reserves and creates. Syncing and deleting are the upkeep: one
  * background job at a time, on a copy of the list. */
 #include "daemon/server/log/segments.h"
 

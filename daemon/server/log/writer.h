@@ -26,7 +26,7 @@ struct log_call *log_call_new(uid_t uid, const char *id, bool chosen_id, struct 
 void log_call_begin(struct log_call *call, json_t *if_crashed, bool queued);
 
 /* Each frees `call`. After log_call_void no function of its watch is called. `receipt` is the
- * log's until `ended`. */
+ * log's until `ended`; without one, the call is taken back. */
 void log_call_end(struct log_call *call, json_t *receipt);
 void log_call_void(struct log_call *call);
 

@@ -103,7 +103,7 @@ int filter_guards_add(struct syscall_list *list, unsigned mode_bit, struct error
     /* A listener of the tool's own could answer for forbidden calls. */
     fprintf(out, "forbid seccomp if a1&%lu=%lu\n", SECCOMP_FILTER_FLAG_NEW_LISTENER,
             SECCOMP_FILTER_FLAG_NEW_LISTENER);
-    /* These can wait for a socket while they hold a pipe's lock, and the supervisor's next read of
+    /* These can wait for a socket while they hold a pipe's lock, and the server's next read of
      * that pipe would wait with them. With an offset, sendfile reads only files. */
     fprintf(out, "fail EINVAL splice\n");
     fprintf(out, "fail EINVAL sendfile if a2=0\n");

@@ -6,14 +6,13 @@
 #include "daemon/server/base/background.h"
 #include "daemon/server/base/monitor.h"
 #include "daemon/server/metrics/metrics.h"
+#include "daemon/server/wire/encode.h"
 #include "daemon/server/wire/inbox.h"
 
 #include <errno.h>
-#include <event2/buffer.h>
 #include <malloc.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -115,52 +114,11 @@ static void send_text(struct connection *c)
     wake(c);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): replies are a few levels deep
-static size_t weigh(json_t *value)
-{
-    size_t bytes = 16 + json_string_length(value), index;
-    const char *key;
-    json_t *item;
-
-    json_array_foreach (value, index, item)
-        bytes += weigh(item);
-    json_object_foreach (value, key, item)
-        bytes += weigh(item);
-    return bytes;
-}
-
-/* jansson writes a few bytes at a time, which is too fine for an evbuffer. */
-struct encoder {
-    struct evbuffer *text;
-    size_t size;
-    char bytes[16 * KIB];
-};
-
-static int add_text(const char *bytes, size_t size, void *data)
-{
-    struct encoder *encoder = data;
-
-    if (size <= sizeof(encoder->bytes) - encoder->size) {
-        memcpy(encoder->bytes + encoder->size, bytes, size);
-        encoder->size += size;
-        return 0;
-    }
-    int r = evbuffer_add(encoder->text, encoder->bytes, encoder->size);
-    encoder->size = 0;
-    return r < 0 ? r : evbuffer_add(encoder->text, bytes, size);
-}
-
 static void encode(void *data)
 {
     struct connection *c = data;
-    struct encoder encoder;
 
-    encoder.text = c->reply_text;
-    encoder.size = 0;
-    bool whole = json_dump_callback(c->reply, add_text, &encoder, JSON_COMPACT) == 0 &&
-                 add_text("", 1, &encoder) == 0 &&
-                 evbuffer_add(c->reply_text, encoder.bytes, encoder.size) == 0;
-    json_decref(must(whole ? c->reply : NULL));
+    encode_reply(c->reply, c->reply_text);
 }
 
 static void encoded(void *data)
@@ -176,7 +134,7 @@ void connection_send(struct connection *c, json_t *reply)
     c->answering = false;
     c->watch = (struct connection_watch){ 0 };
     c->reply = reply;
-    size_t bytes = MAX(weigh(reply), c->expected_bytes);
+    size_t weight = encode_weigh(reply), bytes = MAX(weight, c->expected_bytes);
     c->expected_bytes = 0;
     if (c->oneway || c->gone) {
         json_decref(reply);

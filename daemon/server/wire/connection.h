@@ -48,8 +48,8 @@ void connection_reply(struct connection *connection, json_t *parameters);
 void connection_send(struct connection *connection, json_t *reply);
 void connection_fail(struct connection *connection, const struct error *err);
 
-bool connection_congested(
-    const struct connection *connection); /* the client is behind in reading */
+/* Whether the client is behind in reading. */
+bool connection_congested(const struct connection *connection);
 
 size_t connection_count(void);
 void connection_close_idle(void); /* now and from now on: the server is stopping */

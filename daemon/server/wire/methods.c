@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define SERVICE "org.varlink.service"
+#define LOG_REQUEST_MAX (16 * KIB)
 
 static const char own_description[] = {
 #include "interface.inc"
@@ -76,30 +77,35 @@ static const struct method {
     const char *name;
     method_fn *handle;
     const struct field *fields;
-    bool large; /* its reply can be: not for a caller who leaves replies unread */
+    bool large;    /* its reply can be: not for a caller who leaves replies unread */
+    bool asks_log; /* its request waits for the log's thread, uncharged, so it has to be small */
 } methods[] = {
-    { SERVICE ".GetInfo", get_info, FIELDS({ 0 }), false },
+    { SERVICE ".GetInfo", get_info, FIELDS({ 0 }), .large = false },
     { SERVICE ".GetInterfaceDescription", get_description, FIELDS(REQUIRED("interface", STRING)),
-      false },
+      .large = false },
     { VARLINK_INTERFACE ".Input", method_input,
       FIELDS(REQUIRED("id", STRING), OPTIONAL("text", BYTES), OPTIONAL("base64", STRING),
              OPTIONAL("close", BOOL)),
-      false },
+      .large = false },
     { VARLINK_INTERFACE ".Resize", method_resize,
-      FIELDS(REQUIRED("id", STRING), REQUIRED("rows", INT), REQUIRED("columns", INT)), false },
+      FIELDS(REQUIRED("id", STRING), REQUIRED("rows", INT), REQUIRED("columns", INT)),
+      .large = false },
     { VARLINK_INTERFACE ".Signal", method_signal,
-      FIELDS(REQUIRED("id", STRING), REQUIRED("signal", INT), OPTIONAL("callerUid", INT)), false },
+      FIELDS(REQUIRED("id", STRING), REQUIRED("signal", INT), OPTIONAL("callerUid", INT)),
+      .large = false },
     { VARLINK_INTERFACE ".Cancel", method_cancel,
       FIELDS(OPTIONAL("id", STRING), OPTIONAL("tenant", STRING), OPTIONAL("callerUid", INT)),
-      false },
-    { VARLINK_INTERFACE ".List", method_list, FIELDS(OPTIONAL("tenant", STRING)), true },
+      .large = false },
+    { VARLINK_INTERFACE ".List", method_list, FIELDS(OPTIONAL("tenant", STRING)), .large = true },
     { VARLINK_INTERFACE ".GetReceipt", method_get_receipt,
-      FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)), true },
-    { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL, true },
-    { VARLINK_INTERFACE ".GetUsage", method_get_usage, NULL, true },
-    { VARLINK_INTERFACE ".GetMetrics", method_get_metrics, FIELDS({ 0 }), true },
-    { VARLINK_INTERFACE ".GetPolicies", method_get_policies, FIELDS({ 0 }), true },
-    { VARLINK_INTERFACE ".Explain", method_explain, FIELDS(REQUIRED("request", OBJECT)), true },
+      FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)), .large = true, .asks_log = true },
+    { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL, .large = true,
+      .asks_log = true },
+    { VARLINK_INTERFACE ".GetUsage", method_get_usage, NULL, .large = true, .asks_log = true },
+    { VARLINK_INTERFACE ".GetMetrics", method_get_metrics, FIELDS({ 0 }), .large = true },
+    { VARLINK_INTERFACE ".GetPolicies", method_get_policies, FIELDS({ 0 }), .large = true },
+    { VARLINK_INTERFACE ".Explain", method_explain, FIELDS(REQUIRED("request", OBJECT)),
+      .large = true },
 };
 
 static int handle(const struct method *method, struct connection *connection,
@@ -110,6 +116,8 @@ static int handle(const struct method *method, struct connection *connection,
         return error_set(err, EINVAL, "only Run takes descriptors");
     if (method->large && account_is_full(connection_caller(connection)->account))
         return account_refuse_full(err);
+    if (method->asks_log && call->size > LOG_REQUEST_MAX)
+        return error_set(err, EINVAL, "a request to read the log is larger than 16 KiB");
     if (method->fields && fields_check(call->parameters, method->fields, "", err) < 0)
         return -EINVAL;
     return method->handle(connection, call->parameters, err);

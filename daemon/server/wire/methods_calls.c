@@ -154,12 +154,12 @@ int method_list(struct connection *connection, json_t *parameters, struct error 
         if ((uid == 0 || command->name.uid == uid) &&
             (!tenant || str_equal(command->result.permit->tenant_name, tenant)))
             json_array_append_new(
-                list, json_pack("{ss ss sI ss sO ss ss sI}", "id", command->name.id, "tenant",
+                list, json_pack("{ss ss sI ss so ss ss sI}", "id", command->name.id, "tenant",
                                 command->result.permit->tenant_name, "callerUid",
                                 (json_int_t)command->name.uid, "policy",
-                                command->result.permit->policy->name, "labels", command->labels,
-                                "command", command->result.program, "state",
-                                states[MIN(command->state, COMMAND_STOPPING)], "ageUsec",
+                                command->result.permit->policy->name, "labels",
+                                json_deep_copy(command->labels), "command", command->result.program,
+                                "state", states[MIN(command->state, COMMAND_STOPPING)], "ageUsec",
                                 (json_int_t)(now - command->result.received_usec)));
     connection_reply(connection, must(json_pack("{so}", "calls", list)));
     return 0;

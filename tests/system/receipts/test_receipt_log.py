@@ -124,6 +124,7 @@ def stalled(path):
     aside, fifo = path.with_name("aside"), path.with_name("fifo")
     os.link(path, aside)
     os.mkfifo(fifo)
+    harness.give(fifo, path.stat().st_uid)
     os.link(fifo, path.with_name("swap"))
     path.with_name("swap").rename(path)
     try:

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import resource
 import shutil
 import signal
 import socket
@@ -129,14 +128,13 @@ def test_call_that_was_queued_at_a_crash_gets_a_receipt(start_supervisor, scratc
 
 def refusals_for_lack(supervisor, pid, **fields):
     """Makes a call with each number of descriptors to spare in the process `pid`."""
-    soft, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
     idle = wait_until(lambda: "/proc/" not in "".join(found := supervisor.descriptors(pid))
                       and found)
     refusals = []
     for spare in range(1, 40):
         wait_until(lambda: len(supervisor.descriptors(pid)) <= len(idle) + 1
                    and not supervisor.leaves())
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, (len(idle) + spare, hard))
+        harness.limit_descriptors(pid, len(idle) + spare)
         try:
             receipt = supervisor.run(TRUE, **fields)
             assert re.search("exited with|out of descriptors|Too many open", receipt["message"])
@@ -144,7 +142,7 @@ def refusals_for_lack(supervisor, pid, **fields):
             refusals.append(refusal)
         except ConnectionError:
             pass
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (soft, hard))
+    harness.limit_descriptors(pid, 1024)
     output(receipt)
     return refusals
 

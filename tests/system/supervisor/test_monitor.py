@@ -217,3 +217,23 @@ def test_callers_wait_while_the_server_reads_no_events(monitor):
             stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(monitor.socket))
             server.ask("SYNC")
         assert all(server.event("CALLER")[:8] != bytes(8) for _ in range(200))
+
+
+def test_a_stop_removes_whatever_cgroups_the_server_could_make(scratch):
+    with stand_in.Monitor(scratch) as own:
+        with pytest.raises(BlockingIOError):
+            own.cgroup.joinpath("calls", *[".deep"] * 20).mkdir(parents=True)
+        assert (own.cgroup / "calls/.deep/.deep").exists()
+    assert not (own.cgroup / "calls").exists()
+
+
+def test_the_monitor_gives_up_when_no_server_gets_ready(scratch):
+    own = stand_in.Monitor(scratch)
+    try:
+        for _ in range(10):
+            own.next_server(ready=False)
+        assert own.process.poll() is None
+        own.current.held.close()
+        assert own.process.wait(harness.TIMEOUT) == 1
+    finally:
+        own.kill()

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import stat
 import subprocess
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 import harness
 import tenants_support
 from harness import USER, is_running, output, status, wait_until
-from tenants_support import SLEEP, TRUE, read_log, refused
+from tenants_support import SLEEP, TRUE, read_log, refused, stalled_log
 
 submit = tenants_support.submit
 
@@ -71,6 +72,16 @@ def test_a_server_is_replaced_and_each_call_has_one_receipt(start_supervisor, su
         ("proxied", "interrupted"), ("queued", "interrupted")]
 
 
+def test_a_killed_server_that_does_not_go_is_left_behind(start_supervisor):
+    supervisor = start_supervisor(env=os.environ | {"WATCHDOG_USEC": f"{harness.SLOW * 2e6:.0f}"})
+    first = supervisor.server()
+    with stalled_log(supervisor):
+        os.kill(first, signal.SIGKILL)
+        wait_until(lambda: supervisor.server() not in (first, None))
+        output(supervisor.run(TRUE))
+        assert status(first)
+
+
 def test_a_sound_server_outlasts_the_watchdog(start_supervisor):
     seconds = 2 * harness.SLOW
     supervisor = start_supervisor(env=os.environ | {"WATCHDOG_USEC": f"{seconds * 1e6:.0f}"})
@@ -119,15 +130,38 @@ def test_a_new_server_gets_the_settings_in_force_not_those_on_disk(start_supervi
     assert timeout() == 12
 
 
-def test_files_that_only_root_can_read_configure_it(start_supervisor, scratch):
+def test_the_server_cannot_read_roots_terminal(start_supervisor):
+    master, terminal = os.openpty()
+    supervisor = start_supervisor(wrapper=["sh", "-c", f'exec "$@" 2<>{os.ttyname(terminal)}', "-"])
+    link = os.lstat(f"/proc/{supervisor.server()}/fd/2")
+    assert link.st_mode & (stat.S_IRUSR | stat.S_IWUSR) == stat.S_IWUSR
+    assert os.read(master, 4096).startswith(b"tooljaild: ")
+    supervisor.stop()
+    os.close(master)
+    os.close(terminal)
+
+
+def test_the_server_takes_the_ids_of_its_account(start_supervisor, scratch):
+    (scratch / "passwd").write_text("tooljail-server:x:4300:4301::/:/bin/sh\n")
+    start_supervisor(state_dir=scratch / "state").stop()
+    account = harness.with_mounts(f"mount --bind {scratch}/passwd /etc/passwd")
+    supervisor = start_supervisor(state_dir=scratch / "state", wrapper=account)
+    server = status(supervisor.server())
+    assert (server["Uid"].split(), server["Gid"].split()) == (["4300"] * 4, ["4301"] * 4)
+    output(supervisor.run(TRUE))
+
+
+@pytest.mark.parametrize("wrapper", [[], ["setpriv", "--bounding-set=-dac_read_search"]],
+                         ids=["host", "container"])
+def test_files_that_only_root_can_read_configure_it(start_supervisor, scratch, wrapper):
     config = scratch / "closed/config.json"
     config.parent.mkdir(mode=0o700)
-    config.write_text('{"callers": [{"user": "nobody", "tenants": ["named"]}]}')
+    config.write_text('{"callers": [{"user": "nobody"}]}')
     config.chmod(0o600)
-    supervisor = start_supervisor(config)
-    output(supervisor.run(TRUE, uid=65534, tenant="named"))
+    supervisor = start_supervisor(config, wrapper=wrapper)
+    assert supervisor.call("List", uid=65534) == {"calls": []}
     with refused("NotPermitted"):
-        supervisor.run(TRUE, uid=USER, tenant="named")
+        supervisor.call("List", uid=USER)
 
 
 def test_a_log_of_roots_passes_to_the_server(start_supervisor, scratch):
@@ -135,19 +169,20 @@ def test_a_log_of_roots_passes_to_the_server(start_supervisor, scratch):
     receipts.chmod(0o700)
     outside = scratch / "outside"
     outside.touch()
-    (receipts / "link").symlink_to(outside)
+    (receipts / "a-link.jsonl").symlink_to(outside)
+    (receipts / "notes").touch()
     supervisor = start_supervisor(state_dir=receipts.parent)
     uid = int(status(supervisor.server())["Uid"].split()[0])
-    assert {path.stat().st_uid for path in [receipts, *receipts.glob("*.jsonl")]} == {uid}
+    assert {path.stat().st_uid for path in [receipts, *receipts.glob("3*.jsonl")]} == {uid}
     assert len(read_log(supervisor)[0]) == 4
 
     # Only a server could have made this link, now that the folder is its own.
-    (receipts / "hard").hardlink_to(outside)
-    (receipts / "restored").touch()
+    (receipts / "a-hard.jsonl").hardlink_to(outside)
+    (receipts / "a-restored.jsonl").touch()
     replace_server(supervisor)
     output(supervisor.run(TRUE))
-    assert (receipts / "restored").stat().st_uid == uid
-    assert outside.stat().st_uid == receipts.parent.stat().st_uid == 0
+    assert (receipts / "a-restored.jsonl").stat().st_uid == uid
+    assert {path.stat().st_uid for path in [outside, receipts / "notes", receipts.parent]} == {0}
 
 
 @pytest.mark.parametrize("spoil", [lambda path: path.chmod(0o770),

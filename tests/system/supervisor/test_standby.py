@@ -187,6 +187,17 @@ def test_changed_mount_is_noticed(supervisor, scratch, workspace, change):
     assert not (workspace / "sub/f").exists()
 
 
+def test_a_caller_that_has_exited_still_leaves_a_jail(supervisor, workspace):
+    for _ in range(2):
+        with supervisor.connect(USER) as connection:
+            call = connection.start(["cat"], stdin={"stream": True}, workspace=workspace)
+            connection.end_caller()
+            supervisor.call("Input", uid=USER, id=call.id, close=True)
+            call.finish()
+    wait_until(lambda: len(supervisor.processes()) == len(supervisor.leaves()) == 1)
+    assert runs_in(supervisor.leaves()[0], supervisor, workspace=workspace, uid=USER)
+
+
 def test_reloaded_policy_is_noticed(supervisor, workspace):
     prime(supervisor, workspace=workspace, policy="mine")
     supervisor.write_policy("mine", {"extends": "readonly", "description": "reloaded"})

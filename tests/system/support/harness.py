@@ -186,6 +186,13 @@ def is_server(pid):
         return False
 
 
+def limit_descriptors(pid, soft):
+    """Sets a process's soft limit, with its own ids: root may lack CAP_SYS_RESOURCE."""
+    uid, gid = (int(status(pid)[key].split()[0]) for key in ("Uid", "Gid"))
+    subprocess.run(["prlimit", f"--pid={pid}", f"--nofile={soft}:"], user=uid, group=gid,
+                   check=True)
+
+
 class Connection:
     """One Varlink connection.
 

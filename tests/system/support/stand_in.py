@@ -100,6 +100,7 @@ class Monitor(harness.Supervisor):
         self._listener.settimeout(harness.TIMEOUT)
         os.chmod(f"{stand_in}.socket", 0o666)
         super().__init__(**options)
+        self._cleanup.enter_context(self._listener)
 
     def _answers(self):
         return self.next_server()
@@ -116,7 +117,7 @@ class Monitor(harness.Supervisor):
 
     def stop(self):
         self.process.terminate()
-        with self._listener, self.current.held:
+        with self.current.held:
             self.current.event("STOP")
         self.process.wait(harness.TIMEOUT)
         super().stop()

@@ -1,8 +1,10 @@
 """Shared by the tests of ceilings, turns, handles and the receipt log."""
 
 import contextlib
+import ctypes
 import itertools
 import json
+import os
 import shutil
 import subprocess
 
@@ -12,6 +14,7 @@ import harness
 
 SLEEP = ["sleep", "600"]
 TRUE = ["true"]
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WALL = 17, 0x4206, 0x4207, 0x40000000
 _numbers = itertools.count()
 
 
@@ -64,6 +67,23 @@ def printed(supervisor, *args, uid=None):
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+@contextlib.contextmanager
+def stalled_log(supervisor):
+    """Stops the thread that writes the log, as a disk that hangs would. Even SIGKILL does not
+    take the thread away meanwhile."""
+    def ptrace(request):
+        return ctypes.CDLL(None).ptrace(request, thread, None, None) == 0
+
+    thread = int(os.listdir(f"/proc/{supervisor.server()}/task")[1])
+    assert ptrace(PTRACE_SEIZE) and ptrace(PTRACE_INTERRUPT)
+    os.waitpid(thread, WALL)
+    try:
+        yield
+    finally:
+        if not ptrace(PTRACE_DETACH):
+            os.waitpid(thread, WALL)
 
 
 @pytest.fixture

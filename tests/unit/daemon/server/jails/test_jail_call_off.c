@@ -15,12 +15,15 @@ static bool may_have_run(bool announced_first)
     int pair[2];
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair), 0);
-    struct jail jail = { .control_fd = pair[0], .on_control = evtimer_new(base, NULL, NULL) };
+    struct jail jail = { .control_fd = pair[0],
+                         .on_control = evtimer_new(base, NULL, NULL),
+                         .pipes = { -1, -1, -1 } };
     assert_int_equal(message_send(pair[1], MESSAGE_CONFINED, NULL, 0, pair, 1), 0);
     if (announced_first)
         assert_int_equal(message_send(pair[1], MESSAGE_EXECUTING, NULL, 0, NULL, 0), 0);
     jail_call_off(&jail);
     assert_int_equal(message_send(pair[1], MESSAGE_EXECUTING, NULL, 0, NULL, 0), -EPIPE);
+    assert_int_equal(close(jail.pipes[0]), 0); /* what a tool may have written is not lost */
 
     event_free(jail.on_control);
     event_base_free(base);
