@@ -176,9 +176,9 @@ static void take_turn(void)
         short events;
         void (*handle)(void);
     } sources[] = {
+        { server_requests_fd(), POLLIN, on_request },
         { signal_fd, POLLIN, on_signal },
         { lifeline_fd, POLLIN, on_lifeline },
-        { server_requests_fd(), POLLIN, on_request },
         { server_pidfd(), POLLIN, on_server_exit },
         { settings_wait_fd(), POLLIN, on_settings },
         { backlog_fd < 0 ? exits_fd : -1, POLLIN, on_child_exit },
@@ -191,6 +191,8 @@ static void take_turn(void)
         ready[i] = (struct pollfd){ .fd = sources[i].fd, .events = sources[i].events };
     if (poll(ready, ARRAY_LEN(ready), wait_msec) <= 0)
         return;
+    if (ready[0].revents & POLLHUP) /* first, or a dead server would be handed a caller */
+        last = ARRAY_LEN(sources) - 1;
     do
         last = (last + 1) % ARRAY_LEN(sources);
     while (!ready[last].revents);

@@ -197,9 +197,10 @@ def test_garbage(monitor, null, case):
     data, fd_count, saying = GARBAGE[case]
     fresh(monitor)
     wait_until(lambda: not monitor.children())
+    held = len(monitor.descriptors(monitor.pid))
     with ends_server(monitor, saying):
         monitor.current.send(data, [null] * fd_count)
-    assert not [target for target in monitor.descriptors(monitor.pid) if "/proc/" in target]
+    wait_until(lambda: len(monitor.descriptors(monitor.pid)) <= held)
     assert monitor.descriptors(monitor.pid).count(os.devnull) < 10
 
 

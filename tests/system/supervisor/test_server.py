@@ -102,7 +102,7 @@ def test_callers_that_come_between_two_servers_are_served(start_supervisor):
     try:
         first = supervisor.server()
         os.kill(first, signal.SIGKILL)
-        wait_until(lambda: not is_running(first))
+        wait_until(lambda: not is_running(first) and status(first)["Threads"] == "1")
         connections = [supervisor.connect() for _ in range(5)]
         for connection in connections:
             connection.send("Run", {"argv": ["echo", "served"]})
