@@ -7,12 +7,12 @@
 
 int mountinfo_open(struct mountinfo *mounts, int dir_fd, const char *path)
 {
-    int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC);
 
-    *mounts = (struct mountinfo){ 0 };
-    if (fd < 0)
+    *mounts = (struct mountinfo){ .file = fd < 0 ? NULL : fdopen(fd, "r") };
+    if (!mounts->file)
         return -errno;
-    mounts->file = must(fdopen(fd, "r"));
+    fd_take(&fd);
     return 0;
 }
 

@@ -128,7 +128,7 @@ def test_call_that_was_queued_at_a_crash_gets_a_receipt(start_supervisor, scratc
 
 def refusals_for_lack(supervisor, pid, **fields):
     """Makes a call with each number of descriptors to spare in the process `pid`."""
-    idle = wait_until(lambda: "/proc/" not in "".join(found := supervisor.descriptors(pid))
+    idle = wait_until(lambda: f"/proc/{os.getpid()}" not in (found := supervisor.descriptors(pid))
                       and found)
     refusals = []
     for spare in range(1, 40):

@@ -43,8 +43,9 @@ def test_the_monitor_has_no_json_parser_and_no_thread(supervisor):
 
 
 def test_the_servers_uid_cannot_make_calls(supervisor):
-    with refused("NotPermitted", "the supervisor's own"):
-        supervisor.run(TRUE, uid=int(status(supervisor.server())["Uid"].split()[0]))
+    uid = int(status(supervisor.server())["Uid"].split()[0])
+    with supervisor.connect(uid) as connection, refused("NotPermitted", "the supervisor's own"):
+        connection.reply()
 
 
 @pytest.mark.guest

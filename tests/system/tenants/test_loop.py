@@ -1,4 +1,4 @@
-"""No tenant and no disk can hold the server's loop. tests/bench/bench_tenants.py has the times."""
+"""No tenant and no disk can hold the server's loop. tests/bench/bench_loop.py has the times."""
 
 import array
 import contextlib
