@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 from measure import TRUE, at_most, call, harness, interleave, main, p50, spread, turns, verdict
 
@@ -19,6 +20,10 @@ def await_idle(supervisor):
     time.sleep(1)
 
 
+def bytes_read(process):
+    return int(Path(f"/proc/{process.pid}/io").read_text().split()[1])
+
+
 @contextlib.contextmanager
 def loud_tenant(supervisor, argv, count):
     """Streams `count` calls. Each has a `cat` of its own that reads the replies as they come."""
@@ -26,13 +31,16 @@ def loud_tenant(supervisor, argv, count):
         calls = [stack.enter_context(supervisor.start(
             ["sh", "-c", 'read _; exec "$@"', "-", *argv], stdin={"stream": True}, tenant="loud",
             limits=UNLIMITED)) for _ in range(count)]
+        readers = []
         for one in calls:
             one.connection.socket.setblocking(True)
-            reader = subprocess.Popen("cat", stdin=one.connection.socket, stdout=subprocess.DEVNULL)
-            stack.callback(stack.enter_context(reader).kill)
+            readers.append(stack.enter_context(subprocess.Popen(
+                "cat", stdin=one.connection.socket, stdout=subprocess.DEVNULL)))
+            stack.callback(readers[-1].kill)
         for one in calls:
             supervisor.call("Input", id=one.id, close=True)
         yield
+        assert argv != LOADS["floods"] or min(map(bytes_read, readers)) > harness.MIB
         assert len(supervisor.call("List", tenant="loud")["calls"]) == count
     await_idle(supervisor)
 

@@ -128,13 +128,12 @@ def test_call_that_was_queued_at_a_crash_gets_a_receipt(start_supervisor, scratc
 
 def refusals_for_lack(supervisor, pid, **fields):
     """Makes a call with each number of descriptors to spare in the process `pid`."""
-    idle = wait_until(lambda: f"/proc/{os.getpid()}" not in (found := supervisor.descriptors(pid))
-                      and found)
     refusals = []
     for spare in range(1, 40):
-        wait_until(lambda: len(supervisor.descriptors(pid)) <= len(idle) + 1
-                   and not supervisor.leaves())
-        harness.limit_descriptors(pid, len(idle) + spare)
+        wait_until(lambda: f"/proc/{os.getpid()}" not in supervisor.descriptors()
+                   and not supervisor.leaves() and not supervisor.children())
+        free = sorted(set(range(1024)) - set(map(int, os.listdir(f"/proc/{pid}/fd"))))
+        harness.limit_descriptors(pid, free[spare])
         try:
             receipt = supervisor.run(TRUE, **fields)
             assert re.search("exited with|out of descriptors|Too many open", receipt["message"])

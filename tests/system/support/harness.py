@@ -249,7 +249,8 @@ class Connection:
 
     def send(self, method, parameters=None, fds=(), **flags):
         """Sends a call without waiting. `flags` are Varlink's: more=True, oneway=True."""
-        self.send_bytes(encode(method, parameters, **flags), fds)
+        with contextlib.suppress(BrokenPipeError):  # a refusal can come before the request
+            self.send_bytes(encode(method, parameters, **flags), fds)
 
     def receive(self):
         """The next whole reply, error or not. Raises Closed at the end of the stream."""
@@ -372,7 +373,7 @@ class Supervisor:
         assert self.process.poll() is None, f"tooljaild did not start:\n{self.log()}"
         try:
             return self.call("org.varlink.service.GetInfo")
-        except (FileNotFoundError, ConnectionRefusedError, BrokenPipeError, Closed):
+        except (FileNotFoundError, ConnectionRefusedError, Closed):
             return False
 
     def write_config(self, config):
