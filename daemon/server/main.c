@@ -32,7 +32,7 @@ static int start(struct message *first, struct error *err)
     log_open();
 
     account_host_init(first->fds[START_FD_CALLS]);
-    if (confine(first->fds[START_FD_CALLS], log_area_fd, err) < 0 || loop_init(err) < 0 ||
+    if (confine(first->fds[START_FD_CALLS], log_area_fd, err) < 0 || loop_init(true, err) < 0 ||
         settings_unpack(settings_fd, &current_settings, err) < 0)
         return -err->code;
     return log_writer_open(current_settings->config, err);

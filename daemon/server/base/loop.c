@@ -5,13 +5,13 @@
 _Thread_local struct event_base *loop_base;
 _Thread_local struct mailbox *loop_mailbox;
 
-int loop_init(struct error *err)
+int loop_init(bool precise_timers, struct error *err)
 {
     struct event_config *config = must(event_config_new());
 
     event_config_require_features(config, EV_FEATURE_ET);
-    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME |
-                                      EVENT_BASE_FLAG_IGNORE_ENV);
+    event_config_set_flag(config, EVENT_BASE_FLAG_NO_CACHE_TIME | EVENT_BASE_FLAG_IGNORE_ENV |
+                                      (precise_timers ? EVENT_BASE_FLAG_PRECISE_TIMER : 0));
     /* Events that wake themselves must not keep the loop from its timers and other sockets. */
     event_config_set_max_dispatch_interval(config, NULL, 16, 0);
     loop_base = event_base_new_with_config(config);

@@ -9,7 +9,8 @@
 extern _Thread_local struct event_base *loop_base;
 extern _Thread_local struct mailbox *loop_mailbox;
 
-int loop_init(struct error *err);
+/* Precise timers cost a system call in each turn of the loop. */
+int loop_init(bool precise_timers, struct error *err);
 
 /* event_drop accepts NULL and leaves NULL. */
 struct event *timer_new(event_callback_fn callback, void *data);

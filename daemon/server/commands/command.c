@@ -315,7 +315,7 @@ static bool on_output(void *data, const char *name, const void *bytes, size_t si
     return command->subscriber.output(command->subscriber.data, name, bytes, size);
 }
 
-int command_submit(struct caller *caller, json_t *parameters, const struct passed_fds *passed,
+int command_submit(struct caller *caller, json_t *parameters, struct passed_fds *passed,
                    struct subscriber subscriber, struct command **ret_command, struct error *err)
 {
     struct command *command = must_calloc(1, sizeof(*command));

@@ -63,7 +63,7 @@ struct command {
 };
 
 /* Fails if the request is refused at once; the subscriber then hears nothing. */
-int command_submit(struct caller *caller, json_t *parameters, const struct passed_fds *passed,
+int command_submit(struct caller *caller, json_t *parameters, struct passed_fds *passed,
                    struct subscriber subscriber, struct command **ret_command, struct error *err);
 
 /* The command ends later, from the event loop. Both return false if it was ending already. */

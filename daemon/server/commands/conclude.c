@@ -12,6 +12,7 @@ static void release(struct command *command)
 {
     commands_remove(command);
     command_free(command);
+    pool_note_reply();
 }
 
 static void refuse(struct command *command)

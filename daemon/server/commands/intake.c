@@ -85,8 +85,7 @@ static void take_room(struct command *command, const struct request *request)
 }
 
 static int take_request(struct command *command, struct caller *caller, struct request *request,
-                        const struct passed_fds *passed, struct output_watch watch,
-                        struct error *err)
+                        struct passed_fds *passed, struct output_watch watch, struct error *err)
 {
     const char *program = request->argv.items[0];
 
@@ -112,7 +111,7 @@ static int take_request(struct command *command, struct caller *caller, struct r
 }
 
 int command_intake(struct command *command, struct caller *caller, json_t *parameters,
-                   const struct passed_fds *passed, struct output_watch watch, struct error *err)
+                   struct passed_fds *passed, struct output_watch watch, struct error *err)
 {
     struct request request;
 

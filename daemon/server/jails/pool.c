@@ -7,8 +7,8 @@
 #define RECENT_MAX 1024
 #define RECENT_USEC (60 * USEC_PER_SEC)
 /* Upkeep waits until the caller has had its reply, or a short call has had the CPU. */
-#define AFTER_CALL_USEC 500
-#define AFTER_LAUNCH_USEC (5 * USEC_PER_MSEC)
+#define AFTER_REPLY_USEC 500
+#define AT_LATEST_USEC (10 * USEC_PER_MSEC)
 
 struct jail_list {
     TAILQ_HEAD(, jail) jails;
@@ -192,7 +192,7 @@ int pool_take(struct permit *permit, bool may_be_standby, struct jail **ret_jail
         jail_replace_permit(take_out(jail), permit);
     } else {
         *ret_source = prepared.count > 0 ? JAIL_POOL : JAIL_BUILT;
-        schedule(AFTER_LAUNCH_USEC);
+        schedule(AT_LATEST_USEC);
         jail = launch_next(permit, false, err);
     }
     if (!jail)
@@ -210,8 +210,13 @@ void pool_retire(struct jail *jail)
         return;
     }
     put_in(&used, jail);
-    if (used.count == 1)
-        timer_set(upkeep, AFTER_CALL_USEC);
+    schedule(AT_LATEST_USEC);
+}
+
+void pool_note_reply(void)
+{
+    if (used.count > 0)
+        timer_set(upkeep, used.count == 1 ? AFTER_REPLY_USEC : 0);
 }
 
 void pool_flush(void)

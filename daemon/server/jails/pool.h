@@ -11,8 +11,9 @@ void pool_init(void);
 int pool_take(struct permit *permit, bool may_be_standby, struct jail **ret_jail,
               enum jail_source *ret_source, struct error *err);
 
-/* Takes back a jail that is closed. */
+/* Takes back a jail that is closed. It is taken down once its command's reply is out. */
 void pool_retire(struct jail *jail);
+void pool_note_reply(void);
 
 /* Discard them all: the settings or the view have changed, or the server stops. After pool_stop
  * none is made ahead. */

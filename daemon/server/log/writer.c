@@ -48,7 +48,7 @@ static int open_folder(enum log_folder folder, struct error *err)
 
 static void *run_thread(void *config)
 {
-    int r = loop_init(&opening);
+    int r = loop_init(false, &opening);
 
     if (r == 0)
         r = receipt_log_open(loop_base, platform.state_dir, open_folder, config, &the_log,

@@ -33,8 +33,8 @@ bool streams_is_piped(const struct request *request, int stream)
 }
 
 int streams_init(struct streams *streams, struct account *tenant, uid_t caller,
-                 struct request *request, const struct passed_fds *passed,
-                 struct output_watch watch, struct error *err)
+                 struct request *request, struct passed_fds *passed, struct output_watch watch,
+                 struct error *err)
 {
     bool terminal = request->rows > 0, typed = terminal && request->pipes[0] < 0;
     unsigned used = 0;
@@ -62,6 +62,8 @@ int streams_init(struct streams *streams, struct account *tenant, uid_t caller,
     }
     if (used != (1U << passed->count) - 1)
         return error_set(err, EINVAL, "a descriptor was passed that \"pipes\" does not name");
+    while (passed->count > 0) /* each has a copy now, so this cannot wait */
+        fd_close(&passed->fds[--passed->count]);
     return 0;
 }
 

@@ -15,10 +15,10 @@ struct streams {
     bool terminal, takes_input; /* through Input */
 };
 
-/* Takes the request's inline input. streams_done is needed even after a failure. */
+/* Takes the request's inline input and pipes. streams_done is needed even after a failure. */
 int streams_init(struct streams *streams, struct account *tenant, uid_t caller,
-                 struct request *request, const struct passed_fds *passed,
-                 struct output_watch watch, struct error *err);
+                 struct request *request, struct passed_fds *passed, struct output_watch watch,
+                 struct error *err);
 
 /* Which of the streams of this request go through the jail's own pipes. */
 bool streams_is_piped(const struct request *request, int stream);

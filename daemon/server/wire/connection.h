@@ -16,9 +16,9 @@
 
 struct connection;
 
-/* `call` and `passed` are valid until the handler returns; it copies the descriptors it wants. */
+/* `call` and `passed` are valid until the handler returns; what it leaves in them is closed. */
 typedef void connection_handler(struct connection *connection, const struct varlink_call *call,
-                                const struct passed_fds *passed);
+                                struct passed_fds *passed);
 
 /* Takes the socket. With a `refusal`, that is all that the client gets. */
 void connection_accept(int fd, struct caller *caller, const struct error *refusal,

@@ -39,7 +39,7 @@ static void on_drained(void *command)
 }
 
 int method_run(struct connection *connection, const struct varlink_call *call,
-               const struct passed_fds *passed, struct error *err)
+               struct passed_fds *passed, struct error *err)
 {
     struct subscriber subscriber = { .started = call->more ? on_started : NULL,
                                      .output = call->more ? on_output : NULL,

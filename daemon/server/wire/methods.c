@@ -109,8 +109,7 @@ static const struct method {
 };
 
 static int handle(const struct method *method, struct connection *connection,
-                  const struct varlink_call *call, const struct passed_fds *passed,
-                  struct error *err)
+                  const struct varlink_call *call, struct passed_fds *passed, struct error *err)
 {
     if (passed->count > 0)
         return error_set(err, EINVAL, "only Run takes descriptors");
@@ -132,7 +131,7 @@ static bool is_for_recovery(const char *name)
 }
 
 void methods_dispatch(struct connection *connection, const struct varlink_call *call,
-                      const struct passed_fds *passed)
+                      struct passed_fds *passed)
 {
     const char *name = call->method, *dot = strrchr(name, '.');
     struct error err;

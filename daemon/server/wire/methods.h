@@ -10,7 +10,7 @@ typedef int method_fn(struct connection *connection, json_t *parameters, struct 
 
 /* method_run.c */
 int method_run(struct connection *connection, const struct varlink_call *call,
-               const struct passed_fds *passed, struct error *err);
+               struct passed_fds *passed, struct error *err);
 
 /* methods_calls.c */
 method_fn method_input, method_resize, method_signal, method_cancel, method_list,

@@ -89,5 +89,5 @@ int main(void)
     struct error err;
 
     account_host_init(-1);
-    return loop_init(&err) < 0 ? 1 : cmocka_run_group_tests(tests, NULL, NULL);
+    return loop_init(true, &err) < 0 ? 1 : cmocka_run_group_tests(tests, NULL, NULL);
 }

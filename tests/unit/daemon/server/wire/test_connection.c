@@ -39,7 +39,7 @@ static void run_jobs(void)
 }
 
 static void answer(struct connection *connection, UNUSED const struct varlink_call *call,
-                   UNUSED const struct passed_fds *passed)
+                   UNUSED struct passed_fds *passed)
 {
     connection_reply(connection, json_pack("{s:b}", "answered", true));
 }
