@@ -1,6 +1,7 @@
 """Guards hold behind any link, and a planted link shows a tool nothing of what lies outside.
 
-tests/unit/worker/paths/test_mount_plan.c has the table of cases; these are the ones seen through real jails.
+tests/unit/worker/paths/test_mount_plan.c has the table of cases; these are the ones seen through
+real jails.
 """
 
 import json
@@ -126,7 +127,7 @@ def test_a_hidden_path_made_in_place_of_a_file_is_reported(supervisor, workspace
         assert ".cargo/credentials.toml was created" in "".join(call.finish()["warnings"])
 
 
-def test_long_chains_of_links_cost_a_bounded_survey(supervisor, workspace):
+def test_long_chains_of_links_cost_a_bounded_plan(supervisor, workspace):
     def chain(name, padding):
         names = [name] + [f"{name}-{i}" for i in range(30)]
         for here, there in zip(names, names[1:]):

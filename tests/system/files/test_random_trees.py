@@ -1,6 +1,6 @@
 """Seeded random trees of links, owners and modes, each given to a real jail that tries everything.
 
-What a guarded path leads to is decided by the host's kernel, not by a model of the survey.
+What a guarded path leads to is decided by the host's kernel, not by a model of the mount plan.
 """
 
 import json
