@@ -1,11 +1,14 @@
 #include "daemon/server/base/monitor.h"
 
+#include "daemon/server/base/loop.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <search.h>
 #include <unistd.h>
 
 static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local void (*end_open_ask)(void);
 static void *children; /* by handle */
 
 static int send_request(enum monitor_request_type type, const struct monitor_request *request,
@@ -25,18 +28,24 @@ void monitor_tell(enum monitor_request_type type, struct monitor_request request
         _exit(1); /* the two would no longer agree on what there is */
 }
 
-int monitor_ask(enum monitor_request_type type, struct monitor_request request, const int *fds,
-                uint64_t *ret_value, int *ret_fd, struct error *err)
+int monitor_begin_ask(enum monitor_request_type type, struct monitor_request request,
+                      const int *fds, struct error *err)
 {
-    AUTO_MESSAGE struct message message = { 0 };
-    struct monitor_reply reply;
-
+    monitor_settle();
     pthread_mutex_lock(&asking);
-    int sent = send_request(type, &request, fds);
-    int r = sent < 0 ? 0 : message_receive(SERVER_REQUESTS_FD, &message);
+    int r = send_request(type, &request, fds);
+    if (r < 0)
+        pthread_mutex_unlock(&asking);
+    return r < 0 ? error_system(err, -r, "ask the monitor") : 0;
+}
+
+int monitor_end_ask(uint64_t *ret_value, int *ret_fd, struct error *err)
+{
+    AUTO_MESSAGE struct message message;
+    struct monitor_reply reply;
+    int r = message_receive(SERVER_REQUESTS_FD, &message);
+
     pthread_mutex_unlock(&asking);
-    if (sent < 0)
-        return error_system(err, -sent, "ask the monitor");
     if ((r < 0 && r != -EMFILE) || !message_read(&message, &reply, sizeof(reply)))
         _exit(1);
     if (reply.error.code != 0) {
@@ -48,6 +57,37 @@ int monitor_ask(enum monitor_request_type type, struct monitor_request request, 
     if (ret_fd)
         *ret_fd = fd_take(&message.fds[0]);
     return r < 0 ? error_set(err, EIO, "the supervisor is out of descriptors") : 0;
+}
+
+int monitor_ask(enum monitor_request_type type, struct monitor_request request, const int *fds,
+                uint64_t *ret_value, int *ret_fd, struct error *err)
+{
+    int r = monitor_begin_ask(type, request, fds, err);
+
+    return r < 0 ? r : monitor_end_ask(ret_value, ret_fd, err);
+}
+
+void monitor_settle(void)
+{
+    void (*end_ask)(void) = end_open_ask;
+
+    end_open_ask = NULL;
+    if (end_ask)
+        end_ask();
+}
+
+static void on_answer(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
+{
+    monitor_settle();
+}
+
+void monitor_end_ask_later(void (*end_ask)(void))
+{
+    static struct event *answers;
+
+    if (!answers) /* by edges, since an answer may be another thread's */
+        answers = event_watch(SERVER_REQUESTS_FD, EV_READ | EV_ET, on_answer, NULL);
+    end_open_ask = end_ask;
 }
 
 static int compare(const void *a, const void *b)
@@ -69,11 +109,17 @@ void child_kill(struct child *child)
     child->ended = true;
 }
 
-/* An unknown one was an earlier server's, or was never watched. */
+static struct child **find_child(uint64_t handle)
+{
+    return tfind(&(struct child){ .handle = handle }, &children, compare);
+}
+
+/* An unknown one is in an unread answer, was an earlier server's, or was never watched. */
 void child_note_exit(const struct exit_event *event)
 {
-    struct child **node = tfind(&(struct child){ .handle = event->handle }, &children, compare);
-
+    if (!find_child(event->handle))
+        monitor_settle();
+    struct child **node = find_child(event->handle);
     if (!node)
         return;
     struct child *child = *node;

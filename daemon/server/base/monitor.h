@@ -12,6 +12,14 @@ void monitor_tell(enum monitor_request_type type, struct monitor_request request
 int monitor_ask(enum monitor_request_type type, struct monitor_request request, const int *fds,
                 uint64_t *ret_value, int *ret_fd, struct error *err);
 
+/* The two halves of monitor_ask. Between them the main thread may go on with other work: `end_ask`
+ * is then called when the answer has come, or sooner by monitor_settle or the next ask. */
+int monitor_begin_ask(enum monitor_request_type type, struct monitor_request request,
+                      const int *fds, struct error *err);
+int monitor_end_ask(uint64_t *ret_value, int *ret_fd, struct error *err);
+void monitor_end_ask_later(void (*end_ask)(void));
+void monitor_settle(void);
+
 /* A process that the monitor has started for us. */
 struct child {
     uint64_t handle;

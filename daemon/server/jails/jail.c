@@ -34,6 +34,7 @@ static void on_free(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
     free(jail->facts.proxy.traffic);
     leaf_free(jail->leaf);
     permit_unref(jail->permit);
+    permit_unref(jail->first_permit);
     free(jail);
     count--;
 }
@@ -213,13 +214,18 @@ static void on_worker_exit(void *data, int status UNUSED)
     free_if_done(jail);
 }
 
-int jail_new(bool own_network, struct jail **ret_jail, struct error *err)
+int jail_order(bool own_network, struct error *err)
+{
+    return monitor_begin_ask(MONITOR_START_WORKER, (struct monitor_request){ .flag = own_network },
+                             NULL, err);
+}
+
+int jail_new(struct jail **ret_jail, struct error *err)
 {
     struct child worker = { .exited = on_worker_exit };
     int control_fd = -1;
 
-    if (monitor_ask(MONITOR_START_WORKER, (struct monitor_request){ .flag = own_network }, NULL,
-                    &worker.handle, &control_fd, err) < 0) {
+    if (monitor_end_ask(&worker.handle, &control_fd, err) < 0) {
         if (worker.handle != 0)
             child_kill(&worker);
         return -err->code;
@@ -264,9 +270,8 @@ int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct err
 
 void jail_replace_permit(struct jail *jail, struct permit *permit)
 {
-    permit_ref(permit);
-    permit_unref(jail->permit);
-    jail->permit = permit;
+    jail->first_permit = jail->permit;
+    jail->permit = permit_ref(permit);
 }
 
 int jail_run(struct jail *jail, const struct pack *command, const int *passed_fds,

@@ -28,7 +28,8 @@ struct jail {
 
     /* Once it is launched. */
     struct permit *permit;
-    uint64_t mounts_id; /* the caller's mount namespace */
+    struct permit *first_permit; /* a replaced one; letting it go could wake the monitor */
+    uint64_t mounts_id;          /* the caller's mount namespace */
     bool made_ahead;
     struct leaf *leaf;
     struct budget_watch budgets;
@@ -53,7 +54,9 @@ struct jail {
     struct turn turn;
 };
 
-int jail_new(bool own_network, struct jail **ret_jail, struct error *err);
+/* The first asks the monitor for a worker, and the second ends that ask. */
+int jail_order(bool own_network, struct error *err);
+int jail_new(struct jail **ret_jail, struct error *err);
 
 /* Makes the leaf, and has the worker finish the jail. `ahead`: no request waits for it yet. */
 int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct error *err);

@@ -7,7 +7,7 @@
 #define RECENT_MAX 1024
 #define RECENT_USEC (60 * USEC_PER_SEC)
 /* Upkeep waits until the caller has had its reply, or a short call has had the CPU. */
-#define AFTER_REPLY_USEC 500
+#define AFTER_REPLY_USEC 1000
 #define AT_LATEST_USEC (10 * USEC_PER_MSEC)
 
 struct jail_list {
@@ -21,7 +21,7 @@ static struct jail_list *const all_lists[] = { &prepared, &standby, &used, &endi
 static struct event *upkeep, *expiry;
 static int64_t owed; /* workers to start: one that keeps failing is not replaced without end */
 static bool want_network = true; /* what the last call needed */
-static bool works_ahead;
+static bool works_ahead, has_ordered;
 
 static struct {
     uint64_t hash, usec;
@@ -79,13 +79,14 @@ static void want_more(void)
 
 static struct jail *launch_next(struct permit *permit, bool ahead, struct error *err)
 {
+    monitor_settle();
     struct jail *jail = first_alive(&prepared);
 
     want_network = permit->spec.n.own_network;
     want_more();
     if (jail)
         take_out(jail);
-    else if (jail_new(want_network, &jail, err) < 0)
+    else if (jail_order(want_network, err) < 0 || jail_new(&jail, err) < 0)
         return NULL;
     if (jail_launch(jail, permit, ahead, err) < 0) {
         jail_discard(jail);
@@ -139,6 +140,18 @@ static void make_standby(struct permit *permit)
     }
 }
 
+static void on_prepared(void)
+{
+    struct jail *jail;
+    struct error err;
+
+    has_ordered = false;
+    if (jail_new(&jail, &err) == 0) {
+        put_in(&prepared, jail);
+        schedule(0);
+    }
+}
+
 /* One piece of work a turn of the loop, so that requests come between. A failure is left for the
  * next call to meet and report. */
 static void on_upkeep(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
@@ -153,11 +166,12 @@ static void on_upkeep(evutil_socket_t fd UNUSED, short what UNUSED, void *data U
         jail->turn = (struct turn){ LANE_ENDING, jail->permit->tenant, discard, .data = jail };
         turn_wait(&jail->turn);
         schedule(0);
-    } else if (owed > 0 && (int64_t)prepared.count < current_settings->config->pool &&
-               jail_new(want_network, &jail, &err) == 0) {
+    } else if (!has_ordered && owed > 0 &&
+               (int64_t)prepared.count < current_settings->config->pool &&
+               jail_order(want_network, &err) == 0) {
         owed--;
-        put_in(&prepared, jail);
-        schedule(0);
+        has_ordered = true;
+        monitor_end_ask_later(on_prepared);
     }
 }
 
@@ -221,6 +235,7 @@ void pool_note_reply(void)
 
 void pool_flush(void)
 {
+    monitor_settle();
     for (size_t i = 0; i < ARRAY_LEN(all_lists); i++)
         while (all_lists[i]->count > 0)
             discard(TAILQ_FIRST(&all_lists[i]->jails));
