@@ -166,8 +166,8 @@ static int take_reply(struct run *run, const json_t *reply, struct error *err)
 /* Signals are looked at between any two replies, so that a flood of output cannot keep them out. */
 static int await_receipt(struct run *run, struct error *err)
 {
-    struct pollfd watched[] = { { .fd = link_fd(run->link), .events = POLLIN },
-                                { .fd = run->signals, .events = POLLIN } };
+    struct pollfd watched[2 + OUTPUT_COUNT] = { { .fd = link_fd(run->link), .events = POLLIN },
+                                                { .fd = run->signals, .events = POLLIN } };
 
     for (;;) {
         json_auto_t *reply = NULL;
@@ -178,8 +178,11 @@ static int await_receipt(struct run *run, struct error *err)
         }
         if (reply && take_reply(run, reply, err) < 0)
             return -err->code;
-        if (TEMP_FAILURE_RETRY(poll(watched, 2, reply ? 0 : -1)) < 0)
+        streams_watch_outputs(&run->streams, watched + 2);
+        if (TEMP_FAILURE_RETRY(poll(watched, ARRAY_LEN(watched), reply ? 0 : -1)) < 0)
             return error_system(err, errno, "cannot wait for the supervisor");
+        if (streams_take_outputs(&run->streams, watched + 2, err) < 0)
+            return -err->code;
         if (watched[1].revents && (run->id || poll(watched, 1, START_NEWS_MSEC) <= 0) &&
             take_signal(run, err) < 0)
             return -err->code;

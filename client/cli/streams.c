@@ -118,9 +118,28 @@ int streams_start(struct streams *streams, struct endpoint *endpoint, const char
         streams->pumps[STDIN_FILENO].link = link_new(fd);
         streams->pumps[STDIN_FILENO].id = id;
     }
-    for (int i = 0; i < STREAM_COUNT; i++)
-        if (streams->pumps[i].from >= 0 && pump_start(&streams->pumps[i], err) < 0)
+    struct pump *input = &streams->pumps[STDIN_FILENO];
+    return input->from >= 0 ? pump_start(input, err) : 0;
+}
+
+void streams_watch_outputs(const struct streams *streams, struct pollfd watched[OUTPUT_COUNT])
+{
+    for (int i = 0; i < OUTPUT_COUNT; i++) {
+        const struct pump *pump = &streams->pumps[STDOUT_FILENO + i];
+        watched[i] = (struct pollfd){ .fd = pump->running ? -1 : pump->from, .events = POLLIN };
+    }
+}
+
+int streams_take_outputs(struct streams *streams, const struct pollfd watched[OUTPUT_COUNT],
+                         struct error *err)
+{
+    for (int i = 0; i < OUTPUT_COUNT; i++) {
+        struct pump *pump = &streams->pumps[STDOUT_FILENO + i];
+        if (watched[i].revents == POLLHUP)
+            fd_close(&pump->from);
+        else if (watched[i].revents && pump_start(pump, err) < 0)
             return -err->code;
+    }
     return 0;
 }
 
@@ -137,8 +156,11 @@ static void give_back(const struct pump *input, int tool_end)
 int streams_finish(struct streams *streams, struct error *err)
 {
     struct pump *input = &streams->pumps[STDIN_FILENO];
-    int r = 0;
+    struct pollfd outputs[OUTPUT_COUNT];
 
+    streams_watch_outputs(streams, outputs);
+    poll(outputs, OUTPUT_COUNT, 0);
+    int r = streams_take_outputs(streams, outputs, err);
     eventfd_write(streams->stop, 1);
     if (input->link)
         shutdown(link_fd(input->link), SHUT_RDWR);

@@ -4,7 +4,10 @@
 
 #include "client/base/pump.h"
 
+#include <poll.h>
+
 #define STREAM_COUNT 3
+#define OUTPUT_COUNT 2
 
 struct streams {
     bool terminal;            /* a pty stands in for stdin, stdout and perhaps stderr */
@@ -25,6 +28,11 @@ void streams_describe(const struct streams *streams, json_t *request);
 /* Call it once the tool runs, so that a refused call takes no input. `id` is borrowed. */
 int streams_start(struct streams *streams, struct endpoint *endpoint, const char *id,
                   struct error *err);
+
+/* An output gets its thread with its first byte. Call these before and after each poll. */
+void streams_watch_outputs(const struct streams *streams, struct pollfd watched[OUTPUT_COUNT]);
+int streams_take_outputs(struct streams *streams, const struct pollfd watched[OUTPUT_COUNT],
+                         struct error *err);
 
 /* Waits until all output is written, and gives unread input back to a file. Fails if data was lost,
  * as on a full disk. */
