@@ -18,6 +18,11 @@ socket, builds a fresh jail for each call, holds its limits and answers with a
 receipt. Usually *tooljail.socket* starts it, and members of the group
 _tooljail_ may connect.
 
+The root process only identifies callers and starts jails. Requests are read by
+its child *tooljail-server*, which runs confined as the user of that name, or as
+uid 65521 if there is none, and owns the receipt log. A server that dies or
+hangs is replaced, and its calls end as _interrupted_.
+
 # OPTIONS
 
 *--socket* _path_
