@@ -12,6 +12,7 @@
 
 #define SETTLE_USEC (200 * USEC_PER_MSEC) /* a package replaces many files of the view at once */
 #define LAST_REPLIES_USEC (2 * USEC_PER_SEC)
+#define URGENT_EVENTS_MAX 256
 #define DRAIN_POLL_USEC (20 * USEC_PER_MSEC)
 #define STOP_POLL_USEC 250
 
@@ -129,7 +130,16 @@ static void on_caller(struct message *message, struct caller_event *event, bool 
     caller_unref(caller);
 }
 
-static void on_event(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
+/* A busy loop takes long to come round, and one event a round would starve new callers. Every so
+ * often an event waits its turn, so that a flood of connections starves nothing else. */
+static void hurry_next(struct event *events)
+{
+    static unsigned count;
+
+    event_priority_set(events, ++count % URGENT_EVENTS_MAX ? PRIORITY_URGENT : PRIORITY_USUAL);
+}
+
+static void on_event(evutil_socket_t fd, short what UNUSED, void *self)
 {
     AUTO_MESSAGE struct message message;
     struct caller_event caller;
@@ -143,6 +153,7 @@ static void on_event(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
 
     if (r < 0 && r != -EMFILE)
         _exit(1); /* the monitor has gone */
+    hurry_next(self);
     if (message.type == EVENT_CALLER && message_read(&message, &caller, sizeof(caller)))
         on_caller(&message, &caller, has_room);
     else if (message.type == EVENT_EXITED && message_read(&message, &exited, sizeof(exited)))
@@ -155,7 +166,7 @@ static void on_event(evutil_socket_t fd, short what UNUSED, void *data UNUSED)
 
 void lifecycle_run(int view_watch_fd)
 {
-    struct event *events = event_watch(SERVER_EVENTS_FD, EV_READ, on_event, NULL);
+    struct event *events = event_watch(SERVER_EVENTS_FD, EV_READ, on_event, event_self_cbarg());
     struct event *changes =
         view_watch_fd < 0 ? NULL : event_watch(view_watch_fd, EV_READ, on_view_changed, NULL);
 

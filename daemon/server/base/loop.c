@@ -16,7 +16,8 @@ int loop_init(bool precise_timers, struct error *err)
     event_config_set_max_dispatch_interval(config, NULL, 16, 0);
     loop_base = event_base_new_with_config(config);
     event_config_free(config);
-    loop_mailbox = loop_base ? mailbox_new(loop_base) : NULL;
+    if (loop_base && event_base_priority_init(loop_base, PRIORITY_COUNT) == 0)
+        loop_mailbox = mailbox_new(loop_base);
     return loop_mailbox ? 0 : error_system(err, errno, "set the event loop up");
 }
 

@@ -6,6 +6,8 @@
 
 #include <event2/event.h>
 
+enum { PRIORITY_URGENT, PRIORITY_USUAL, PRIORITY_COUNT }; /* a new event has the usual one */
+
 extern _Thread_local struct event_base *loop_base;
 extern _Thread_local struct mailbox *loop_mailbox;
 

@@ -140,6 +140,13 @@ static void make_standby(struct permit *permit)
     }
 }
 
+static void end_in_turn(struct jail *jail)
+{
+    put_in(&ending, jail);
+    jail->turn = (struct turn){ LANE_ENDING, jail->permit->tenant, discard, .data = jail };
+    turn_wait(&jail->turn);
+}
+
 static void on_prepared(void)
 {
     struct jail *jail;
@@ -162,9 +169,7 @@ static void on_upkeep(evutil_socket_t fd UNUSED, short what UNUSED, void *data U
     if (jail) {
         if (!jail->facts.report.terminated) /* calls that were ended in bulk are not repeated */
             make_standby(jail->permit);
-        put_in(&ending, take_out(jail));
-        jail->turn = (struct turn){ LANE_ENDING, jail->permit->tenant, discard, .data = jail };
-        turn_wait(&jail->turn);
+        end_in_turn(take_out(jail));
         schedule(0);
     } else if (!has_ordered && owed > 0 &&
                (int64_t)prepared.count < current_settings->config->pool &&
@@ -223,6 +228,8 @@ void pool_retire(struct jail *jail)
         jail_discard(jail);
         return;
     }
+    if (used.count >= STANDBY_MAX) /* the upkeep is behind */
+        end_in_turn(take_out(TAILQ_FIRST(&used.jails)));
     put_in(&used, jail);
     schedule(AT_LATEST_USEC);
 }
