@@ -143,7 +143,7 @@ int account_refuse_full(struct error *err)
 
 static int make_cgroup(struct account *account, struct error *err)
 {
-    if (account->cgroup_fd < 0) {
+    if (account->parent && account->cgroup_fd < 0) { /* the monitor makes the host's */
         int fd = cgroup_make(account->parent->cgroup_fd, account->name, err);
         if (fd < 0)
             return fd;
