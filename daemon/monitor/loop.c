@@ -75,12 +75,25 @@ static void on_lifeline(void)
     stop(true);
 }
 
+/* Not one byte is read from the socket here. */
+static void hand_over(int socket)
+{
+    struct caller_event event;
+    const struct caller *caller = caller_new(socket, &event);
+    int fds[] = { [CALLER_FD_SOCKET] = socket, [CALLER_FD_PROC] = caller ? caller->proc_fd : -1 };
+
+    server_tell(EVENT_CALLER, &event, sizeof(event), fds, ARRAY_LEN(fds));
+    close(socket);
+}
+
 static void on_request(void)
 {
     server_serve_request();
     if (server_report()->state != SERVER_SERVING)
         return;
     unready_starts = 0;
+    for (int socket; (socket = server_take_unread_caller()) >= 0;)
+        hand_over(socket);
     if (announced || stopping)
         return;
     announced = true;
@@ -122,19 +135,14 @@ static void on_child_exit(void)
         server_tell(EVENT_EXITED, &event, sizeof(event), NULL, 0);
 }
 
-/* Not one byte is read from the socket here. */
 static void on_connection(void)
 {
-    struct caller_event event;
-    AUTO_CLOSE int socket = listener_accept();
+    int socket = listener_accept();
 
-    if (socket < 0) { /* out of descriptors: clients wait in the backlog */
-        next_accept_usec = socket == -EAGAIN ? 0 : now_usec() + PAUSE_USEC;
-        return;
-    }
-    const struct caller *caller = caller_new(socket, &event);
-    int fds[] = { [CALLER_FD_SOCKET] = socket, [CALLER_FD_PROC] = caller ? caller->proc_fd : -1 };
-    server_tell(EVENT_CALLER, &event, sizeof(event), fds, ARRAY_LEN(fds));
+    if (socket >= 0)
+        hand_over(socket);
+    else if (socket != -EAGAIN) /* out of descriptors: clients wait in the backlog */
+        next_accept_usec = now_usec() + PAUSE_USEC;
 }
 
 static void on_room(void)
@@ -191,8 +199,6 @@ static void take_turn(void)
         ready[i] = (struct pollfd){ .fd = sources[i].fd, .events = sources[i].events };
     if (poll(ready, ARRAY_LEN(ready), wait_msec) <= 0)
         return;
-    if (ready[0].revents & POLLHUP) /* first, or a dead server would be handed a caller */
-        last = ARRAY_LEN(sources) - 1;
     do
         last = (last + 1) % ARRAY_LEN(sources);
     while (!ready[last].revents);

@@ -16,6 +16,7 @@
 
 static struct server_report report;
 static int pidfd = -1, requests_fd = -1, events_fd = -1;
+static int its_events_fd = -1, unread_fd = -1; /* the server's end; that of an earlier server */
 
 /* Counted in ticks, so that a frozen host does not make a server look hung. */
 static uint64_t silent_usec;
@@ -27,6 +28,9 @@ static void end_server(void)
         spawn_kill(pidfd);
     fd_close(&requests_fd);
     fd_close(&events_fd);
+    if (unread_fd < 0) /* else this server never got ready, and was sent no caller */
+        unread_fd = fd_take(&its_events_fd);
+    fd_close(&its_events_fd);
     report = (struct server_report){ .state = pidfd >= 0 ? SERVER_KILLED : SERVER_ABSENT };
     silent_usec = 0;
     children_end_all();
@@ -39,11 +43,10 @@ static int spawn_server(struct error *err)
 {
     static char *const argv[] = { "tooljail-server", NULL };
     AUTO_CLOSE int its_requests = -1;
-    AUTO_CLOSE int its_events = -1;
     AUTO_CLOSE int log_area = -1;
 
     if (spawn_make_pair(&requests_fd, &its_requests, err) < 0 ||
-        spawn_make_pair(&events_fd, &its_events, err) < 0 ||
+        spawn_make_pair(&events_fd, &its_events_fd, err) < 0 ||
         (platform.traits.is_lasting && (log_area = state_dir_open_area(err)) < 0))
         return -err->code;
     int fds[] = { [START_FD_SETTINGS] = settings_current()->server_fd,
@@ -56,7 +59,7 @@ static int spawn_server(struct error *err)
 
     struct spawn spawn = { .program = PROGRAM_SERVER,
                            .argv = argv,
-                           .fds = { its_requests, its_events },
+                           .fds = { its_requests, its_events_fd },
                            .fd_count = 2,
                            .cgroup_fd = -1,
                            .uid = uids_for_server() };
@@ -114,6 +117,19 @@ int server_reap(void)
     fd_close(&pidfd);
     end_server();
     return status;
+}
+
+/* Only the monitor can have written there, and its end is closed, so the read never waits. */
+int server_take_unread_caller(void)
+{
+    while (unread_fd >= 0) {
+        AUTO_MESSAGE struct message event;
+        if (message_receive_small(unread_fd, &event) < 0)
+            fd_close(&unread_fd);
+        else if (event.type == EVENT_CALLER)
+            return fd_take(&event.fds[CALLER_FD_SOCKET]);
+    }
+    return -1;
 }
 
 int server_backlog_fd(void)

@@ -1,5 +1,5 @@
 /* The monitor's end of its server: starts it, listens to it, and replaces it when it dies, hangs or
- * asks for what it may not. Every jail and connection ends with the server that it belonged to. */
+ * asks for what it may not. Every jail and connection ends with the server that had it. */
 #pragma once
 
 #include "daemon/monitor/requests.h"
@@ -13,6 +13,9 @@ int server_requests_fd(void);
 int server_pidfd(void);
 void server_serve_request(void);
 int server_reap(void);
+
+/* The socket of a caller that the last server was sent and never took, or -1. */
+int server_take_unread_caller(void);
 
 /* The monitor never waits for the server. While it is behind with its events, this gives a
  * descriptor to wait for until it is writable; else -1. A few more can be sent even then. */

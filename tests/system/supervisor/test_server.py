@@ -97,18 +97,17 @@ def replace_server(supervisor):
     wait_until(lambda: supervisor.server() not in (first, None))
 
 
-def test_callers_that_come_between_two_servers_are_served(start_supervisor):
+def test_callers_that_a_server_never_took_go_to_the_next(start_supervisor):
+    """Some of them have been sent to it, and the rest wait in the socket."""
     supervisor = start_supervisor()
-    os.kill(supervisor.pid, signal.SIGSTOP)
-    try:
-        first = supervisor.server()
-        os.kill(first, signal.SIGKILL)
-        wait_until(lambda: not is_running(first) and status(first)["Threads"] == "1")
-        connections = [supervisor.connect() for _ in range(5)]
-        for connection in connections:
-            connection.send("Run", {"argv": ["echo", "served"]})
-    finally:
-        os.kill(supervisor.pid, signal.SIGCONT)
+    first = supervisor.server()
+    os.kill(first, signal.SIGSTOP)
+    wait_until(lambda: status(first)["State"].startswith("T"))
+    connections = [supervisor.connect() for _ in range(30)]
+    for connection in connections:
+        connection.send("Run", {"argv": ["echo", "served"]})
+    wait_until(lambda: supervisor.descriptors(supervisor.pid).count(f"/proc/{os.getpid()}") > 1)
+    os.kill(first, signal.SIGKILL)
     for connection in connections:
         with connection:
             assert output(connection.reply()) == "served\n"
