@@ -25,10 +25,7 @@ PING = "org.varlink.service.GetInfo"
 @pytest.fixture(scope="module")
 def supervisor():
     """No pool and no standby jails, so that its descriptors can be counted."""
-    # AddressSanitizer would hold on to freed memory, which these tests measure.
-    options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=1"
-    with harness.Supervisor({"pool": 0, "standby": 0},
-                            env={**os.environ, "ASAN_OPTIONS": options}) as own:
+    with harness.Supervisor({"pool": 0, "standby": 0}) as own:
         yield own
 
 
@@ -352,5 +349,7 @@ def test_damaged_requests_leave_memory_flat(supervisor):
         return supervisor.memory()
 
     assert not is_rejection(answer(supervisor, request))
-    warm = bombard()
+    # AddressSanitizer holds on to the last 256 MiB that were freed, which takes five rounds.
+    for _ in range(7 if supervisor.is_sanitized() else 1):
+        warm = bombard()
     assert bombard() - warm < (8 if supervisor.is_sanitized() else 1) * MIB
