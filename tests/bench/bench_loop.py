@@ -13,6 +13,7 @@ from measure import TRUE, at_most, call, harness, interleave, main, p50, spread,
 LOADS = {"spinners": ["sh", "-c", "while :; do :; done"], "floods": ["cat", "/dev/zero"]}
 UNLIMITED = {"timeoutUsec": -1, "cpuTimeUsec": -1}
 TIMEOUT_MS = 1000
+FLOWING_BYTES = 128 * 1024
 
 
 def await_idle(supervisor):
@@ -39,8 +40,11 @@ def loud_tenant(supervisor, argv, count):
             stack.callback(readers[-1].kill)
         for one in calls:
             supervisor.call("Input", id=one.id, close=True)
+        flooded = readers if argv == LOADS["floods"] else []
+        harness.wait_until(lambda: all(bytes_read(reader) > FLOWING_BYTES for reader in flooded))
+        before = [bytes_read(reader) for reader in flooded]
         yield
-        assert argv != LOADS["floods"] or min(map(bytes_read, readers)) > harness.MIB
+        assert all(bytes_read(reader) > had for reader, had in zip(flooded, before))
         assert len(supervisor.call("List", tenant="loud")["calls"]) == count
     await_idle(supervisor)
 
