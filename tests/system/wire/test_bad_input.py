@@ -25,7 +25,10 @@ PING = "org.varlink.service.GetInfo"
 @pytest.fixture(scope="module")
 def supervisor():
     """No pool and no standby jails, so that its descriptors can be counted."""
-    with harness.Supervisor({"pool": 0, "standby": 0}) as own:
+    # AddressSanitizer would hold on to freed memory, which these tests measure.
+    options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=1"
+    with harness.Supervisor({"pool": 0, "standby": 0},
+                            env={**os.environ, "ASAN_OPTIONS": options}) as own:
         yield own
 
 
@@ -349,7 +352,7 @@ def test_damaged_requests_leave_memory_flat(supervisor):
         return supervisor.memory()
 
     assert not is_rejection(answer(supervisor, request))
-    # AddressSanitizer holds on to the last 256 MiB that were freed, which takes five rounds.
+    # The server gets no environment, so its sanitizer keeps 256 MiB of freed memory: five rounds.
     for _ in range(7 if supervisor.is_sanitized() else 1):
         warm = bombard()
     assert bombard() - warm < (8 if supervisor.is_sanitized() else 1) * MIB
