@@ -13,6 +13,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/socket.h>
 
 static struct server_report report;
 static int pidfd = -1, requests_fd = -1, events_fd = -1;
@@ -27,8 +28,10 @@ static void end_server(void)
     if (pidfd >= 0)
         spawn_kill(pidfd);
     fd_close(&requests_fd);
+    if (events_fd >= 0) /* a new child may still hold a copy */
+        shutdown(events_fd, SHUT_WR);
     fd_close(&events_fd);
-    if (unread_fd < 0) /* else this server never got ready, and was sent no caller */
+    if (unread_fd < 0) /* else callers of an earlier server still wait there */
         unread_fd = fd_take(&its_events_fd);
     fd_close(&its_events_fd);
     report = (struct server_report){ .state = pidfd >= 0 ? SERVER_KILLED : SERVER_ABSENT };
@@ -119,10 +122,10 @@ int server_reap(void)
     return status;
 }
 
-/* Only the monitor can have written there, and its end is closed, so the read never waits. */
+/* Only the monitor can have written there, and its end is shut down, so the read never waits. */
 int server_take_unread_caller(void)
 {
-    while (unread_fd >= 0) {
+    while (unread_fd >= 0 && report.state == SERVER_SERVING) {
         AUTO_MESSAGE struct message event;
         if (message_receive_small(unread_fd, &event) < 0)
             fd_close(&unread_fd);
