@@ -13,6 +13,11 @@ foreach(source ${units})
   set_tests_properties(${folder}_${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
+add_library(worker_asan OBJECT worker_asan.c)
+if(TOOLJAIL_SANITIZE)
+  target_sources(tooljail-worker PRIVATE $<TARGET_OBJECTS:worker_asan>)
+endif()
+
 foreach(folder system bench soak)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
