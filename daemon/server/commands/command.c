@@ -58,6 +58,23 @@ static void finish(struct command *command)
         leave_jail(command);
 }
 
+static void kill_now(struct command *command)
+{
+    jail_kill(command->jail);
+    enter(command, COMMAND_KILLED, DYING_USEC);
+}
+
+/* Ends a launch. A tool that may have started all the same must be dead before its receipt. */
+static void give_up(struct command *command)
+{
+    if (command->jail)
+        jail_call_off(command->jail);
+    if (command->jail && command->jail->facts.may_have_run)
+        kill_now(command);
+    else
+        enter(command, COMMAND_KILLED, 0);
+}
+
 /* Like command_stop, this leaves the ending to the event loop. */
 static void fail(struct command *command, enum failure_kind kind, const struct error *err)
 {
@@ -67,13 +84,7 @@ static void fail(struct command *command, enum failure_kind kind, const struct e
     if (command->state == COMMAND_QUEUED)
         queue_leave(&command->ticket);
     if (command->state <= COMMAND_KILLED)
-        enter(command, COMMAND_KILLED, 0);
-}
-
-static void kill_now(struct command *command)
-{
-    jail_kill(command->jail);
-    enter(command, COMMAND_KILLED, DYING_USEC);
+        give_up(command);
 }
 
 bool command_stop(struct command *command, enum stop stop)
@@ -170,7 +181,7 @@ static void on_failed(struct command *command)
         command->jail = NULL;
         take_jail(command, false);
     } else if (command->result.stop != STOP_NONE) {
-        enter(command, COMMAND_KILLED, 0);
+        give_up(command);
     } else {
         fail(command, failure.kind, &failure.error);
     }
@@ -248,7 +259,6 @@ static void on_launch_overdue(struct command *command)
         error_set(&err, ETIMEDOUT,
                   "the jail was not ready after %s; a granted path may be on a hung mount",
                   waited.text);
-        jail_call_off(jail);
         fail(command, FAILURE_SETUP, &err);
     }
 }
@@ -268,6 +278,8 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
         command_stop(command, STOP_TIMEOUT);
     } else if (command->state == COMMAND_STOPPING && command->result.started_usec != 0) {
         kill_now(command);
+    } else if (command->state == COMMAND_STOPPING) {
+        give_up(command);
     } else {
         finish(command);
     }

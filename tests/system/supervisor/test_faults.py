@@ -1,16 +1,24 @@
-"""Short forms of tests/soak/faults.py, which holds most of the checks."""
+"""Failures in a launch. Most tests are short forms of tests/soak/faults.py."""
 
+import contextlib
 import errno
+import os
+import select
+import signal
+import socket
 import sys
 
 import pytest
 
 import harness
+from harness import is_running, status, wait_until
 
 sys.path.insert(0, str(harness.SOURCE / "tests/soak"))
 
 import audit  # noqa: E402
 import faults  # noqa: E402
+
+SO_PEEK_OFF, WORKER_CONTROL_FD = 42, 3
 
 
 @pytest.mark.parametrize("variant", faults.VARIANTS)
@@ -24,6 +32,52 @@ def test_a_failed_system_call_never_weakens_the_jail(variant):
 def test_descriptors_run_out(variant, process):
     results = faults.descriptors(variant, process)
     assert 0 < results["ran"] < results.total()
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: status(pid)["State"].startswith("T"))
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def unread_by(worker):
+    """What the server has sent to a stopped worker."""
+    unread = b""
+    with harness.copy_socket(worker, WORKER_CONTROL_FD) as control:
+        control.setsockopt(socket.SOL_SOCKET, SO_PEEK_OFF, 0)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                unread += control.recv(harness.MIB, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        control.setsockopt(socket.SOL_SOCKET, SO_PEEK_OFF, -1)
+    return unread
+
+
+def test_a_tool_that_starts_as_its_launch_fails_is_dead_before_its_receipt(start_supervisor):
+    """The server finds no room for the jail's pipes, and the monitor is slow to end the jail."""
+    supervisor = start_supervisor({"pool": 1})
+    server = supervisor.server()
+    worker, = wait_until(lambda: [pid for pid in supervisor.children()
+                                  if status(pid).get("Name") == "tooljail-worker"])
+    with supervisor.connect() as connection:
+        with contextlib.ExitStack() as held_server:
+            with stopped(worker):
+                connection.send("Run", {"argv": ["sleep", "98765"]})
+                wait_until(lambda: b"98765" in unread_by(worker))
+                held_server.enter_context(stopped(server))
+            tool, = wait_until(lambda: [pid for pid in supervisor.processes()
+                                        if status(pid).get("Name") == "sleep"])
+            harness.limit_descriptors(server, len(supervisor.descriptors(server)) + 2)
+            with stopped(supervisor.pid):
+                held_server.close()
+                wait_until(lambda: select.select([connection.socket], [], [], 0)[0]
+                           or not is_running(tool))
+                assert not is_running(tool)
+        receipt = connection.reply()
+    assert receipt["outcome"] == "interrupted" and "out of descriptors" in receipt["message"]
 
 
 def test_a_full_disk_refuses_calls_until_there_is_room():

@@ -1,7 +1,6 @@
 """The server has no privilege, and the monitor replaces it when it dies or hangs."""
 
 import contextlib
-import ctypes
 import os
 import shutil
 import signal
@@ -19,7 +18,6 @@ from tenants_support import SLEEP, TRUE, read_log, refused, stalled_log
 submit = tenants_support.submit
 
 VERSION_1 = harness.SOURCE / "tests/system/receipts/log-version-1"
-SYS_PIDFD_GETFD = 438
 
 
 @pytest.mark.guest
@@ -120,13 +118,9 @@ def test_a_copy_of_the_monitors_sockets_does_not_hold_up_a_new_server(start_supe
     """A child of the monitor has such copies until it gets to close them."""
     supervisor = start_supervisor()
     with contextlib.ExitStack() as stack:
-        pidfd = os.pidfd_open(supervisor.pid)
-        stack.callback(os.close, pidfd)
         for link in Path(f"/proc/{supervisor.pid}/fd").iterdir():
             if link.is_socket():
-                copy = ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, pidfd, int(link.name), 0)
-                assert copy >= 0
-                stack.callback(os.close, copy)
+                stack.enter_context(harness.copy_socket(supervisor.pid, int(link.name)))
         replace_server(supervisor)
         assert output(supervisor.run(["echo", "served"])) == "served\n"
 
