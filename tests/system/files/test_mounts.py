@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shlex
-import signal
 import time
 from pathlib import Path
 
@@ -11,18 +10,8 @@ import pytest
 
 import harness
 from harness import USER, give, output, wait_until
+from meddling import stopped
 from tenants_support import TRUE, refused
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        wait_until(lambda: harness.status(pid)["State"][0] == "T", "the stop")
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
 
 
 def replace(path, text):

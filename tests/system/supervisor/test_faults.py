@@ -2,9 +2,7 @@
 
 import contextlib
 import errno
-import os
 import select
-import signal
 import socket
 import sys
 
@@ -12,6 +10,7 @@ import pytest
 
 import harness
 from harness import is_running, status, wait_until
+from meddling import copy_socket, stopped
 
 sys.path.insert(0, str(harness.SOURCE / "tests/soak"))
 
@@ -34,20 +33,10 @@ def test_descriptors_run_out(variant, process):
     assert 0 < results["ran"] < results.total()
 
 
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        wait_until(lambda: status(pid)["State"].startswith("T"))
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 def unread_by(worker):
     """What the server has sent to a stopped worker."""
     unread = b""
-    with harness.copy_socket(worker, WORKER_CONTROL_FD) as control:
+    with copy_socket(worker, WORKER_CONTROL_FD) as control:
         control.setsockopt(socket.SOL_SOCKET, SO_PEEK_OFF, 0)
         with contextlib.suppress(BlockingIOError):
             while True:

@@ -13,6 +13,7 @@ import pytest
 import harness
 import tenants_support
 from harness import USER, is_running, output, status, wait_until
+from meddling import copy_socket, stopped
 from tenants_support import SLEEP, TRUE, read_log, refused, stalled_log
 
 submit = tenants_support.submit
@@ -102,13 +103,12 @@ def test_callers_that_a_server_never_took_go_to_the_next(start_supervisor):
     """Some of them have been sent to it, and the rest wait in the socket."""
     supervisor = start_supervisor()
     first = supervisor.server()
-    os.kill(first, signal.SIGSTOP)
-    wait_until(lambda: status(first)["State"].startswith("T"))
-    connections = [supervisor.connect() for _ in range(30)]
-    for connection in connections:
-        connection.send("Run", {"argv": ["echo", "served"]})
-    wait_until(lambda: supervisor.descriptors(supervisor.pid).count(f"/proc/{os.getpid()}") > 1)
-    os.kill(first, signal.SIGKILL)
+    with stopped(first):
+        connections = [supervisor.connect() for _ in range(30)]
+        for connection in connections:
+            connection.send("Run", {"argv": ["echo", "served"]})
+        wait_until(lambda: supervisor.descriptors(supervisor.pid).count(f"/proc/{os.getpid()}") > 1)
+        os.kill(first, signal.SIGKILL)
     for connection in connections:
         with connection:
             assert output(connection.reply()) == "served\n"
@@ -120,7 +120,7 @@ def test_a_copy_of_the_monitors_sockets_does_not_hold_up_a_new_server(start_supe
     with contextlib.ExitStack() as stack:
         for link in Path(f"/proc/{supervisor.pid}/fd").iterdir():
             if link.is_socket():
-                stack.enter_context(harness.copy_socket(supervisor.pid, int(link.name)))
+                stack.enter_context(copy_socket(supervisor.pid, int(link.name)))
         replace_server(supervisor)
         assert output(supervisor.run(["echo", "served"])) == "served\n"
 

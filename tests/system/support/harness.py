@@ -7,7 +7,6 @@ TOOLJAIL_TEST_SLOW   multiplies every timeout, for emulated guests (default: 1)
 
 import base64
 import contextlib
-import ctypes
 import json
 import os
 import re
@@ -192,15 +191,6 @@ def limit_descriptors(pid, soft):
     uid, gid = (int(status(pid)[key].split()[0]) for key in ("Uid", "Gid"))
     subprocess.run(["prlimit", f"--pid={pid}", f"--nofile={soft}:"], user=uid, group=gid,
                    check=True)
-
-
-def copy_socket(pid, number):
-    """The socket that is descriptor `number` of another process."""
-    pidfd_getfd, pidfd = 438, os.pidfd_open(pid)
-    try:
-        return socket.socket(fileno=ctypes.CDLL(None).syscall(pidfd_getfd, pidfd, number, 0))
-    finally:
-        os.close(pidfd)
 
 
 class Connection:

@@ -1,0 +1,30 @@
+"""Holds the supervisor's processes still, or reaches into them, to stage a race."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+
+import harness
+from harness import wait_until
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: harness.status(pid)["State"][0] == "T", "the stop")
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
+def copy_socket(pid, number):
+    """The socket that is descriptor `number` of another process."""
+    pidfd_getfd, pidfd = 438, os.pidfd_open(pid)
+    try:
+        return socket.socket(fileno=ctypes.CDLL(None).syscall(pidfd_getfd, pidfd, number, 0))
+    finally:
+        os.close(pidfd)
