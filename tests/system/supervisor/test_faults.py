@@ -45,18 +45,25 @@ def unread_by(worker):
     return unread
 
 
-def test_a_tool_that_starts_as_its_launch_fails_is_dead_before_its_receipt(start_supervisor):
+@pytest.mark.parametrize("cancel, outcome, saying", [(False, "interrupted", "out of descriptors"),
+                                                     (True, "canceled", "canceled")])
+def test_a_tool_that_starts_as_its_launch_fails_is_dead_before_its_receipt(
+        start_supervisor, cancel, outcome, saying):
     """The server finds no room for the jail's pipes, and the monitor is slow to end the jail."""
     supervisor = start_supervisor({"pool": 1})
     server = supervisor.server()
     worker, = wait_until(lambda: [pid for pid in supervisor.children()
                                   if status(pid).get("Name") == "tooljail-worker"])
-    with supervisor.connect() as connection:
+    with supervisor.connect() as connection, supervisor.connect() as other:
+        other.call("List")
         with contextlib.ExitStack() as held_server:
             with stopped(worker):
-                connection.send("Run", {"argv": ["sleep", "98765"]})
+                connection.send("Run", {"argv": ["sh", "-c", "trap '' TERM; exec sleep 98765"],
+                                        "id": "late"})
                 wait_until(lambda: b"98765" in unread_by(worker))
                 held_server.enter_context(stopped(server))
+                if cancel:  # ahead of the worker's messages
+                    other.send("Cancel", {"id": "late"})
             tool, = wait_until(lambda: [pid for pid in supervisor.processes()
                                         if status(pid).get("Name") == "sleep"])
             harness.limit_descriptors(server, len(supervisor.descriptors(server)) + 2)
@@ -66,7 +73,7 @@ def test_a_tool_that_starts_as_its_launch_fails_is_dead_before_its_receipt(start
                            or not is_running(tool))
                 assert not is_running(tool)
         receipt = connection.reply()
-    assert receipt["outcome"] == "interrupted" and "out of descriptors" in receipt["message"]
+    assert receipt["outcome"] == outcome and saying in receipt["message"]
 
 
 def test_a_full_disk_refuses_calls_until_there_is_room():
