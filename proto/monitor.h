@@ -22,8 +22,13 @@ enum monitor_request_type {
     MONITOR_FORGET_CALLER, /* caller */
     MONITOR_REBUILD_VIEW,
     MONITOR_TAKE_SETTINGS, /* flag: the server could read those offered -> nothing */
+    MONITOR_KEEP_CHILD,    /* child, up to KEPT_FDS descriptors -> nothing */
+    MONITOR_ADOPT_CHILD,   /* -> the handle of a child that an earlier server kept, or 0 */
     MONITOR_REQUEST_TYPES,
 };
+
+/* A kept child outlives its server. The monitor holds its descriptors, unread, for the next. */
+#define KEPT_FDS 3
 
 struct monitor_request {
     uint64_t child, caller;
@@ -34,6 +39,7 @@ struct monitor_request {
 
 struct monitor_reply {
     uint64_t value;
+    uint32_t caller_uid, has_exited; /* of an adopted child */
     struct error error; /* its code is 0 after a success */
 };
 
@@ -43,6 +49,7 @@ enum monitor_event_type {
     EVENT_EXITED,   /* struct exit_event */
     EVENT_SETTINGS, /* a sealed memfd from the loader, to be answered with MONITOR_TAKE_SETTINGS */
     EVENT_STOP,     /* a bool: without draining */
+    EVENT_LEAVE,    /* drain and exit, but leave the kept children to the next server */
 };
 
 enum {

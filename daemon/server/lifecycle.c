@@ -162,6 +162,8 @@ static void on_event(evutil_socket_t fd, short what UNUSED, void *self)
         on_settings(message.fds[0]);
     else if (message.type == EVENT_STOP && message_read(&message, &at_once, sizeof(at_once)))
         on_stop(at_once);
+    else if (message.type == EVENT_LEAVE)
+        on_stop(false);
 }
 
 void lifecycle_run(int view_watch_fd)

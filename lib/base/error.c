@@ -51,3 +51,9 @@ int error_system(struct error *err, int code, const char *format, ...)
     va_end(list);
     return r;
 }
+
+int error_of_kind(struct error *err, enum error_kind kind)
+{
+    err->kind = kind;
+    return -err->code;
+}

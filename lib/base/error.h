@@ -13,6 +13,14 @@ enum error_kind {
     ERROR_DUPLICATE,     /* EEXIST */
     ERROR_NOT_FOUND,     /* ESRCH */
     ERROR_EXPIRED,       /* ESTALE */
+    /* No code gives these; see error_of_kind. */
+    ERROR_NO_SESSION,
+    ERROR_NO_FILE,
+    ERROR_IS_FOLDER,
+    ERROR_NOT_FOLDER,
+    ERROR_FILE_DENIED,
+    ERROR_FILE_FAILED,
+    ERROR_PORT_CLOSED,
     ERROR_KINDS,
 };
 
@@ -27,3 +35,6 @@ struct error {
  * never the request's fault: its kind is ERROR_BUSY for EAGAIN and ERROR_FAULT otherwise. */
 int error_set(struct error *err, int code, const char *format, ...) PRINTF(3);
 int error_system(struct error *err, int code, const char *format, ...) PRINTF(3);
+
+/* Gives an error that has been set another kind, and returns its negated code. */
+int error_of_kind(struct error *err, enum error_kind kind);

@@ -7,7 +7,7 @@
 /* What several calls may use together. 0: no bound at this level. */
 struct budget {
     int64_t memory_bytes, cpu_percent, tasks; /* "memory", "cpu", "tasks" */
-    int64_t running, queued;
+    int64_t running, queued, sessions;
     int64_t weight; /* 1 to 10000, default 100: turns in the queue, and cpu.weight */
 };
 
@@ -40,6 +40,7 @@ struct config {
     int64_t launch_timeout_usec;  /* "launchTimeout", 10s */
     int64_t drain_timeout_usec;   /* "drainTimeout", 5s; may be 0 */
     int64_t standby_usec;         /* "standby", 5s: how long a jail waits for a repeat; 0 is off */
+    int64_t usage_interval_usec;  /* "usageInterval", 30s: how often a session's usage is logged */
     int64_t pool;                 /* "pool", 4 prepared workers; may be 0 */
     int64_t uid_first, uid_count; /* "uids": {"first": 70000, "count": 20000} */
     int64_t log_bytes;            /* "logSize", 256M */

@@ -77,6 +77,13 @@ static const struct refusal {
     [ERROR_DUPLICATE] = { "DuplicateId", false },
     [ERROR_NOT_FOUND] = { "NoSuchCall", false },
     [ERROR_EXPIRED] = { "CursorExpired", false },
+    [ERROR_NO_SESSION] = { "NoSuchSession", false },
+    [ERROR_NO_FILE] = { "NoSuchFile", false },
+    [ERROR_IS_FOLDER] = { "IsAFolder", false },
+    [ERROR_NOT_FOLDER] = { "NotAFolder", false },
+    [ERROR_FILE_DENIED] = { "FileDenied", false },
+    [ERROR_FILE_FAILED] = { "FileFailed", false },
+    [ERROR_PORT_CLOSED] = { "PortClosed", true },
 };
 
 const char *varlink_error_name(const struct error *err)
