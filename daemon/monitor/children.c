@@ -12,6 +12,8 @@
 #include <sys/epoll.h>
 
 static int exits_fd = -1;
+static TAILQ_HEAD(, child) children = TAILQ_HEAD_INITIALIZER(children);
+static struct child *first_orphan; /* every kept child after it is one too */
 
 int children_init(struct error *err)
 {
@@ -35,6 +37,7 @@ static int child_start(const struct spawn *spawn, uid_t uid, enum child_state st
     /* epoll refuses a valid descriptor only when the kernel is out of memory. */
     *ret_child = must(epoll_ctl(exits_fd, EPOLL_CTL_ADD, pidfd, &exit) == 0 ? child : NULL);
     handles_add(HANDLE_CHILD, &child->handle);
+    TAILQ_INSERT_TAIL(&children, child, link);
     return 0;
 }
 
@@ -111,19 +114,30 @@ int child_start_proxy(struct child *worker, const char *leaf, const int fds[MESS
     if (leaf_fd < 0 || uids_take(&spawn.uid, err) < 0)
         return -err->code;
     worker->state = CHILD_COMPLETE;
-    return child_start(&spawn, spawn.uid, CHILD_COMPLETE, ret_child, err);
+    if (child_start(&spawn, spawn.uid, CHILD_COMPLETE, ret_child, err) < 0)
+        return -err->code;
+    (*ret_child)->caller_uid = worker->caller_uid;
+    return 0;
 }
 
-static void end(void *data)
+static void free_if_over(struct child *child)
 {
-    struct child *child = data;
+    if (!child->ended || child->pidfd >= 0)
+        return;
+    TAILQ_REMOVE(&children, child, link);
+    free(child);
+}
 
+static void end(struct child *child)
+{
     if (child->pidfd >= 0)
         spawn_kill(child->pidfd);
     fd_close(&child->launch_fd);
+    for (size_t i = 0; child->is_kept && i < KEPT_FDS; i++)
+        fd_close(&child->kept_fds[i]);
+    child->is_kept = false;
     child->ended = true;
-    if (child->pidfd < 0)
-        free(child);
+    free_if_over(child);
 }
 
 void child_end(struct child *child)
@@ -132,9 +146,49 @@ void child_end(struct child *child)
     end(child);
 }
 
-void children_end_all(void)
+void child_keep(struct child *child, int fds[KEPT_FDS])
 {
-    handles_clear(HANDLE_CHILD, end);
+    for (size_t i = 0; i < KEPT_FDS; i++)
+        child->kept_fds[i] = fd_take(&fds[i]);
+    child->is_kept = true;
+}
+
+static void end_unless_kept(void *data)
+{
+    struct child *child = data;
+
+    if (!child->is_kept)
+        end(child);
+}
+
+static struct child *first_kept(struct child *from)
+{
+    while (from && !from->is_kept)
+        from = TAILQ_NEXT(from, link);
+    return from;
+}
+
+void children_orphan_all(void)
+{
+    handles_clear(HANDLE_CHILD, end_unless_kept);
+    first_orphan = first_kept(TAILQ_FIRST(&children));
+}
+
+struct child *children_adopt(void)
+{
+    struct child *child = first_orphan;
+
+    if (child) {
+        first_orphan = first_kept(TAILQ_NEXT(child, link));
+        handles_put(HANDLE_CHILD, &child->handle);
+    }
+    return child;
+}
+
+void children_end_orphans(void)
+{
+    for (struct child *child; (child = children_adopt());)
+        child_end(child);
 }
 
 /* The kernel reports pid 1's end only after every other process of its namespace is gone, so no
@@ -146,11 +200,12 @@ bool children_reap(struct exit_event *ret_event)
     if (epoll_wait(exits_fd, &exit, 1, 0) != 1)
         return false;
     struct child *child = exit.data.ptr;
-    *ret_event = (struct exit_event){ child->handle.number, spawn_reap(child->pidfd) };
+    bool is_orphan = child->is_kept && !handles_find(HANDLE_CHILD, child->handle.number);
+    ret_event->handle = is_orphan ? 0 : child->handle.number;
+    ret_event->status = spawn_reap(child->pidfd);
     epoll_ctl(exits_fd, EPOLL_CTL_DEL, child->pidfd, NULL); /* a new child may hold a copy */
     fd_close(&child->pidfd);
     uids_give_back(child->uid);
-    if (child->ended)
-        free(child);
+    free_if_over(child);
     return true;
 }

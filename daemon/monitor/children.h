@@ -3,6 +3,8 @@
 
 #include "daemon/monitor/caller.h"
 
+#include <sys/queue.h>
+
 enum child_state {
     CHILD_WAITING = 1,  /* a worker that has no caller yet */
     CHILD_LAUNCHED = 2, /* one that has */
@@ -16,6 +18,9 @@ struct child {
     int pidfd;     /* -1 once it is reaped */
     int launch_fd; /* while it waits */
     bool ended;    /* its handle has; it is freed once it is reaped as well */
+    bool is_kept;  /* it outlives its server, until one ends it */
+    int kept_fds[KEPT_FDS];
+    TAILQ_ENTRY(child) link;
 };
 
 /* Returns a descriptor that is readable while a child waits to be reaped. */
@@ -30,7 +35,15 @@ int child_start_proxy(struct child *worker, const char *leaf, const int fds[MESS
 
 /* Kills it if it lives, and ends its handle. */
 void child_end(struct child *child);
-void children_end_all(void);
 
-/* Reaps one. Returns false if none was waiting. */
+/* Takes the descriptors. */
+void child_keep(struct child *child, int fds[KEPT_FDS]);
+
+/* For the end of a server: ends all that are not kept. The rest are orphans, which no server can
+ * name until children_adopt has given them out, oldest first. It gives NULL when none is left. */
+void children_orphan_all(void);
+struct child *children_adopt(void);
+void children_end_orphans(void);
+
+/* Reaps one. Returns false if none was waiting. The event's handle is 0 for an orphan. */
 bool children_reap(struct exit_event *ret_event);

@@ -16,6 +16,11 @@ void handles_add(enum handle_kind kind, struct handle *handle)
     static uint64_t last;
 
     handle->number = ++last;
+    handles_put(kind, handle);
+}
+
+void handles_put(enum handle_kind kind, struct handle *handle)
+{
     must(tsearch(handle, &trees[kind], compare));
 }
 

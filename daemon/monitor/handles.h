@@ -11,6 +11,7 @@ struct handle {
 };
 
 void handles_add(enum handle_kind kind, struct handle *handle); /* gives it its number */
+void handles_put(enum handle_kind kind, struct handle *handle); /* it has had one */
 void *handles_find(enum handle_kind kind, uint64_t number);     /* or NULL */
 void handles_remove(enum handle_kind kind, struct handle *handle);
 

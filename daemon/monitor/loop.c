@@ -131,7 +131,7 @@ static void on_child_exit(void)
 {
     struct exit_event event;
 
-    if (children_reap(&event))
+    if (children_reap(&event) && event.handle != 0)
         server_tell(EVENT_EXITED, &event, sizeof(event), NULL, 0);
 }
 

@@ -17,18 +17,20 @@
 /* One request with its handles looked up, and its reply. */
 struct exchange {
     struct monitor_request request;
-    const int *fds;
+    int *fds;
     struct child *child;
     struct caller *caller;
     struct server_report *server;
 
     struct monitor_reply reply;
-    int reply_fd;
+    int reply_fd;        /* closed after the reply */
+    const int *kept_fds; /* sent in its place, or NULL */
 };
 
 static void ready(struct exchange *x)
 {
     x->server->state = SERVER_SERVING;
+    children_end_orphans();
 }
 
 static void status(struct exchange *x)
@@ -73,6 +75,23 @@ static void end_child(struct exchange *x)
     child_end(x->child);
 }
 
+static void keep_child(struct exchange *x)
+{
+    child_keep(x->child, x->fds);
+}
+
+static void adopt_child(struct exchange *x)
+{
+    const struct child *child = children_adopt();
+
+    if (!child)
+        return;
+    x->reply.value = child->handle.number;
+    x->reply.caller_uid = child->caller_uid;
+    x->reply.has_exited = child->pidfd < 0;
+    x->kept_fds = child->kept_fds;
+}
+
 static void forget_caller(struct exchange *x)
 {
     caller_forget(x->caller);
@@ -105,6 +124,7 @@ static const struct rule {
     unsigned child_states; /* 0: it names no child */
     bool (*condition)(void);
     bool names_caller, has_fds, is_answered;
+    bool keeps; /* its child must not be kept yet, and it has any of KEPT_FDS descriptors */
 } rules[MONITOR_REQUEST_TYPES] = {
     [MONITOR_READY] = { "ready", ready, .server_states = SERVER_STARTING },
     [MONITOR_STATUS] = { "status", status, .server_states = SERVER_SERVING },
@@ -116,13 +136,17 @@ static const struct rule {
                          .is_answered = true },
     [MONITOR_START_PROXY] = { "start-proxy", start_proxy, SERVER_SERVING, CHILD_LAUNCHED,
                               .has_fds = true, .is_answered = true },
-    [MONITOR_END_CHILD] = { "end-child", end_child, SERVER_SERVING, .child_states = ANY_CHILD },
+    [MONITOR_END_CHILD] = { "end-child", end_child, ANY_STATE, .child_states = ANY_CHILD },
     [MONITOR_FORGET_CALLER] = { "forget-caller", forget_caller, SERVER_SERVING,
                                 .names_caller = true },
     [MONITOR_REBUILD_VIEW] = { "rebuild-view", rebuild_view, SERVER_SERVING,
                                .condition = is_lasting },
     [MONITOR_TAKE_SETTINGS] = { "take-settings", take_settings, SERVER_SERVING,
                                 .condition = has_offer, .is_answered = true },
+    [MONITOR_KEEP_CHILD] = { "keep-child", keep_child, SERVER_SERVING,
+                             CHILD_LAUNCHED | CHILD_COMPLETE, .condition = is_lasting,
+                             .keeps = true, .is_answered = true },
+    [MONITOR_ADOPT_CHILD] = { "adopt-child", adopt_child, SERVER_STARTING, .is_answered = true },
 };
 
 /* Returns what is wrong with the request, or NULL. */
@@ -140,10 +164,20 @@ static const char *decode(const struct rule *rule, const struct message *message
     x->child = handles_find(HANDLE_CHILD, request->child);
     if (rule->child_states ? !x->child || !(rule->child_states & x->child->state) : request->child)
         return "names a wrong child";
+    if (rule->keeps && x->child && x->child->is_kept)
+        return "names a child that is kept already";
     x->caller = handles_find(HANDLE_CALLER, request->caller);
     if (rule->names_caller ? !x->caller : request->caller)
         return "names a wrong caller";
     return NULL;
+}
+
+static bool has_right_fds(const struct rule *rule, const struct message *message)
+{
+    _Static_assert(KEPT_FDS + 1 == MESSAGE_FDS, "one slot is left over");
+
+    return rule->keeps ? message->fds[KEPT_FDS] < 0
+                       : message_has_fds(message, rule->has_fds ? MESSAGE_FDS : 0);
 }
 
 int requests_serve(int socket, struct server_report *server, struct error *err)
@@ -159,9 +193,8 @@ int requests_serve(int socket, struct server_report *server, struct error *err)
 
     const struct rule *rule = &rules[message.type];
     const char *fault = decode(rule, &message, &x);
-    bool has_no_room = r == -EMFILE && rule->has_fds; /* that is the monitor's own lack */
-    if (!fault && !has_no_room &&
-        (r < 0 || !message_has_fds(&message, rule->has_fds ? MESSAGE_FDS : 0)))
+    bool has_no_room = r == -EMFILE && (rule->has_fds || rule->keeps); /* the monitor's own lack */
+    if (!fault && !has_no_room && (r < 0 || !has_right_fds(rule, &message)))
         fault = "has wrong descriptors";
     if (fault)
         return error_set(err, EBADMSG, "the request %s %s", rule->name, fault);
@@ -171,7 +204,8 @@ int requests_serve(int socket, struct server_report *server, struct error *err)
     else
         rule->serve(&x);
     r = rule->is_answered
-            ? message_send(socket, message.type, &x.reply, sizeof(x.reply), &x.reply_fd, 1)
+            ? message_send(socket, message.type, &x.reply, sizeof(x.reply),
+                           x.kept_fds ? x.kept_fds : &x.reply_fd, x.kept_fds ? KEPT_FDS : 1)
             : 0;
     fd_close(&x.reply_fd);
     if (r == -EPIPE || r == -ECONNRESET)

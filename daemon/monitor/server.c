@@ -22,7 +22,7 @@ static int its_events_fd = -1, unread_fd = -1; /* the server's end; that of an e
 /* Counted in ticks, so that a frozen host does not make a server look hung. */
 static uint64_t silent_usec;
 
-/* The jails go at once, also if the server takes long to die. */
+/* The jails that are not kept go at once, also if the server takes long to die. */
 static void end_server(void)
 {
     if (pidfd >= 0)
@@ -36,7 +36,7 @@ static void end_server(void)
     fd_close(&its_events_fd);
     report = (struct server_report){ .state = pidfd >= 0 ? SERVER_KILLED : SERVER_ABSENT };
     silent_usec = 0;
-    children_end_all();
+    children_orphan_all();
     caller_forget_all();
     if (settings_offered())
         settings_take(true);
@@ -118,6 +118,10 @@ int server_reap(void)
     int status = has_ended ? spawn_reap(pidfd) : 128 + SIGKILL;
 
     fd_close(&pidfd);
+    /* Its last requests may have ended kept children. No more can come after the shutdown. */
+    if (requests_fd >= 0 && shutdown(requests_fd, SHUT_RD) == 0)
+        while (requests_serve(requests_fd, &report, &(struct error){ 0 }) == 0)
+            ;
     end_server();
     return status;
 }

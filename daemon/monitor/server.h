@@ -1,5 +1,6 @@
 /* The monitor's end of its server: starts it, listens to it, and replaces it when it dies, hangs or
- * asks for what it may not. Every jail and connection ends with the server that had it. */
+ * asks for what it may not. Its connections end with it, and so do the children that it has not
+ * asked to keep. */
 #pragma once
 
 #include "daemon/monitor/requests.h"

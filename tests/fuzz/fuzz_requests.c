@@ -1,5 +1,6 @@
-/* What a subverted server can send to the monitor: any run of requests, with callers coming and
- * children ending in between. The decoder and its records are real; nothing is started. */
+/* What a subverted server can send to the monitor: any run of requests, with callers coming,
+ * and children and servers ending, in between. The decoder and its records are real; nothing is
+ * started. */
 
 #include "daemon/monitor/cgroup_root.h"
 #include "daemon/monitor/children.h"
@@ -176,9 +177,16 @@ static size_t count_fds(void)
     return count;
 }
 
+static void replace_server(struct server_report *server)
+{
+    *server = (struct server_report){ .state = SERVER_STARTING };
+    children_orphan_all();
+    caller_forget_all();
+}
+
 static void serve(struct unpack *input)
 {
-    enum { NEW_CALLER = MONITOR_REQUEST_TYPES + 1, REAP, BYTES, STEPS };
+    enum { NEW_CALLER = MONITOR_REQUEST_TYPES + 1, REAP, BYTES, NEW_SERVER, STEPS };
     struct server_report server = { .state = SERVER_STARTING };
     AUTO_CLOSE int ours = -1;
     AUTO_CLOSE int theirs = -1;
@@ -194,6 +202,8 @@ static void serve(struct unpack *input)
             caller_new(ours, &caller);
         else if (step == REAP)
             children_reap(&exited);
+        else if (step == NEW_SERVER)
+            replace_server(&server);
         else if (step == BYTES)
             send_bytes(theirs, input);
         else
@@ -204,8 +214,8 @@ static void serve(struct unpack *input)
         AUTO_MESSAGE struct message reply;
         message_receive(theirs, &reply);
     }
-    children_end_all();
-    caller_forget_all();
+    replace_server(&server);
+    children_end_orphans();
     while (children_reap(&exited))
         ;
 }

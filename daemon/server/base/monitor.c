@@ -39,15 +39,23 @@ int monitor_begin_ask(enum monitor_request_type type, struct monitor_request req
     return r < 0 ? error_system(err, -r, "ask the monitor") : 0;
 }
 
+/* Fails only with EMFILE, which costs the descriptors alone. */
+static int receive_reply(struct message *message, struct monitor_reply *ret_reply)
+{
+    int r = message_receive(SERVER_REQUESTS_FD, message);
+
+    pthread_mutex_unlock(&asking);
+    if ((r < 0 && r != -EMFILE) || !message_read(message, ret_reply, sizeof(*ret_reply)))
+        _exit(1);
+    return r;
+}
+
 int monitor_end_ask(uint64_t *ret_value, int *ret_fd, struct error *err)
 {
     AUTO_MESSAGE struct message message;
     struct monitor_reply reply;
-    int r = message_receive(SERVER_REQUESTS_FD, &message);
+    int r = receive_reply(&message, &reply);
 
-    pthread_mutex_unlock(&asking);
-    if ((r < 0 && r != -EMFILE) || !message_read(&message, &reply, sizeof(reply)))
-        _exit(1);
     if (reply.error.code != 0) {
         *err = reply.error;
         return -err->code;
@@ -107,6 +115,31 @@ void child_kill(struct child *child)
     if (!child->ended)
         monitor_tell(MONITOR_END_CHILD, (struct monitor_request){ .child = child->handle });
     child->ended = true;
+}
+
+int child_keep(const struct child *child, const int fds[KEPT_FDS], struct error *err)
+{
+    return monitor_ask(MONITOR_KEEP_CHILD, (struct monitor_request){ .child = child->handle },
+                       (int[MESSAGE_FDS]){ fds[0], fds[1], fds[2], -1 }, NULL, NULL, err);
+}
+
+int child_adopt(struct kept_child *ret_kept, struct error *err)
+{
+    if (monitor_begin_ask(MONITOR_ADOPT_CHILD, (struct monitor_request){ 0 }, NULL, err) < 0)
+        return -err->code;
+
+    AUTO_MESSAGE struct message message;
+    struct monitor_reply reply;
+    if (receive_reply(&message, &reply) < 0) { /* nobody else could end it */
+        child_kill(&(struct child){ .handle = reply.value });
+        return error_set(err, EIO, "the supervisor is out of descriptors");
+    }
+    *ret_kept = (struct kept_child){ .handle = reply.value,
+                                     .caller_uid = reply.caller_uid,
+                                     .has_exited = reply.has_exited };
+    for (size_t i = 0; i < KEPT_FDS; i++)
+        ret_kept->fds[i] = fd_take(&message.fds[i]);
+    return reply.value != 0;
 }
 
 static struct child **find_child(uint64_t handle)

@@ -32,3 +32,19 @@ struct child {
 void child_watch(struct child *child);
 void child_kill(struct child *child); /* may be called twice */
 void child_note_exit(const struct exit_event *event);
+
+/* Has the monitor hold copies of `fds`, which may have gaps of -1, and spare the child when this
+ * server ends. Once for each child; child_kill undoes it. */
+int child_keep(const struct child *child, const int fds[KEPT_FDS], struct error *err);
+
+/* The next child that an earlier server kept, oldest first; only before MONITOR_READY. The
+ * descriptors are the caller's to close. An exit is reported only if `has_exited` is false, and the
+ * handle lasts until child_kill in either case. */
+struct kept_child {
+    uint64_t handle;
+    uid_t caller_uid;
+    bool has_exited;
+    int fds[KEPT_FDS];
+};
+int child_adopt(struct kept_child *ret_kept,
+                struct error *err); /* 1, 0 when none is left, or a failure */

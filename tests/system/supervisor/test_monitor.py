@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import socket
+import struct
 
 import pytest
 
@@ -13,7 +14,7 @@ import stand_in
 from harness import OTHER_USER, USER, wait_until
 from stand_in import HEADER, REQUESTS, packet, request_body
 
-NAMES_CHILD = {"LAUNCH", "START_PROXY", "END_CHILD"}
+NAMES_CHILD = {"LAUNCH", "START_PROXY", "END_CHILD", "KEEP_CHILD"}
 NAMES_CALLER = {"LAUNCH", "FORGET_CALLER"}
 
 
@@ -36,9 +37,9 @@ def fresh(monitor, ready=True):
 
 def proper(monitor, name, null):
     """A new server in the state that the request needs, and the fields that it has then."""
-    server, fields = fresh(monitor, ready=name != "READY"), {}
+    server, fields = fresh(monitor, ready=name not in ("READY", "ADOPT_CHILD")), {}
     if name in NAMES_CHILD:
-        fields["child"] = server.new_worker(launched=name == "START_PROXY")
+        fields["child"] = server.new_worker(launched=name in ("START_PROXY", "KEEP_CHILD"))
     if name in NAMES_CALLER:
         fields["caller"] = server.new_caller()
     if name in ("LAUNCH", "START_PROXY"):
@@ -72,12 +73,13 @@ def test_a_proper_request_is_served(monitor, null, name):
     server, fields = proper(monitor, name, null)
     reply = server.ask(name, **fields)
     assert reply is None or reply[1] == ""
-    server.ask("SYNC")
+    server.ask("OPEN_LOG")
     assert harness.is_running(server.pid)
 
 
-@pytest.mark.parametrize("name", sorted(set(REQUESTS) - {"READY", "OPEN_LOG"}))
-def test_only_the_log_is_served_before_ready(monitor, name):
+@pytest.mark.parametrize("name", sorted(
+    set(REQUESTS) - {"READY", "OPEN_LOG", "ADOPT_CHILD", "END_CHILD"}))
+def test_only_the_log_and_adoption_are_served_before_ready(monitor, name):
     server = fresh(monitor, ready=False)
     assert server.ask("OPEN_LOG")[2]
     with ends_server(monitor, about(name, "came at the wrong time")):
@@ -155,7 +157,7 @@ def test_only_a_launched_worker_gets_a_proxy(monitor, null):
 def test_wrong_descriptors(monitor, null, name):
     server, fields = proper(monitor, name, null)
     with ends_server(monitor, about(name, "has wrong descriptors")):
-        server.ask(name, **fields | {"fds": [null]})
+        server.ask(name, **fields | {"fds": [null] * (4 if name == "KEEP_CHILD" else 1)})
 
 
 @pytest.mark.parametrize("name", ["LAUNCH", "START_PROXY"])
@@ -171,6 +173,72 @@ def test_the_server_cannot_be_its_own_caller(monitor):
     server = fresh(monitor)
     assert server.new_caller(USER) != 0
     assert server.new_caller(server.uid) == 0
+
+
+def test_what_may_be_kept_and_adopted(monitor, null):
+    server = fresh(monitor)
+    with ends_server(monitor, about("KEEP_CHILD", "names a wrong child")):
+        server.ask("KEEP_CHILD", child=server.new_worker())
+    server, fields = proper(monitor, "KEEP_CHILD", null)
+    assert server.ask("KEEP_CHILD", **fields)[1] == ""
+    with ends_server(monitor, about("KEEP_CHILD", "names a child that is kept already")):
+        server.ask("KEEP_CHILD", **fields)
+    with ends_server(monitor, about("ADOPT_CHILD", "came at the wrong time")):
+        monitor.current.ask("ADOPT_CHILD")
+
+
+def test_a_kept_child_cannot_be_named_before_it_is_adopted(monitor):
+    child = fresh(monitor).new_kept_worker()[0]
+    server = fresh(monitor, ready=False)
+    with ends_server(monitor, about("END_CHILD", "names a wrong child")):
+        server.ask("END_CHILD", child=child)
+
+
+def test_kept_children_go_to_the_next_server(monitor):
+    server = fresh(monitor)
+    (first, first_pid), (second, second_pid) = (server.new_kept_worker() for _ in range(2))
+    server.new_worker(launched=True)
+    for _ in range(2):  # the first dies while it adopts
+        server = fresh(monitor, ready=False)
+        wait_until(lambda: set(monitor.children()) == {first_pid, second_pid})
+        adopted = [server.adopt() for _ in range(3)]
+        assert [one[:3] for one in adopted] == [(first, USER, 0), (second, USER, 0), (0, 0, 0)]
+        assert [fd is None for fd in adopted[0][3]] == [False, True, False]
+    server.ask("END_CHILD", child=first)
+    wait_until(lambda: monitor.children() == [second_pid])
+    server.ask("READY")
+    server.ask("SYNC")
+    assert harness.is_running(second_pid)
+    fresh(monitor)  # adopts nothing
+    wait_until(lambda: not monitor.children())
+
+
+def test_a_kept_child_that_exits_is_reported_once(monitor, null):
+    server, fields = proper(monitor, "START_PROXY", null)
+    proxy = server.ask("START_PROXY", **fields)[0]  # it cannot use these descriptors, and exits
+    server.ask("KEEP_CHILD", child=proxy)
+    (early, early_pid), (late, late_pid) = (server.new_kept_worker() for _ in range(2))
+    server = fresh(monitor, ready=False)
+    os.kill(early_pid, signal.SIGKILL)
+    wait_until(lambda: monitor.children() == [late_pid] and not os.path.exists(f"/proc/{early_pid}"))
+    assert [server.adopt()[:3] for _ in range(3)] == [
+        (proxy, USER, 1), (early, USER, 1), (late, USER, 0)]
+    os.kill(late_pid, signal.SIGKILL)
+    exits = iter(lambda: struct.unpack_from("Q", server.event("EXITED"))[0], late)
+    assert early not in exits
+
+
+def test_a_servers_last_request_ends_a_kept_child(monitor):
+    server = fresh(monitor)
+    child = server.new_kept_worker()[0]
+    os.kill(monitor.pid, signal.SIGSTOP)
+    for _ in range(5):
+        server.ask("STATUS")
+    server.ask("END_CHILD", child=child)
+    os.kill(server.pid, signal.SIGKILL)
+    wait_until(lambda: not harness.is_running(server.pid))
+    os.kill(monitor.pid, signal.SIGCONT)
+    assert monitor.next_server(ready=False).adopt()[0] == 0
 
 
 MALFORMED = about("SYNC", "is malformed")

@@ -17,6 +17,7 @@ REQUESTS = re.findall(r"(?m)^    MONITOR_(\w+),", PROTOCOL)[:-1]
 EVENTS = re.findall(r"(?m)^    EVENT_(\w+),", PROTOCOL)
 ANSWERED = re.findall(r"(?m)^    MONITOR_(\w+),.*->", PROTOCOL)
 HEADER = struct.Struct("III")
+REPLY = struct.Struct("QIIii")
 
 
 def request_body(child=0, caller=0, flag=0, leaf=b""):
@@ -47,19 +48,30 @@ class Server:
             self.held.callback(os.close, fd)
         if not data:
             raise ConnectionResetError("the monitor has ended its server")
-        return HEADER.unpack_from(data)[0], data[HEADER.size:], fds
+        kind, _, slots = HEADER.unpack_from(data)
+        return kind, data[HEADER.size:], [fds.pop(0) if slots >> slot & 1 else None
+                                          for slot in range(slots.bit_length())]
 
     def send(self, data, fds=()):
         socket.send_fds(self.requests, [data], fds)
 
     def ask(self, name, fds=(), **fields):
         """Gives the reply's value, message and descriptors, if the request has a reply."""
-        self.send(packet(name, request_body(**fields), len(fds)), fds)
+        slots = sum(1 << slot for slot, fd in enumerate(fds) if fd is not None)
+        body = request_body(**fields)
+        self.send(HEADER.pack(REQUESTS.index(name), len(body), slots) + body,
+                  [fd for fd in fds if fd is not None])
         if name not in ANSWERED:
             return None
         _, body, fds = self._receive(self.requests)
-        value, _, code = struct.unpack_from("Qii", body)
-        return value, body[16:].partition(b"\0")[0].decode() if code else "", fds
+        value, _, _, _, code = REPLY.unpack_from(body)
+        return value, body[REPLY.size:].partition(b"\0")[0].decode() if code else "", fds
+
+    def adopt(self):
+        """The next kept child: its handle, its caller, whether it has exited, and its slots."""
+        self.send(packet("ADOPT_CHILD", request_body()))
+        _, body, fds = self._receive(self.requests)
+        return *REPLY.unpack_from(body)[:3], fds
 
     def event(self, name):
         """The body of the next event of this kind."""
@@ -84,6 +96,15 @@ class Server:
             assert not self.ask("LAUNCH", child=child, caller=self.new_caller(),
                                 leaf=self.new_leaf())[1]
         return child
+
+    def new_kept_worker(self):
+        """Its handle and pid. The monitor holds its control socket, in slots 0 and 2."""
+        before = set(self.monitor.children())
+        child, _, (control,) = self.ask("START_WORKER")
+        assert not self.ask("LAUNCH", child=child, caller=self.new_caller(),
+                            leaf=self.new_leaf())[1]
+        assert not self.ask("KEEP_CHILD", [control, None, control], child=child)[1]
+        return child, (set(self.monitor.children()) - before).pop()
 
 
 class Monitor(harness.Supervisor):
