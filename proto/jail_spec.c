@@ -26,6 +26,7 @@ void jail_spec_done(struct jail_spec *spec)
     }
     free(spec->rules);
     free(spec->socket);
+    free(spec->workspace_at);
     strv_done(&spec->read_roots);
     strv_done(&spec->write_roots);
     *spec = (struct jail_spec){ 0 };
@@ -38,6 +39,7 @@ void jail_spec_pack(const struct jail_spec *spec, struct pack *pack)
     pack_strv(pack, &spec->read_roots);
     pack_strv(pack, &spec->write_roots);
     pack_string(pack, spec->socket);
+    pack_string(pack, spec->workspace_at ? spec->workspace_at : "");
     for (size_t i = 0; i < spec->rule_count; i++) {
         const struct rule *rule = &spec->rules[i];
         pack_bytes(pack, (uint8_t[]){ rule->kind, rule->flags }, 2);
@@ -56,6 +58,7 @@ int jail_spec_unpack(const void *data, size_t size, struct jail_spec *spec, stru
     unpack_strv(&from, &spec->read_roots);
     unpack_strv(&from, &spec->write_roots);
     spec->socket = must_strdup(unpack_string(&from));
+    spec->workspace_at = must_strdup(unpack_string(&from));
 
     while (from.left > 0 && !from.bad) {
         uint8_t head[2];

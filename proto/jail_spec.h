@@ -40,7 +40,8 @@ struct jail_spec {
     struct rule *rules; /* the workspace, if there is one, comes first */
     size_t rule_count;
     struct strv read_roots, write_roots;
-    char *socket; /* the control socket, which no grant may cover; "" if it has no path */
+    char *socket;       /* the control socket, which no grant may cover; "" if it has no path */
+    char *workspace_at; /* where the jail has the workspace; "" or NULL: at its own path */
 };
 
 void jail_spec_add_rule(struct jail_spec *spec, enum rule_kind kind, const char *path,

@@ -97,6 +97,14 @@ bool path_within(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
 }
 
+bool path_is_tidy(const char *path)
+{
+    const char *last = strrchr(path, '/');
+
+    return path[0] == '/' && !strstr(path, "//") && !strstr(path, "/./") && !strstr(path, "/../") &&
+           last[1] && !str_equal(last, "/.") && !str_equal(last, "/..");
+}
+
 static uint64_t clock_usec(clockid_t clock)
 {
     struct timespec now;

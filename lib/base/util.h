@@ -44,6 +44,9 @@ bool str_starts(const char *text, const char *prefix);
 /* Whether `path` is `folder` or lies below it. Both are absolute and have no "." or "..". */
 bool path_within(const char *path, const char *folder);
 
+/* Absolute, with no empty, "." or ".." part. "/" is not. */
+bool path_is_tidy(const char *path);
+
 bool same_file(const struct stat *a, const struct stat *b);
 
 /* The length of the byte-order mark that `size` bytes of text start with, or 0. */

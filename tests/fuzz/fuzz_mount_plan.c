@@ -67,7 +67,7 @@ static void take_line(struct jail_spec *spec, char *line)
     const char *letter = strchr(letters, verb[0]);
     if (letter) {
         jail_spec_add_rule(spec, kinds[letter - letters], path, "rule", 0);
-    } else if (verb[0] == 'c' && resolve_is_tidy(path)) {
+    } else if (verb[0] == 'c' && path_is_tidy(path)) {
         spec->n.any_path = false;
         strv_add(&spec->write_roots, path);
     } else if (strchr("dfl", verb[0])) {

@@ -183,7 +183,7 @@ static int look_up(struct planner *s, struct guard *guard, int base_fd, bool in_
     };
 
     /* Most do not exist or have no link on the way, which one short lookup shows. */
-    if (resolve_is_tidy(guard->path)) {
+    if (path_is_tidy(guard->path)) {
         int r = resolve_exact(base_fd, guard->rule->path, &guard->at);
         if (r == -ENOENT)
             return r;

@@ -52,14 +52,6 @@ void found_done(struct found *found)
     *found = (struct found){ .fd = -1 };
 }
 
-bool resolve_is_tidy(const char *path)
-{
-    const char *last = strrchr(path, '/');
-
-    return path[0] == '/' && !strstr(path, "//") && !strstr(path, "/./") && !strstr(path, "/../") &&
-           last[1] && !str_equal(last, "/.") && !str_equal(last, "/..");
-}
-
 struct walk {
     int root_fd;
     const struct walk_rules *rules;
@@ -108,7 +100,7 @@ static bool is_alias(const struct walk *walk, const struct fence *fence, const c
     AUTO_FREE char *end = target[0] == '/'
                               ? must_strdup(target)
                               : must_printf("%s/%s", folder->path[1] ? folder->path : "", target);
-    return resolve_is_tidy(end) && !is_outside(walk, fence, end);
+    return path_is_tidy(end) && !is_outside(walk, fence, end);
 }
 
 /* The walk is about to enter a folder. If ".." takes it out of there again, goes on from there. */
@@ -243,7 +235,7 @@ int resolve_within(int root_fd, const char *path, const struct walk_rules *rules
     struct walk walk = { .root_fd = root_fd, .rules = rules, .at = ret_found, .links = links };
 
     *ret_found = (struct found){ .fd = -1 };
-    if (resolve_is_tidy(path) && resolve_exact(root_fd, path, ret_found) == 0 &&
+    if (path_is_tidy(path) && resolve_exact(root_fd, path, ret_found) == 0 &&
         !S_ISLNK(ret_found->mode))
         return 0; /* the usual case, in one lookup */
     found_done(ret_found);

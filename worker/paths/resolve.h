@@ -52,9 +52,6 @@ int resolve_within(int root_fd, const char *path, const struct walk_rules *rules
  * only explains a jail, and takes the answer to be yes. */
 bool resolve_stays_inside(const struct found *closed);
 
-/* Absolute, with no empty, "." or ".." part. */
-bool resolve_is_tidy(const char *path);
-
 /* The same file, by the same path, through the same mount. */
 bool found_equal(const struct found *a, const struct found *b);
 void found_done(struct found *found);

@@ -225,6 +225,8 @@ static int choose_rules(const struct request *request, struct permit *permit, st
 
     if (request->workspace)
         jail_spec_add_rule(spec, RULE_WORKSPACE, request->workspace, "workspace", 0);
+    if (request->workspace_at)
+        spec->workspace_at = must_strdup(request->workspace_at);
     if (request->home)
         jail_spec_add_rule(spec, RULE_HOME, request->home, "home", 0);
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {

@@ -19,27 +19,17 @@
 #define POLICY_NAME_MAX 1024
 
 static const struct field run_fields[] = {
-    { "argv", FIELD_ARRAY, false },
-    { "workspace", FIELD_STRING, false },
-    { "cwd", FIELD_STRING, false },
-    { "home", FIELD_STRING, false },
-    { "callerHome", FIELD_STRING, false },
-    { "policy", FIELD_STRING, false },
-    { "policyFiles", FIELD_ARRAY, false },
-    { "tenant", FIELD_STRING, false },
-    { "id", FIELD_STRING, false },
-    { "labels", FIELD_OBJECT, false },
-    { "env", FIELD_OBJECT, false },
-    { "umask", FIELD_INT, false },
-    { "stdin", FIELD_OBJECT, false },
-    { "pipes", FIELD_OBJECT, false },
-    { "terminal", FIELD_OBJECT, false },
-    { "read", FIELD_ARRAY, false },
-    { "write", FIELD_ARRAY, false },
-    { "hide", FIELD_ARRAY, false },
-    { "allowHosts", FIELD_ARRAY, false },
-    { "limits", FIELD_OBJECT, false },
-    { 0 },
+    { "argv", FIELD_ARRAY, false },         { "workspace", FIELD_STRING, false },
+    { "workspaceAt", FIELD_STRING, false }, { "cwd", FIELD_STRING, false },
+    { "home", FIELD_STRING, false },        { "callerHome", FIELD_STRING, false },
+    { "policy", FIELD_STRING, false },      { "policyFiles", FIELD_ARRAY, false },
+    { "tenant", FIELD_STRING, false },      { "id", FIELD_STRING, false },
+    { "labels", FIELD_OBJECT, false },      { "env", FIELD_OBJECT, false },
+    { "umask", FIELD_INT, false },          { "stdin", FIELD_OBJECT, false },
+    { "pipes", FIELD_OBJECT, false },       { "terminal", FIELD_OBJECT, false },
+    { "read", FIELD_ARRAY, false },         { "write", FIELD_ARRAY, false },
+    { "hide", FIELD_ARRAY, false },         { "allowHosts", FIELD_ARRAY, false },
+    { "limits", FIELD_OBJECT, false },      { 0 },
 };
 
 static int decode_list(json_t *parameters, const char *name, size_t most, struct strv *list,
@@ -68,6 +58,22 @@ static int check_path(const char *name, const char *path, bool absolute, struct 
     return 0;
 }
 
+static int decode_workspace_at(json_t *parameters, struct request *request, struct error *err)
+{
+    const char *at = request->workspace_at = field_string(parameters, "workspaceAt", NULL);
+
+    if (at && !request->workspace)
+        return error_set(err, EINVAL, "\"workspaceAt\" needs a request with \"workspace\"");
+    if (check_path("workspaceAt", at, true, err) < 0)
+        return -EINVAL;
+    if (at && !path_is_tidy(at))
+        return error_set(err, EINVAL,
+                         "\"workspaceAt\" must name a folder below /, with no empty, \".\" or "
+                         "\"..\" part, not \"%s\"",
+                         at);
+    return 0;
+}
+
 static int decode_paths(json_t *parameters, struct request *request, struct error *err)
 {
     const char *names[] = { "read", "write", "hide" };
@@ -81,7 +87,8 @@ static int decode_paths(json_t *parameters, struct request *request, struct erro
     if (check_path("workspace", request->workspace, true, err) < 0 ||
         check_path("home", request->home, true, err) < 0 ||
         check_path("callerHome", request->caller_home, true, err) < 0 ||
-        check_path("cwd", request->cwd, false, err) < 0)
+        check_path("cwd", request->cwd, false, err) < 0 ||
+        decode_workspace_at(parameters, request, err) < 0)
         return -EINVAL;
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
         if (decode_list(parameters, names[i], REQUEST_PATHS_MAX, lists[i], err) < 0)

@@ -15,7 +15,7 @@
 struct request {
     struct strv argv, env; /* NAME=VALUE */
     struct strv read, write, hide, hosts;
-    const char *workspace, *cwd, *home, *caller_home;
+    const char *workspace, *workspace_at, *cwd, *home, *caller_home;
     const char *policy, *tenant, *id;
     struct policy_file policy_files[POLICY_CHAIN_MAX];
     size_t policy_file_count;

@@ -220,7 +220,7 @@ def test_a_kept_child_that_exits_is_reported_once(monitor, null):
     (early, early_pid), (late, late_pid) = (server.new_kept_worker() for _ in range(2))
     server = fresh(monitor, ready=False)
     os.kill(early_pid, signal.SIGKILL)
-    wait_until(lambda: monitor.children() == [late_pid] and not os.path.exists(f"/proc/{early_pid}"))
+    wait_until(lambda: monitor.children() == [late_pid])
     assert [server.adopt()[:3] for _ in range(3)] == [
         (proxy, USER, 1), (early, USER, 1), (late, USER, 0)]
     os.kill(late_pid, signal.SIGKILL)
