@@ -77,6 +77,7 @@ endfunction()
 
 include(lib/modules.cmake)
 include(proto/modules.cmake)
+include(helper/modules.cmake)
 include(worker/modules.cmake)
 include(daemon/modules.cmake)
 include(egress/modules.cmake)

@@ -1,0 +1,49 @@
+#include "helper/channel.h"
+
+#include "helper/errands.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* After a read or write that failed: whether to try again. */
+static bool await(int fd, short events)
+{
+    if (errno == EAGAIN && poll(&(struct pollfd){ .fd = fd, .events = events }, 1, -1) >= 0)
+        return true;
+    return errno == EINTR;
+}
+
+int channel_begin(void)
+{
+    static const char reply[] = "{\"parameters\":{}}";
+
+    if (setsockopt(STDOUT_FILENO, SOL_SOCKET, SO_PRIORITY, &(int){ HELPER_BEGUN_PRIORITY },
+                   sizeof(int)) < 0 ||
+        setsockopt(STDOUT_FILENO, SOL_SOCKET, SO_SNDBUF, &(int){ CHANNEL_CHUNK }, sizeof(int)) < 0)
+        return -errno;
+    return channel_write(reply, sizeof(reply));
+}
+
+int channel_write(const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t n = write(STDOUT_FILENO, (const char *)data + done, size - done);
+        if (n >= 0)
+            done += (size_t)n;
+        else if (!await(STDOUT_FILENO, POLLOUT))
+            return -HELPER_BROKEN_OFF;
+    }
+    return 0;
+}
+
+ssize_t channel_read(void *data, size_t size)
+{
+    for (;;) {
+        ssize_t n = read(STDIN_FILENO, data, size);
+        if (n > 0)
+            return n;
+        if (n == 0 || !await(STDIN_FILENO, POLLIN))
+            return -HELPER_BROKEN_OFF;
+    }
+}

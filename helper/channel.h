@@ -1,0 +1,14 @@
+/* Descriptors 0 and 1, which may be non-blocking. Failures are negative errnos. */
+#pragma once
+
+#include "lib/base/util.h"
+
+#define CHANNEL_CHUNK (256 * KIB)
+
+/* Tells the client, whose socket this is, that the transfer begins. */
+int channel_begin(void);
+
+int channel_write(const void *data, size_t size);
+
+/* Reads from 1 to `size` bytes. The end of the input is HELPER_BROKEN_OFF. */
+ssize_t channel_read(void *data, size_t size);

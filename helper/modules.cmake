@@ -1,0 +1,2 @@
+# Linked into the worker, but run only by an unprivileged process inside a jail.
+tooljail_module(helper USES lib/base)
