@@ -14,7 +14,7 @@ tooljail_module(${server}/jails USES ${server}/admission ${server}/metrics)
 tooljail_module(${server}/streams USES ${server}/admission)
 tooljail_module(${server}/receipts USES ${server}/jails)
 tooljail_module(${server}/commands USES ${server}/log ${server}/receipts ${server}/streams)
-tooljail_module(${server}/wire USES ${server}/commands)
+tooljail_module(${server}/wire USES ${server}/commands helper)
 tooljail_module(${server} USES ${server}/wire)
 tooljail_program(tooljail-server libexec/tooljail ${server})
 

@@ -18,8 +18,7 @@ int channel_begin(void)
 {
     static const char reply[] = "{\"parameters\":{}}";
 
-    if (setsockopt(STDOUT_FILENO, SOL_SOCKET, SO_PRIORITY, &(int){ HELPER_BEGUN_PRIORITY },
-                   sizeof(int)) < 0 ||
+    if (fcntl(STDOUT_FILENO, F_SETFL, O_NONBLOCK | HELPER_BEGUN_FLAG) < 0 ||
         setsockopt(STDOUT_FILENO, SOL_SOCKET, SO_SNDBUF, &(int){ CHANNEL_CHUNK }, sizeof(int)) < 0)
         return -errno;
     return channel_write(reply, sizeof(reply));

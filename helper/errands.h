@@ -15,6 +15,7 @@
 #include "lib/base/util.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
 #define HELPER_FRAMES "frames"
 #define HELPER_FRAME_MAX MIB
@@ -22,9 +23,9 @@
     (64 * MIB)               /* of a file that gives its size as 0, as those of /proc do */
 #define HELPER_DEPTH_MAX 256 /* of the folders that remove-tree enters */
 
-/* The helper gives the socket this SO_PRIORITY before the first reply. It has no effect on a Unix
- * socket, and tells the server how far a helper got that was killed. */
-#define HELPER_BEGUN_PRIORITY 1
+/* The helper sets this status flag on the socket before the first reply. It has no effect there,
+ * and tells the server how far a helper got that was killed. */
+#define HELPER_BEGUN_FLAG O_APPEND
 
 /* Exit statuses with a meaning of their own. */
 enum {

@@ -53,14 +53,13 @@ int varlink_parse(const char *text, size_t size, struct varlink_call *ret_call, 
         return error_set(err, EINVAL, "the message must be a JSON object");
     if (fields_check(message, fields, "", err) < 0)
         return -EINVAL;
-    if (json_is_true(json_object_get(message, "upgrade")))
-        return error_set(err, EINVAL, "no method takes \"upgrade\"");
     *ret_call = (struct varlink_call){
         .message = json_incref(message),
         .method = field_string(message, "method", ""),
         .parameters = json_object_get(message, "parameters"),
         .more = json_is_true(json_object_get(message, "more")),
         .oneway = json_is_true(json_object_get(message, "oneway")),
+        .upgrade = json_is_true(json_object_get(message, "upgrade")),
         .size = size,
     };
     return 0;

@@ -15,7 +15,7 @@ struct varlink_call {
     json_t *message; /* owns the rest */
     const char *method;
     json_t *parameters; /* may be NULL */
-    bool more, oneway;
+    bool more, oneway, upgrade;
     size_t size; /* of its text */
 };
 

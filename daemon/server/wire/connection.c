@@ -1,15 +1,12 @@
 /* All of a connection's progress is made in advance(), from the event loop. Other functions only
  * leave work for it, so a handler is never re-entered. */
 
-#include "daemon/server/wire/connection.h"
-
 #include "daemon/server/base/background.h"
 #include "daemon/server/base/monitor.h"
-#include "daemon/server/metrics/metrics.h"
-#include "daemon/server/wire/encode.h"
-#include "daemon/server/wire/inbox.h"
+#include "daemon/server/wire/connection_state.h"
 
 #include <errno.h>
+#include <event2/buffer.h>
 #include <malloc.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -19,157 +16,16 @@
 
 #define ARRIVAL_USEC (10 * USEC_PER_SEC)
 #define UNREAD_USEC (60 * USEC_PER_SEC)
-#define SMALL_BYTES (64 * KIB) /* larger JSON is read and written off the loop */
-#define CONGESTED_BYTES (256 * KIB)
 #define PARSED_VALUE_BYTES 128
 #define DISPOSALS_MAX 256
-
-struct connection {
-    int fd;
-    struct caller *caller;
-    struct account *account; /* the caller's, which pays for requests */
-    struct account *payer;   /* for replies */
-    connection_handler *handler;
-    struct event *on_socket, *deadline;
-    struct inbox inbox;
-    struct evbuffer *outbox;
-    size_t request_bytes, reply_bytes; /* as charged */
-    size_t expected_bytes;
-    bool is_spare;
-
-    bool readable;  /* the socket is edge-triggered: until a read finds nothing */
-    bool ended;     /* nothing more will be read */
-    bool gone;      /* nothing more can be written */
-    bool answering; /* the handler owes a reply */
-    bool refused;   /* nor will what was read be handled */
-    bool oneway, congested;
-    struct connection_watch watch;
-
-    /* While `working`, a background thread has these and the inbox. */
-    bool working;
-    struct varlink_call call;
-    struct error err;
-    json_t *reply;
-    struct evbuffer *reply_text;
-
-    LIST_ENTRY(connection) link;
-    TAILQ_ENTRY(connection) spare_link; /* while `is_spare` and not `gone` */
-};
 
 static LIST_HEAD(, connection) connections;
 static size_t count, disposals;
 static bool closing_idle;
 
-static void wake(struct connection *c)
-{
-    event_active(c->on_socket, EV_TIMEOUT, 0);
-}
-
 static void charge_request(struct connection *c, size_t working_bytes)
 {
     account_charge(c->account, &c->request_bytes, c->inbox.size + working_bytes);
-}
-
-static void charge_replies(struct connection *c, size_t working_bytes)
-{
-    account_charge(c->payer, &c->reply_bytes, evbuffer_get_length(c->outbox) + working_bytes);
-}
-
-void connection_charge_to(struct connection *c, struct account *tenant)
-{
-    account_charge(c->payer, &c->reply_bytes, 0);
-    account_ref(tenant);
-    account_unref(c->payer);
-    c->payer = tenant;
-}
-
-void connection_expect(struct connection *c, size_t encoded_bytes)
-{
-    c->expected_bytes = encoded_bytes;
-}
-
-static void flush(struct connection *c)
-{
-    while (!c->gone && evbuffer_get_length(c->outbox) > 0) {
-        if (evbuffer_write(c->outbox, c->fd) > 0) {
-            if (!c->answering)
-                evtimer_del(c->deadline);
-        } else if (errno == EAGAIN) {
-            return;
-        } else {
-            c->gone = true;
-        }
-    }
-    evbuffer_drain(c->outbox, evbuffer_get_length(c->outbox));
-}
-
-/* While its tenant holds too much, a client gets more only when it has read everything. */
-static void send_text(struct connection *c)
-{
-    evbuffer_add_buffer(c->outbox, c->reply_text);
-    flush(c);
-    charge_replies(c, 0);
-    c->congested |=
-        evbuffer_get_length(c->outbox) > (account_is_full(c->payer) ? 0 : CONGESTED_BYTES);
-    wake(c);
-}
-
-static void encode(void *data)
-{
-    struct connection *c = data;
-
-    encode_reply(c->reply, c->reply_text);
-}
-
-static void encoded(void *data)
-{
-    struct connection *c = data;
-
-    c->working = false;
-    send_text(c);
-}
-
-void connection_send(struct connection *c, json_t *reply)
-{
-    c->answering = false;
-    c->watch = (struct connection_watch){ 0 };
-    c->reply = reply;
-    size_t weight = encode_weigh(reply), bytes = MAX(weight, c->expected_bytes);
-    c->expected_bytes = 0;
-    if (c->oneway || c->gone) {
-        json_decref(reply);
-        wake(c);
-    } else if (bytes > SMALL_BYTES) {
-        charge_replies(c, 2 * bytes);
-        c->working = true;
-        background_run(encode, encoded, c);
-    } else {
-        encode(c);
-        encoded(c);
-    }
-    c->oneway = false;
-}
-
-void connection_reply(struct connection *c, json_t *parameters)
-{
-    connection_send(c, must(json_pack("{so}", "parameters", parameters)));
-}
-
-void connection_fail(struct connection *c, const struct error *err)
-{
-    metrics_count_refusal(server_metrics(), c->caller->identity.uid, varlink_error_name(err));
-    connection_send(c, varlink_error(err));
-}
-
-void connection_continue(struct connection *c, json_t *parameters)
-{
-    c->reply = must(json_pack("{so sb}", "parameters", parameters, "continues", true));
-    if (c->oneway || c->gone) {
-        json_decref(c->reply);
-        return;
-    }
-    encode(c);
-    send_text(c);
 }
 
 /* For input after which the stream cannot be trusted. During a call, that is a hang-up. */
@@ -189,12 +45,17 @@ static int refuse_spare(const struct connection *c, struct error *err)
                      CALLER_CONNECTIONS_MAX);
 }
 
+void connection_end_after_call(struct connection *c)
+{
+    c->ended = c->refused = true;
+}
+
 bool connection_refuse_if_spare(struct connection *c)
 {
     struct error err;
 
     if (c->is_spare && refuse_spare(c, &err)) {
-        c->ended = c->refused = true;
+        connection_end_after_call(c);
         connection_fail(c, &err);
     }
     return c->is_spare;
@@ -255,7 +116,7 @@ static void parsed(void *data)
     c->call = (struct varlink_call){ 0 };
     if (large)
         malloc_trim(0);
-    wake(c);
+    connection_wake(c);
 }
 
 static void handle_message(struct connection *c)
@@ -305,7 +166,7 @@ static void receive(struct connection *c)
     if (err.code != 0)
         refuse_and_end(c, &err);
     if (n > 0)
-        wake(c); /* there may be more; others get their turn first */
+        connection_wake(c); /* there may be more; others get their turn first */
 }
 
 static void dispose(void *data)
@@ -353,11 +214,12 @@ static void destroy(struct connection *c)
     end_spare(c);
     event_drop(&c->on_socket);
     event_drop(&c->deadline);
-    shutdown(c->fd, SHUT_RDWR);
+    if (!c->given_up)
+        shutdown(c->fd, SHUT_RDWR);
     ioctl(c->fd, FIONREAD, &unread);
     if (unread > 0)
         monitor_ask(MONITOR_SYNC, (struct monitor_request){ 0 }, NULL, NULL, NULL, &ignored);
-    c->working = (unread > 0 || c->inbox.fd_count > 0) &&
+    c->working = (unread > 0 || c->inbox.fd_count > 0 || c->given_up) &&
                  (c->account->connections <= CALLER_CONNECTIONS_MAX || disposals < DISPOSALS_MAX);
     disposals += c->working;
     if (c->working) {
@@ -387,9 +249,9 @@ static void advance(evutil_socket_t fd, short what, void *data)
     struct connection *c = data;
 
     c->readable |= (what & EV_READ) != 0;
-    if (c->working)
+    if (c->working || c->lent)
         return;
-    flush(c);
+    connection_flush(c);
     if (c->readable && !c->ended && !c->gone && c->inbox.message_size == 0)
         receive(c);
     /* End of file alone is a half-close, after which the client still reads. */
@@ -399,7 +261,7 @@ static void advance(evutil_socket_t fd, short what, void *data)
     if (c->working)
         return;
     charge_request(c, 0);
-    charge_replies(c, 0);
+    connection_charge_replies(c, 0);
     if (c->answering)
         return;
 
@@ -422,7 +284,7 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
         refuse_and_end(c, &err);
     }
     c->gone = true;
-    wake(c);
+    connection_wake(c);
 }
 
 static void add_spare(struct connection *c)
@@ -435,7 +297,7 @@ static void add_spare(struct connection *c)
         return;
     struct connection *oldest = TAILQ_FIRST(&account->spares);
     end_spare(oldest);
-    wake(oldest);
+    connection_wake(oldest);
 }
 
 void connection_accept(int fd, struct caller *caller, const struct error *refusal,
@@ -460,7 +322,7 @@ void connection_accept(int fd, struct caller *caller, const struct error *refusa
         add_spare(c);
     if (refusal)
         refuse_and_end(c, refusal);
-    wake(c);
+    connection_wake(c);
 }
 
 struct caller *connection_caller(const struct connection *c)
@@ -471,11 +333,6 @@ struct caller *connection_caller(const struct connection *c)
 void connection_watch(struct connection *c, struct connection_watch watch)
 {
     c->watch = watch;
-}
-
-bool connection_congested(const struct connection *c)
-{
-    return c->congested && !c->gone;
 }
 
 size_t connection_count(void)
@@ -489,5 +346,5 @@ void connection_close_idle(void)
 
     closing_idle = true;
     LIST_FOREACH (c, &connections, link)
-        wake(c);
+        connection_wake(c);
 }

@@ -25,6 +25,9 @@ void connection_accept(int fd, struct caller *caller, const struct error *refusa
                        connection_handler *handler);
 struct caller *connection_caller(const struct connection *connection);
 
+/* Nothing that follows the call being answered is handled. */
+void connection_end_after_call(struct connection *connection);
+
 /* Refuses the call and ends the connection, if that is a spare one. */
 bool connection_refuse_if_spare(struct connection *connection);
 
@@ -47,6 +50,13 @@ void connection_continue(struct connection *connection, json_t *parameters);
 void connection_reply(struct connection *connection, json_t *parameters);
 void connection_send(struct connection *connection, json_t *reply);
 void connection_fail(struct connection *connection, const struct error *err);
+
+/* For a handler, after connection_end_after_call. Returns the socket, which the server leaves alone
+ * until one of the other two: connection_take_back comes before the last reply, and
+ * connection_close_unanswered in place of it. A socket that is `still_in_use` is not shut down. */
+int connection_lend(struct connection *connection, struct error *err);
+void connection_take_back(struct connection *connection);
+void connection_close_unanswered(struct connection *connection, bool still_in_use);
 
 /* Whether the client is behind in reading. */
 bool connection_congested(const struct connection *connection);

@@ -130,12 +130,26 @@ static bool is_for_recovery(const char *name)
            str_equal(name, VARLINK_INTERFACE ".Signal");
 }
 
+static bool takes_upgrade(const char *name)
+{
+    return str_equal(name, VARLINK_INTERFACE ".ReadFile") ||
+           str_equal(name, VARLINK_INTERFACE ".WriteFile") ||
+           str_equal(name, VARLINK_INTERFACE ".Connect");
+}
+
 void methods_dispatch(struct connection *connection, const struct varlink_call *call,
                       struct passed_fds *passed)
 {
     const char *name = call->method, *dot = strrchr(name, '.');
     struct error err;
 
+    if (call->upgrade && !takes_upgrade(name)) {
+        error_set(&err, EINVAL, "only ReadFile, WriteFile and Connect take \"upgrade\"");
+        connection_fail(connection, &err);
+        return;
+    }
+    if (call->upgrade)
+        connection_end_after_call(connection); /* what follows it is no request */
     if (!is_for_recovery(name) && connection_refuse_if_spare(connection))
         return;
     /* A caller without a ceiling learns only that this is a Varlink service, and which. */

@@ -1,0 +1,34 @@
+/* Varlink's "upgrade": an errand uses the client's socket itself, and no byte passes the server. */
+
+#include "daemon/server/wire/connection_state.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+
+int connection_lend(struct connection *c, struct error *err)
+{
+    int unread = 0;
+
+    if (ioctl(c->fd, FIONREAD, &unread) < 0)
+        return error_system(err, errno, "look at the connection");
+    if (unread > 0 || c->inbox.size > c->inbox.message_size)
+        return error_set(err, EINVAL, "with \"upgrade\", send nothing more until the first reply");
+    c->lent = true;
+    event_del(c->on_socket);
+    return c->fd;
+}
+
+void connection_take_back(struct connection *c)
+{
+    c->lent = false;
+    must(event_add(c->on_socket, NULL) == 0 ? c : NULL);
+}
+
+void connection_close_unanswered(struct connection *c, bool still_in_use)
+{
+    c->lent = c->answering = false;
+    c->gone = true;
+    c->given_up = still_in_use;
+    c->watch = (struct connection_watch){ 0 };
+    connection_wake(c);
+}
