@@ -123,6 +123,11 @@ int plan_mounts(struct jail *jail, struct error *err)
     return plan_as_caller(jail, root, &jail->plan, err);
 }
 
+int move_workspace(struct jail *jail, struct error *err)
+{
+    return mount_plan_move(&jail->plan, jail->spec.workspace_at, err);
+}
+
 /* This caller is the server's word, so nothing is told of its files but that they differ. */
 int check_plan(struct jail *jail, struct error *err)
 {
@@ -134,6 +139,7 @@ int check_plan(struct jail *jail, struct error *err)
     AUTO_CLOSE int root = openat(jail->start.fds[COMMAND_FD_CALLER], "root", O_PATH | O_CLOEXEC);
     bool is_same = root >= 0 && poll(&mounts, 1, 0) == 0 &&
                    plan_as_caller(jail, root, &now, err) == 0 &&
+                   mount_plan_move(&now, jail->spec.workspace_at, err) == 0 &&
                    mount_plan_equal(&now, &jail->plan);
     mount_plan_done(&now);
     return is_same ? 0 : error_set(err, ESTALE, "the caller's files or mounts have changed");

@@ -45,10 +45,12 @@ static const struct step {
     { INIT, "visit-caller", visit_caller, FAILURE_SETUP },
     { INIT, "mount-plan", plan_mounts, FAILURE_REFUSED },      /* as the caller */
     { INIT, "unbindable", check_unbindable, FAILURE_REFUSED }, /* as root again */
+    { INIT, "workspace-at", move_workspace, FAILURE_REFUSED },
     { INIT, "id-mapping", clone_grants, FAILURE_REFUSED },
     { INIT, "leave-caller", leave_caller, FAILURE_SETUP },
     { INIT, "scratch-size", size_scratch, FAILURE_SETUP },
     { INIT, "accounts", write_accounts, FAILURE_SETUP },
+    { INIT, "workspace-point", make_workspace_point, FAILURE_REFUSED },
     { INIT, "mount-points", make_mount_points, FAILURE_SETUP }, /* before any grant is in view */
     { INIT, "seal-root", seal_root, FAILURE_SETUP },
     { INIT, "grants", attach_grants, FAILURE_SETUP }, /* protected and hidden paths too */

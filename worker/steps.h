@@ -8,10 +8,10 @@ step_fn set_up_process, leave_keyring, empty_core_dumps, enter_namespaces, enter
     open_proxy_port;
 /* view.c */
 step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accounts,
-    make_mount_points, seal_root;
+    make_workspace_point, make_mount_points, seal_root;
 /* grants.c */
-step_fn receive_spec, open_caller_mounts, visit_caller, plan_mounts, clone_grants, leave_caller,
-    attach_grants, check_plan;
+step_fn receive_spec, open_caller_mounts, visit_caller, plan_mounts, move_workspace, clone_grants,
+    leave_caller, attach_grants, check_plan;
 /* submounts.c */
 step_fn check_unbindable, check_file_systems;
 /* start.c */

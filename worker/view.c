@@ -166,6 +166,23 @@ int write_accounts(struct jail *jail, struct error *err)
     return 0;
 }
 
+/* Any other grant has its host path, for which the base view has room. */
+int make_workspace_point(struct jail *jail, struct error *err)
+{
+    const char *path = jail->spec.workspace_at;
+    int r = path[0] ? make_path(jail, path, true, NULL) : 0;
+    struct stat status;
+
+    if (r == 0 && path[0] && lstat(path, &status) == 0 && !S_ISDIR(status.st_mode))
+        r = -ENOTDIR;
+    if (r == -EROFS || r == -ENOTDIR || r == -ENAMETOOLONG)
+        return error_set(err, EINVAL,
+                         "workspaceAt: no folder can be made at %.800s in the jail: %s; name a "
+                         "path such as /workspace",
+                         path, strerrordesc_np(-r));
+    return r < 0 ? error_system(err, -r, "make room for %s", path) : 0;
+}
+
 int make_mount_points(struct jail *jail, struct error *err)
 {
     const struct mount_plan *plan = &jail->plan;

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PLACES_MAX 1024
 /* Making a plan runs outside the call's limits, and a tool chooses where its links lead. */
 #define STEPS_LEAST 1024
 #define STEPS_A_RULE 16
@@ -30,6 +29,11 @@ static struct place *innermost(const struct mount_plan *plan, const char *path,
 struct place *mount_plan_find(const struct mount_plan *plan, const char *path)
 {
     return innermost(plan, path, NULL);
+}
+
+bool planner_moves_workspace(const struct planner *s)
+{
+    return s->plan->workspace && s->spec->workspace_at && s->spec->workspace_at[0];
 }
 
 int planner_refuse(struct planner *s, const struct rule *rule, const char *path, int r)
@@ -87,6 +91,19 @@ static void drop_needless(struct mount_plan *plan)
         else
             plan->places[plan->count++] = place;
     }
+}
+
+/* A workspace that is to be moved needs a mount, even where a grant around it has its rights. */
+static int place_workspace(struct planner *s)
+{
+    const char *path = s->plan->workspace;
+    const struct place *around = path ? mount_plan_find(s->plan, path) : NULL;
+
+    if (!planner_moves_workspace(s) || !around || str_equal(around->at.path, path))
+        return 0;
+    struct place place = *around;
+    place.nested = true;
+    return planner_add_place(s, place, path);
 }
 
 /* A link in place of such a folder would send the guarded path somewhere else. */
@@ -164,7 +181,7 @@ int mount_plan_make(const struct jail_spec *spec, int root_fd, struct mount_plan
     if (planner_add_grants(&s) < 0 || planner_add_guards(&s) < 0)
         return -err->code;
     drop_needless(plan);
-    return pin_passed(&s) < 0 ? -err->code : pin_parents(&s);
+    return place_workspace(&s) < 0 || pin_passed(&s) < 0 ? -err->code : pin_parents(&s);
 }
 
 static bool text_equal(const char *a, const char *b)

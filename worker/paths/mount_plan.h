@@ -35,6 +35,11 @@ struct mount_plan {
 int mount_plan_make(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
                     struct error *err);
 
+/* Moves the workspace to `to`, the spec's workspace_at, with every place and watched path in it.
+ * From then on the plan has the jail's paths, not the host's. If a grant around the workspace or a
+ * home in it needs the old path, the plan gets both. Fails with EINVAL for a path that is taken. */
+int mount_plan_move(struct mount_plan *plan, const char *to, struct error *err);
+
 /* The innermost place that holds `path` (absolute, without links), or NULL. */
 struct place *mount_plan_find(const struct mount_plan *plan, const char *path);
 

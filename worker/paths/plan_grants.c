@@ -204,7 +204,10 @@ static int place_grant(struct planner *s, const struct grant *grant)
     /* The folder around a planted link is writable already, and the link must lift nothing. */
     if (planted < 0 || (planted && grant->writable))
         return MIN(planted, 0);
-    strv_add_all(&plan->links, &grant->links);
+    /* What is moved loses the host's names, but HOME is one of them. */
+    if (!planner_moves_workspace(s) || !path_within(grant->at.path, plan->workspace) ||
+        grant->rule->kind == RULE_HOME)
+        strv_add_all(&plan->links, &grant->links);
     if (same && str_equal(same->at.path, grant->at.path)) {
         if (grant->writable) {
             same->access = ACCESS_WRITE;

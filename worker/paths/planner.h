@@ -4,6 +4,8 @@
 
 #include "worker/paths/mount_plan.h"
 
+#define PLACES_MAX 1024
+
 /* A grant as it was resolved, before it becomes a place. */
 struct grant {
     const struct rule *rule;
@@ -31,6 +33,8 @@ struct planner {
 
 int planner_add_grants(struct planner *s);
 int planner_add_guards(struct planner *s);
+
+bool planner_moves_workspace(const struct planner *s);
 
 /* Adds a copy of `place` for `path`, which has no links. */
 int planner_add_place(struct planner *s, struct place place, const char *path);

@@ -51,6 +51,16 @@ def test_waiting_jail_takes_the_new_requests_command_and_streams(supervisor, wor
     assert output(receipt) == "in new sub 0077\n"
 
 
+@pytest.mark.parametrize("shows_twice", [False, True])
+def test_a_moved_workspace_gets_one_too(supervisor, scratch, workspace, shows_twice):
+    (workspace / ".netrc").touch()
+    fields = {"workspace": workspace, "workspaceAt": "/w", "read": [scratch] * shows_twice}
+    assert runs_in(prime(supervisor, **fields), supervisor, **fields)
+    wait_until(supervisor.processes)
+    (workspace / ".envrc").touch()
+    assert supervisor.sh("echo >/w/.envrc", **fields)["exitCode"] != 0
+
+
 def test_time_spent_waiting_is_not_the_calls(supervisor):
     limits = {"timeoutUsec": 1_500_000}
     leaf = prime(supervisor, limits=limits)
@@ -61,6 +71,7 @@ def test_time_spent_waiting_is_not_the_calls(supervisor):
 @pytest.mark.parametrize("change", [
     {"tenant": "other"}, {"uid": USER}, {"policy": "readonly"}, {"read": ["/usr/share"]},
     {"hide": ["secret"]}, {"limits": {"memoryBytes": 99 * MIB}}, {"workspace": None},
+    {"workspaceAt": "/w"},
     {"policyFiles": [{"name": "workspace", "text": "{}"}]},
 ], ids=lambda change: next(iter(change)))
 def test_different_request_gets_a_jail_of_its_own(supervisor, workspace, change):

@@ -10,6 +10,7 @@
  *   optional PATH   a policy's read grant       firm PATH   one of the supervisor's own files
  *   outside PATH    a write grant that must keep out of the workspace
  *   root PATH       a folder of the ceiling, for reading and writing
+ *   at PATH         where the workspace is moved
  *
  * `expected` lists the mounts (w writable, r read-only, h hidden) and then each path whose link was
  * not followed (?). For a refusal it is the error's name and a part of its message. */
@@ -119,6 +120,35 @@ static const struct example {
     { "a grant by the host's other name",
       "dir /j/a/p; link /home j; owner /home 0; link /j/a/l /home/a/p",
       "root /j/a; workspace /j/a/l", "w /j/a/p" },
+
+    /* A moved workspace. */
+    { "it takes its guards along", "file /ws/.git/config; dir /ws/.ssh; dir /wsx",
+      "workspace /ws; at /w; read /wsx; protect .git/config; hide .ssh",
+      "w /w; w /w/.git; r /w/.git/config; h /w/.ssh; r /wsx" },
+    { "into itself", "dir /ws/a", "workspace /ws; at /ws/a; read /ws/a", "w /ws/a; r /ws/a/a" },
+    { "to where it is", "dir /a/ws", "workspace /a/ws; at /a/ws; read /a", "r /a; w /a/ws" },
+    { "a grant around it keeps the old path", "dir /a/ws/.ssh",
+      "workspace /a/ws; at /w; write /a; hide .ssh",
+      "w /a; w /a/ws; h /a/ws/.ssh; w /w; h /w/.ssh" },
+    { "also a read-only one", "dir /a/ws", "readonly /a/ws; at /w; read /a",
+      "r /a; r /a/ws; r /w" },
+    { "also if a link in that grant names it", "dir /a/v1; link /a/now v1",
+      "workspace /a/now; at /w; write /a", "w /a; w /a/v1; w /w" },
+    { "so does a home in it", "dir /ws/h; dir /ws/.idea",
+      "workspace /ws; at /w; home /ws/h; protect .idea", "w /ws; r /ws/.idea; w /w; r /w/.idea" },
+    { "a firm protection around it holds", "dir /a/ws", "workspace /a/ws; at /w; firm /a", "r /w" },
+    { "another grant's link into it is followed", "file /ws/f; link /x/.netrc /ws/f",
+      "workspace /ws; at /w; read /x; hide .netrc", "w /w; h /w/f; r /x" },
+    { "its own link may give way", "dir /real; link /w real", "workspace /w; at /w", "w /w" },
+    { "another grant's may not", "dir /real/ws; dir /real/x; link /home real",
+      "workspace /home/ws; at /home/w; read /home/x", "EINVAL overlaps the link /home" },
+    { "nor may a hidden path", "dir /ws; dir /w/key", "workspace /ws; at /w; hide /w/key",
+      "EINVAL overlaps /w/key" },
+    { "nor the old path, if that stays", "dir /ws/h", "workspace /ws; at /ws/in; home /ws/h",
+      "EINVAL overlaps /ws" },
+    { "not to the root", "dir /ws", "workspace /ws; at /", "EINVAL cannot be at /" },
+    { "not by a detour", "dir /ws", "workspace /ws; at /x/../proc", "EINVAL cannot be at" },
+    { "not without one", "dir /x", "read /x; at /w", "EINVAL has no workspace" },
 
     /* Protected paths. */
     { "a file, with its parent pinned", "file /ws/.git/config",
@@ -254,6 +284,10 @@ static void add_rule(struct jail_spec *spec, const char *verb, const char *path)
         strv_add(&spec->write_roots, path);
         return;
     }
+    if (str_equal(verb, "at")) {
+        spec->workspace_at = must_strdup(path);
+        return;
+    }
     while (i + 1 < ARRAY_LEN(verbs) && !str_equal(verbs[i].verb, verb))
         i++;
     assert_string_equal(verbs[i].verb, verb);
@@ -302,6 +336,8 @@ static void check(const struct example *example)
     AUTO_CLOSE int root = open(top, O_PATH | O_CLOEXEC);
     assert_int_equal(seteuid(CALLER), 0);
     int r = mount_plan_make(&spec, root, &plan, &err);
+    if (r == 0)
+        r = mount_plan_move(&plan, spec.workspace_at, &err);
     assert_int_equal(seteuid(0), 0);
     assert_int_equal(umount2(top, MNT_DETACH), 0);
 
