@@ -19,7 +19,8 @@ static const char help[] =
     "  --check           check the configuration and the policies, then exit\n"
     "  --service         as the systemd unit: log to the journal, refuse weaker fallbacks\n"
     "  --version\n\n"
-    "SIGHUP reloads; SIGTERM lets running calls finish for a while, then stops.\n\n"
+    "SIGHUP reloads; SIGTERM lets running calls finish for a while, then stops.\n"
+    "SIGUSR2 changes to the installed version, and keeps the sessions.\n\n"
     "Example: sudo tooljaild --socket /tmp/tooljail.sock --max-running 8\n";
 
 static const struct traits by_hand = { .is_lasting = true };

@@ -1,5 +1,6 @@
 #include "daemon/monitor/cgroup_root.h"
 
+#include "daemon/monitor/carry.h"
 #include "daemon/monitor/log.h"
 #include "daemon/monitor/scope.h"
 #include "daemon/monitor/uids.h"
@@ -25,6 +26,7 @@
 
 static const char *const mounts[] = { "/sys/fs/cgroup", "/sys/fs/cgroup/unified" };
 static int own_fd = -1, root_fd = -1, calls_fd = -1;
+static int root_number;
 static char root_name[32];
 static bool moved, enabled_in_own;
 
@@ -93,6 +95,12 @@ static void sweep(void)
     }
 }
 
+static void name_root(int number)
+{
+    root_number = number;
+    snprintf(root_name, sizeof(root_name), PREFIX "%d", number);
+}
+
 static int make_root(struct error *err)
 {
     int r = uids_lock_start(true);
@@ -102,7 +110,7 @@ static int make_root(struct error *err)
     sweep();
     /* A supervisor in another pid namespace may have the same pid. */
     for (int number = getpid(); r == 0 || r == -EEXIST; number++) {
-        snprintf(root_name, sizeof(root_name), PREFIX "%d", number);
+        name_root(number);
         r = mkdirat(own_fd, root_name, 0700) < 0 ? -errno : 1;
     }
     if (r > 0 &&
@@ -211,4 +219,15 @@ void cgroup_root_close(void)
         platform_switch_controllers(own_fd, false);
     if (!moved || file_write(own_fd, "cgroup.procs", "0") == 0)
         remove_tree(own_fd, root_name);
+}
+
+void cgroup_root_carry(void)
+{
+    name_root((int)carry_number("cgroup-number", (uint64_t)root_number));
+    moved = carry_number("cgroup-moved", moved);
+    enabled_in_own = carry_number("cgroup-enabled-in-own", enabled_in_own);
+    platform.controllers = (uint32_t)carry_number("cgroup-controllers", platform.controllers);
+    carry_fd("cgroup-own", &own_fd);
+    carry_fd("cgroup-calls", &calls_fd);
+    carry_fd("cgroup-root", &root_fd);
 }

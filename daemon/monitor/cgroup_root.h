@@ -12,6 +12,7 @@
 /* Sweeps what dead supervisors left, and sets platform.controllers. */
 int cgroup_root_open(struct error *err);
 void cgroup_root_close(void);
+void cgroup_root_carry(void); /* see carry.h; after a renewal it stands for cgroup_root_open */
 
 /* For --check: sets platform.controllers to those of the whole tree, and changes nothing. */
 void cgroup_root_peek(void);

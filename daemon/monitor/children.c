@@ -1,5 +1,6 @@
 #include "daemon/monitor/children.h"
 
+#include "daemon/monitor/carry.h"
 #include "daemon/monitor/cgroup_root.h"
 #include "daemon/monitor/settings.h"
 #include "daemon/monitor/spawn.h"
@@ -15,10 +16,29 @@ static int exits_fd = -1;
 static TAILQ_HEAD(, child) children = TAILQ_HEAD_INITIALIZER(children);
 static struct child *first_orphan; /* every kept child after it is one too */
 
+static void watch_exit(struct child *child)
+{
+    struct epoll_event exit = { .events = EPOLLIN, .data.ptr = child };
+
+    /* epoll refuses a valid descriptor only when the kernel is out of memory. */
+    must(epoll_ctl(exits_fd, EPOLL_CTL_ADD, child->pidfd, &exit) == 0 ? child : NULL);
+}
+
 int children_init(struct error *err)
 {
+    struct child *child;
+
     exits_fd = epoll_create1(EPOLL_CLOEXEC);
-    return exits_fd < 0 ? error_system(err, errno, "watch for children") : exits_fd;
+    if (exits_fd < 0)
+        return error_system(err, errno, "watch for children");
+    TAILQ_FOREACH (child, &children, link) { /* those of the last monitor */
+        if (child->pidfd >= 0) {
+            watch_exit(child);
+            uids_mark_taken(child->uid);
+        }
+    }
+    children_orphan_all();
+    return exits_fd;
 }
 
 /* Gives `uid` back if it fails. */
@@ -32,10 +52,9 @@ static int child_start(const struct spawn *spawn, uid_t uid, enum child_state st
         return pidfd;
     }
     struct child *child = must_calloc(1, sizeof(*child));
-    struct epoll_event exit = { .events = EPOLLIN, .data.ptr = child };
     *child = (struct child){ .state = state, .uid = uid, .pidfd = pidfd, .launch_fd = -1 };
-    /* epoll refuses a valid descriptor only when the kernel is out of memory. */
-    *ret_child = must(epoll_ctl(exits_fd, EPOLL_CTL_ADD, pidfd, &exit) == 0 ? child : NULL);
+    *ret_child = child;
+    watch_exit(child);
     handles_add(HANDLE_CHILD, &child->handle);
     TAILQ_INSERT_TAIL(&children, child, link);
     return 0;
@@ -208,4 +227,33 @@ bool children_reap(struct exit_event *ret_event)
     uids_give_back(child->uid);
     free_if_over(child);
     return true;
+}
+
+static void carry_child(struct child *child)
+{
+    child->state = (enum child_state)carry_number("state", child->state);
+    child->uid = (uid_t)carry_number("uid", child->uid);
+    child->caller_uid = (uid_t)carry_number("caller-uid", child->caller_uid);
+    carry_fd("pidfd", &child->pidfd);
+    child->is_kept = carry_number("kept", child->is_kept);
+    child->ended = !child->is_kept;
+    for (size_t i = 0; child->is_kept && i < KEPT_FDS; i++)
+        carry_fd("kept-fd", &child->kept_fds[i]);
+}
+
+/* Each begins with its handle, and a 0 ends the list. */
+void children_carry(void)
+{
+    struct child *child;
+
+    TAILQ_FOREACH (child, &children, link) { /* a monitor that reads has none yet */
+        carry_number("child", child->handle.number);
+        carry_child(child);
+    }
+    for (uint64_t number; (number = carry_number("child", 0)) != 0;) {
+        child = must_calloc(1, sizeof(*child));
+        *child = (struct child){ .handle.number = number, .launch_fd = -1 };
+        carry_child(child);
+        TAILQ_INSERT_TAIL(&children, child, link);
+    }
 }

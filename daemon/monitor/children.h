@@ -47,3 +47,6 @@ void children_end_orphans(void);
 
 /* Reaps one. Returns false if none was waiting. The event's handle is 0 for an orphan. */
 bool children_reap(struct exit_event *ret_event);
+
+/* See carry.h. Without a server, every child is an orphan or has been killed. */
+void children_carry(void);

@@ -1,8 +1,11 @@
 #include "daemon/monitor/handles.h"
 
+#include "daemon/monitor/carry.h"
+
 #include <search.h>
 
 static void *trees[HANDLE_KINDS];
+static uint64_t last;
 
 static int compare(const void *a, const void *b)
 {
@@ -13,8 +16,6 @@ static int compare(const void *a, const void *b)
 
 void handles_add(enum handle_kind kind, struct handle *handle)
 {
-    static uint64_t last;
-
     handle->number = ++last;
     handles_put(kind, handle);
 }
@@ -40,4 +41,9 @@ void handles_clear(enum handle_kind kind, void (*release)(void *handle))
 {
     tdestroy(trees[kind], release);
     trees[kind] = NULL;
+}
+
+void handles_carry(void)
+{
+    last = carry_number("last-handle", last);
 }

@@ -17,3 +17,5 @@ void handles_remove(enum handle_kind kind, struct handle *handle);
 
 /* Removes all of one kind, and gives each to `release`. */
 void handles_clear(enum handle_kind kind, void (*release)(void *handle));
+
+void handles_carry(void); /* see carry.h */

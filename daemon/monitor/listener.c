@@ -1,5 +1,6 @@
 #include "daemon/monitor/listener.h"
 
+#include "daemon/monitor/carry.h"
 #include "proto/platform.h"
 
 #include <errno.h>
@@ -53,17 +54,22 @@ static int bind_path(const char *path, struct error *err)
                : error_system(err, errno, "listen on %s", path);
 }
 
+static int inherit_or_bind(const char *path, struct error *err)
+{
+    is_systemds = !platform.traits.has_one_user && sd_listen_fds(true) > 0;
+    if (!platform.traits.has_one_user && !is_systemds)
+        return bind_path(path, err);
+    listen_fd = SD_LISTEN_FDS_START;
+    return 0;
+}
+
 int listener_open(const char *path, struct error *err)
 {
     struct sockaddr_un address = { 0 };
     socklen_t size = sizeof(address) - 1;
 
-    is_systemds = !platform.traits.has_one_user && sd_listen_fds(true) > 0;
-    if (platform.traits.has_one_user || is_systemds)
-        listen_fd = SD_LISTEN_FDS_START;
-    else if (bind_path(path, err) < 0)
+    if (listen_fd < 0 && inherit_or_bind(path, err) < 0)
         return -err->code;
-
     if (sd_is_socket_unix(listen_fd, SOCK_STREAM, true, NULL, 0) <= 0 ||
         fcntl(listen_fd, F_SETFL, O_NONBLOCK) < 0 ||
         getsockname(listen_fd, (struct sockaddr *)&address, &size) < 0)
@@ -101,4 +107,11 @@ void listener_close(void)
     if (own_file)
         unlink(platform.socket_path);
     fd_close(&listen_fd);
+}
+
+void listener_carry(void)
+{
+    carry_fd("socket", &listen_fd);
+    own_file = carry_number("socket-is-own", own_file);
+    is_systemds = carry_number("socket-is-systemds", is_systemds);
 }

@@ -5,7 +5,7 @@
 
 #define EMBEDDED_LIFELINE_FD 4 /* an inherited socket is 3 */
 
-/* `path` is used only if no socket was inherited. Sets platform.socket_path. */
+/* `path` is used only if no socket was inherited or carried. Sets platform.socket_path. */
 int listener_open(const char *path, struct error *err);
 int listener_fd(void); /* -1 once it is closed */
 
@@ -16,3 +16,5 @@ int listener_accept(void);
  * Any other socket stays open while the calls drain, so that they can still be reached. */
 void listener_leave_to_successor(void);
 void listener_close(void);
+
+void listener_carry(void); /* see carry.h */

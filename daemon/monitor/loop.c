@@ -3,8 +3,10 @@
 #include "daemon/monitor/children.h"
 #include "daemon/monitor/listener.h"
 #include "daemon/monitor/log.h"
+#include "daemon/monitor/renewal.h"
 #include "daemon/monitor/server.h"
 #include "daemon/monitor/settings.h"
+#include "daemon/monitor/spawn.h"
 #include "proto/platform.h"
 
 #include <errno.h>
@@ -23,7 +25,11 @@ static uint64_t watchdog_usec = 30 * USEC_PER_SEC;
 static uint64_t next_tick_usec, next_start_usec, next_accept_usec;
 static int signal_fd, exits_fd, lifeline_fd = -1, exit_status = RUNNING;
 static unsigned unready_starts;
-static bool announced, stopping;
+static bool announced, renewed, stopping, stops_at_once;
+
+/* A renewal waits for the installed version's check, and then for the server to leave. */
+static int check_pidfd = -1;
+static bool leaving;
 
 void loop_init(void)
 {
@@ -31,6 +37,8 @@ void loop_init(void)
     sigaddset(&signals, SIGHUP);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
+    if (platform.traits.is_lasting) /* the package sees by the mask that this one can renew */
+        sigaddset(&signals, SIGUSR2);
     sigprocmask(SIG_SETMASK, &signals, NULL);
     sd_watchdog_enabled(false, &watchdog_usec);
     platform.tick_usec = MIN(watchdog_usec / 8 + 1, USEC_PER_SEC);
@@ -39,22 +47,63 @@ void loop_init(void)
 static void notify(void)
 {
     const char *fault = settings_last_fault();
+    const char *doing = leaving || check_pidfd >= 0 ? "renewing: " : "";
 
     sd_notifyf(false, "WATCHDOG=1\nSTATUS=%s%u running, %u queued%s%s",
-               stopping ? "stopping: " : "", server_report()->running, server_report()->queued,
+               stopping ? "stopping: " : doing, server_report()->running, server_report()->queued,
                fault[0] ? "; the last reload failed: " : "", fault);
 }
 
 /* A second signal, or the end of an embedded run's client, cuts the draining short. */
 static void stop(bool at_once)
 {
-    at_once |= stopping;
+    stops_at_once = at_once || stopping;
     stopping = true;
     sd_notify(false, "STOPPING=1");
     listener_leave_to_successor();
-    server_tell(EVENT_STOP, &at_once, sizeof(at_once), NULL, 0);
-    if (server_report()->state == SERVER_ABSENT)
+    server_tell(EVENT_STOP, &stops_at_once, sizeof(stops_at_once), NULL, 0);
+    if (server_report()->state == SERVER_ABSENT && !leaving)
         exit_status = 0;
+}
+
+static void begin_renewal(void)
+{
+    struct error err;
+
+    if (stopping || leaving || check_pidfd >= 0)
+        return;
+    check_pidfd = renewal_start_check(&err);
+    if (check_pidfd < 0)
+        log_line(LOG_ERR, "the old version goes on: %s", err.message);
+    notify();
+}
+
+static void on_checked(void)
+{
+    int status = spawn_reap(check_pidfd);
+
+    fd_close(&check_pidfd);
+    if (status != 0) {
+        log_line(LOG_ERR, "the old version goes on: the new tooljaild --check ended with status %d",
+                 status);
+    } else if (!stopping) {
+        log_line(LOG_INFO, "renewing, once the running calls have drained");
+        leaving = true;
+        server_tell(EVENT_LEAVE, NULL, 0, NULL, 0);
+    }
+}
+
+/* If this returns, another server starts. After a stop, it closes what the last one has left. */
+static void end_renewal(void)
+{
+    struct error err;
+
+    leaving = false;
+    if (stopping)
+        return;
+    renewal_execute(&err);
+    log_line(LOG_ERR, "the old version goes on: %s", err.message);
+    settings_load(LOAD_VIEW);
 }
 
 static void on_signal(void)
@@ -63,7 +112,9 @@ static void on_signal(void)
 
     if (read(signal_fd, &info, sizeof(info)) != sizeof(info))
         return;
-    if (info.ssi_signo != SIGHUP)
+    if (info.ssi_signo == SIGUSR2)
+        begin_renewal();
+    else if (info.ssi_signo != SIGHUP)
         stop(false);
     else if (!stopping)
         settings_load(LOAD_RELOAD);
@@ -99,14 +150,17 @@ static void on_request(void)
     announced = true;
     sd_notify(false, "READY=1");
     notify();
-    log_line(LOG_INFO, "listening on %s", platform.socket_path);
+    log_line(LOG_INFO, "%slistening on %s",
+             renewed ? "renewed to version " TOOLJAIL_VERSION ", and " : "", platform.socket_path);
 }
 
 static void on_server_exit(void)
 {
     int status = server_reap();
 
-    if (stopping || !announced || unready_starts >= STARTS_MAX)
+    if (leaving && status == 0)
+        return;
+    if (!leaving && (stopping || !(announced || renewed) || unready_starts >= STARTS_MAX))
         exit_status = stopping && status == 0 ? 0 : 1;
     else if (platform.traits.is_lasting)
         settings_load(LOAD_VIEW); /* it may have seen a change, and not said so yet */
@@ -161,12 +215,18 @@ static uint64_t run_timers(void)
             on_server_exit();
         notify();
     }
-    if (exit_status == RUNNING && server_report()->state == SERVER_ABSENT &&
+    if (leaving && server_report()->state == SERVER_ABSENT && (stopping || settings_wait_fd() < 0))
+        end_renewal();
+    if (exit_status == RUNNING && server_report()->state == SERVER_ABSENT && !leaving &&
         now >= next_start_usec) {
         next_start_usec = now + PAUSE_USEC;
         unready_starts++;
         if (server_start(&err) < 0)
             log_line(LOG_ERR, "%s", err.message);
+        if (stopping && server_report()->state == SERVER_ABSENT)
+            exit_status = 1;
+        if (stopping)
+            server_tell(EVENT_STOP, &stops_at_once, sizeof(stops_at_once), NULL, 0);
     }
     bool pauses = server_report()->state == SERVER_ABSENT || now < next_accept_usec;
     return MIN(next_tick_usec - now, pauses ? PAUSE_USEC : UINT64_MAX);
@@ -178,7 +238,7 @@ static void take_turn(void)
     static size_t last;
     int wait_msec = (int)(run_timers() / USEC_PER_MSEC) + 1, backlog_fd = server_backlog_fd();
     bool accepts = server_report()->state == SERVER_SERVING && server_requests_fd() >= 0 &&
-                   backlog_fd < 0 && now_usec() >= next_accept_usec;
+                   backlog_fd < 0 && now_usec() >= next_accept_usec && (stopping || !leaving);
     const struct {
         int fd;
         short events;
@@ -188,6 +248,7 @@ static void take_turn(void)
         { signal_fd, POLLIN, on_signal },
         { lifeline_fd, POLLIN, on_lifeline },
         { server_pidfd(), POLLIN, on_server_exit },
+        { check_pidfd, POLLIN, on_checked },
         { settings_wait_fd(), POLLIN, on_settings },
         { backlog_fd < 0 ? exits_fd : -1, POLLIN, on_child_exit },
         { accepts ? listener_fd() : -1, POLLIN, on_connection },
@@ -205,8 +266,9 @@ static void take_turn(void)
     sources[last].handle();
 }
 
-int loop_run(struct error *err)
+int loop_run(bool is_renewed, struct error *err)
 {
+    renewed = is_renewed;
     signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     if (signal_fd < 0)
         return error_system(err, errno, "watch for signals");

@@ -7,4 +7,4 @@
 void loop_init(void);
 
 /* Serves until told to stop and the server has ended. Returns tooljaild's exit status. */
-int loop_run(struct error *err);
+int loop_run(bool is_renewed, struct error *err);

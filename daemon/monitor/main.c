@@ -15,6 +15,7 @@
 #include "daemon/monitor/listener.h"
 #include "daemon/monitor/log.h"
 #include "daemon/monitor/loop.h"
+#include "daemon/monitor/renewal.h"
 #include "daemon/monitor/settings.h"
 #include "daemon/monitor/spawn.h"
 #include "daemon/monitor/state_dir.h"
@@ -63,6 +64,16 @@ static int check_controllers(struct error *err)
     return 0;
 }
 
+/* A renewed monitor has these from the last one. */
+static int claim_host(struct error *err)
+{
+    if (uids_open(err) < 0 || cgroup_root_open(err) < 0 || settings_init(LOAD_START, err) < 0 ||
+        check_controllers(err) < 0)
+        return -err->code;
+    uids_set_range(settings_current()->own.uid_first, settings_current()->own.uid_count);
+    return 0;
+}
+
 /* These three return the exit status, or a negative errno. */
 
 static int check(struct error *err)
@@ -73,21 +84,20 @@ static int check(struct error *err)
                       : status;
 }
 
-static int serve(const struct arguments *arguments, struct error *err)
+static int serve(const struct arguments *arguments, char **argv, struct error *err)
 {
     if (geteuid() != 0)
         return error_set(err, EPERM,
                          "only root can build jails; use sudo, or the installed service");
     loop_init();
     callers_init();
-    if (listener_open(arguments->socket, err) < 0 ||
+    int is_renewed = renewal_resume(argv, err);
+    if (is_renewed < 0 || listener_open(arguments->socket, err) < 0 ||
         (platform.traits.is_lasting &&
          state_dir_init(arguments->state_dir, arguments->socket, err) < 0) ||
-        uids_open(err) < 0 || cgroup_root_open(err) < 0 || settings_init(err) < 0 ||
-        check_controllers(err) < 0)
+        (is_renewed ? settings_init(LOAD_RELOAD, err) : claim_host(err)) < 0)
         return -err->code;
-    uids_set_range(settings_current()->own.uid_first, settings_current()->own.uid_count);
-    return loop_run(err);
+    return loop_run(is_renewed, err);
 }
 
 static int run(int argc, char **argv, struct error *err)
@@ -96,7 +106,7 @@ static int run(int argc, char **argv, struct error *err)
 
     if (arguments_parse(argc, argv, &arguments, err) < 0 || set_up_process(err) < 0)
         return -err->code;
-    return arguments.check ? check(err) : serve(&arguments, err);
+    return arguments.check ? check(err) : serve(&arguments, argv, err);
 }
 
 int main(int argc, char **argv)

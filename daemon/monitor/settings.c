@@ -152,12 +152,12 @@ int settings_check(struct error *err)
     return start_loader(LOAD_CHECK, err) < 0 ? -err->code : spawn_reap(helper_pidfd);
 }
 
-int settings_init(struct error *err)
+int settings_init(enum load_type wanted, struct error *err)
 {
     /* Closing an inotify instance takes milliseconds, which an embedded run would wait for. */
     if (platform.traits.is_lasting && (view_watch_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) < 0)
         return error_system(err, errno, "watch the view (see fs.inotify.max_user_instances)");
-    int r = start_loader(LOAD_START, err);
+    int r = start_loader(wanted, err);
     while (r == 0 && state != OFFERED)
         if (poll(&(struct pollfd){ .fd = helper_fd, .events = POLLIN }, 1, -1) > 0)
             r = hear_helper(err);

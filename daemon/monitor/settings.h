@@ -17,8 +17,8 @@ struct settings {
 /* --check. Returns the loader's exit status. */
 int settings_check(struct error *err);
 
-/* Loads the first settings, and waits for them. */
-int settings_init(struct error *err);
+/* Loads the first settings, and waits for them. After a renewal that is a LOAD_RELOAD. */
+int settings_init(enum load_type type, struct error *err);
 const struct settings *settings_current(void);
 int settings_view_watch_fd(void); /* -1 if the view is not followed */
 

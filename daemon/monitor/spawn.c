@@ -111,8 +111,8 @@ BARE static int child_main(void *data)
     if (good && (spawn->uid == 0 || drop_privilege(spawn)) &&
         syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0 &&
         syscall(SYS_rt_sigprocmask, SIG_SETMASK, &no_signals, NULL, sizeof(no_signals)) == 0)
-        syscall(SYS_execveat, programs[spawn->program], "", spawn->argv, no_environment,
-                AT_EMPTY_PATH);
+        syscall(SYS_execveat, programs[spawn->program], spawn->path ? spawn->path : "", spawn->argv,
+                no_environment, AT_EMPTY_PATH);
     return (int)syscall(SYS_exit, 127);
 }
 

@@ -9,6 +9,7 @@ enum program { PROGRAM_LOADER, PROGRAM_SERVER, PROGRAM_WORKER, PROGRAM_EGRESS, P
 
 struct spawn {
     enum program program;
+    const char *path;       /* absolute; unless NULL, it is run in place of `program` */
     char *const *argv;      /* the environment is empty */
     int fds[SPAWN_FDS_MAX]; /* become 3, 4, ...; 0 and 1 are /dev/null, 2 is the monitor's */
     size_t fd_count;

@@ -1,6 +1,7 @@
 #include "daemon/monitor/state_dir.h"
 
 #include "daemon/monitor/arguments.h"
+#include "daemon/monitor/carry.h"
 #include "daemon/monitor/uids.h"
 #include "lib/base/layout.h"
 #include "proto/platform.h"
@@ -136,4 +137,9 @@ int state_dir_init(const char *named, const char *socket, struct error *err)
         return -err->code;
     AUTO_CLOSE int fd = state_dir_open_folder(false, err);
     return MIN(fd, 0);
+}
+
+void state_dir_carry(void)
+{
+    carry_fd("log-lock", &receipts_fd);
 }

@@ -14,3 +14,5 @@ int state_dir_open_folder(bool index, struct error *err);
 
 /* Returns the folder that the server's Landlock rule names. */
 int state_dir_open_area(struct error *err);
+
+void state_dir_carry(void); /* see carry.h */

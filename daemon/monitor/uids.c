@@ -1,5 +1,7 @@
 #include "daemon/monitor/uids.h"
 
+#include "daemon/monitor/carry.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
@@ -111,4 +113,23 @@ bool uids_contain(uid_t uid)
 int uids_lock_start(bool lock)
 {
     return set_lock(F_OFD_SETLKW, lock ? F_WRLCK : F_UNLCK, 0);
+}
+
+/* The server's uid stays too, since it owns the cgroups of the kept jails. */
+void uids_carry(void)
+{
+    server_uid = (uid_t)carry_number("server-uid", server_uid);
+    server_gid = (gid_t)carry_number("server-gid", server_gid);
+    carry_fd("uid-locks", &lock_fd);
+    first = (uid_t)carry_number("uid-first", first);
+    count = (uid_t)carry_number("uid-count", count);
+    next = (uid_t)carry_number("uid-next", next);
+    if (carry_is_reading() && count > 0)
+        uids_set_range(first, count);
+}
+
+void uids_mark_taken(uid_t uid)
+{
+    if (uids_contain(uid))
+        taken[uid - first] = true;
 }

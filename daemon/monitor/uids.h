@@ -21,3 +21,6 @@ bool uids_contain(uid_t uid);
 
 /* Held while a supervisor sweeps and makes its cgroup, so that none is swept while it is new. */
 int uids_lock_start(bool lock);
+
+void uids_carry(void);           /* see carry.h */
+void uids_mark_taken(uid_t uid); /* one that the last monitor took, and whose lock was carried */

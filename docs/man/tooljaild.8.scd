@@ -21,7 +21,7 @@ _tooljail_ may connect.
 The root process only identifies callers and starts jails. Requests are read by
 its child *tooljail-server*, which runs confined as the user of that name, or as
 uid 65521 if there is none, and owns the receipt log. A server that dies or
-hangs is replaced, and its calls end as _interrupted_.
+hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
 
 # OPTIONS
 
@@ -58,8 +58,15 @@ hangs is replaced, and its calls end as _interrupted_.
 	the old ones.
 
 *SIGTERM*
-	Give running calls _drainTimeout_ to finish, end the rest as _interrupted_,
-	and exit with 0.
+	Give running calls _drainTimeout_ to finish, end the rest and all sessions as
+	_interrupted_, and exit with 0.
+
+*SIGUSR2*
+	Renew: drain the calls outside sessions in the same way, then execute the
+	installed *tooljaild* with the same arguments, in the same process. Sessions
+	go on, and new clients wait. If the installed *tooljaild --check* fails, or
+	it cannot be executed, say why and go on with the old version. An upgrade of
+	the package sends this signal.
 
 # JOURNAL FIELDS
 

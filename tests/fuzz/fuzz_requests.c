@@ -85,6 +85,10 @@ bool uids_contain(uid_t uid)
     return uid >= FIRST_UID && uid < FIRST_UID + UID_COUNT;
 }
 
+void uids_mark_taken(uid_t uid UNUSED)
+{
+}
+
 bool uids_is_servers(uid_t uid UNUSED)
 {
     return false;

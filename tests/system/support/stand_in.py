@@ -11,6 +11,7 @@ import socket
 import struct
 
 import harness
+from renewing import copy_build
 
 PROTOCOL = (harness.SOURCE / "proto/monitor.h").read_text()
 REQUESTS = re.findall(r"(?m)^    MONITOR_(\w+),", PROTOCOL)[:-1]
@@ -111,11 +112,9 @@ class Monitor(harness.Supervisor):
     """It has heard READY from one server, so that it replaces any that it ends."""
 
     def __init__(self, prefix, **options):
-        for folder in "sbin", "libexec", "share":
-            shutil.copytree(harness.BUILD / folder, prefix / folder)
+        self.program = copy_build(prefix)
         stand_in = shutil.copy(harness.PROBES / "stand_in",
                                prefix / "libexec/tooljail/tooljail-server")
-        self.program = prefix / "sbin/tooljaild"
         self.current = None
         self._listener = socket.create_server(f"{stand_in}.socket", family=socket.AF_UNIX)
         self._listener.settimeout(harness.TIMEOUT)
