@@ -110,6 +110,14 @@ int endpoint_open(const char *socket, bool may_embed, struct endpoint **ret_endp
     return 0;
 }
 
+int endpoint_blame_session(struct error *err)
+{
+    if (err->code != ENOENT)
+        return -err->code;
+    return error_set(err, ENOENT, "a session needs a supervisor that outlasts this command; %s",
+                     err->message);
+}
+
 /* From the file itself: a static program has no name service. The caller frees the name. */
 static char *group_name(gid_t gid)
 {

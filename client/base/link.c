@@ -22,10 +22,16 @@ struct link {
 static const struct {
     const char *name;
     int code;
+    enum error_kind kind;
 } refusals[] = {
-    { INTERFACE "InvalidRequest", EINVAL }, { INTERFACE "NotPermitted", EPERM },
-    { INTERFACE "Busy", EAGAIN },           { INTERFACE "DuplicateId", EEXIST },
-    { INTERFACE "NoSuchCall", ESRCH },      { INTERFACE "CursorExpired", ESTALE },
+    { INTERFACE "InvalidRequest", EINVAL, ERROR_INVALID },
+    { INTERFACE "NotPermitted", EPERM, ERROR_NOT_PERMITTED },
+    { INTERFACE "Busy", EAGAIN, ERROR_BUSY },
+    { INTERFACE "DuplicateId", EEXIST, ERROR_DUPLICATE },
+    { INTERFACE "NoSuchCall", ESRCH, ERROR_NOT_FOUND },
+    { INTERFACE "CursorExpired", ESTALE, ERROR_EXPIRED },
+    { INTERFACE "NoSuchSession", ESRCH, ERROR_NO_SESSION },
+    { INTERFACE "NoSuchFile", ENOENT, ERROR_NO_FILE },
 };
 
 struct link *link_new(int fd)
@@ -36,6 +42,27 @@ struct link *link_new(int fd)
     link->capacity = READ_BYTES;
     link->buffer = must(malloc(link->capacity));
     return link;
+}
+
+int link_connect(struct endpoint *endpoint, struct link **ret_link, struct error *err)
+{
+    int fd = endpoint_connect(endpoint, err);
+
+    if (fd < 0)
+        return fd;
+    *ret_link = link_new(fd);
+    return 0;
+}
+
+int link_open(const char *socket, struct link **ret_link, struct error *err)
+{
+    struct endpoint *endpoint = NULL;
+    int r = endpoint_open(socket, false, &endpoint, err);
+
+    if (r == 0)
+        r = link_connect(endpoint, ret_link, err);
+    endpoint_close(endpoint);
+    return r;
 }
 
 int link_fd(const struct link *link)
@@ -66,20 +93,11 @@ static int explain_hang_up(struct link *link, struct error *err)
     return r < 0 ? r : lost(err);
 }
 
-int link_send(struct link *link, const char *method, json_t *parameters, bool more, const int *fds,
-              size_t fd_count, struct error *err)
+static int send_all(struct link *link, const char *data, size_t size, const int *fds,
+                    size_t fd_count, struct error *err)
 {
-    json_auto_t *call =
-        must(json_pack("{s:s+, s:O*}", "method", INTERFACE, method, "parameters", parameters));
-
-    if (fd_count > REQUEST_FDS_MAX)
-        return error_set(err, EINVAL, "a request takes at most %d descriptors", REQUEST_FDS_MAX);
-    if (more)
-        json_object_set_new(call, "more", json_true());
-
-    AUTO_FREE char *text = must(json_dumps(call, JSON_COMPACT));
-    for (size_t done = 0, size = strlen(text) + 1; done < size;) {
-        struct iovec rest = { text + done, size - done };
+    for (size_t done = 0; done < size;) {
+        struct iovec rest = { (char *)data + done, size - done };
         ssize_t n = fds_send(link->fd, &rest, 1, fds, done ? 0 : fd_count, 0);
         if (n == -EINTR)
             continue;
@@ -90,6 +108,28 @@ int link_send(struct link *link, const char *method, json_t *parameters, bool mo
         done += (size_t)n;
     }
     return 0;
+}
+
+/* `flag` is one of Varlink's, or NULL. */
+static int send_call(struct link *link, const char *method, json_t *parameters, const char *flag,
+                     const int *fds, size_t fd_count, struct error *err)
+{
+    json_auto_t *call =
+        must(json_pack("{s:s+, s:O*}", "method", INTERFACE, method, "parameters", parameters));
+
+    if (fd_count > REQUEST_FDS_MAX)
+        return error_set(err, EINVAL, "a request takes at most %d descriptors", REQUEST_FDS_MAX);
+    if (flag)
+        json_object_set_new(call, flag, json_true());
+
+    AUTO_FREE char *text = must(json_dumps(call, JSON_COMPACT));
+    return send_all(link, text, strlen(text) + 1, fds, fd_count, err);
+}
+
+int link_send(struct link *link, const char *method, json_t *parameters, bool more, const int *fds,
+              size_t fd_count, struct error *err)
+{
+    return send_call(link, method, parameters, more ? "more" : NULL, fds, fd_count, err);
 }
 
 /* Returns 1 if bytes came, and 0 if there are none yet. */
@@ -122,11 +162,16 @@ static int refusal(const char *name, const json_t *parameters, struct error *err
 {
     const char *message = json_string_value(json_object_get(parameters, "message"));
     int code = EIO;
+    enum error_kind kind = ERROR_FAULT;
 
-    for (size_t i = 0; i < ARRAY_LEN(refusals); i++)
-        if (str_equal(name, refusals[i].name))
+    for (size_t i = 0; i < ARRAY_LEN(refusals); i++) {
+        if (str_equal(name, refusals[i].name)) {
             code = refusals[i].code;
-    return error_set(err, code, "%s", message ? message : name);
+            kind = refusals[i].kind;
+        }
+    }
+    error_set(err, code, "%s", message ? message : name);
+    return error_of_kind(err, kind);
 }
 
 static int decode(const char *text, json_t **ret_parameters, struct error *err)
@@ -166,6 +211,42 @@ int link_call(struct link *link, const char *method, json_t *parameters, json_t 
     int r = link_send(link, method, parameters, false, NULL, 0, err);
 
     return r < 0 ? r : link_receive(link, true, ret_parameters, err);
+}
+
+int link_upgrade(struct link *link, const char *method, json_t *parameters, struct error *err)
+{
+    json_auto_t *reply = NULL;
+    int r = send_call(link, method, parameters, "upgrade", NULL, 0, err);
+
+    return r < 0 ? r : link_receive(link, true, &reply, err);
+}
+
+int link_read(struct link *link, void *data, size_t size, struct error *err)
+{
+    size_t done = MIN(size, link->end - link->start);
+
+    memcpy(data, link->buffer + link->start, done);
+    link->scanned = link->start += done;
+    while (done < size) {
+        ssize_t n = TEMP_FAILURE_RETRY(recv(link->fd, (char *)data + done, size - done, 0));
+        if (n <= 0)
+            return lost(err);
+        done += (size_t)n;
+    }
+    return 0;
+}
+
+int link_write(struct link *link, const void *data, size_t size, struct error *err)
+{
+    return send_all(link, data, size, NULL, 0, err);
+}
+
+int link_pass_on(struct link *link, int fd)
+{
+    int r = write_all(fd, link->buffer + link->start, link->end - link->start);
+
+    link->scanned = link->start = link->end;
+    return r;
 }
 
 int link_explain(struct link *link, json_t *request, json_t **ret_plan, struct error *err)

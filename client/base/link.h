@@ -15,8 +15,14 @@ int endpoint_open(const char *socket, bool may_embed, struct endpoint **ret_endp
 int endpoint_connect(struct endpoint *endpoint, struct error *err); /* a new socket */
 void endpoint_close(struct endpoint *endpoint);
 
+/* Adds to an endpoint's failure why a session cannot do with an embedded run, if one would have
+ * taken its place. Returns the negated code. */
+int endpoint_blame_session(struct error *err);
+
 struct link;
 struct link *link_new(int fd); /* takes the socket */
+int link_connect(struct endpoint *endpoint, struct link **ret_link, struct error *err);
+int link_open(const char *socket, struct link **ret_link, struct error *err); /* never embeds */
 int link_fd(const struct link *link);
 void link_free(struct link *link);
 
@@ -33,6 +39,17 @@ int link_receive(struct link *link, bool wait, json_t **ret_parameters, struct e
 /* link_send, then the one reply. */
 int link_call(struct link *link, const char *method, json_t *parameters, json_t **ret_parameters,
               struct error *err);
+
+/* Calls a method with "upgrade". Once that has succeeded, the connection carries raw bytes. */
+int link_upgrade(struct link *link, const char *method, json_t *parameters, struct error *err);
+
+/* Both move all of `size` raw bytes. */
+int link_read(struct link *link, void *data, size_t size, struct error *err);
+int link_write(struct link *link, const void *data, size_t size, struct error *err);
+
+/* Writes to `fd` the raw bytes that came with the reply; after that link_fd() may be read directly.
+ * Returns a negative errno on failure. */
+int link_pass_on(struct link *link, int fd);
 
 /* The plan that Run's parameters would get. Fails if the supervisor would refuse them. */
 int link_explain(struct link *link, json_t *request, json_t **ret_plan, struct error *err);

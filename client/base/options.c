@@ -2,6 +2,7 @@
 
 #include "client/base/request_policy.h"
 #include "client/base/toolchains.h"
+#include "client/base/workspace_at.h"
 #include "lib/policy/limits.h"
 #include "lib/text/spelling.h"
 
@@ -18,6 +19,7 @@ static const char rights_help[] =
     "What the call may use:\n"
     "  --policy NAME|FILE        workspace (default), readonly, strict, or a file of yours\n"
     "  --workspace DIR           the folder to work in (default: the current one)\n"
+    "  --workspace-at PATH       where the jail has that folder (default: where the host does)\n"
     "  --cwd DIR                 where to start, relative to the workspace\n"
     "  --home DIR                a lasting HOME (default: an empty one for each call)\n"
     "  --read PATH               also read this (repeatable, like the next four)\n"
@@ -43,13 +45,21 @@ static const struct request_flag {
     const char *name, *field;
     enum kind kind;
     enum limit limit;
+    bool of_command; /* it does not describe the jail, so a command in a session may have it */
 } request_flags[] = {
-    { "policy", .kind = AS_POLICY },         { "workspace", "workspace", .kind = AS_PATH },
-    { "cwd", "cwd", .kind = AS_TEXT },       { "home", "home", .kind = AS_PATH },
-    { "tenant", "tenant", .kind = AS_TEXT }, { "id", "id", .kind = AS_TEXT },
-    { "label", "labels", .kind = AS_LABEL }, { "read", "read", .kind = AS_PATHS },
-    { "write", "write", .kind = AS_PATHS },  { "hide", "hide", .kind = AS_PATHS },
-    { "env", "env", .kind = AS_ENV },        { "allow-host", "allowHosts", .kind = AS_TEXTS },
+    { "policy", "policy", .kind = AS_POLICY },
+    { "workspace", "workspace", .kind = AS_PATH },
+    { "workspace-at", "workspaceAt", .kind = AS_TEXT },
+    { "cwd", "cwd", .kind = AS_TEXT, .of_command = true },
+    { "home", "home", .kind = AS_PATH },
+    { "tenant", "tenant", .kind = AS_TEXT },
+    { "id", "id", .kind = AS_TEXT, .of_command = true },
+    { "label", "labels", .kind = AS_LABEL, .of_command = true },
+    { "read", "read", .kind = AS_PATHS },
+    { "write", "write", .kind = AS_PATHS },
+    { "hide", "hide", .kind = AS_PATHS },
+    { "env", "env", .kind = AS_ENV, .of_command = true },
+    { "allow-host", "allowHosts", .kind = AS_TEXTS },
 };
 
 struct parser {
@@ -173,7 +183,8 @@ static void add_request_flags(struct parser *parser)
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
         const char *name = limit_infos[limit].flag;
         if (name)
-            add_request_flag(parser, (struct request_flag){ name, "limits", AS_LIMIT, limit });
+            add_request_flag(parser,
+                             (struct request_flag){ name, "limits", AS_LIMIT, limit, true });
     }
 }
 
@@ -263,6 +274,16 @@ int flags_parse(int argc, char **argv, const struct flag *flags, const char *hel
     return r;
 }
 
+/* --cwd may name a folder of the workspace by either of its paths. */
+static int move_cwd(json_t *request, struct error *err)
+{
+    const char *cwd = json_string_value(json_object_get(request, "cwd"));
+    AUTO_FREE char *on_host = cwd ? path_on_host(request, cwd) : NULL;
+    AUTO_FREE char *in_jail = cwd ? path_in_jail(request, on_host) : NULL;
+
+    return cwd ? set_text(request, "cwd", in_jail, err) : 0;
+}
+
 /* What the request takes from the calling process without being told to. */
 static int add_surroundings(struct options *options, bool toolchains, struct error *err)
 {
@@ -279,9 +300,28 @@ static int add_surroundings(struct options *options, bool toolchains, struct err
         if (!here || set_text(request, "workspace", here, err) < 0)
             return -err->code;
     }
+    if (move_cwd(request, err) < 0)
+        return -err->code;
     if (toolchains)
         options->fallback = toolchains_add(request);
     return 0;
+}
+
+static int refuse_jail_flags(const json_t *request, bool no_toolchains, struct error *err)
+{
+    const char *name = no_toolchains ? "no-toolchains" : NULL;
+
+    if (json_object_get(request, "policyFiles"))
+        name = "policy";
+    for (size_t i = 0; i < ARRAY_LEN(request_flags); i++)
+        if (!request_flags[i].of_command && json_object_get(request, request_flags[i].field))
+            name = request_flags[i].name;
+    if (!name)
+        return 0;
+    return error_set(err, EINVAL,
+                     "--%s describes a jail, and a session keeps the one that it was opened with; "
+                     "give the flag to `tooljail session open`",
+                     name);
 }
 
 static void print_help(const char *help)
@@ -303,8 +343,8 @@ static void print_help(const char *help)
     printf("\n%s", accounting_help);
 }
 
-int options_parse(int argc, char **argv, const struct flag *flags, const char *help,
-                  struct options *ret_options, struct error *err)
+static int parse_options(int argc, char **argv, const struct flag *flags, const char *help,
+                         bool takes_session, struct options *ret_options, struct error *err)
 {
     struct options options = { .request = must(json_object()), .operands = argv + 1 };
     struct parser parser = { argv[0], .request = options.request };
@@ -318,18 +358,34 @@ int options_parse(int argc, char **argv, const struct flag *flags, const char *h
     };
 
     add_request_flags(&parser);
+    if (takes_session)
+        add_request_flag(&parser, (struct request_flag){ "session", "session", .kind = AS_TEXT });
     add_flags(&parser, shared);
     add_flags(&parser, flags);
 
     int r = parse(&parser, argc, argv, err);
     if (r > 0)
         print_help(help);
-    if (r == 0)
+    if (r == 0 && json_object_get(options.request, "session"))
+        r = refuse_jail_flags(options.request, no_toolchains, err);
+    else if (r == 0)
         r = add_surroundings(&options, !no_toolchains, err);
     if (r != 0)
         options_done(&options);
     *ret_options = options;
     return r;
+}
+
+int options_parse(int argc, char **argv, const struct flag *flags, const char *help,
+                  struct options *ret_options, struct error *err)
+{
+    return parse_options(argc, argv, flags, help, false, ret_options, err);
+}
+
+int options_parse_run(int argc, char **argv, const struct flag *flags, const char *help,
+                      struct options *ret_options, struct error *err)
+{
+    return parse_options(argc, argv, flags, help, true, ret_options, err);
 }
 
 void options_done(struct options *options)

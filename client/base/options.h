@@ -1,4 +1,4 @@
-/* The options of `tooljail run`, which `why`, `mcp` and `mcp-shell` share. */
+/* The options of `tooljail run`, which `session open`, `why`, `mcp` and `mcp-shell` share. */
 #pragma once
 
 #include "lib/base/error.h"
@@ -32,6 +32,11 @@ int options_parse(int argc, char **argv, const struct flag *flags, const char *h
 int flags_parse(int argc, char **argv, const struct flag *flags, const char *help,
                 const char **ret_socket, char ***ret_operands, struct error *err);
 void options_done(struct options *options);
+
+/* options_parse with --session too. Beside that, a flag that describes a jail is refused, and the
+ * request takes nothing from the calling process. */
+int options_parse_run(int argc, char **argv, const struct flag *flags, const char *help,
+                      struct options *ret_options, struct error *err);
 
 /* The member `key` of `object`, borrowed; `make` (json_array or json_object) adds it if missing. */
 json_t *options_member(json_t *object, const char *key, json_t *(*make)(void));

@@ -1,5 +1,6 @@
 #include "client/base/outside.h"
 
+#include "client/base/workspace_at.h"
 #include "lib/base/strv.h"
 
 #include <fcntl.h>
@@ -142,7 +143,7 @@ static char *start_folder(const json_t *request)
     const char *cwd = json_string_value(json_object_get(request, "cwd"));
 
     if (!cwd || cwd[0] == '/')
-        return must_strdup(cwd ? cwd : workspace);
+        return cwd ? path_on_host(request, cwd) : must_strdup(workspace);
     return must_printf("%s/%s", workspace, cwd);
 }
 
@@ -157,6 +158,16 @@ static char *describe(const struct inquiry *inquiry, bool is_interpreter)
         text = must_printf("%s --read %s%s%s", before, quote, *grant, quote);
     }
     return text;
+}
+
+/* For a program that is named by its path on the host, as in a virtual environment's scripts. */
+static char *describe_move(const json_t *request, const char *path)
+{
+    AUTO_FREE char *in_jail = path ? path_in_jail(request, path) : NULL;
+
+    if (!in_jail || str_equal(in_jail, path))
+        return NULL;
+    return must_printf("%s is at %s in the jail, because of --workspace-at", path, in_jail);
 }
 
 char *outside_explain(struct link *link, json_t *request, const char *command)
@@ -175,6 +186,10 @@ char *outside_explain(struct link *link, json_t *request, const char *command)
         examine(&inquiry, interpreter);
 
     char *text = inquiry.first ? describe(&inquiry, program_is_seen) : NULL;
+    if (!text)
+        text = describe_move(request, command[0] == '/' ? program : NULL);
+    if (!text)
+        text = describe_move(request, interpreter);
     strv_done(&inquiry.view);
     strv_done(&inquiry.grants);
     free(inquiry.first);

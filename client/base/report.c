@@ -84,6 +84,11 @@ int report_exit_status(const json_t *receipt)
     return str_equal(outcome, "syscall") ? EXIT_SIGNAL(SIGSYS) : EXIT_REFUSED;
 }
 
+bool report_has_outcome(const json_t *receipt, const char *outcome)
+{
+    return str_equal(text_of(receipt, "outcome"), outcome);
+}
+
 /* The tool ended by itself, but failed. */
 static void report_likely_cause(const json_t *receipt)
 {
@@ -104,7 +109,6 @@ void report_ending(const json_t *receipt, const char *explanation)
     const char *outcome = text_of(receipt, "outcome");
     const json_t *syscall = find_denial(receipt, "syscall", NULL);
     const struct ending *ending = find_ending(outcome);
-    const json_t *warnings = json_object_get(receipt, "warnings");
 
     if (explanation)
         complain("%s", explanation);
@@ -119,6 +123,12 @@ void report_ending(const json_t *receipt, const char *explanation)
         complain("%s", text_of(receipt, "message"));
     else if (report_exit_status(receipt) != 0)
         report_likely_cause(receipt);
+    report_warnings(receipt);
+}
+
+void report_warnings(const json_t *receipt)
+{
+    const json_t *warnings = json_object_get(receipt, "warnings");
 
     for (size_t i = 0; i < json_array_size(warnings); i++)
         if (json_is_string(json_array_get(warnings, i)))
@@ -132,37 +142,34 @@ static void print_row(FILE *stream, const char *label, const char *text)
     fprintf(stream, use_colour(stream) ? "\033[1m%-9s\033[0m%s\n" : "%-9s%s\n", label, printable);
 }
 
-static struct unit_text measured(const json_t *object, const char *key, enum unit unit)
+struct unit_text report_figure(const json_t *object, const char *key, enum unit unit)
 {
     if (!json_is_integer(json_object_get(object, key)))
         return (struct unit_text){ "n/a" };
     return unit_format(unit, number_of(object, key));
 }
 
-static void print_outcome(const json_t *receipt, FILE *stream)
+static void print_name(const json_t *receipt, const char *label, FILE *stream)
 {
-    AUTO_FREE char *call = must_printf("%s (tenant %s, policy %s)", text_of(receipt, "id"),
+    AUTO_FREE char *name = must_printf("%s (tenant %s, policy %s)", text_of(receipt, "id"),
                                        text_of(receipt, "tenant"), text_of(receipt, "policy"));
-    AUTO_FREE char *outcome =
-        must_printf("%s, status %d", text_of(receipt, "outcome"), report_exit_status(receipt));
 
-    print_row(stream, "call", call);
-    print_row(stream, "outcome", outcome);
+    print_row(stream, label, name);
 }
 
-static void print_usage(const json_t *receipt, FILE *stream)
+static void print_usage(const json_t *receipt, const json_t *usage, FILE *stream)
 {
-    const json_t *usage = json_object_get(receipt, "usage");
-    AUTO_FREE char *time = must_printf(
-        "%s wall, %s CPU, %s queued", measured(usage, "wallUsec", UNIT_USEC).text,
-        measured(usage, "cpuUsec", UNIT_USEC).text, measured(usage, "queueUsec", UNIT_USEC).text);
+    AUTO_FREE char *time =
+        must_printf("%s wall, %s CPU, %s queued", report_figure(usage, "wallUsec", UNIT_USEC).text,
+                    report_figure(usage, "cpuUsec", UNIT_USEC).text,
+                    report_figure(usage, "queueUsec", UNIT_USEC).text);
     AUTO_FREE char *peak = must_printf(
-        "memory %s of %s, tasks %s of %s", measured(usage, "memoryPeakBytes", UNIT_BYTES).text,
-        limit_of(receipt, LIMIT_MEMORY).text, measured(usage, "tasksPeak", UNIT_COUNT).text,
+        "memory %s of %s, tasks %s of %s", report_figure(usage, "memoryPeakBytes", UNIT_BYTES).text,
+        limit_of(receipt, LIMIT_MEMORY).text, report_figure(usage, "tasksPeak", UNIT_COUNT).text,
         limit_of(receipt, LIMIT_TASKS).text);
     AUTO_FREE char *disk =
-        must_printf("%s read, %s written", measured(usage, "readBytes", UNIT_BYTES).text,
-                    measured(usage, "writtenBytes", UNIT_BYTES).text);
+        must_printf("%s read, %s written", report_figure(usage, "readBytes", UNIT_BYTES).text,
+                    report_figure(usage, "writtenBytes", UNIT_BYTES).text);
 
     print_row(stream, "time", time);
     print_row(stream, "peak", peak);
@@ -178,15 +185,15 @@ static void print_guards(const json_t *receipt, FILE *stream)
 
     json_array_foreach (json_object_get(receipt, "hosts"), i, item) {
         AUTO_FREE char *row = must_printf("%s: %s sent, %s received", text_of(item, "target"),
-                                          measured(item, "sentBytes", UNIT_BYTES).text,
-                                          measured(item, "receivedBytes", UNIT_BYTES).text);
+                                          report_figure(item, "sentBytes", UNIT_BYTES).text,
+                                          report_figure(item, "receivedBytes", UNIT_BYTES).text);
         print_row(stream, "host", row);
     }
     json_array_foreach (json_object_get(receipt, "denials"), i, item) {
         const char *family = text_of(item, "family"), *budget = text_of(item, "budget");
         AUTO_FREE char *row =
             must_printf("%s %s (%s)%s%s%s%s", text_of(item, "kind"), text_of(item, "target"),
-                        measured(item, "count", UNIT_COUNT).text, family[0] ? ", family " : "",
+                        report_figure(item, "count", UNIT_COUNT).text, family[0] ? ", family " : "",
                         family, budget[0] ? ", budget of the " : "", budget);
         print_row(stream, "denied", row);
     }
@@ -201,7 +208,19 @@ static void print_guards(const json_t *receipt, FILE *stream)
 
 void report_stats(const json_t *receipt, FILE *stream)
 {
-    print_outcome(receipt, stream);
-    print_usage(receipt, stream);
+    AUTO_FREE char *outcome =
+        must_printf("%s, status %d", text_of(receipt, "outcome"), report_exit_status(receipt));
+
+    print_name(receipt, "call", stream);
+    print_row(stream, "outcome", outcome);
+    print_usage(receipt, json_object_get(receipt, "usage"), stream);
+    print_guards(receipt, stream);
+}
+
+void report_bill(const json_t *receipt, const json_t *total, FILE *stream)
+{
+    print_name(receipt, "session", stream);
+    print_row(stream, "outcome", text_of(receipt, "outcome"));
+    print_usage(receipt, total, stream);
     print_guards(receipt, stream);
 }

@@ -4,6 +4,7 @@
 #include "client/base/toolchains.h"
 
 #include "client/base/options.h"
+#include "client/base/workspace_at.h"
 #include "lib/base/layout.h"
 #include "lib/base/strv.h"
 
@@ -153,6 +154,13 @@ static bool belongs_to(const struct search *search, const struct toolchain *tool
     return access(marker, F_OK) == 0;
 }
 
+static void pass_folder(json_t *request, const char *variable, const char *folder)
+{
+    AUTO_FREE char *in_jail = path_in_jail(request, folder);
+
+    options_default_variable(request, variable, in_jail);
+}
+
 static void add_toolchain(struct search *search, const struct toolchain *toolchain)
 {
     const char *named = toolchain->variable ? getenv(toolchain->variable) : NULL;
@@ -178,7 +186,7 @@ static void add_toolchain(struct search *search, const struct toolchain *toolcha
         if (toolchain->grant_links)
             grant_links(search, *entry, own);
         if (found && toolchain->pass_root && access(own, F_OK) == 0)
-            options_default_variable(search->request, toolchain->variable, own);
+            pass_folder(search->request, toolchain->variable, own);
         if (toolchain->choice)
             options_default_variable(search->request, toolchain->choice, getenv(toolchain->choice));
     }
@@ -215,7 +223,7 @@ static void add_environment(const struct search *search, json_t *request)
     for (size_t i = 0; i < ARRAY_LEN(folder_variables); i++) {
         const char *folder = getenv(folder_variables[i]);
         if (folder && is_seen(search, folder))
-            options_default_variable(request, folder_variables[i], folder);
+            pass_folder(request, folder_variables[i], folder);
     }
     add_entries(&standard, JAIL_PATH);
     STRV_FOREACH (entry, &search->entries)
@@ -226,7 +234,8 @@ static void add_environment(const struct search *search, json_t *request)
         return;
     STRV_FOREACH (entry, &kept) {
         AUTO_FREE char *before = path;
-        path = before ? must_printf("%s:%s", before, *entry) : must_strdup(*entry);
+        AUTO_FREE char *in_jail = path_in_jail(request, *entry);
+        path = before ? must_printf("%s:%s", before, in_jail) : must_strdup(in_jail);
     }
     options_default_variable(request, "PATH", path);
 }

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 int ask_parse(struct ask *ask, int argc, char **argv, const struct flag *flags, const char *help,
               bool takes_operands)
@@ -49,19 +50,31 @@ int ask_set_since(struct ask *ask, const char *time_or_age, uint64_t *ret_usec)
     return ask_set(ask, "since", timestamp_format(*ret_usec).text);
 }
 
+int ask_set_uid(struct ask *ask, const char *text)
+{
+    int64_t uid = 0;
+
+    if (text && unit_parse(UNIT_COUNT, text, &uid, &ask->err) < 0)
+        return error_set(&ask->err, EINVAL, "--uid takes a number, not \"%s\"", text);
+    return text ? json_object_set_new(ask->parameters, "callerUid", json_integer(uid)) : 0;
+}
+
+int64_t ask_uid(const struct ask *ask)
+{
+    const json_t *named = json_object_get(ask->parameters, "callerUid");
+
+    return named ? json_integer_value(named) : geteuid();
+}
+
+int ask_connect(struct ask *ask)
+{
+    return ask->link ? 0 : link_open(ask->socket, &ask->link, &ask->err);
+}
+
 int ask_call(struct ask *ask, const char *method)
 {
-    if (!ask->link) {
-        struct endpoint *endpoint = NULL;
-        int r = endpoint_open(ask->socket, false, &endpoint, &ask->err);
-        if (r < 0)
-            return r;
-        int fd = endpoint_connect(endpoint, &ask->err);
-        endpoint_close(endpoint);
-        if (fd < 0)
-            return fd;
-        ask->link = link_new(fd);
-    }
+    if (ask_connect(ask) < 0)
+        return -ask->err.code;
     json_decref(ask->reply);
     ask->reply = NULL;
     return link_call(ask->link, method, ask->parameters, &ask->reply, &ask->err);
@@ -73,6 +86,52 @@ void ask_done(struct ask *ask)
         link_free(ask->link);
     json_decref(ask->parameters);
     json_decref(ask->reply);
+}
+
+int ask_find_session(struct ask *ask, const char *tenant, json_t **ret_session)
+{
+    json_auto_t *parameters = must(json_pack("{s:s*}", "tenant", tenant));
+    json_auto_t *reply = NULL;
+    json_t *session = NULL;
+    size_t i = 0;
+
+    *ret_session = NULL;
+    if (ask_connect(ask) < 0 ||
+        link_call(ask->link, "ListSessions", parameters, &reply, &ask->err) < 0)
+        return -ask->err.code;
+    json_array_foreach (json_object_get(reply, "sessions"), i, session) {
+        if (json_equal(json_object_get(session, "id"),
+                       json_object_get(ask->parameters, "session")) &&
+            json_integer_value(json_object_get(session, "callerUid")) == ask_uid(ask)) {
+            *ret_session = json_incref(session);
+            break;
+        }
+    }
+    return 0;
+}
+
+int ask_list(int argc, char **argv, const char *help, const char *method, const char *key,
+             void (*print_table)(const json_t *rows))
+{
+    AUTO_ASK struct ask ask = { 0 };
+    const char *tenant = NULL;
+    bool json = false;
+    const struct flag flags[] = { { "tenant", .value = &tenant }, { "json", .set = &json }, { 0 } };
+
+    int r = ask_parse(&ask, argc, argv, flags, help, false);
+    if (r == 0)
+        r = ask_set(&ask, "tenant", tenant);
+    if (r == 0)
+        r = ask_call(&ask, method);
+    if (r != 0)
+        return ask_finish(&ask, r);
+
+    const json_t *rows = json_object_get(ask.reply, key);
+    if (!json)
+        print_table(rows);
+    for (size_t i = 0; json && i < json_array_size(rows); i++)
+        print_json_line(json_array_get(rows, i));
+    return ask_finish(&ask, 0);
 }
 
 bool ask_note_damage(const struct ask *ask)

@@ -22,8 +22,22 @@ int ask_parse(struct ask *ask, int argc, char **argv, const struct flag *flags, 
               bool takes_operands);
 int ask_set(struct ask *ask, const char *key, const char *text); /* NULL text: leaves it out */
 int ask_set_since(struct ask *ask, const char *time_or_age, uint64_t *ret_usec);
+int ask_set_uid(struct ask *ask, const char *text); /* from --uid, or NULL */
+int ask_connect(struct ask *ask);
 int ask_call(struct ask *ask, const char *method);
 void ask_done(struct ask *ask);
+
+/* Whose calls and sessions the parameters name. */
+int64_t ask_uid(const struct ask *ask);
+
+/* The list's entry for the session that the parameters name, which the caller owns; NULL if it is
+ * not open. `tenant`, unless NULL, keeps the list short. */
+int ask_find_session(struct ask *ask, const char *tenant, json_t **ret_session);
+
+/* A whole subcommand with --tenant and --json, which prints the array `key` of `method`'s reply.
+ * Returns the exit status. */
+int ask_list(int argc, char **argv, const char *help, const char *method, const char *key,
+             void (*print_table)(const json_t *rows));
 
 /* Complains, and returns true, if the last reply has `damagedBytes`. */
 bool ask_note_damage(const struct ask *ask);

@@ -4,6 +4,10 @@
 #include "client/base/complain.h"
 
 int command_run(int argc, char **argv);
+int command_session(int argc, char **argv);
+int command_logs(int argc, char **argv);
+int command_forward(int argc, char **argv);
+int command_cp(int argc, char **argv);
 int command_why(int argc, char **argv);
 int command_policy(int argc, char **argv);
 int command_doctor(int argc, char **argv);

@@ -1,12 +1,10 @@
 /* tooljail kill */
 #include "client/cli/ask.h"
 #include "client/cli/commands.h"
-#include "lib/text/units.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char help[] =
     "Usage: tooljail kill [OPTIONS] ID...\n"
@@ -31,13 +29,6 @@ static int set_signal(struct ask *ask, const char *text)
     }
     return error_set(&ask->err, EINVAL, "--signal takes a name such as INT or a number, not \"%s\"",
                      text);
-}
-
-static int set_uid(struct ask *ask, const char *text, int64_t *ret_uid)
-{
-    if (unit_parse(UNIT_COUNT, text, ret_uid, &ask->err) < 0)
-        return error_set(&ask->err, EINVAL, "--uid takes a number, not \"%s\"", text);
-    return json_object_set_new(ask->parameters, "callerUid", json_integer(*ret_uid));
 }
 
 static int kill_one(struct ask *ask, const char *id, bool signal)
@@ -73,7 +64,7 @@ static int cancel_tenant(struct ask *ask, const char *tenant)
     return r;
 }
 
-static int signal_tenant(struct ask *ask, const char *tenant, int64_t uid)
+static int signal_tenant(struct ask *ask, const char *tenant)
 {
     AUTO_ASK struct ask list = { .socket = ask->socket, .parameters = must(json_object()) };
     size_t count = 0;
@@ -89,7 +80,7 @@ static int signal_tenant(struct ask *ask, const char *tenant, int64_t uid)
 
         if (json_unpack(json_array_get(calls, i), "{s:s,s:s,s:I}", "id", &id, "state", &state,
                         "callerUid", &owner) < 0 ||
-            owner != uid || !str_equal(state, "running"))
+            owner != ask_uid(ask) || !str_equal(state, "running"))
             continue;
         int r = kill_one(ask, id, true);
         if (r < 0 && r != -ESRCH) /* it may have ended since the list was made */
@@ -105,12 +96,11 @@ int command_kill(int argc, char **argv)
     AUTO_ASK struct ask ask = { 0 };
     const char *tenant = NULL;
     const char *signal = NULL;
-    const char *uid_text = NULL;
-    int64_t uid = geteuid();
+    const char *uid = NULL;
     const struct flag flags[] = {
         { "tenant", .value = &tenant },
         { "signal", .value = &signal },
-        { "uid", .value = &uid_text },
+        { "uid", .value = &uid },
         { 0 },
     };
 
@@ -121,12 +111,11 @@ int command_kill(int argc, char **argv)
                       "or a --tenant");
     if (r == 0 && signal)
         r = set_signal(&ask, signal);
-    if (r == 0 && uid_text)
-        r = set_uid(&ask, uid_text, &uid);
+    if (r == 0)
+        r = ask_set_uid(&ask, uid);
     if (r != 0)
         return ask_finish(&ask, r);
     if (!tenant)
         return kill_operands(&ask, signal != NULL);
-    return ask_finish(&ask,
-                      signal ? signal_tenant(&ask, tenant, uid) : cancel_tenant(&ask, tenant));
+    return ask_finish(&ask, signal ? signal_tenant(&ask, tenant) : cancel_tenant(&ask, tenant));
 }

@@ -5,7 +5,9 @@
 #include "client/base/receipt_file.h"
 #include "client/base/report.h"
 #include "client/base/writable.h"
+#include "client/cli/ask.h"
 #include "client/cli/commands.h"
+#include "client/cli/output.h"
 #include "client/cli/streams.h"
 #include "client/cli/terminal.h"
 
@@ -18,10 +20,15 @@
 
 #define EXIT_NOT_FOUND 127
 #define START_NEWS_MSEC 200 /* a tool can be running before the reply that says so arrives */
+#define SIGPIPE_GRACE_USEC USEC_PER_SEC
 
 static const char help[] =
     "Usage: tooljail run [OPTIONS] -- COMMAND [ARG...]\n\n"
     "Runs COMMAND in a jail that holds the workspace and the system's programs, and no network.\n\n"
+    "  --session ID              run it in that session's jail (see `tooljail session --help`)\n"
+    "  --detach                  with --session: print the call's id and return; see `tooljail "
+    "logs`\n"
+    "  --json                    with --detach: print {\"started\": true, \"id\": ID}\n\n"
     "Example:\n"
     "  tooljail run --read ~/data --memory 512M --stats -- python3 report.py\n\n"
     "Exit status: the tool's; 128+N for signal N; 137 memory; 159 forbidden system call;\n"
@@ -36,12 +43,16 @@ struct run {
     struct endpoint *endpoint;
     struct link *link;
     struct streams streams;
+    struct output output;     /* in a session: from the last reply */
+    struct error write_error; /* what lost some of that */
+    uint64_t sigpipe_usec;    /* when it first could not be written, or 0 */
     struct terminal terminal;
     struct receipt_file file;
     sigset_t watched;
-    int signals;      /* a signalfd */
-    char *id;         /* once the tool has started */
-    json_t *receipt;  /* once it has ended */
+    int signals;     /* a signalfd */
+    char *id;        /* once the tool has started */
+    json_t *receipt; /* once it has ended */
+    bool in_session;
     bool interrupted; /* SIGINT was passed on */
     int hung_up;      /* the signal that came before the start, or 0 */
 };
@@ -78,24 +89,22 @@ static void suffer(int number)
     pthread_sigmask(SIG_BLOCK, &one, NULL);
 }
 
-/* Calls a method about the running call, on a second connection. Takes `parameters`. */
+/* Calls a method about the running call, on a second connection. Takes `parameters`. Returns 1 if
+ * the call has just ended. */
 static int tell(const struct run *run, const char *method, json_t *parameters, struct error *err)
 {
     json_auto_t *owned = must(parameters);
     json_auto_t *reply = NULL;
+    struct link *link = NULL;
 
     if (!run->id)
         return 0;
-
-    int fd = endpoint_connect(run->endpoint, err);
-    if (fd < 0)
-        return fd;
-
-    struct link *link = link_new(fd);
+    if (link_connect(run->endpoint, &link, err) < 0)
+        return -err->code;
     json_object_set_new(owned, "id", json_string(run->id));
     int r = link_call(link, method, owned, &reply, err);
     link_free(link);
-    return r == -ESRCH ? 0 : r; /* it has just ended */
+    return r == -ESRCH ? 1 : r;
 }
 
 static int send_signal(const struct run *run, int number, struct error *err)
@@ -143,7 +152,10 @@ static int take_signal(struct run *run, struct error *err)
     if (number == SIGTSTP)
         return suspend(run, err);
     run->interrupted |= number == SIGINT;
-    if (run->id && send_signal(run, number, err) == 0)
+
+    /* Once the tool has ended, only a reader that takes nothing keeps its receipt away. */
+    int r = run->id ? send_signal(run, number, err) : -1;
+    if (r == 0 || (r > 0 && !run->output.data))
         return 0;
     run->hung_up = number;
     return error_set(err, EINTR, "interrupted");
@@ -159,28 +171,57 @@ static int take_reply(struct run *run, const json_t *reply, struct error *err)
             return -err->code;
         return streams_start(&run->streams, run->endpoint, run->id, err);
     }
-    terminal_print(json_object_get(reply, "stdout"));
+    if (run->streams.terminal)
+        output_print(reply);
+    else
+        output_take(&run->output, reply);
     return 0;
+}
+
+/* Stands in for a broken pipe. A tool that ignores SIGPIPE sees no write fail and might never end,
+ * so it is canceled if it goes on printing. */
+static void write_output(struct run *run)
+{
+    struct error ignored;
+    int r = output_write_some(&run->output);
+
+    if (r == 0)
+        return;
+    if (r != -EPIPE && r != -ECONNRESET)
+        error_system(&run->write_error, -r, "cannot write to %s",
+                     run->output.fd == STDOUT_FILENO ? "stdout" : "stderr");
+    if (!run->sigpipe_usec) {
+        send_signal(run, SIGPIPE, &ignored);
+        run->sigpipe_usec = now_usec();
+    } else if (now_usec() - run->sigpipe_usec > SIGPIPE_GRACE_USEC) {
+        tell(run, "Cancel", json_object(), &ignored);
+        run->sigpipe_usec = now_usec();
+    }
 }
 
 /* Signals are looked at between any two replies, so that a flood of output cannot keep them out. */
 static int await_receipt(struct run *run, struct error *err)
 {
-    struct pollfd watched[2 + OUTPUT_COUNT] = { { .fd = link_fd(run->link), .events = POLLIN },
-                                                { .fd = run->signals, .events = POLLIN } };
+    struct pollfd watched[2 + OUTPUT_COUNT] = { [1] = { .fd = run->signals, .events = POLLIN } };
 
     for (;;) {
         json_auto_t *reply = NULL;
-        int r = link_receive(run->link, false, &reply, err);
+        int r = run->output.data ? 1 : link_receive(run->link, false, &reply, err);
         if (r <= 0) {
             run->receipt = json_incref(reply);
             return r;
         }
         if (reply && take_reply(run, reply, err) < 0)
             return -err->code;
+
+        bool writing = run->output.data;
+        watched[0].fd = writing ? run->output.fd : link_fd(run->link);
+        watched[0].events = writing ? POLLOUT : POLLIN;
         streams_watch_outputs(&run->streams, watched + 2);
-        if (TEMP_FAILURE_RETRY(poll(watched, ARRAY_LEN(watched), reply ? 0 : -1)) < 0)
+        if (TEMP_FAILURE_RETRY(poll(watched, ARRAY_LEN(watched), reply && !writing ? 0 : -1)) < 0)
             return error_system(err, errno, "cannot wait for the supervisor");
+        if (writing && watched[0].revents)
+            write_output(run);
         if (streams_take_outputs(&run->streams, watched + 2, err) < 0)
             return -err->code;
         if (watched[1].revents && (run->id || poll(watched, 1, START_NEWS_MSEC) <= 0) &&
@@ -189,14 +230,21 @@ static int await_receipt(struct run *run, struct error *err)
     }
 }
 
-static int attempt(struct run *run, json_t *request, struct error *err)
+static int set_argv(json_t *request, char **words, struct error *err)
 {
     json_t *argv = options_member(request, "argv", json_array);
 
-    run->request = request;
-    for (char **word = run->options.operands; *word; word++)
+    for (char **word = words; *word; word++)
         if (json_array_append_new(argv, json_string(*word)) < 0)
             return error_set(err, EINVAL, "the argument \"%s\" is not UTF-8", *word);
+    return 0;
+}
+
+static int attempt(struct run *run, json_t *request, struct error *err)
+{
+    run->request = request;
+    if (set_argv(request, run->options.operands, err) < 0)
+        return -err->code;
     streams_describe(&run->streams, request);
     if (run->streams.terminal)
         terminal_describe(request);
@@ -208,14 +256,9 @@ static int attempt(struct run *run, json_t *request, struct error *err)
 
 static int connect_run(struct run *run, struct error *err)
 {
-    if (endpoint_open(run->options.socket, true, &run->endpoint, err) < 0)
-        return -err->code;
-
-    int fd = endpoint_connect(run->endpoint, err);
-    if (fd < 0)
-        return fd;
-    run->link = link_new(fd);
-    return 0;
+    if (endpoint_open(run->options.socket, !run->in_session, &run->endpoint, err) < 0)
+        return run->in_session ? endpoint_blame_session(err) : -err->code;
+    return link_connect(run->endpoint, &run->link, err);
 }
 
 static int call(struct run *run, struct error *err)
@@ -223,7 +266,8 @@ static int call(struct run *run, struct error *err)
     json_auto_t *requests = must(json_pack("[OO*]", run->options.request, run->options.fallback));
     struct error ignored;
 
-    if (streams_init(&run->streams, terminal_wanted(), err) < 0 || watch_signals(run, err) < 0)
+    if (streams_init(&run->streams, terminal_wanted(), run->in_session, err) < 0 ||
+        watch_signals(run, err) < 0)
         return -err->code;
     if (connect_run(run, err) < 0) { /* an old receipt must still go */
         receipt_file_open(&run->file, run->options.receipt, NULL, requests, &ignored);
@@ -239,19 +283,13 @@ static int call(struct run *run, struct error *err)
     return r;
 }
 
-static bool has_outcome(const json_t *receipt, const char *outcome)
-{
-    const char *text = json_string_value(json_object_get(receipt, "outcome"));
-
-    return text && str_equal(text, outcome);
-}
-
 static int report(const struct run *run)
 {
     int status = report_exit_status(run->receipt);
     AUTO_FREE char *explanation = NULL;
 
-    if (status == EXIT_NOT_FOUND || has_outcome(run->receipt, "exec_failed"))
+    if (!run->in_session &&
+        (status == EXIT_NOT_FOUND || report_has_outcome(run->receipt, "exec_failed")))
         explanation = outside_explain(run->link, run->request, run->options.operands[0]);
     report_ending(run->receipt, explanation);
     if (run->options.stats)
@@ -263,14 +301,14 @@ static int report(const struct run *run)
  * must not be left undone, the terminal and a receipt in a file, comes before that. */
 static int finish(struct run *run, const struct error *failure)
 {
-    struct error file_err = { 0 }, stream_err = { 0 };
+    struct error file_err = { 0 }, stream_err = run->write_error;
     int status = EXIT_REFUSED;
 
     if (!run->receipt) {
         link_free(run->link);
         run->link = NULL;
     }
-    terminal_restore(&run->terminal, !has_outcome(run->receipt, "exited"));
+    terminal_restore(&run->terminal, !report_has_outcome(run->receipt, "exited"));
     if (run->file.path)
         receipt_file_close(&run->file, run->receipt, &file_err);
     pthread_sigmask(SIG_UNBLOCK, &run->watched, NULL);
@@ -291,23 +329,67 @@ static int finish(struct run *run, const struct error *failure)
 /* A shell leaves a loop on Ctrl-C only if its child died of it. */
 static int fatal_signal(const struct run *run)
 {
-    if ((run->interrupted || run->streams.terminal) && has_outcome(run->receipt, "signaled") &&
+    if ((run->interrupted || run->streams.terminal) &&
+        report_has_outcome(run->receipt, "signaled") &&
         json_integer_value(json_object_get(run->receipt, "signal")) == SIGINT)
         return SIGINT;
     return run->hung_up;
+}
+
+static int run_detached(const struct options *options, bool json)
+{
+    AUTO_ASK struct ask ask = { .socket = options->socket,
+                                .parameters = json_incref(options->request) };
+
+    json_object_set_new(ask.parameters, "detach", json_true());
+    int r = ask_connect(&ask) < 0 ? endpoint_blame_session(&ask.err)
+                                  : set_argv(ask.parameters, options->operands, &ask.err);
+    if (r < 0 || ask_call(&ask, "Run") < 0)
+        return complain("%s", ask.err.message);
+    if (json)
+        print_json_line(ask.reply);
+    if (json_object_get(ask.reply, "outcome")) { /* it never started */
+        report_ending(ask.reply, NULL);
+        return report_exit_status(ask.reply);
+    }
+    if (!json)
+        print_cell(ask.reply, "id", 0);
+    return ask_finish(&ask, 0);
+}
+
+static const char *find_mistake(const struct run *run, bool detach, bool json)
+{
+    if (!run->options.operands[0])
+        return "no command given; try `tooljail run -- git status`";
+    if (detach && !run->in_session)
+        return "--detach needs --session, since any other jail ends with this command; see "
+               "`tooljail session --help`";
+    if (detach && (run->options.receipt || run->options.stats))
+        return "--detach returns before there is a receipt; `tooljail logs --follow --json` ends "
+               "with it";
+    if (json && !detach)
+        return "--json goes with --detach; for the receipt as JSON, use --receipt FILE or "
+               "--receipt -";
+    return NULL;
 }
 
 int command_run(int argc, char **argv)
 {
     struct run run = { .signals = -1, .file.stream = -1 };
     struct error err = { 0 };
-    int r = options_parse(argc, argv, NULL, help, &run.options, &err);
+    bool detach = false, json = false;
+    const struct flag flags[] = { { "detach", .set = &detach }, { "json", .set = &json }, { 0 } };
+    int r = options_parse_run(argc, argv, flags, help, &run.options, &err);
 
     if (r != 0)
         return r < 0 ? complain("%s", err.message) : 0;
-    if (!run.options.operands[0]) {
+    run.in_session = json_object_get(run.options.request, "session");
+
+    const char *mistake = find_mistake(&run, detach, json);
+    if (mistake || detach) {
+        r = mistake ? complain("%s", mistake) : run_detached(&run.options, json);
         options_done(&run.options);
-        return complain("no command given; try `tooljail run -- git status`");
+        return r;
     }
 
     call(&run, &err);
@@ -318,6 +400,7 @@ int command_run(int argc, char **argv)
     endpoint_close(run.endpoint);
     fd_close(&run.signals);
     json_decref(run.receipt);
+    output_drop(&run.output);
     free(run.id);
     options_done(&run.options);
     if (fatal)

@@ -53,7 +53,7 @@ static int relay(struct streams *streams, int stream, struct error *err)
     return 0;
 }
 
-int streams_init(struct streams *streams, bool terminal, struct error *err)
+int streams_init(struct streams *streams, bool terminal, bool in_session, struct error *err)
 {
     struct stat status[STREAM_COUNT];
 
@@ -69,11 +69,13 @@ int streams_init(struct streams *streams, bool terminal, struct error *err)
     for (int i = 0; i < STREAM_COUNT; i++) {
         if (fstat(i, &status[i]) < 0)
             return error_system(err, errno, "cannot examine %s", names[i]);
-        if ((terminal && i != STDERR_FILENO) || (i == STDIN_FILENO && is_no_input(&status[i])))
+        bool outlasted = in_session && i != STDIN_FILENO;
+        if ((terminal ? i != STDERR_FILENO : outlasted) ||
+            (i == STDIN_FILENO && is_no_input(&status[i])))
             continue;
         if (i == STDERR_FILENO && same_file(&status[i], &status[STDOUT_FILENO]))
             streams->indexes[i] = streams->indexes[STDOUT_FILENO]; /* keeps the two in order */
-        else if (is_own_pipe(i, &status[i]))
+        else if (!outlasted && is_own_pipe(i, &status[i]))
             pass(streams, i, i);
         else if (relay(streams, i, err) < 0)
             return -err->code;
@@ -111,11 +113,9 @@ int streams_start(struct streams *streams, struct endpoint *endpoint, const char
 {
     let_go(streams);
     if (streams->terminal) {
-        int fd = endpoint_connect(endpoint, err);
-        if (fd < 0)
-            return fd;
+        if (link_connect(endpoint, &streams->pumps[STDIN_FILENO].link, err) < 0)
+            return -err->code;
         streams->pumps[STDIN_FILENO].from = STDIN_FILENO;
-        streams->pumps[STDIN_FILENO].link = link_new(fd);
         streams->pumps[STDIN_FILENO].id = id;
     }
     struct pump *input = &streams->pumps[STDIN_FILENO];

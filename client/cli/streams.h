@@ -19,8 +19,10 @@ struct streams {
     int stop;
 };
 
-/* streams_finish is needed whether streams_init fails or not. */
-int streams_init(struct streams *streams, bool terminal, struct error *err);
+/* streams_finish is needed whether streams_init fails or not. In a session, a background process
+ * would keep a pipe open, so output gets none and comes in replies. The exception is a redirected
+ * stderr beside a terminal, which would otherwise join the pty; it is relayed. */
+int streams_init(struct streams *streams, bool terminal, bool in_session, struct error *err);
 
 /* Sets "pipes" in Run's parameters. */
 void streams_describe(const struct streams *streams, json_t *request);

@@ -4,9 +4,9 @@
 #include "client/base/pump.h"
 #include "client/base/request_policy.h"
 #include "lib/policy/limits.h"
-#include "lib/text/text.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -69,17 +69,32 @@ void terminal_restore(struct terminal *terminal, bool reset)
     terminal->raw = false;
 }
 
-void terminal_print(const json_t *bytes)
-{
-    const json_t *text = json_object_get(bytes, "text");
-    const json_t *encoded = json_object_get(bytes, "base64");
-    size_t size = 0;
+static volatile sig_atomic_t lent;
 
-    if (json_is_string(text))
-        write_waiting(STDOUT_FILENO, json_string_value(text), json_string_length(text));
-    if (json_is_string(encoded)) {
-        AUTO_FREE char *data =
-            base64_decode(json_string_value(encoded), json_string_length(encoded), &size);
-        write_waiting(STDOUT_FILENO, data, data ? size : 0);
-    }
+void terminal_take_back(bool reset)
+{
+    if (!lent || in_background(STDOUT_FILENO))
+        return;
+    if (reset)
+        write_waiting(STDOUT_FILENO, reset_modes, sizeof(reset_modes) - 1);
+    tcflush(STDOUT_FILENO, TCIFLUSH);
+    lent = false;
+}
+
+static void take_back_and_die(int number)
+{
+    terminal_take_back(true);
+    raise(number);
+}
+
+void terminal_lend(void)
+{
+    static const int fatal[] = { SIGINT, SIGTERM, SIGQUIT };
+    const struct sigaction action = { .sa_handler = take_back_and_die, .sa_flags = SA_RESETHAND };
+    struct sigaction old;
+
+    lent = isatty(STDOUT_FILENO);
+    for (size_t i = 0; lent && i < ARRAY_LEN(fatal); i++)
+        if (sigaction(fatal[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(fatal[i], &action, NULL);
 }

@@ -24,5 +24,7 @@ int terminal_make_raw(struct terminal *terminal, struct error *err);
 /* Does nothing unless raw. `reset` also undoes what a killed full-screen program leaves behind. */
 void terminal_restore(struct terminal *terminal, bool reset);
 
-/* Prints the Bytes of a streamed reply. */
-void terminal_print(const json_t *bytes);
+/* For printing a tool's bytes with no pty. If stdout is a terminal, terminal_take_back cleans up as
+ * terminal_restore does, and so does a signal that ends this process before that. */
+void terminal_lend(void);
+void terminal_take_back(bool reset);

@@ -4,6 +4,7 @@
 
 #include "client/base/link.h"
 #include "client/base/options.h"
+#include "client/base/workspace_at.h"
 #include "client/base/writable.h"
 #include "client/cli/commands.h"
 #include "lib/text/host.h"
@@ -39,6 +40,7 @@ void answer_set_rule(struct answer *answer, const char *kind, const char *rule, 
 static void answer_done(struct answer *answer)
 {
     free(answer->target);
+    free(answer->in_jail);
     free(answer->kind);
     free(answer->rule);
     free(answer->origin);
@@ -97,7 +99,14 @@ static int ask_path(struct link *link, json_t *request, const char *operand, str
 
     if (!path || link_explain(link, request, &explained, err) < 0)
         return -err->code;
-    return why_path(explained, path, answer, err);
+
+    AUTO_FREE char *on_host = operand[0] == '/' ? path_on_host(request, path) : must_strdup(path);
+    AUTO_FREE char *in_jail = path_in_jail(request, on_host);
+    if (why_path(explained, on_host, answer, err) < 0)
+        return -err->code;
+    if (!str_equal(in_jail, on_host))
+        answer->in_jail = must_strdup(in_jail);
+    return 0;
 }
 
 /* HOST:PORT has no slash and ends in a number. A file of such a name comes first. */
@@ -147,8 +156,9 @@ static int print_json(const struct answer *answer, bool is_host)
     json_t *rule = answer->kind ? json_pack("{s:s, s:s, s:s}", "kind", answer->kind, "value",
                                             answer->rule, "origin", answer->origin)
                                 : json_null();
-    json_auto_t *object = json_pack("{s:s, s:o, s:s, s:s?}", "target", answer->target, "rule", rule,
-                                    "reason", answer->reason, "change", answer->change);
+    json_auto_t *object = json_pack("{s:s, s:s*, s:o, s:s, s:s?}", "target", answer->target,
+                                    "inJail", answer->in_jail, "rule", rule, "reason",
+                                    answer->reason, "change", answer->change);
 
     if (!object)
         return complain("%s is not UTF-8, which JSON needs", answer->target);
@@ -195,6 +205,7 @@ static int print_text(const struct answer *answer, bool is_host)
         print_verdict("  read    ", answer->read);
         print_verdict("  write   ", answer->write);
     }
+    print_line("  in jail ", answer->in_jail);
     print_line("  why     ", answer->reason);
     print_line("  rule    ", rule);
     print_line("  change  ", answer->change);

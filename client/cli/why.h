@@ -8,6 +8,7 @@
 /* All strings are owned, and all but `target` and `reason` may be NULL. */
 struct answer {
     char *target;
+    char *in_jail;    /* its path there, if --workspace-at makes that another */
     bool read, write; /* of the host's file; for one that is missing, as if it were made */
     bool exists;
     bool own; /* the jail has a file or folder of its own at this path */

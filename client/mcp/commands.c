@@ -96,13 +96,9 @@ static int setup_connect(struct setup *setup, struct error *err)
 {
     if (json_object_get(setup->options.request, "id"))
         return error_set(err, EINVAL, "--id names one call, and this makes many; use --label");
-    if (endpoint_open(setup->options.socket, true, &setup->broker.endpoint, err) < 0)
+    if (endpoint_open(setup->options.socket, true, &setup->broker.endpoint, err) < 0 ||
+        link_connect(setup->broker.endpoint, &setup->link, err) < 0)
         return -err->code;
-
-    int fd = endpoint_connect(setup->broker.endpoint, err);
-    if (fd < 0)
-        return fd;
-    setup->link = link_new(fd);
     check_toolchains(setup);
     return 0;
 }

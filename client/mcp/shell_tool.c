@@ -38,7 +38,8 @@ json_t *mcp_shell_describe(const json_t *request, const json_t *plan)
         "status. The workspace, %s, is %s. Only files in writable folders last from one call to "
         "the next: /tmp, variables, the current folder and background processes do not. %s "
         "A call may take %s and use %s of memory. Of long output, the head and the tail are kept.",
-        mcp_receipt_text(request, "workspace"),
+        mcp_receipt_text(request,
+                         json_object_get(request, "workspaceAt") ? "workspaceAt" : "workspace"),
         json_is_true(json_object_get(plan, "workspaceWritable")) ? "writable" : "read-only",
         online ? "Only some hosts can be reached, through a proxy." : "There is no network.",
         unit_format(UNIT_USEC, number(limits, "timeoutUsec")).text,
