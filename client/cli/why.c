@@ -102,7 +102,7 @@ static int ask_path(struct link *link, json_t *request, const char *operand, str
 
     AUTO_FREE char *on_host = operand[0] == '/' ? path_on_host(request, path) : must_strdup(path);
     AUTO_FREE char *in_jail = path_in_jail(request, on_host);
-    if (why_path(explained, on_host, answer, err) < 0)
+    if (why_path(explained, why_text(request, "workspaceAt"), on_host, answer, err) < 0)
         return -err->code;
     if (!str_equal(in_jail, on_host))
         answer->in_jail = must_strdup(in_jail);

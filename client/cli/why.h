@@ -17,8 +17,10 @@ struct answer {
     char *reason, *change;
 };
 
-/* `explained` is Explain's reply and `path` is absolute. Fails if Run would refuse the grants. */
-int why_path(const json_t *explained, const char *path, struct answer *answer, struct error *err);
+/* `explained` is Explain's reply, `workspace_at` is the request's or "", and `path` is the host's
+ * and absolute. Fails if Run would refuse the grants. */
+int why_path(const json_t *explained, const char *workspace_at, const char *path,
+             struct answer *answer, struct error *err);
 
 void answer_set_rule(struct answer *answer, const char *kind, const char *rule, const char *origin);
 

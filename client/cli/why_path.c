@@ -46,6 +46,7 @@ struct inquiry {
     int root_fd;
     struct jail_spec spec;
     struct mount_plan plan;
+    bool moved;        /* the jail has nothing at the workspace's host path */
     struct found at;   /* the file, or the last folder on the way to it */
     struct strv links; /* on the way: pairs of path and target */
 };
@@ -121,6 +122,21 @@ static const char *missing_link(const struct inquiry *inquiry)
         const struct place *place = mount_plan_find(&inquiry->plan, link);
         if (place ? place->access == ACCESS_NONE
                   : !view_find(inquiry, link) && !strv_contains(&inquiry->plan.links, link))
+            return link;
+    }
+    return NULL;
+}
+
+/* The first link in a moved workspace that counts on its old place, or NULL. */
+static const char *stranded_link(const struct inquiry *inquiry)
+{
+    const char *workspace = inquiry->plan.workspace;
+
+    for (size_t i = 0; inquiry->moved && i < inquiry->links.count; i += 2) {
+        const char *link = inquiry->links.items[i], *target = inquiry->links.items[i + 1];
+        const char *next =
+            i + 2 < inquiry->links.count ? inquiry->links.items[i + 2] : inquiry->at.path;
+        if (path_within(link, workspace) && (target[0] == '/') == path_within(next, workspace))
             return link;
     }
     return NULL;
@@ -294,7 +310,22 @@ static void answer_found(const struct inquiry *inquiry, struct answer *answer)
     }
 }
 
-int why_path(const json_t *explained, const char *path, struct answer *answer, struct error *err)
+/* On a plan of its own, since the answer is read off one with the host's paths. */
+static int try_move(struct inquiry *inquiry, const char *workspace_at, struct error *err)
+{
+    __attribute__((cleanup(inquiry_done))) struct inquiry trial = { 0 };
+
+    spec_from_reply(inquiry->explained, &trial.spec);
+    trial.spec.workspace_at = must_strdup(workspace_at);
+    if (mount_plan_make(&trial.spec, inquiry->root_fd, &trial.plan, err) < 0 ||
+        mount_plan_move(&trial.plan, workspace_at, err) < 0)
+        return -err->code;
+    inquiry->moved = !mount_plan_find(&trial.plan, inquiry->plan.workspace);
+    return 0;
+}
+
+int why_path(const json_t *explained, const char *workspace_at, const char *path,
+             struct answer *answer, struct error *err)
 {
     AUTO_CLOSE int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     __attribute__((cleanup(inquiry_done))) struct inquiry inquiry = { explained,
@@ -303,7 +334,8 @@ int why_path(const json_t *explained, const char *path, struct answer *answer, s
     if (root_fd < 0)
         return error_system(err, errno, "open /");
     spec_from_reply(explained, &inquiry.spec);
-    if (mount_plan_make(&inquiry.spec, root_fd, &inquiry.plan, err) < 0)
+    if (mount_plan_make(&inquiry.spec, root_fd, &inquiry.plan, err) < 0 ||
+        (*workspace_at && try_move(&inquiry, workspace_at, err) < 0))
         return -err->code;
 
     int r = resolve(root_fd, path, &inquiry.at, &inquiry.links);
@@ -311,7 +343,11 @@ int why_path(const json_t *explained, const char *path, struct answer *answer, s
         return error_system(err, -r, "open %s", path);
     answer->target = must_strdup(path);
     answer->exists = r == 0;
-    if (r == 0 || r == -ENOENT || path_within(inquiry.at.path, "/proc"))
+    const char *stranded = stranded_link(&inquiry);
+    if (stranded)
+        answer->reason = must_printf(
+            "the link %s leads nowhere once --workspace-at has moved the workspace", stranded);
+    else if (r == 0 || r == -ENOENT || path_within(inquiry.at.path, "/proc"))
         answer_found(&inquiry, answer);
     else
         answer->reason = must_printf("you cannot open it yourself (%s), so neither can a call",

@@ -18,13 +18,42 @@ asks *tooljaild*(8) for the jail. With no supervisor to ask, root gets one that
 lasts as long as the command.
 
 Every subcommand has *--help*, with an example. *--socket* _path_ names the
-supervisor's socket, and *--json* makes *why*, *policy*, *ps*, *receipts*, *usage*
-and *doctor* print JSON.
+supervisor's socket, and *--json* makes *run --detach*, *session*, *logs*,
+*forward*, *why*, *policy*, *ps*, *receipts*, *usage* and *doctor* print JSON.
 
 # SUBCOMMANDS
 
 *run* [_options_] -- _command_ [_argument_...]
 	Run a command in a jail.
+
+*run* *--session* _id_ [*--detach*] [_options_] -- _command_ [_argument_...]
+	Run a command in a session's jail. It takes *--cwd*, *--env*, the limits,
+	*--id*, *--label*, *--receipt* and *--stats*. With *--detach*, print the
+	call's id and return.
+
+*session open* [_options_] [*--idle-timeout* _time_]
+	Build a jail that lasts, and print its id. *--timeout* is its lifetime. It
+	needs a running supervisor.
+
+*session list* [*--tenant* _name_]
+	List the open sessions.
+
+*session* *pause*|*resume*|*close* [*--uid* _uid_] _id_...
+	Freeze a session's processes, let them go on, or end them and print what the
+	session has cost.
+
+*logs* [*--follow*] [*--uid* _uid_] _id_
+	Print the kept output of a detached command. With *--follow*, go on until it
+	ends, and exit as *run* would.
+
+*forward* [*--bind* _address_] [*--uid* _uid_] _id_ [_local_:]_port_
+	Listen on the port _local_ of 127.0.0.1 or _address_, and join each connection
+	to _port_ on the session's loopback. A _local_ of 0 picks a free port.
+
+*cp* [*--uid* _uid_] _id_:_path_ _local_ | _local_ _id_:_path_
+	Copy a file or a folder out of a session, or into it. A _local_ of - is stdout
+	or stdin. The _id_ ends at the first colon; give one that has a colon or a
+	slash with *--session* _id_, and write :_path_.
 
 *why* [_options_] _path_|_host_:_port_
 	Say whether a call with these options could read, write or reach something,
@@ -66,7 +95,7 @@ and *doctor* print JSON.
 
 # OPTIONS OF RUN
 
-*why*, *mcp* and *mcp-shell* take them too.
+*session open*, *why*, *mcp* and *mcp-shell* take them too.
 
 *--policy* _name_|_file_
 	_workspace_ (the default), _readonly_, _strict_, another installed policy,
@@ -74,6 +103,9 @@ and *doctor* print JSON.
 
 *--workspace* _dir_, *--cwd* _dir_
 	The folder to work in (by default the current one), and where in it to start.
+
+*--workspace-at* _path_
+	Where the jail has the workspace. By default it has it where the host does.
 
 *--home* _dir_
 	A lasting HOME. By default each call gets an empty one.
@@ -148,4 +180,5 @@ tooljail run --policy strict --timeout 30s --stats -- shellcheck build.sh
 
 # SEE ALSO
 
-*tooljaild*(8), and _cli.md_ and _policies.md_ in _/usr/share/doc/tooljail/docs_
+*tooljaild*(8), and _cli.md_, _sessions.md_ and _policies.md_ in
+_/usr/share/doc/tooljail/docs_

@@ -8,14 +8,23 @@ _tooljail() {
             return
         fi
     done
+    local command=("${COMP_WORDS[1]}")
+    if [[ ${COMP_WORDS[1]} == session ]] && ((COMP_CWORD > 2)); then
+        command+=("${COMP_WORDS[2]}")
+    fi
     if ((COMP_CWORD == 1)); then
         words=$("$1" --help | sed -n 's/^  \([a-z-]*\)  .*/\1/p')
     elif [[ $previous == --policy ]]; then
         words="workspace readonly strict"
     elif [[ $current == -* ]]; then
-        words=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*')
+        words=$("$1" "${command[@]}" --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*')
     elif [[ $previous == policy ]]; then
         words="list show check"
+    elif [[ $previous == session ]]; then
+        words="open list pause resume close"
+    elif [[ $previous =~ ^(--session|forward|pause|resume|close)$ ]]; then
+        # An id is anyone's text, and compgen expands its words, so only plain ones are offered.
+        words=$("$1" session list 2>/dev/null | sed -n '2,$s/^\([[:alnum:]._@-]*\) .*/\1/p')
     fi
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current" | sort -u)
 }

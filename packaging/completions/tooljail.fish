@@ -9,9 +9,15 @@ function __tooljail_words
     else if test "$words[-1]" = --policy
         printf '%s\n' workspace readonly strict
     else if string match -q -- '-*' "$current"
-        $words[1..2] --help 2>/dev/null | string match -re '^ *--' | string match -ra -- '--[a-z][a-z-]*'
+        set -l last 2
+        test "$words[2]" = session; and set last 3
+        $words[1..$last] --help 2>/dev/null | string match -re '^ *--' | string match -ra -- '--[a-z][a-z-]*'
     else if test "$words[-1]" = policy
         printf '%s\n' list show check
+    else if test "$words[-1]" = session
+        printf '%s\n' open list pause resume close
+    else if contains -- "$words[-1]" --session forward pause resume close
+        $words[1] session list 2>/dev/null | sed -n '2,$s/ .*//p'
     else
         __fish_complete_path "$current"
     end

@@ -1,7 +1,8 @@
 #compdef tooljail
 # Commands and options are read from --help, so they are always those of the installed program.
 local end=$words[(i)--]
-local -a found
+local -a found subcommand=($words[2])
+[[ $words[2] == session ]] && (( CURRENT > 3 )) && subcommand+=($words[3])
 
 if (( end < CURRENT )); then
     shift $end words
@@ -13,8 +14,12 @@ elif (( CURRENT == 2 )); then
 elif [[ $words[CURRENT-1] == --policy ]]; then
     found=(workspace readonly strict)
 elif [[ $PREFIX == -* ]]; then
-    found=($($words[1] $words[2] --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*'))
+    found=($($words[1] $subcommand --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*'))
 elif [[ $words[CURRENT-1] == policy ]]; then
     found=(list show check)
+elif [[ $words[CURRENT-1] == session ]]; then
+    found=(open list pause resume close)
+elif [[ $words[CURRENT-1] == (--session|forward|pause|resume|close) ]]; then
+    found=($($words[1] session list 2>/dev/null | sed -n '2,$s/ .*//p'))
 fi
 compadd -a found || _files

@@ -10,7 +10,7 @@ import pytest
 import cli_support
 import harness
 
-caller = cli_support.caller
+caller, session = cli_support.caller, cli_support.session
 
 
 class Window:
@@ -206,3 +206,25 @@ def test_stats_are_coloured_unless_told_not_to(window, prefix, coloured):
     window.type(f"{prefix} tooljail run --stats true")
     window.expect("^enforced")
     assert ("\x1b[1m" in window.screen("-e")) == coloured
+
+
+def test_a_shell_in_a_session_has_a_pty_too(window, session):
+    window.type(f"tooljail run --session {session} --env 'PS1=inside> ' -- bash --norc")
+    window.prompt("inside>")
+    window.type("echo kept >/tmp/note; stty size; exit 3")
+    window.expect("^50 100$")
+    window.prompt("outside>")
+    window.type(f"echo status $?; tooljail run --session {session} -- cat /tmp/note /no 2>errors")
+    window.expect("^status 3\nkept\noutside>")
+    assert "/no" in (window.caller.workspace / "errors").read_text()
+
+
+def test_interrupted_logs_leave_the_terminal_usable(window, session):
+    call = window.caller.output("--session", session, "--detach", "sh", "-c",
+                                r"printf '\033[?25lhidden\n'; sleep 600").strip()
+    window.type(f"tooljail logs --follow {call}")
+    window.expect("^hidden$")
+    assert window.ask("cursor_flag") == "0"
+    window.press("C-c")
+    window.prompt("outside>")
+    assert window.ask("cursor_flag") == "1"

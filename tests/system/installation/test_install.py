@@ -52,8 +52,8 @@ def test_the_man_pages_cover_every_command_and_option(prefix):
     page = (prefix / "share/man/man1/tooljail.1").read_text().replace("\\-", "-")
     commands = re.findall(r"(?m)^  ([a-z-]+)  ", harness.cli("--help").stdout)
     assert "run" in commands
-    for command in commands:
-        words = options(harness.cli(command, "--help").stdout) | {command}
+    for command in [*commands, "session open"]:
+        words = options(harness.cli(*command.split(), "--help").stdout) | {command}
         assert [word for word in words if f"\\fB{word}" not in page] == [], command
 
 
@@ -63,6 +63,9 @@ def test_the_man_pages_cover_every_command_and_option(prefix):
     ("tooljail run --mem", ["--memory", "--memory-high"]),
     ("tooljail doctor --j", ["--json"]),
     ("tooljail run --policy stri", ["strict"]),
+    ("tooljail session pa", ["pause"]),
+    ("tooljail session open --idl", ["--idle-timeout"]),
+    ("tooljail session close --j", ["--json"]),
 ])
 def test_completions(prefix, scratch, shell, line, expected):
     done = subprocess.run([shell, "-c", COMPLETE[shell], prefix, line], cwd=scratch, text=True,

@@ -37,6 +37,13 @@ def test_each_command_has_a_fresh_jail(rig, scratch):
     assert not rig.shell("--read", scratch / "secret").call("run", command=f"ls {path}")["isError"]
 
 
+def test_the_model_is_told_where_the_jail_has_the_workspace(rig):
+    client = rig.shell("--workspace-at", "/workspace")
+    assert text(client.call("run", command="pwd")).startswith("/workspace\n")
+    tool, = client.request("tools/list")["result"]["tools"]
+    assert "The workspace, /workspace, is" in tool["description"]
+
+
 def test_denials_and_limits_are_named(rig):
     result = rig.shell("--policy", "strict").call(
         "run", command="/usr/bin/python3 -c 'import socket; socket.socket()'")

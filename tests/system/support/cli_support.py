@@ -1,4 +1,4 @@
-"""Shared by the tests of `tooljail run`."""
+"""Shared by the tests of the command line."""
 
 import contextlib
 import json
@@ -37,17 +37,18 @@ class Caller:
                                               {"stdin": subprocess.DEVNULL}),
                 **self.identity, **options}
 
-    def run(self, *args, **options):
-        return subprocess.run([self.program, "run", *map(str, args)], timeout=harness.TIMEOUT,
+    def command(self, *args, **options):
+        return subprocess.run([self.program, *map(str, args)], timeout=harness.TIMEOUT,
                               **self._options(options))
+
+    def run(self, *args, **options):
+        return self.command("run", *args, **options)
 
     def sh(self, script, *flags, **options):
         return self.run(*flags, "--", "sh", "-c", script, **options)
 
     def output(self, *args, **options):
-        done = self.run(*args, **options)
-        assert (done.returncode, done.stderr) == (0, "")
-        return done.stdout
+        return printed(self.run(*args, **options))
 
     def receipt(self, *args, **options):
         path = self.workspace / "receipt.json"
@@ -60,14 +61,36 @@ class Caller:
         return subprocess.run(["bash", "-c", prelude + script, self.program],
                               timeout=harness.TIMEOUT, **self._options(options))
 
-    @contextlib.contextmanager
     def start(self, *args, **options):
-        with subprocess.Popen([self.program, "run", *map(str, args)],
+        return self.start_command("run", *args, **options)
+
+    @contextlib.contextmanager
+    def start_command(self, *args, **options):
+        with subprocess.Popen([self.program, *map(str, args)],
                               **self._options(options)) as process:
             try:
                 yield process
             finally:
                 process.kill()
+
+    @contextlib.contextmanager
+    def session(self, *flags):
+        """Opens a session, and gives its id."""
+        opened = printed(self.command("session", "open", *flags)).strip()
+        try:
+            yield opened
+        finally:
+            self.command("session", "close", "--json", "--", opened)
+
+
+def printed(done):
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def refusal(done):
+    assert (done.returncode, done.stdout) == (125, ""), done.stderr
+    return done.stderr
 
 
 def script(path, text):
@@ -81,3 +104,9 @@ def script(path, text):
 @pytest.fixture
 def caller(supervisor, scratch, workspace):
     return Caller(supervisor.socket, scratch, workspace)
+
+
+@pytest.fixture
+def session(caller):
+    with caller.session() as opened:
+        yield opened
