@@ -3,9 +3,11 @@
  *   d f l         a folder, a file or a link in the caller's tree
  *   W w r p h     the workspace, and a write, read, protect or hide rule
  *   c             a root of the ceiling
+ *   a             where the workspace is moved
  *
  * Unless the mount plan refuses, every place lies in the roots, and whatever the kernel reaches by
- * a guarded path is guarded or has been reported as not followed. */
+ * a guarded path is guarded or has been reported as not followed. A move changes the rights of no
+ * place. */
 #include "worker/paths/mount_plan.h"
 
 #include <fcntl.h>
@@ -70,6 +72,8 @@ static void take_line(struct jail_spec *spec, char *line)
     } else if (verb[0] == 'c' && path_is_tidy(path)) {
         spec->n.any_path = false;
         strv_add(&spec->write_roots, path);
+    } else if (verb[0] == 'a' && !spec->workspace_at) {
+        spec->workspace_at = must_strdup(path);
     } else if (strchr("dfl", verb[0])) {
         make_entry(verb[0], path, line);
     }
@@ -129,6 +133,29 @@ static void check_plan(const struct jail_spec *spec, const struct mount_plan *pl
             check_guard(spec, plan, &spec->rules[i]);
 }
 
+static void check_move(const struct jail_spec *spec, const struct mount_plan *before)
+{
+    struct mount_plan plan;
+    struct error err;
+    bool is_moved = spec->workspace_at && mount_plan_make(spec, root, &plan, &err) == 0 &&
+                    mount_plan_move(&plan, spec->workspace_at, &err) == 0;
+
+    for (size_t i = 0; is_moved && i < before->count; i++) {
+        const char *old = before->places[i].at.path;
+        AUTO_FREE char *path =
+            path_within(old, before->workspace)
+                ? must_printf("%s%s", plan.workspace, old + strlen(before->workspace))
+                : must_strdup(old);
+        const struct place *now = mount_plan_find(&plan, path), *left = mount_plan_find(&plan, old);
+        enum access access = before->places[i].access;
+        if (!now || now->access != access ||
+            (left && !path_within(old, plan.workspace) && left->access != access))
+            abort();
+    }
+    if (spec->workspace_at)
+        mount_plan_done(&plan);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *text = memcpy(must_calloc(size + 1, 1), data, size);
@@ -144,8 +171,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int i = 0; i < LINES_MAX && (line = strtok_r(rest, "\n", &rest)); i++)
         if (strlen(line) <= LINE_BYTES_MAX)
             take_line(&spec, line);
-    if (mount_plan_make(&spec, root, &plan, &err) == 0)
+    if (mount_plan_make(&spec, root, &plan, &err) == 0) {
         check_plan(&spec, &plan);
+        check_move(&spec, &plan);
+    }
     mount_plan_done(&plan);
     jail_spec_done(&spec);
     if (nftw(top, remove_below_top, 16, FTW_DEPTH | FTW_PHYS) < 0)
