@@ -34,7 +34,7 @@ struct jail_spec {
         uint32_t own_network, proxy;
         uint32_t watch_memory, watch_tasks; /* the leaf lacks that controller */
         uint32_t filter_offset;             /* where its seccomp program starts in the descriptor */
-        uint32_t unused;                    /* so that no padding is compared or sent */
+        uint32_t is_session;
         uint64_t memory_bytes, tasks;
     } n;
     struct rule *rules; /* the workspace, if there is one, comes first */

@@ -25,6 +25,7 @@ enum message_type {
     MESSAGE_STARTED,
     MESSAGE_FAILED, /* struct failure; the tool has not run */
     MESSAGE_ENDED,  /* struct exit_report; no process is left */
+    MESSAGE_OPENED,    /* a session's jail takes jobs: see job.h */
 };
 
 /* Each CALLER is a /proc/PID. A jail made ahead of its request is launched with any process that
@@ -57,7 +58,7 @@ struct failure {
     struct error error;
 };
 
-enum lapse_kind { LAPSE_PROTECTED, LAPSE_HIDDEN, LAPSE_UNFOLLOWED, LAPSE_KINDS };
+enum lapse_kind { LAPSE_PROTECTED, LAPSE_HIDDEN, LAPSE_UNFOLLOWED, LAPSE_LIFTED, LAPSE_KINDS };
 
 /* A guarded path that the receipt has to warn of. */
 struct lapse {
@@ -69,8 +70,9 @@ struct exit_report {
     int32_t wait_status;
     uint32_t terminated;              /* MESSAGE_TERMINATE came before the main process ended */
     uint32_t over_memory, over_tasks; /* the watchdog's findings */
+    uint32_t over_session;            /* the limit was the session's, not the job's own */
     uint32_t unwatchable;             /* it could not look into a process */
-    uint32_t unhidden;                /* the host replaced a hidden path during the call */
+    uint32_t unhidden;                /* a guard was lifted, and is not back */
     int64_t wall_usec, resident_peak_bytes;
     int64_t memory_peak_bytes, tasks_peak; /* the watchdog's; -1 if unknown */
     uint32_t lapse_count;

@@ -1,4 +1,4 @@
-/* tooljail-worker builds one jail and runs one tool in it.
+/* tooljail-worker builds one jail, and runs one tool or one session in it.
  *
  *   tooljail-worker jail UID INIT_UID own-network|no-network
  *       Starts as root and as pid 1 of a new pid namespace, with the descriptors in proto/worker.h.
@@ -12,6 +12,7 @@
 
 #include "worker/init/guards.h"
 #include "worker/init/supervise.h"
+#include "worker/session/serve.h"
 #include "worker/steps.h"
 #include "worker/template.h"
 
@@ -19,53 +20,66 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum process { INIT = 1, TOOL = 2 };
+/* In a session, the tool's process stays as the resident. A job is a copy of that. */
+enum process { INIT = 1, TOOL = 2, SESSION_INIT = 4, RESIDENT = 8 };
+#define ANY_INIT (INIT | SESSION_INIT)
+#define ANY_TOOL (TOOL | RESIDENT)
 
 static const struct step {
-    enum process process;
+    unsigned processes;
     const char *name;
     step_fn *run;
     enum failure_kind failure;
 } steps[] = {
     /* Prepare: needs no request. Pooled workers wait at the next step. */
-    { INIT, "process", set_up_process, FAILURE_SETUP }, /* no_new_privs, no bounding set */
-    { INIT, "keyring", leave_keyring, FAILURE_SETUP },
-    { INIT, "core-dumps", empty_core_dumps, FAILURE_SETUP },
-    { INIT, "namespaces", enter_namespaces, FAILURE_SETUP },
-    { INIT, "network", enter_network, FAILURE_SETUP },
-    { INIT, "root", make_root, FAILURE_SETUP },
-    { INIT, "scratch", mount_scratch, FAILURE_SETUP },
-    { INIT, "kernel-files", mount_kernel_files, FAILURE_SETUP },
+    { ANY_INIT, "process", set_up_process, FAILURE_SETUP }, /* no_new_privs, no bounding set */
+    { ANY_INIT, "keyring", leave_keyring, FAILURE_SETUP },
+    { ANY_INIT, "core-dumps", empty_core_dumps, FAILURE_SETUP },
+    { ANY_INIT, "namespaces", enter_namespaces, FAILURE_SETUP },
+    { ANY_INIT, "network", enter_network, FAILURE_SETUP },
+    { ANY_INIT, "root", make_root, FAILURE_SETUP },
+    { ANY_INIT, "scratch", mount_scratch, FAILURE_SETUP },
+    { ANY_INIT, "kernel-files", mount_kernel_files, FAILURE_SETUP },
 
     /* Launch: needs the caller, the grants and the policy. */
-    { INIT, "spec", receive_spec, FAILURE_SETUP }, /* the caller comes from the monitor */
-    { INIT, "caller-mounts", open_caller_mounts, FAILURE_REFUSED },
-    { INIT, "network", enter_network, FAILURE_SETUP }, /* if more is needed than was prepared */
-    { INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
-    { INIT, "visit-caller", visit_caller, FAILURE_SETUP },
-    { INIT, "mount-plan", plan_mounts, FAILURE_REFUSED },      /* as the caller */
-    { INIT, "unbindable", check_unbindable, FAILURE_REFUSED }, /* as root again */
-    { INIT, "workspace-at", move_workspace, FAILURE_REFUSED },
-    { INIT, "id-mapping", clone_grants, FAILURE_REFUSED },
-    { INIT, "leave-caller", leave_caller, FAILURE_SETUP },
-    { INIT, "scratch-size", size_scratch, FAILURE_SETUP },
-    { INIT, "accounts", write_accounts, FAILURE_SETUP },
-    { INIT, "workspace-point", make_workspace_point, FAILURE_REFUSED },
-    { INIT, "mount-points", make_mount_points, FAILURE_SETUP }, /* before any grant is in view */
-    { INIT, "seal-root", seal_root, FAILURE_SETUP },
-    { INIT, "grants", attach_grants, FAILURE_SETUP }, /* protected and hidden paths too */
-    { INIT, "file-systems", check_file_systems, FAILURE_REFUSED },
-    { INIT, "fork", fork_tool, FAILURE_SETUP }, /* into the leaf */
+    { ANY_INIT, "spec", receive_spec, FAILURE_SETUP }, /* the caller comes from the monitor */
+    { ANY_INIT, "caller-mounts", open_caller_mounts, FAILURE_REFUSED },
+    { ANY_INIT, "network", enter_network, FAILURE_SETUP }, /* if more is needed than was prepared */
+    { ANY_INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
+    { ANY_INIT, "visit-caller", visit_caller, FAILURE_SETUP },
+    { ANY_INIT, "mount-plan", plan_mounts, FAILURE_REFUSED },      /* as the caller */
+    { ANY_INIT, "unbindable", check_unbindable, FAILURE_REFUSED }, /* as root again */
+    { ANY_INIT, "workspace-at", move_workspace, FAILURE_REFUSED },
+    { ANY_INIT, "id-mapping", clone_grants, FAILURE_REFUSED },
+    { ANY_INIT, "leave-caller", leave_caller, FAILURE_SETUP },
+    { ANY_INIT, "scratch-size", size_scratch, FAILURE_SETUP },
+    { ANY_INIT, "accounts", write_accounts, FAILURE_SETUP },
+    { ANY_INIT, "workspace-point", make_workspace_point, FAILURE_REFUSED },
+    { ANY_INIT, "mount-points", make_mount_points, FAILURE_SETUP }, /* before any grant is in view */
+    { ANY_INIT, "seal-root", seal_root, FAILURE_SETUP },
+    { ANY_INIT, "grants", attach_grants, FAILURE_SETUP }, /* protected and hidden paths too */
+    { ANY_INIT, "file-systems", check_file_systems, FAILURE_REFUSED },
+    { ANY_INIT, "fork", fork_tool, FAILURE_SETUP }, /* into the leaf */
 
-    { TOOL, "own-cgroup", mount_own_cgroup, FAILURE_SETUP },
-    { TOOL, "watch-mounts", watch_own_mounts, FAILURE_SETUP },
-    { TOOL, "session", start_session, FAILURE_SETUP },
-    { TOOL, "rlimits", limit_resources, FAILURE_SETUP },
-    { TOOL, "identity", drop_tool_privilege, FAILURE_SETUP }, /* own uid, no capabilities */
-    { TOOL, "landlock", apply_landlock, FAILURE_SETUP },
-    { TOOL, "descriptors", close_descriptors, FAILURE_SETUP },
-    { TOOL, "pipes", make_pipes, FAILURE_SETUP },
-    { TOOL, "seccomp", apply_seccomp, FAILURE_SETUP }, /* last: it forbids the above */
+    { ANY_TOOL, "own-cgroup", mount_own_cgroup, FAILURE_SETUP },
+    { ANY_TOOL, "watch-mounts", watch_own_mounts, FAILURE_SETUP },
+    { ANY_TOOL, "session", start_session, FAILURE_SETUP },
+    { ANY_TOOL, "rlimits", limit_resources, FAILURE_SETUP },
+    { TOOL, "tasks", limit_tasks, FAILURE_SETUP },
+    { ANY_TOOL, "identity", drop_tool_privilege, FAILURE_SETUP }, /* own uid, no capabilities */
+    { ANY_TOOL, "landlock", apply_landlock, FAILURE_SETUP },
+    { ANY_TOOL, "descriptors", close_descriptors, FAILURE_SETUP },
+    { ANY_TOOL, "pipes", make_pipes, FAILURE_SETUP },
+    { ANY_TOOL, "seccomp", apply_seccomp, FAILURE_SETUP }, /* last: it forbids the above */
+
+    /* A session opens. The resident stays in the first of its steps, and each job goes on. */
+    { SESSION_INIT, "resident", await_resident, FAILURE_SETUP },
+    { SESSION_INIT, "keeper", start_keeper, FAILURE_SETUP },
+    { SESSION_INIT, "init-identity", drop_init_privilege, FAILURE_SETUP },
+    { RESIDENT, "fork-job", fork_jobs, FAILURE_REFUSED },
+    { RESIDENT, "confine-job", confine_job, FAILURE_SETUP },
+    { RESIDENT, "session", start_session, FAILURE_SETUP },
+    { RESIDENT, "tasks", limit_tasks, FAILURE_SETUP },
 
     /* Start: needs the command. A jail made ahead for a repeated call waits here. */
     { INIT, "command", receive_command, FAILURE_SETUP },
@@ -76,12 +90,16 @@ static const struct step {
     { INIT, "recheck-hidden", watch_hidden, FAILURE_STALE },
     { INIT, "release", release_tool, FAILURE_SETUP },
 
-    { TOOL, "command", await_command, FAILURE_SETUP },
+    { ANY_TOOL, "command", await_command, FAILURE_SETUP },
+    { RESIDENT, "job-identity", drop_job_uid, FAILURE_SETUP },
+    { RESIDENT, "pipes", make_pipes, FAILURE_SETUP },
     { TOOL, "recheck-mounts", check_own_mounts, FAILURE_STALE },
-    { TOOL, "cwd", enter_workspace, FAILURE_REFUSED },
-    { TOOL, "streams", connect_streams, FAILURE_SETUP },
+    { ANY_TOOL, "cwd", enter_workspace, FAILURE_REFUSED },
+    { ANY_TOOL, "streams", connect_streams, FAILURE_SETUP },
     { TOOL, "announce", announce, FAILURE_SETUP }, /* until here, the server can call it off */
-    { TOOL, "exec", execute, FAILURE_EXEC },
+    { RESIDENT, "announce", announce_job, FAILURE_SETUP },
+    { RESIDENT, "errand", run_errand, FAILURE_SETUP },
+    { ANY_TOOL, "exec", execute, FAILURE_EXEC },
 };
 
 /* Over the control socket, not by exit status, which the tool could imitate. */
@@ -96,6 +114,13 @@ static void fail(int socket, const char *step, enum failure_kind kind, const str
         error_set(&failure.error, err->code, "step \"%s\": %s", step, err->message);
     message_send(socket, MESSAGE_FAILED, &failure, sizeof(failure), NULL, 0);
     _exit(1);
+}
+
+static enum process process_of(const struct jail *jail)
+{
+    if (jail->spec.n.is_session)
+        return jail->tool == 0 ? RESIDENT : SESSION_INIT;
+    return jail->tool == 0 ? TOOL : INIT;
 }
 
 int main(int argc, char **argv)
@@ -119,10 +144,12 @@ int main(int argc, char **argv)
                          .hidden_watch_fd = -1,
                          .tool = -1 };
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++) {
-        enum process self = jail.tool == 0 ? TOOL : INIT;
-        if (step->process == self && step->run(&jail, &err) < 0)
-            fail(self == TOOL ? jail.link_fd : WORKER_CONTROL_FD, step->name, step->failure, &err);
+        if ((step->processes & process_of(&jail)) && step->run(&jail, &err) < 0)
+            fail(jail.tool == 0 ? jail.link_fd : WORKER_CONTROL_FD, step->name, step->failure, &err);
     }
-    supervise(&jail);
+    if (!jail.spec.n.is_session)
+        supervise(&jail);
+    else if (serve_session(&jail, &err) < 0)
+        fail(WORKER_CONTROL_FD, "open", FAILURE_SETUP, &err);
     _exit(0); /* the end of pid 1 is the end of every process in its namespace */
 }

@@ -1,7 +1,8 @@
 tooljail_module(worker/paths USES proto)
 tooljail_module(worker/base USES worker/paths)
 tooljail_module(worker/init USES worker/base)
-tooljail_module(worker USES worker/init)
+tooljail_module(worker/session USES worker/init)
+tooljail_module(worker USES worker/session helper)
 
 tooljail_program(tooljail-worker libexec/tooljail worker)
 target_link_options(tooljail-worker PRIVATE ${LINK_ALONE})

@@ -1,8 +1,10 @@
 /* Pid 1 starts the tool's process, gives up its own privilege and passes the command on. */
 
+#include "proto/job.h"
 #include "worker/steps.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <linux/sched.h>
 #include <poll.h>
@@ -10,7 +12,33 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+/* A cgroup with others below it may hold no process, and the session's has to be the root of the
+ * jail's cgroup namespace. So the first child only makes that, and leaves the rest to a second. */
+static int move_to_own_leaf(struct jail *jail, struct error *err)
+{
+    AUTO_CLOSE int leaf = openat(jail->launch.fds[LAUNCH_FD_LEAF], RESIDENT_CGROUP,
+                                 O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+
+    if (leaf < 0 || fstat(leaf, &status) < 0)
+        return error_system(err, errno, "open the resident's cgroup");
+    jail->cgroup_owner = status.st_uid;
+    pid_t pid = fork_sibling(leaf);
+    if (pid > 0)
+        _exit(0);
+    return pid < 0 ? error_system(err, errno, "start the resident") : 0;
+}
+
+pid_t fork_sibling(int cgroup_fd)
+{
+    struct clone_args args = { .flags = CLONE_INTO_CGROUP | CLONE_PARENT,
+                               .cgroup = (uint64_t)cgroup_fd };
+
+    return (pid_t)syscall(SYS_clone3, &args, sizeof(args));
+}
 
 int fork_tool(struct jail *jail, struct error *err)
 {
@@ -31,7 +59,7 @@ int fork_tool(struct jail *jail, struct error *err)
         message_done(&jail->launch);
         message_done(&jail->spec_message);
     }
-    return 0;
+    return jail->tool == 0 && jail->spec.n.is_session ? move_to_own_leaf(jail, err) : 0;
 }
 
 int receive_command(struct jail *jail, struct error *err)
@@ -72,12 +100,35 @@ int drop_init_privilege(struct jail *jail, struct error *err)
     struct credentials init = jail_credentials(jail);
 
     fd_close(&jail->mountinfo_fd);
-    fd_close(&jail->start.fds[COMMAND_FD_CALLER]);
+    if (jail->start.body)
+        fd_close(&jail->start.fds[COMMAND_FD_CALLER]);
     for (size_t i = 0; i < jail->plan.count; i++)
         fd_close(&jail->plan.places[i].at.fd);
     init.real_uid = jail->init_uid;
     init.for_good = true;
     return credentials_become(&init, err);
+}
+
+/* Does not return if the tool's process reports a failure. */
+static int hear_tool(struct jail *jail)
+{
+    AUTO_MESSAGE struct message said;
+    int r = message_receive(jail->link_fd, &said);
+
+    if (r == 0 && said.type == MESSAGE_FAILED) {
+        message_send(WORKER_CONTROL_FD, MESSAGE_FAILED, said.body, said.size, NULL, 0);
+        _exit(1);
+    }
+    return r;
+}
+
+int await_resident(struct jail *jail, struct error *err)
+{
+    int r = hear_tool(jail);
+
+    if (r == 0 && waitpid(jail->tool, NULL, 0) < 0)
+        r = -errno;
+    return r < 0 ? error_system(err, -r, "hear from the resident") : 0;
 }
 
 /* The tool's process then reports a failure, or its end of the link closes, which exec does. */
@@ -94,12 +145,7 @@ int release_tool(struct jail *jail, struct error *err)
     if (r < 0 && r != -EPIPE && r != -ECONNRESET) /* else it has failed, and has said why */
         return error_system(err, -r, "pass the command on");
 
-    AUTO_MESSAGE struct message said;
-    r = message_receive(jail->link_fd, &said);
-    if (r == 0) {
-        message_send(WORKER_CONTROL_FD, MESSAGE_FAILED, said.body, said.size, NULL, 0);
-        _exit(1);
-    }
+    r = hear_tool(jail);
     if (r == -ECONNRESET)
         r = message_send(WORKER_CONTROL_FD, MESSAGE_STARTED, NULL, 0, NULL, 0);
     if (r < 0)

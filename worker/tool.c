@@ -85,25 +85,37 @@ static int lower(int resource, rlim_t soft, rlim_t hard)
     return setrlimit(resource, &limit);
 }
 
-int limit_resources(struct jail *jail, struct error *err)
+int limit_resources(struct jail *jail UNUSED, struct error *err)
 {
-    const struct jail_numbers *n = &jail->spec.n;
-    bool own_count = n->watch_tasks && !jail->callers_uid; /* RLIMIT_NPROC counts by uid */
-
     /* A core limit of 1 keeps the kernel from starting the host's core_pattern helper too. Raising
      * it from 0 takes CAP_SYS_RESOURCE, which a container may lack. */
     if ((setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0 && lower(RLIMIT_CORE, 1, 1) < 0) ||
         lower(RLIMIT_NOFILE, 16384, 65536) < 0 || lower(RLIMIT_STACK, 8 * MIB, RLIM_INFINITY) < 0 ||
-        lower(RLIMIT_RTPRIO, 0, 0) < 0 || lower(RLIMIT_NICE, 0, 0) < 0 ||
-        (own_count && lower(RLIMIT_NPROC, n->tasks, n->tasks) < 0))
+        lower(RLIMIT_RTPRIO, 0, 0) < 0 || lower(RLIMIT_NICE, 0, 0) < 0)
         return error_system(err, errno, "set resource limits");
     return 0;
 }
 
+/* RLIMIT_NPROC counts by real uid. */
+int limit_tasks(struct jail *jail, struct error *err)
+{
+    const struct jail_numbers *n = &jail->spec.n;
+
+    if (n->watch_tasks && !jail->callers_uid && lower(RLIMIT_NPROC, n->tasks, n->tasks) < 0)
+        return error_system(err, errno, "limit the tasks");
+    return 0;
+}
+
+/* A session's resident has pid 1's real uid, so that no job can signal or trace it. It saves the
+ * uid that owns the cgroups, in order to fork into them. */
 int drop_tool_privilege(struct jail *jail, struct error *err)
 {
     struct credentials tool = jail_credentials(jail);
 
+    if (jail->spec.n.is_session) {
+        tool.real_uid = jail->init_uid;
+        tool.saved_uid = jail->cgroup_owner;
+    }
     tool.for_good = true;
     return credentials_become(&tool, err);
 }
@@ -143,6 +155,20 @@ int apply_landlock(struct jail *jail, struct error *err)
     return r < 0 ? error_system(err, -r, "add a rule") : landlock_enforce(&landlock, err);
 }
 
+int close_all_but(const int *kept, size_t count)
+{
+    for (unsigned first = 3; first != 0;) {
+        unsigned next = ~0U;
+        for (size_t i = 0; i < count; i++)
+            if ((unsigned)kept[i] >= first)
+                next = MIN(next, (unsigned)kept[i]);
+        if (next > first && close_range(first, next - 1, 0) < 0)
+            return -errno;
+        first = next + 1;
+    }
+    return 0;
+}
+
 /* Close-on-exec is too late for the host's folders: the call's cwd and program could name them as
  * /proc/self/fd/N. */
 int close_descriptors(struct jail *jail, struct error *err)
@@ -150,16 +176,10 @@ int close_descriptors(struct jail *jail, struct error *err)
     const int kept[] = { WORKER_CONTROL_FD, jail->link_fd, jail->mountinfo_fd,
                          jail->spec_message.fds[SPEC_FD_FILTER],
                          jail->spec_message.fds[SPEC_FD_ROOT_GROUP_FILTER] };
+    int r = close_all_but(kept, ARRAY_LEN(kept));
 
-    for (unsigned first = 3; first != 0;) {
-        unsigned next = ~0U;
-        for (size_t i = 0; i < ARRAY_LEN(kept); i++)
-            if ((unsigned)kept[i] >= first)
-                next = MIN(next, (unsigned)kept[i]);
-        if (next > first && close_range(first, next - 1, 0) < 0)
-            return error_system(err, errno, "close the worker's descriptors");
-        first = next + 1;
-    }
+    if (r < 0)
+        return error_system(err, -r, "close the worker's descriptors");
     if (close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
         return error_system(err, errno, "close the rest on exec");
     return 0;
@@ -192,16 +212,21 @@ static bool reaches_root_group(const struct jail *jail)
 
 int apply_seccomp(struct jail *jail, struct error *err)
 {
-    static struct sock_filter code[BPF_MAXINSNS];
+    /* The resident needs clone3, and each of its jobs takes that away again. */
+    static const struct sock_filter for_resident[] = FILTER_CLONE3(SECCOMP_RET_ALLOW);
+    static struct sock_filter code[BPF_MAXINSNS + ARRAY_LEN(for_resident)];
+    size_t ahead = jail->spec.n.is_session ? ARRAY_LEN(for_resident) : 0;
     int source = jail->spec_message
                      .fds[reaches_root_group(jail) ? SPEC_FD_ROOT_GROUP_FILTER : SPEC_FD_FILTER];
     struct confinement confinement = { .landlock_abi = landlock_abi(),
                                        .callers_uid = jail->callers_uid };
-    ssize_t size = pread(source, code, sizeof(code), jail->spec.n.filter_offset);
+    ssize_t size =
+        pread(source, code + ahead, BPF_MAXINSNS * sizeof(code[0]), jail->spec.n.filter_offset);
 
     if (size < 0)
         return error_system(err, errno, "read the filter");
-    struct sock_fprog program = { .len = (unsigned short)((size_t)size / sizeof(code[0])),
+    memcpy(code, for_resident, ahead * sizeof(code[0]));
+    struct sock_fprog program = { .len = (unsigned short)(ahead + (size_t)size / sizeof(code[0])),
                                   .filter = code };
     AUTO_CLOSE int listener = (int)syscall(
         SYS_seccomp, SECCOMP_SET_MODE_FILTER,

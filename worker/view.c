@@ -131,10 +131,11 @@ int mount_kernel_files(struct jail *jail, struct error *err)
 }
 
 /* Files here count as the call's memory. The size lies just above that limit, so that filling the
- * space ends the call as `memory`. */
+ * space ends the call as `memory`. A session keeps room for the command that makes space again. */
 int size_scratch(struct jail *jail, struct error *err)
 {
-    uint64_t bytes = jail->spec.n.memory_bytes + MIB;
+    uint64_t limit = jail->spec.n.memory_bytes;
+    uint64_t bytes = jail->spec.n.is_session ? limit / 4 * 3 : limit + MIB;
     AUTO_FREE char *options =
         must_printf("size=%" PRIu64 ",nr_inodes=%" PRIu64, bytes, bytes / KIB);
 

@@ -48,7 +48,7 @@ int credentials_become(const struct credentials *who, struct error *err)
 {
     if (set_capabilities(permitted) < 0 || setgroups(who->group_count, who->groups) < 0 ||
         setresgid(who->gid, who->gid, who->gid) < 0 ||
-        setresuid(who->real_uid, who->uid, who->real_uid) < 0)
+        setresuid(who->real_uid, who->uid, who->saved_uid ? who->saved_uid : who->real_uid) < 0)
         return error_system(err, errno, "become uid %u", who->uid);
     /* A change of uid resets both. The second ends even a stopped pid 1 with its supervisor. */
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)

@@ -9,6 +9,7 @@
 
 struct credentials {
     uid_t real_uid, uid; /* real and saved; effective */
+    uid_t saved_uid;     /* if that is to be a third */
     gid_t gid;
     const gid_t *groups;
     size_t group_count;

@@ -42,9 +42,20 @@ struct jail {
     struct message start;               /* MESSAGE_COMMAND */
     struct command_spec command;
     uint64_t started_usec;
+
+    /* In a session, the tool's process stays as the resident, and forks each job. */
+    uid_t cgroup_owner;
+    int keeper_fd;
 };
 
 /* The tool's ids, with no capabilities. */
 struct credentials jail_credentials(const struct jail *jail);
+
+/* What pid 1 can ask of a session's keeper, which answers with a struct error. The first three come
+ * with a file of the jail. */
+enum keeper_request { KEEPER_PIN, KEEPER_PROTECT, KEEPER_HIDE, KEEPER_SHARE_PIPES };
+
+/* What it can send to the resident: a job's cgroup and link; or streams that nobody reads. */
+enum resident_request { RESIDENT_FORK, RESIDENT_DRAIN };
 
 typedef int step_fn(struct jail *jail, struct error *err);

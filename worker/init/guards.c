@@ -78,7 +78,7 @@ static bool is_guarded(const struct jail *jail, int root, const char *path, bool
     return fstatvfs(found.fd, &mount) == 0 && (mount.f_flag & ST_RDONLY);
 }
 
-static void add_lapse(struct exit_report *report, enum lapse_kind kind, const char *path)
+void guards_add_lapse(struct exit_report *report, enum lapse_kind kind, const char *path)
 {
     if (report->lapse_count++ >= ARRAY_LEN(report->lapses))
         return;
@@ -97,10 +97,10 @@ void guards_take_last_look(const struct jail *jail, struct exit_report *report)
         report->unhidden = true;
     STRV_FOREACH (path, &jail->plan.watched_hidden)
         if (!is_guarded(jail, root, *path, true))
-            add_lapse(report, LAPSE_HIDDEN, *path);
+            guards_add_lapse(report, LAPSE_HIDDEN, *path);
     STRV_FOREACH (path, &jail->plan.watched_protected)
         if (!is_guarded(jail, root, *path, false))
-            add_lapse(report, LAPSE_PROTECTED, *path);
+            guards_add_lapse(report, LAPSE_PROTECTED, *path);
     STRV_FOREACH (path, &jail->plan.unfollowed)
-        add_lapse(report, LAPSE_UNFOLLOWED, *path);
+        guards_add_lapse(report, LAPSE_UNFOLLOWED, *path);
 }

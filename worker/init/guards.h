@@ -11,3 +11,5 @@ bool guards_still_hidden(const struct jail *jail);
 
 /* Once no process is left: whether all stayed hidden, and which paths are no longer guarded. */
 void guards_take_last_look(const struct jail *jail, struct exit_report *report);
+
+void guards_add_lapse(struct exit_report *report, enum lapse_kind kind, const char *path);

@@ -28,6 +28,23 @@ static void obey(struct jail *jail, struct exit_report *report)
     }
 }
 
+pid_t reap_one(int options, int *ret_status, struct rusage *ret_usage)
+{
+    pid_t pid;
+
+    /* PTRACE_TRACEME made pid 1 the tracer of one that has stopped. */
+    while ((pid = wait4(-1, ret_status, options | __WALL, ret_usage)) > 0 && WIFSTOPPED(*ret_status))
+        ptrace(PTRACE_DETACH, pid, 0,
+               WSTOPSIG(*ret_status) == SIGTRAP ? 0L : (long)WSTOPSIG(*ret_status));
+    return pid;
+}
+
+void report_end(const struct exit_report *report)
+{
+    if (message_send(WORKER_CONTROL_FD, MESSAGE_ENDED, report, sizeof(*report), NULL, 0) == 0)
+        poll(&(struct pollfd){ .fd = WORKER_CONTROL_FD }, 1, -1);
+}
+
 /* Returns whether the tool's main process has ended. */
 static bool reap(struct jail *jail, struct exit_report *report)
 {
@@ -36,11 +53,8 @@ static bool reap(struct jail *jail, struct exit_report *report)
 
     if (read(jail->signal_fd, &info, sizeof(info)) < 0)
         return false;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-        if (WIFSTOPPED(status)) { /* PTRACE_TRACEME made pid 1 its tracer */
-            ptrace(PTRACE_DETACH, pid, 0,
-                   WSTOPSIG(status) == SIGTRAP ? 0L : (long)WSTOPSIG(status));
-        } else if (pid == jail->tool) {
+    for (pid_t pid; (pid = reap_one(WNOHANG, &status, NULL)) > 0;) {
+        if (pid == jail->tool) {
             report->wait_status = status;
             return true;
         }
@@ -59,7 +73,7 @@ void supervise(struct jail *jail)
 
     watchdog_init(&watchdog, jail, &report);
     for (;;) {
-        if (poll(events, ARRAY_LEN(events), watchdog_wait_msec(&watchdog)) < 0 && errno != EINTR)
+        if (poll(events, ARRAY_LEN(events), pace_wait_msec(&watchdog.pace)) < 0 && errno != EINTR)
             _exit(1);
         if (events[2].revents && !guards_still_hidden(jail)) /* first: poll reports it only once */
             report.unhidden = true;
@@ -81,10 +95,5 @@ void supervise(struct jail *jail)
     report.resident_peak_bytes =
         getrusage(RUSAGE_CHILDREN, &usage) < 0 ? -1 : usage.ru_maxrss * (int64_t)KIB;
     guards_take_last_look(jail, &report);
-
-    /* Taking the namespaces down is slow: it waits until the receipt is out and the socket closes.
-     */
-    events[1].events = 0;
-    if (message_send(WORKER_CONTROL_FD, MESSAGE_ENDED, &report, sizeof(report), NULL, 0) == 0)
-        poll(&events[1], 1, -1);
+    report_end(&report);
 }

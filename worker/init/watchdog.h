@@ -4,18 +4,30 @@
 
 #include "worker/base/jail.h"
 
+/* When to look: often while the jail uses CPU and is near a limit. */
+struct pace {
+    uint64_t next_usec;  /* 0: nothing to watch */
+    uint64_t room_bytes; /* to the nearest limit, as of the last look */
+    uint64_t pause_usec;
+    int64_t cpu_usec;
+    bool is_in_doubt;
+};
+
+void pace_start(struct pace *pace);
+int pace_wait_msec(const struct pace *pace); /* for poll */
+
+/* Calls `take_look` if it is time to. That returns whether it needs a second look to be sure. */
+void pace_check(struct pace *pace, bool (*take_look)(void *data), void *data);
+
 struct watchdog {
     const struct jail *jail;
     struct exit_report *report; /* gets the peaks and the findings */
-    uint64_t next_usec;         /* 0: nothing to watch */
-    uint64_t pause_usec, memory_bytes;
-    int64_t cpu_usec;
+    struct pace pace;
     bool was_unwatchable;
     bool was_over;
 };
 
 void watchdog_init(struct watchdog *watchdog, const struct jail *jail, struct exit_report *report);
-int watchdog_wait_msec(const struct watchdog *watchdog); /* for poll */
 
 /* Looks if it is time to. Returns false once the call has to be killed. */
 bool watchdog_check(struct watchdog *watchdog);

@@ -1,0 +1,144 @@
+/* A session's resident, and each job from its birth to its command. All of this runs without
+ * privilege, under the jail's Landlock rules and filter.
+ *
+ * Jobs are copies of one process so that they share a Landlock domain: one command can then signal
+ * and inspect what another has started. They are pid 1's children, and the resident hears nothing
+ * of them. */
+
+#include "helper/helper.h"
+#include "worker/steps.h"
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Pid 1's link, then the output of background processes. It is read here, so the session pays. */
+struct sources {
+    struct pollfd *all;
+    size_t count;
+};
+
+static void add_source(struct sources *sources, int fd)
+{
+    if (fd < 0)
+        return;
+    sources->all = must(reallocarray(sources->all, sources->count + 1, sizeof(struct pollfd)));
+    sources->all[sources->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
+}
+
+static void drain(struct sources *sources)
+{
+    static char waste[64 * KIB];
+
+    for (size_t i = sources->count - 1; i > 0; i--) {
+        struct pollfd *source = &sources->all[i];
+        ssize_t n = source->revents ? read(source->fd, waste, sizeof(waste)) : 1;
+        if (n == 0 || (n < 0 && errno != EAGAIN)) {
+            close(source->fd);
+            *source = sources->all[--sources->count];
+        }
+    }
+}
+
+/* Returns 1 in the job, whose link then stands in for the control socket. */
+static int fork_job(struct jail *jail, int cgroup_fd, int link_fd)
+{
+    struct failure failure = { .kind = FAILURE_REFUSED };
+    pid_t pid = fork_sibling(cgroup_fd);
+
+    if (pid == 0 && (jail->link_fd = dup2(link_fd, WORKER_CONTROL_FD)) < 0)
+        _exit(1);
+    if (pid < 0) {
+        error_system(&failure.error, errno, "start a process in the session%s",
+                     errno == EAGAIN ? " (its tasks, or a budget of tasks, are used up)" : "");
+        message_send(link_fd, MESSAGE_FAILED, &failure, sizeof(failure), NULL, 0);
+    }
+    return pid == 0;
+}
+
+int fork_jobs(struct jail *jail, struct error *err)
+{
+    struct sources sources = { 0 };
+
+    /* Pid 1's link takes the control socket's place: no job must ever have had that. */
+    int r = dup2(jail->link_fd, WORKER_CONTROL_FD) < 0 ? -errno : 0;
+    if (r < 0)
+        return error_system(err, -r, "leave the control socket");
+    jail->link_fd = WORKER_CONTROL_FD;
+    setfsuid(jail->cgroup_owner);
+    if ((r = close_all_but(&jail->link_fd, 1)) < 0 ||
+        (r = message_send(jail->link_fd, MESSAGE_OPENED, NULL, 0, NULL, 0)) < 0)
+        return error_system(err, -r, "become the resident");
+
+    add_source(&sources, jail->link_fd);
+    for (;;) {
+        AUTO_MESSAGE struct message order = { 0 };
+        if (poll(sources.all, sources.count, -1) < 0)
+            continue;
+        drain(&sources);
+        if (!sources.all[0].revents)
+            continue;
+        if ((r = message_receive(jail->link_fd, &order)) < 0 && r != -EMFILE)
+            _exit(1);
+        if (order.type == RESIDENT_DRAIN) {
+            add_source(&sources, fd_take(&order.fds[0]));
+            add_source(&sources, fd_take(&order.fds[1]));
+        } else if (r == 0 && fork_job(jail, order.fds[0], order.fds[1])) {
+            free(sources.all);
+            return 0;
+        }
+    }
+}
+
+/* It keeps pid 1's real uid while it waits, so that no other job can signal it. */
+int confine_job(struct jail *jail, struct error *err)
+{
+    static struct sock_filter code[] =
+        FILTER_CLONE3(SECCOMP_RET_ERRNO | ENOSYS, BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+    struct sock_fprog program = { .len = ARRAY_LEN(code), .filter = code };
+
+    if (close_all_but(&jail->link_fd, 1) < 0 ||
+        close_range(jail->link_fd, jail->link_fd, CLOSE_RANGE_CLOEXEC) < 0 ||
+        setresuid(jail->init_uid, jail->uid, jail->init_uid) < 0 ||
+        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
+        return error_system(err, errno, "give up the resident's rights");
+    if (prctl(PR_GET_DUMPABLE, 0, 0, 0, 0) == 1) /* the watchdog's filter ignores the above */
+        return error_set(err, EIO, "another command could trace it; set fs.suid_dumpable to 0 or 2");
+    return 0;
+}
+
+/* An errand stays out of the commands' reach. Its rights to files are the same. */
+int drop_job_uid(struct jail *jail, struct error *err)
+{
+    if (!jail->command.n.is_errand && setresuid(jail->uid, jail->uid, jail->uid) < 0)
+        return error_system(err, errno, "become uid %u", jail->uid);
+    return 0;
+}
+
+int announce_job(struct jail *jail, struct error *err)
+{
+    pid_t pid = getpid();
+    int streams[3];
+
+    for (int i = 0; i < 3; i++)
+        streams[i] = jail->command.n.piped[i] ? jail->server_pipes[i] : -1;
+    int r = message_send(jail->link_fd, MESSAGE_EXECUTING, &pid, sizeof(pid), streams, 3);
+    return r < 0 ? error_system(err, -r, "announce the start") : 0;
+}
+
+int run_errand(struct jail *jail, struct error *err)
+{
+    if (!jail->command.n.is_errand)
+        return 0;
+    umask(jail->command.n.umask);
+    if (close_all_but(NULL, 0) < 0)
+        return error_system(err, errno, "close the job's descriptors");
+    _exit(helper_run(jail->command.argv.items));
+}

@@ -1,0 +1,196 @@
+#include "worker/session/jobs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+struct job_list jobs;
+
+struct job *job_find(uint64_t number)
+{
+    struct job *job;
+
+    LIST_FOREACH (job, &jobs, link)
+        if (job->news.number == number)
+            break;
+    return job;
+}
+
+bool job_is_alive(const struct job *job)
+{
+    return job->news.phase > JOB_WAITING && job->news.phase < JOB_EMPTY;
+}
+
+static void close_streams(struct job *job)
+{
+    for (size_t i = 0; i < ARRAY_LEN(job->streams); i++)
+        fd_close(&job->streams[i]);
+}
+
+static void free_if_done(struct job *job)
+{
+    if (!job->is_released || job->news.phase != JOB_EMPTY)
+        return;
+    LIST_REMOVE(job, link);
+    fd_close(&job->link_fd);
+    close_streams(job);
+    free(job);
+}
+
+void job_tell(struct job *job)
+{
+    bool sends_streams = !job->has_sent_streams && job->news.phase >= JOB_RUNNING;
+
+    if (message_send(WORKER_CONTROL_FD, JOB_NEWS, &job->news, sizeof(job->news), job->streams,
+                     sends_streams ? ARRAY_LEN(job->streams) : 0) < 0)
+        _exit(1); /* no job outlives its supervisor */
+    job->has_sent_streams |= sends_streams;
+    free_if_done(job);
+}
+
+/* A process that still waits ends when its link closes. */
+void job_fail(struct job *job, enum failure_kind kind, const struct error *err)
+{
+    fd_close(&job->link_fd);
+    close_streams(job);
+    job->news.failure = (struct failure){ .kind = kind, .error = *err };
+    job->news.has_failed = true;
+    job->news.has_run = false;
+    job->news.phase = JOB_EMPTY;
+    job_tell(job);
+}
+
+void job_fork(const struct jail *jail, uint64_t number, int cgroup_fd)
+{
+    struct job *job = must_calloc(1, sizeof(*job));
+    int link[2] = { -1, -1 };
+    struct error err;
+
+    int r = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ? -errno : 0;
+    *job = (struct job){ .news = { .number = number,
+                                   .report = { .memory_peak_bytes = -1, .tasks_peak = -1 } },
+                         .link_fd = link[0],
+                         .streams = { -1, -1, -1 } };
+    LIST_INSERT_HEAD(&jobs, job, link);
+    if (r == 0 && fcntl(link[0], F_SETFL, O_NONBLOCK) < 0)
+        r = -errno;
+    if (r == 0)
+        r = message_send(jail->link_fd, RESIDENT_FORK, NULL, 0, (int[]){ cgroup_fd, link[1] }, 2);
+    fd_close(&link[1]);
+    if (r < 0 && error_system(&err, -r, "order a process in the session"))
+        job_fail(job, FAILURE_REFUSED, &err);
+}
+
+void job_send_command(struct job *job, const struct message *command)
+{
+    size_t head = sizeof(job->order);
+    int r = message_send(job->link_fd, MESSAGE_COMMAND, command->body + head, command->size - head,
+                         command->fds, 3);
+    struct error err;
+
+    job->news.phase = JOB_STARTING;
+    job->started_usec = now_usec();
+    if (r < 0 && r != -EPIPE && r != -ECONNRESET && /* else it has failed, and may have said why */
+        error_system(&err, -r, "pass the command on"))
+        job_fail(job, FAILURE_REFUSED, &err);
+}
+
+static void start(struct job *job)
+{
+    fd_close(&job->link_fd);
+    job->news.phase = JOB_RUNNING;
+    job_tell(job);
+}
+
+/* Only our own code has held the other end: exec closes it. */
+void job_hear(struct job *job)
+{
+    struct failure failure = { .kind = FAILURE_SETUP };
+    int r = 0;
+
+    while (r == 0) {
+        AUTO_MESSAGE struct message said;
+        r = message_receive_small(job->link_fd, &said);
+        if (r == 0 && said.type == MESSAGE_FAILED && message_read(&said, &failure, sizeof(failure))) {
+            job_fail(job, failure.kind, &failure.error);
+            return;
+        }
+        job->news.has_terminal |= r == 0 && said.type == MESSAGE_TERMINAL;
+        job->news.has_run |= said.type == MESSAGE_EXECUTING &&
+                             message_read(&said, &job->pid, sizeof(job->pid));
+        for (size_t i = 0; i < ARRAY_LEN(job->streams); i++)
+            if (job->streams[i] < 0)
+                job->streams[i] = fd_take(&said.fds[i]);
+    }
+    if (r == -EAGAIN)
+        return;
+    if (job->news.has_run)
+        start(job);
+    else if (error_set(&failure.error, EIO, "its process died before it had started"))
+        job_fail(job, failure.kind, &failure.error);
+}
+
+/* A quick one can be reaped before its link is heard, and before the resident has closed its copy. */
+struct job *job_of_main_process(pid_t pid)
+{
+    for (struct job *job = LIST_FIRST(&jobs), *next; job; job = next) {
+        uint64_t number = job->news.number;
+        next = LIST_NEXT(job, link);
+        if (job->news.phase == JOB_STARTING) {
+            job_hear(job);
+            job = job_find(number);
+        }
+        if (job && job->pid == pid && job->news.phase == JOB_STARTING)
+            start(job);
+        if (job && job->pid == pid && job->news.phase == JOB_RUNNING)
+            return job;
+    }
+    return NULL;
+}
+
+size_t job_visit_processes(const struct job *job, void (*visit)(const char *pid, void *data),
+                           void *data)
+{
+    AUTO_FREE char *path =
+        must_printf("/sys/fs/cgroup/" JOB_CGROUP "/cgroup.procs", job->news.number);
+    AUTO_FCLOSE FILE *pids = fopen(path, "re");
+    size_t count = 0;
+    char pid[16];
+
+    if (!pids && errno != ENOENT && errno != ENODEV)
+        _exit(1); /* a session that cannot be watched does not go on */
+    for (; pids && fgets(pid, sizeof(pid), pids); count++) {
+        pid[strcspn(pid, "\n")] = '\0';
+        if (visit)
+            visit(pid, data);
+    }
+    return count;
+}
+
+static void signal_one(const char *text, void *number)
+{
+    pid_t pid = (pid_t)strtol(text, NULL, 10);
+
+    if (pid > 1)
+        kill(pid, *(int *)number);
+}
+
+void job_signal_all(const struct job *job, int number)
+{
+    job_visit_processes(job, signal_one, &number);
+}
+
+void job_release(const struct jail *jail, struct job *job)
+{
+    if (job->news.phase == JOB_WAITING)
+        job->news.phase = JOB_EMPTY;
+    if (job->news.phase != JOB_EMPTY)
+        message_send(jail->link_fd, RESIDENT_DRAIN, NULL, 0, &job->streams[1], 2);
+    close_streams(job);
+    job->is_released = true;
+    free_if_done(job);
+}

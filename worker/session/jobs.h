@@ -1,0 +1,51 @@
+/* Pid 1's table of a session's jobs. It holds a copy of each one's streams, so that they outlast a
+ * server. */
+#pragma once
+
+#include "proto/job.h"
+#include "worker/base/jail.h"
+
+#include <sys/queue.h>
+
+struct job {
+    struct job_order order;
+    struct job_news news;
+    pid_t pid; /* of its main process */
+    int link_fd, streams[3];
+    bool has_sent_streams, is_released;
+    uint64_t started_usec;
+
+    /* The watchdog's. */
+    bool was_over, was_unwatchable;
+    uint64_t memory_bytes, tasks;
+
+    LIST_ENTRY(job) link;
+};
+
+LIST_HEAD(job_list, job);
+extern struct job_list jobs;
+
+struct job *job_find(uint64_t number);
+void job_fork(const struct jail *jail, uint64_t number, int cgroup_fd);
+void job_send_command(struct job *job, const struct message *command);
+
+/* Ends a job that has not run, for this cause. */
+void job_fail(struct job *job, enum failure_kind kind, const struct error *err);
+
+/* Reads what a starting job has said. Once its link has closed, it runs or has failed. */
+void job_hear(struct job *job);
+
+/* The running job whose main process this was, or NULL. */
+struct job *job_of_main_process(pid_t pid);
+
+/* Calls `visit`, which may be NULL, with the pid of each process, and returns how many there are. */
+size_t job_visit_processes(const struct job *job, void (*visit)(const char *pid, void *data),
+                           void *data);
+void job_signal_all(const struct job *job, int number);
+
+/* Tells the server all that is known. This and job_release free a job that is released and empty. */
+void job_tell(struct job *job);
+void job_release(const struct jail *jail, struct job *job);
+
+/* Whether it has started, and still has processes. */
+bool job_is_alive(const struct job *job);

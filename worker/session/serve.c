@@ -1,0 +1,207 @@
+/* Pid 1 passes the server's orders on, reaps, and tells what has become of each job. The server
+ * keeps the time and the counts. The session ends when its resident does, which is how the server
+ * closes it. */
+#include "worker/session/serve.h"
+
+#include "worker/init/supervise.h"
+#include "worker/session/jobs.h"
+#include "worker/session/reguard.h"
+#include "worker/session/watch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { ON_GUARDS, ON_CHILD = 2, ON_ORDER, ON_RESIDENT, ON_KEEPER, ON_FIRST_JOB };
+
+struct session {
+    struct jail *jail;
+    struct exit_report report;
+    struct reguard reguard;
+    struct session_watch watch;
+};
+
+static int check_guards(struct session *session, bool is_boundary, struct error *err)
+{
+    struct occasion occasion = { .is_boundary = is_boundary };
+    const struct job *job;
+
+    LIST_FOREACH (job, &jobs, link) {
+        occasion.has_processes |= job_is_alive(job);
+        occasion.has_command |= job_is_alive(job) && job->news.phase <= JOB_RUNNING;
+    }
+    int r = session->report.unhidden ? error_set(err, EIO, "the session is ending")
+                                     : reguard_check(&session->reguard, occasion, err);
+    session->report.unhidden |= r < 0 && r != -EAGAIN;
+    return r;
+}
+
+static void start_job(struct session *session, struct job *job, const struct message *command)
+{
+    bool has_pipes = !job->order.is_errand && !message_has_fds(command, 0);
+    struct error err;
+
+    if (check_guards(session, true, &err) < 0 ||
+        (has_pipes && keeper_ask(session->jail, KEEPER_SHARE_PIPES, command->fds, 3, &err) < 0)) {
+        job_fail(job, FAILURE_REFUSED, &err);
+        return;
+    }
+    watch_note_start(&session->watch);
+    job_send_command(job, command);
+}
+
+static void recall(uint64_t mark)
+{
+    message_send(WORKER_CONTROL_FD, JOB_RECALL_BEGUN, &mark, sizeof(mark), NULL, 0);
+    for (struct job *job = LIST_FIRST(&jobs), *next; job; job = next) {
+        next = LIST_NEXT(job, link);
+        job->has_sent_streams = false;
+        job_tell(job);
+    }
+    message_send(WORKER_CONTROL_FD, JOB_RECALL_ENDED, NULL, 0, NULL, 0);
+}
+
+static void obey(struct session *session)
+{
+    AUTO_MESSAGE struct message message;
+    struct job_order order;
+
+    if (message_receive(WORKER_CONTROL_FD, &message) < 0 || message.size < sizeof(order))
+        _exit(1); /* no job outlives its supervisor */
+    memcpy(&order, message.body, sizeof(order));
+    struct job *job = job_find(order.number);
+    enum job_phase phase = job ? job->news.phase : JOB_EMPTY;
+
+    if (message.type == JOB_RECALL) {
+        recall(order.number);
+    } else if (message.type == JOB_FORK && !job) {
+        job_fork(session->jail, order.number, message.fds[0]);
+    } else if (message.type == JOB_COMMAND && phase == JOB_WAITING) {
+        job->order = order;
+        start_job(session, job, &message);
+    } else if (message.type == JOB_SIGNAL && phase == JOB_RUNNING) {
+        kill(-job->pid, order.signal);
+    } else if (message.type == JOB_TERMINATE && phase != JOB_EMPTY) {
+        job->news.report.terminated |= phase <= JOB_RUNNING;
+        job_signal_all(job, SIGTERM);
+        job_signal_all(job, SIGCONT);
+    } else if (message.type == JOB_END_INPUT && job) {
+        fd_close(&job->streams[0]);
+    } else if (message.type == JOB_RELEASE && job) {
+        job_release(session->jail, job);
+    }
+}
+
+static void note_exit(struct session *session, struct job *job, int status,
+                      const struct rusage *usage)
+{
+    struct exit_report *report = &job->news.report;
+    struct error ignored;
+
+    report->wait_status = status;
+    report->wall_usec = (int64_t)(now_usec() - job->started_usec);
+    report->resident_peak_bytes = usage->ru_maxrss * (int64_t)KIB;
+    watch_note_exit(&session->watch, job);
+    check_guards(session, true, &ignored);
+    if (!job->order.is_errand)
+        reguard_take_lapses(&session->reguard, report);
+    job->news.phase = job_visit_processes(job, NULL, NULL) > 0 ? JOB_EXITED : JOB_EMPTY;
+    job_tell(job);
+}
+
+/* The last process of a job's tree has no parent left there, so it is reaped here. */
+static void reap(struct session *session, int options)
+{
+    bool had_orphan = false;
+    struct rusage usage;
+    int status;
+
+    for (pid_t pid; (pid = reap_one(options, &status, &usage)) > 0;) {
+        struct job *job = job_of_main_process(pid);
+        had_orphan |= !job;
+        if (job)
+            note_exit(session, job, status, &usage);
+    }
+    for (struct job *job = LIST_FIRST(&jobs), *next; had_orphan && job; job = next) {
+        next = LIST_NEXT(job, link);
+        if (job->news.phase == JOB_EXITED && job_visit_processes(job, NULL, NULL) == 0) {
+            job->news.phase = JOB_EMPTY;
+            job_tell(job);
+        }
+    }
+}
+
+static int shorter_wait(int a, int b)
+{
+    return a < 0 || b < 0 ? MAX(a, b) : MIN(a, b);
+}
+
+/* Returns false once the session has to end. */
+static bool take_turn(struct session *session)
+{
+    static struct pollfd events[ON_FIRST_JOB + JOBS_MAX];
+    const struct jail *jail = session->jail;
+    struct signalfd_siginfo info;
+    size_t count = ON_FIRST_JOB;
+    struct error ignored;
+    struct job *job;
+
+    events[ON_CHILD] = (struct pollfd){ .fd = jail->signal_fd, .events = POLLIN };
+    events[ON_ORDER] = (struct pollfd){ .fd = WORKER_CONTROL_FD, .events = POLLIN };
+    events[ON_RESIDENT] = (struct pollfd){ .fd = jail->link_fd };
+    events[ON_KEEPER] = (struct pollfd){ .fd = jail->keeper_fd };
+    LIST_FOREACH (job, &jobs, link)
+        if (job->news.phase == JOB_STARTING && count < ARRAY_LEN(events))
+            events[count++] = (struct pollfd){ .fd = job->link_fd };
+    int wait_msec = shorter_wait(reguard_prepare_poll(&session->reguard, events + ON_GUARDS),
+                                 pace_wait_msec(&session->watch.pace));
+    if (poll(events, count, wait_msec) < 0 && errno != EINTR)
+        _exit(1);
+
+    reguard_note_events(&session->reguard, events + ON_GUARDS);
+    check_guards(session, false, &ignored);
+    for (struct job *next = LIST_FIRST(&jobs); count > ON_FIRST_JOB && (job = next);) {
+        next = LIST_NEXT(job, link);
+        if (job->news.phase == JOB_STARTING)
+            job_hear(job);
+    }
+    if (events[ON_CHILD].revents && read(jail->signal_fd, &info, sizeof(info)) > 0)
+        reap(session, WNOHANG);
+    if (events[ON_ORDER].revents)
+        obey(session);
+    watch_check(&session->watch);
+    return !events[ON_RESIDENT].revents && !events[ON_KEEPER].revents &&
+           !session->report.unhidden && !session->report.over_memory;
+}
+
+int serve_session(struct jail *jail, struct error *err)
+{
+    static struct session session;
+    struct error ignored;
+
+    session.jail = jail;
+    session.report = (struct exit_report){ .resident_peak_bytes = -1,
+                                           .memory_peak_bytes = -1,
+                                           .tasks_peak = -1 };
+    session.watch = (struct session_watch){ .jail = jail, .report = &session.report };
+    if (fcntl(jail->link_fd, F_SETFL, O_NONBLOCK) < 0) /* the resident can be frozen */
+        return error_system(err, errno, "set the resident's link up");
+    if (reguard_init(&session.reguard, jail, err) < 0)
+        return -err->code;
+    if (message_send(WORKER_CONTROL_FD, MESSAGE_OPENED, NULL, 0, NULL, 0) < 0)
+        return 0;
+    while (take_turn(&session))
+        ;
+
+    check_guards(&session, true, &ignored); /* the last, while there is a keeper */
+    session.reguard.count = 0;
+    kill(-1, SIGKILL);
+    reap(&session, 0);
+    reguard_take_lapses(&session.reguard, &session.report);
+    report_end(&session.report);
+    return 0;
+}

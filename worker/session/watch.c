@@ -1,0 +1,148 @@
+#include "worker/session/watch.h"
+
+#include "worker/init/sample.h"
+#include "worker/session/jobs.h"
+
+#include <signal.h>
+
+struct visit {
+    struct sample sample;
+    int proc_fd;
+    bool exact;
+};
+
+static void add_process(const char *pid, void *data)
+{
+    struct visit *visit = data;
+
+    sample_add_process(&visit->sample, visit->proc_fd, pid, visit->exact);
+}
+
+/* An errand is our own code, which takes little and cannot be looked into. */
+static bool is_watched(const struct job *job)
+{
+    return job_is_alive(job) && job->news.phase >= JOB_RUNNING && !job->order.is_errand;
+}
+
+static void measure(const struct jail *jail, struct job *job, bool exact, struct sample *sum)
+{
+    struct visit visit = { .proc_fd = jail->proc_fd, .exact = exact };
+    struct exit_report *report = &job->news.report;
+
+    job_visit_processes(job, add_process, &visit);
+    job->memory_bytes = sample_bytes(&visit.sample, 0);
+    job->tasks = (uint64_t)visit.sample.tasks;
+    report->tasks_peak = MAX(report->tasks_peak, visit.sample.tasks);
+    sum->private_bytes += visit.sample.private_bytes;
+    sum->mapped_shared_bytes += visit.sample.mapped_shared_bytes;
+    sum->memfd_bytes += visit.sample.memfd_bytes;
+    sum->processes += visit.sample.processes;
+    sum->tasks += visit.sample.tasks;
+    sum->unwatchable = visit.sample.unwatchable;
+}
+
+/* The server ends the rest of its tree, which may fork faster than this can follow. */
+static void end_job(struct job *job, uint32_t *finding)
+{
+    bool is_news = !*finding;
+
+    *finding = true;
+    job_signal_all(job, SIGKILL);
+    if (is_news)
+        job_tell(job);
+}
+
+/* Returns whether it needs a second look: see the watchdog of a single call. */
+static bool judge_job(struct session_watch *watch, struct job *job, bool is_unwatchable)
+{
+    const struct jail_numbers *n = &watch->jail->spec.n;
+    struct exit_report *report = &job->news.report;
+    uint64_t limit = job->order.memory_bytes;
+    bool is_over = n->watch_memory && job->memory_bytes > limit;
+
+    is_unwatchable &= n->watch_memory;
+    report->memory_peak_bytes = MAX(report->memory_peak_bytes, (int64_t)job->memory_bytes);
+    watch->pace.room_bytes = MIN(watch->pace.room_bytes, limit - MIN(limit, job->memory_bytes));
+    if (is_over && job->was_over)
+        end_job(job, &report->over_memory);
+    else if (is_unwatchable && job->was_unwatchable)
+        end_job(job, &report->unwatchable);
+    else if (n->watch_tasks && job->tasks > job->order.tasks)
+        end_job(job, &report->over_tasks);
+    job->was_over = is_over;
+    job->was_unwatchable = is_unwatchable;
+    return is_over || is_unwatchable;
+}
+
+static bool look(void *data)
+{
+    struct session_watch *watch = data;
+    const struct jail_numbers *n = &watch->jail->spec.n;
+    struct job *job, *largest = NULL, *busiest = NULL;
+    struct sample sum = { 0 };
+    bool is_in_doubt = false;
+
+    watch->pace.room_bytes = n->memory_bytes;
+    LIST_FOREACH (job, &jobs, link) {
+        if (!is_watched(job))
+            continue;
+        struct sample before = sum;
+        measure(watch->jail, job, watch->was_over, &sum);
+        if (n->watch_memory && !watch->was_over && sum.processes > before.processes + 1 &&
+            (int64_t)job->memory_bytes > job->news.report.memory_peak_bytes) {
+            sum = before;
+            measure(watch->jail, job, true, &sum);
+        }
+        is_in_doubt |= judge_job(watch, job, sum.unwatchable);
+        largest = !largest || job->memory_bytes > largest->memory_bytes ? job : largest;
+        busiest = !busiest || job->tasks > busiest->tasks ? job : busiest;
+    }
+
+    uint64_t bytes = sample_bytes(&sum, sample_stored_bytes());
+    bool is_over = n->watch_memory && bytes > n->memory_bytes;
+    watch->report->memory_peak_bytes =
+        MAX(watch->report->memory_peak_bytes, is_over && !watch->was_over ? 0 : (int64_t)bytes);
+    watch->report->tasks_peak = MAX(watch->report->tasks_peak, sum.tasks);
+    watch->pace.room_bytes =
+        MIN(watch->pace.room_bytes, n->memory_bytes - MIN(n->memory_bytes, bytes));
+    if (largest && is_over && watch->was_over) {
+        largest->news.report.over_session = true;
+        end_job(largest, &largest->news.report.over_memory);
+        is_over = false; /* it needs a moment to die, and no other must pay for that */
+    }
+    if (busiest && n->watch_tasks && (uint64_t)sum.tasks > n->tasks)
+        end_job(busiest, &busiest->news.report.over_tasks);
+    watch->was_over = is_over;
+    return is_in_doubt || is_over;
+}
+
+void watch_note_start(struct session_watch *watch)
+{
+    if (watch->jail->spec.n.watch_memory || watch->jail->spec.n.watch_tasks)
+        pace_start(&watch->pace);
+}
+
+void watch_check(struct session_watch *watch)
+{
+    const struct job *job;
+
+    LIST_FOREACH (job, &jobs, link)
+        if (job_is_alive(job) && !job->order.is_errand)
+            break;
+    if (job)
+        pace_check(&watch->pace, look, watch);
+    else
+        watch->pace.next_usec = 0;
+}
+
+/* No job's end would free what is stored, so too much of that ends the session. */
+void watch_note_exit(struct session_watch *watch, struct job *job)
+{
+    const struct jail_numbers *n = &watch->jail->spec.n;
+    uint64_t stored = n->watch_memory ? sample_stored_bytes() : 0;
+    int64_t own = MAX(job->news.report.memory_peak_bytes, job->news.report.resident_peak_bytes);
+
+    watch->report->memory_peak_bytes =
+        MAX(watch->report->memory_peak_bytes, MAX(own, (int64_t)stored));
+    watch->report->over_memory |= stored > n->memory_bytes;
+}
