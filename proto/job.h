@@ -21,7 +21,7 @@ enum job_message_type {
     JOB_FORK = 100, /* its cgroup */
     JOB_COMMAND,    /* a packed command follows; 0 to 2 are the caller's descriptors */
     JOB_SIGNAL,     /* for the process group of its main process */
-    JOB_TERMINATE,  /* SIGTERM for its whole tree */
+    JOB_TERMINATE,  /* SIGTERM for its whole tree; one that has not started never will */
     JOB_END_INPUT,  /* pid 1 closes its copy of stdin's pipe */
     JOB_RELEASE,    /* the server has done with its streams */
     JOB_RECALL,     /* from a new server; `number` is a mark of its choice */

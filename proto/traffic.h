@@ -12,7 +12,7 @@
 enum {
     EGRESS_LISTEN_FD = 3,
     EGRESS_TRAFFIC_FD,
-    EGRESS_STOP_FD,  /* end of file stops it */
+    EGRESS_STOP_FD,  /* a byte or end of file stops it */
     EGRESS_RULES_FD, /* a sealed memfd of three packed lists: hosts, private hosts, DNS servers */
 };
 

@@ -25,7 +25,7 @@ enum message_type {
     MESSAGE_STARTED,
     MESSAGE_FAILED, /* struct failure; the tool has not run */
     MESSAGE_ENDED,  /* struct exit_report; no process is left */
-    MESSAGE_OPENED,    /* a session's jail takes jobs: see job.h */
+    MESSAGE_OPENED, /* a session's jail takes jobs: see job.h */
 };
 
 /* Each CALLER is a /proc/PID. A jail made ahead of its request is launched with any process that
@@ -71,6 +71,7 @@ struct exit_report {
     uint32_t terminated;              /* MESSAGE_TERMINATE came before the main process ended */
     uint32_t over_memory, over_tasks; /* the watchdog's findings */
     uint32_t over_session;            /* the limit was the session's, not the job's own */
+    uint32_t lost_session;            /* that ended while the job ran */
     uint32_t unwatchable;             /* it could not look into a process */
     uint32_t unhidden;                /* a guard was lifted, and is not back */
     int64_t wall_usec, resident_peak_bytes;

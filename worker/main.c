@@ -55,7 +55,7 @@ static const struct step {
     { ANY_INIT, "scratch-size", size_scratch, FAILURE_SETUP },
     { ANY_INIT, "accounts", write_accounts, FAILURE_SETUP },
     { ANY_INIT, "workspace-point", make_workspace_point, FAILURE_REFUSED },
-    { ANY_INIT, "mount-points", make_mount_points, FAILURE_SETUP }, /* before any grant is in view */
+    { ANY_INIT, "mount-points", make_mount_points, FAILURE_SETUP }, /* before any grant shows */
     { ANY_INIT, "seal-root", seal_root, FAILURE_SETUP },
     { ANY_INIT, "grants", attach_grants, FAILURE_SETUP }, /* protected and hidden paths too */
     { ANY_INIT, "file-systems", check_file_systems, FAILURE_REFUSED },
@@ -145,7 +145,8 @@ int main(int argc, char **argv)
                          .tool = -1 };
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++) {
         if ((step->processes & process_of(&jail)) && step->run(&jail, &err) < 0)
-            fail(jail.tool == 0 ? jail.link_fd : WORKER_CONTROL_FD, step->name, step->failure, &err);
+            fail(jail.tool == 0 ? jail.link_fd : WORKER_CONTROL_FD, step->name, step->failure,
+                 &err);
     }
     if (!jail.spec.n.is_session)
         supervise(&jail);

@@ -110,7 +110,8 @@ int confine_job(struct jail *jail, struct error *err)
         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
         return error_system(err, errno, "give up the resident's rights");
     if (prctl(PR_GET_DUMPABLE, 0, 0, 0, 0) == 1) /* the watchdog's filter ignores the above */
-        return error_set(err, EIO, "another command could trace it; set fs.suid_dumpable to 0 or 2");
+        return error_set(err, EIO,
+                         "another command could trace it; set fs.suid_dumpable to 0 or 2");
     return 0;
 }
 

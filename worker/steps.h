@@ -20,7 +20,7 @@ step_fn fork_tool, receive_command, share_passed_pipes, drop_init_privilege, rel
 pid_t fork_sibling(int cgroup_fd); /* a child of pid 1, in that cgroup */
 /* tool.c */
 step_fn mount_own_cgroup, watch_own_mounts, check_own_mounts, start_session, limit_resources,
-    limit_tasks,    drop_tool_privilege, apply_landlock, close_descriptors, make_pipes, apply_seccomp,
+    limit_tasks, drop_tool_privilege, apply_landlock, close_descriptors, make_pipes, apply_seccomp,
     await_command, enter_workspace, connect_streams, announce, execute;
 int close_all_but(const int *kept, size_t count); /* from 3 up; a negative errno */
 /* keeper.c */
@@ -28,7 +28,11 @@ step_fn start_keeper;
 /* resident.c */
 step_fn fork_jobs, confine_job, drop_job_uid, announce_job, run_errand;
 
-/* The start of a seccomp program: it decides clone3, and leaves every other call to what follows. */
-#define FILTER_CLONE3(action, ...) \
-    { BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)), \
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone3, 0, 1), BPF_STMT(BPF_RET | BPF_K, action), __VA_ARGS__ }
+/* The start of a seccomp program: it decides clone3, and leaves every other call to what follows.
+ */
+#define FILTER_CLONE3(action, ...)                                                                 \
+    {                                                                                              \
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),                     \
+            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone3, 0, 1),                                 \
+            BPF_STMT(BPF_RET | BPF_K, action), __VA_ARGS__                                         \
+    }

@@ -19,6 +19,7 @@
 static struct event *status_timer, *settle_timer, *stop_timer;
 static uint64_t drain_end_usec, replies_end_usec;
 static int newest_watch;
+static bool leaves_sessions;
 
 /* Given up for a moment when the next event comes, so that a caller can always be told no. */
 static int spare_fds[2] = { -1, -1 };
@@ -77,15 +78,43 @@ static void on_view_changed(evutil_socket_t fd, short what UNUSED, void *data UN
         timer_set(settle_timer, SETTLE_USEC);
 }
 
+/* Returns whether any is left to wait for. In a session that the next server takes over, a command
+ * that runs is waited for only while it has a connection and the drain lasts. */
+static bool stop_commands(bool is_drained)
+{
+    struct command *command;
+    bool waits = false;
+
+    TAILQ_FOREACH (command, &commands, link) {
+        bool goes_on = leaves_sessions && command->session && command->state != COMMAND_QUEUED;
+        if (!goes_on && (command->state == COMMAND_QUEUED || is_drained))
+            command_stop(command, STOP_INTERRUPTED);
+        waits |=
+            !goes_on || !(is_drained || (command->detaches && command->state == COMMAND_RUNNING));
+    }
+    return waits;
+}
+
+/* Returns how many stay open for the next server, or -1 while any is still to end. */
+static ssize_t stop_sessions(void)
+{
+    struct session *session;
+    ssize_t open = 0;
+
+    TAILQ_FOREACH (session, &sessions, link) {
+        if (!leaves_sessions || session->state == SESSION_OPENING)
+            session_stop(session, STOP_INTERRUPTED, -1);
+        open = open < 0 || session->state != SESSION_OPEN ? -1 : open + 1;
+    }
+    return open;
+}
+
 static void watch_stop(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
 {
     uint64_t now = now_usec();
-    struct command *command;
+    ssize_t open = stop_commands(now >= drain_end_usec) ? -1 : stop_sessions();
 
-    TAILQ_FOREACH (command, &commands, link)
-        if (command->state == COMMAND_QUEUED || now >= drain_end_usec)
-            command_stop(command, STOP_INTERRUPTED);
-    if (!TAILQ_EMPTY(&commands)) {
+    if (open < 0) {
         timer_set(stop_timer, DRAIN_POLL_USEC);
         return;
     }
@@ -94,14 +123,15 @@ static void watch_stop(evutil_socket_t fd UNUSED, short what UNUSED, void *data 
         replies_end_usec = now + LAST_REPLIES_USEC;
         connection_close_idle();
     }
-    if (now >= replies_end_usec || (connection_count() == 0 && jail_count() == 0))
+    if (now >= replies_end_usec || (connection_count() == 0 && jail_count() == (size_t)open))
         event_base_loopbreak(loop_base);
     else
         timer_set(stop_timer, STOP_POLL_USEC);
 }
 
-static void on_stop(bool at_once)
+static void on_stop(bool at_once, bool for_successor)
 {
+    leaves_sessions = for_successor;
     drain_end_usec =
         now_usec() + (at_once ? 0 : (uint64_t)current_settings->config->drain_timeout_usec);
     commands_are_refused = true;
@@ -161,9 +191,9 @@ static void on_event(evutil_socket_t fd, short what UNUSED, void *self)
     else if (message.type == EVENT_SETTINGS)
         on_settings(message.fds[0]);
     else if (message.type == EVENT_STOP && message_read(&message, &at_once, sizeof(at_once)))
-        on_stop(at_once);
+        on_stop(at_once, false);
     else if (message.type == EVENT_LEAVE)
-        on_stop(false);
+        on_stop(false, true);
 }
 
 void lifecycle_run(int view_watch_fd)

@@ -1,27 +1,31 @@
 /* tooljail-server: all of the supervisor that needs no privilege. The monitor starts it under a uid
  * of its own, with the two sockets of proto/monitor.h, and it confines itself before it serves.
  *
- * A request goes through wire/, admission/, commands/ and jails/, and comes back through streams/,
- * receipts/ and log/. */
+ * A request goes through wire/, admission/, commands/, and jails/ or sessions/, and comes back
+ * through streams/, receipts/ and log/. */
 
 #include "daemon/server/admission/account.h"
 #include "daemon/server/base/background.h"
 #include "daemon/server/base/log.h"
+#include "daemon/server/commands/command.h"
 #include "daemon/server/config/settings.h"
 #include "daemon/server/confine.h"
 #include "daemon/server/lifecycle.h"
 #include "daemon/server/log/writer.h"
+#include "daemon/server/sessions/restore.h"
 #include "proto/monitor.h"
 #include "proto/platform.h"
 
 #include <malloc.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static int start(struct message *first, struct error *err)
 {
     AUTO_CLOSE int log_area_fd = fd_take(&first->fds[START_FD_LOG_AREA]);
     AUTO_CLOSE int settings_fd = fd_take(&first->fds[START_FD_SETTINGS]);
+    struct log_claims claims = { 0 };
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -35,7 +39,13 @@ static int start(struct message *first, struct error *err)
     if (confine(first->fds[START_FD_CALLS], log_area_fd, err) < 0 || loop_init(true, err) < 0 ||
         settings_unpack(settings_fd, &current_settings, err) < 0)
         return -err->code;
-    return log_writer_open(current_settings->config, err);
+    account_set_budget(account_host(), &current_settings->config->budget);
+    sessions_adopt(&claims);
+    int r = log_writer_open(current_settings->config, &claims, err);
+    if (r == 0)
+        sessions_resume(&claims, command_adopt);
+    free(claims.items);
+    return r;
 }
 
 int main(void)

@@ -103,14 +103,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     build_indexes(size);
 
-    int r = receipt_log_open(base, folder, open_folder, &config, &log, &err);
+    int r = receipt_log_open(base, folder, open_folder, &config, NULL, &log, &err);
     if (r == -EPROTONOSUPPORT)
         return 0;
     if (r < 0)
         abort();
     receipt_log_close(log);
     off_t recovered = lseek(fd, 0, SEEK_END);
-    if (receipt_log_open(base, folder, open_folder, &config, &log, &err) < 0 ||
+    if (receipt_log_open(base, folder, open_folder, &config, NULL, &log, &err) < 0 ||
         lseek(fd, 0, SEEK_END) != recovered)
         abort();
     add_and_read(log);

@@ -33,7 +33,8 @@ pid_t reap_one(int options, int *ret_status, struct rusage *ret_usage)
     pid_t pid;
 
     /* PTRACE_TRACEME made pid 1 the tracer of one that has stopped. */
-    while ((pid = wait4(-1, ret_status, options | __WALL, ret_usage)) > 0 && WIFSTOPPED(*ret_status))
+    while ((pid = wait4(-1, ret_status, options | __WALL, ret_usage)) > 0 &&
+           WIFSTOPPED(*ret_status))
         ptrace(PTRACE_DETACH, pid, 0,
                WSTOPSIG(*ret_status) == SIGTRAP ? 0L : (long)WSTOPSIG(*ret_status));
     return pid;

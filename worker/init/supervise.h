@@ -11,5 +11,6 @@ void supervise(struct jail *jail);
 /* Like wait4, for any child that has ended. */
 pid_t reap_one(int options, int *ret_status, struct rusage *ret_usage);
 
-/* Taking the namespaces down is slow, so this waits until the receipt is out and the socket closes. */
+/* Taking the namespaces down is slow, so this waits until the receipt is out and the socket closes.
+ */
 void report_end(const struct exit_report *report);

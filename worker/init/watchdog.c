@@ -51,7 +51,8 @@ static bool look(struct watchdog *watchdog, int64_t gone)
 void pace_start(struct pace *pace)
 {
     pace->pause_usec = 2 * PAUSE_LEAST;
-    pace->next_usec = MIN(pace->next_usec ? pace->next_usec : UINT64_MAX, now_usec() + pace->pause_usec);
+    pace->next_usec =
+        MIN(pace->next_usec ? pace->next_usec : UINT64_MAX, now_usec() + pace->pause_usec);
 }
 
 int pace_wait_msec(const struct pace *pace)
@@ -82,7 +83,8 @@ void pace_check(struct pace *pace, bool (*take_look)(void *data), void *data)
     pause =
         MAX(pause, MIN(20 * (end - begin), PAUSE_IDLE)); /* spend at most a twentieth of a core */
     pace->pause_usec =
-        MAX(MIN(pause, pace->room_bytes / FASTEST_BYTES_PER_USEC + (idle ? PAUSE_BUSY : 0)), PAUSE_LEAST);
+        MAX(MIN(pause, pace->room_bytes / FASTEST_BYTES_PER_USEC + (idle ? PAUSE_BUSY : 0)),
+            PAUSE_LEAST);
     pace->next_usec = end + pace->pause_usec;
 }
 

@@ -115,13 +115,14 @@ void job_hear(struct job *job)
     while (r == 0) {
         AUTO_MESSAGE struct message said;
         r = message_receive_small(job->link_fd, &said);
-        if (r == 0 && said.type == MESSAGE_FAILED && message_read(&said, &failure, sizeof(failure))) {
+        if (r == 0 && said.type == MESSAGE_FAILED &&
+            message_read(&said, &failure, sizeof(failure))) {
             job_fail(job, failure.kind, &failure.error);
             return;
         }
         job->news.has_terminal |= r == 0 && said.type == MESSAGE_TERMINAL;
-        job->news.has_run |= said.type == MESSAGE_EXECUTING &&
-                             message_read(&said, &job->pid, sizeof(job->pid));
+        job->news.has_run |=
+            said.type == MESSAGE_EXECUTING && message_read(&said, &job->pid, sizeof(job->pid));
         for (size_t i = 0; i < ARRAY_LEN(job->streams); i++)
             if (job->streams[i] < 0)
                 job->streams[i] = fd_take(&said.fds[i]);
@@ -134,7 +135,15 @@ void job_hear(struct job *job)
         job_fail(job, failure.kind, &failure.error);
 }
 
-/* A quick one can be reaped before its link is heard, and before the resident has closed its copy. */
+/* After the shutdown its process can announce nothing more, and it starts no tool unannounced. */
+void job_call_off(struct job *job)
+{
+    if (job->news.phase <= JOB_STARTING && shutdown(job->link_fd, SHUT_RD) == 0)
+        job_hear(job);
+}
+
+/* A quick one can be reaped before its link is heard, and before the resident has closed its copy.
+ */
 struct job *job_of_main_process(pid_t pid)
 {
     for (struct job *job = LIST_FIRST(&jobs), *next; job; job = next) {

@@ -75,7 +75,8 @@ static void watch_way(struct reguard *reguard, const char *path)
         if (!mount_plan_find(&reguard->jail->plan, way))
             return;
         if (inotify_add_watch(reguard->folders_fd, way,
-                              IN_CREATE | IN_MOVED_TO | IN_ATTRIB | IN_ONLYDIR | IN_DONT_FOLLOW) < 0)
+                              IN_CREATE | IN_MOVED_TO | IN_ATTRIB | IN_ONLYDIR | IN_DONT_FOLLOW) <
+            0)
             reguard->is_blind |= errno != ENOENT && errno != ENOTDIR && errno != EACCES;
     }
 }
@@ -132,7 +133,8 @@ static bool can_guard_target(const struct mount_plan *plan, const char *path, bo
     for (const struct place *place = plan->places; place < plan->places + plan->count; place++)
         if (place->rule->kind < RULE_PROTECT && !place->nested && path_within(place->at.path, path))
             return false;
-    return mount_plan_find(plan, path) && !(plan->workspace && path_within(plan->workspace, path)) &&
+    return mount_plan_find(plan, path) &&
+           !(plan->workspace && path_within(plan->workspace, path)) &&
            (hides || !plan->home || !path_within(plan->home, path));
 }
 
@@ -182,7 +184,8 @@ static int hold(struct look *look)
         return 0;
     if (r == -EMFILE || r == -ENFILE || r == -ENOMEM)
         return error_system(look->err, -r, "look at it");
-    /* The plan has followed the links that it froze, and has guards of their own for the targets. */
+    /* The plan has followed the links that it froze, and has guards of their own for the targets.
+     */
     if (r == 0 && (!S_ISLNK(at.mode) || (!guard->hides && !guard->has_links && is_read_only(&at))))
         return narrow(look, guard->path, guard->hides);
     return follow(look);
@@ -237,7 +240,7 @@ static void add_guard(struct reguard *reguard, const char *path, bool hides)
 static void add_if_linked(struct reguard *reguard, const char *path)
 {
     AUTO_FOUND struct found at = { .fd = -1 };
-    int r = resolve_is_tidy(path) && mount_plan_find(&reguard->jail->plan, path)
+    int r = path_is_tidy(path) && mount_plan_find(&reguard->jail->plan, path)
                 ? resolve_exact(reguard->root_fd, path, &at)
                 : -ENOENT;
 
@@ -258,7 +261,8 @@ static void list_guards(struct reguard *reguard)
     for (const struct place *place = plan->places; place < places_end; place++) {
         bool hides = place->access == ACCESS_NONE;
         if ((hides || (place->access == ACCESS_READ && place->nested)) &&
-            !strv_contains(hides ? &plan->watched_hidden : &plan->watched_protected, place->at.path))
+            !strv_contains(hides ? &plan->watched_hidden : &plan->watched_protected,
+                           place->at.path))
             add_guard(reguard, place->at.path, hides);
     }
     for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++) {
@@ -300,8 +304,8 @@ int reguard_prepare_poll(const struct reguard *reguard, struct pollfd *events)
     uint64_t now = now_usec();
 
     events[0] = (struct pollfd){ .fd = reguard->mounts_fd, .events = POLLPRI };
-    events[1] = (struct pollfd){ .fd = reguard->has_changed ? -1 : reguard->folders_fd,
-                                 .events = POLLIN };
+    events[1] =
+        (struct pollfd){ .fd = reguard->has_changed ? -1 : reguard->folders_fd, .events = POLLIN };
     if (!reguard->has_changed)
         return -1;
     return (int)howmany(MAX(reguard->rests_until, now) - now, USEC_PER_MSEC);

@@ -16,8 +16,8 @@ struct reguard {
     struct found hidden[2];
 
     bool has_changed;
-    bool has_waiting;    /* a new protected path, which a running command may be writing */
-    bool is_blind;       /* a change may not be reported */
+    bool has_waiting;     /* a new protected path, which a running command may be writing */
+    bool is_blind;        /* a change may not be reported */
     uint64_t rests_until; /* after a look that found nothing */
     struct exit_report lapses;
 };

@@ -89,6 +89,7 @@ static void obey(struct session *session)
         job->news.report.terminated |= phase <= JOB_RUNNING;
         job_signal_all(job, SIGTERM);
         job_signal_all(job, SIGCONT);
+        job_call_off(job);
     } else if (message.type == JOB_END_INPUT && job) {
         fd_close(&job->streams[0]);
     } else if (message.type == JOB_RELEASE && job) {
@@ -144,6 +145,7 @@ static int shorter_wait(int a, int b)
 static bool take_turn(struct session *session)
 {
     static struct pollfd events[ON_FIRST_JOB + JOBS_MAX];
+    static struct job *polled[ARRAY_LEN(events)];
     const struct jail *jail = session->jail;
     struct signalfd_siginfo info;
     size_t count = ON_FIRST_JOB;
@@ -155,8 +157,10 @@ static bool take_turn(struct session *session)
     events[ON_RESIDENT] = (struct pollfd){ .fd = jail->link_fd };
     events[ON_KEEPER] = (struct pollfd){ .fd = jail->keeper_fd };
     LIST_FOREACH (job, &jobs, link)
-        if (job->news.phase == JOB_STARTING && count < ARRAY_LEN(events))
+        if (job->news.phase <= JOB_STARTING && count < ARRAY_LEN(events)) {
+            polled[count] = job;
             events[count++] = (struct pollfd){ .fd = job->link_fd };
+        }
     int wait_msec = shorter_wait(reguard_prepare_poll(&session->reguard, events + ON_GUARDS),
                                  pace_wait_msec(&session->watch.pace));
     if (poll(events, count, wait_msec) < 0 && errno != EINTR)
@@ -164,11 +168,9 @@ static bool take_turn(struct session *session)
 
     reguard_note_events(&session->reguard, events + ON_GUARDS);
     check_guards(session, false, &ignored);
-    for (struct job *next = LIST_FIRST(&jobs); count > ON_FIRST_JOB && (job = next);) {
-        next = LIST_NEXT(job, link);
-        if (job->news.phase == JOB_STARTING)
-            job_hear(job);
-    }
+    for (size_t i = ON_FIRST_JOB; i < count; i++)
+        if (events[i].revents)
+            job_hear(polled[i]);
     if (events[ON_CHILD].revents && read(jail->signal_fd, &info, sizeof(info)) > 0)
         reap(session, WNOHANG);
     if (events[ON_ORDER].revents)
@@ -182,6 +184,7 @@ int serve_session(struct jail *jail, struct error *err)
 {
     static struct session session;
     struct error ignored;
+    struct job *job;
 
     session.jail = jail;
     session.report = (struct exit_report){ .resident_peak_bytes = -1,
@@ -199,6 +202,10 @@ int serve_session(struct jail *jail, struct error *err)
 
     check_guards(&session, true, &ignored); /* the last, while there is a keeper */
     session.reguard.count = 0;
+    LIST_FOREACH (job, &jobs, link) {
+        job->news.report.unhidden = session.report.unhidden;
+        job->news.report.lost_session = job->news.phase <= JOB_RUNNING;
+    }
     kill(-1, SIGKILL);
     reap(&session, 0);
     reguard_take_lapses(&session.reguard, &session.report);

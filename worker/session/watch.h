@@ -1,5 +1,5 @@
-/* A session's watchdog, where its cgroup has no controller for memory or tasks. It holds each job to
- * its own limits. If all together are above the session's, it ends the one that has most. */
+/* A session's watchdog, where its cgroup has no controller for memory or tasks. It holds each job
+ * to its own limits. If all together are above the session's, it ends the one that has most. */
 #pragma once
 
 #include "worker/base/jail.h"

@@ -120,6 +120,24 @@ void account_set_budget(struct account *account, const struct budget *budget)
     account->budget = *budget;
 }
 
+int account_check_sessions(const struct account *tenant, struct error *err)
+{
+    static const char *const owners[LEVELS] = { "tenant", "caller", "host" };
+    const struct account *account = tenant;
+
+    for (size_t level = 0; level < LEVELS; level++, account = account->parent)
+        if (account->budget.sessions > 0 && account->sessions >= account->budget.sessions)
+            return error_set(err, EAGAIN, "the %s's budget of %lld sessions is used up; close one",
+                             owners[level], (long long)account->budget.sessions);
+    return 0;
+}
+
+void account_count_session(struct account *tenant, int change)
+{
+    for (struct account *account = tenant; account; account = account->parent)
+        account->sessions += change;
+}
+
 void account_charge(struct account *account, size_t *charged_bytes, size_t bytes)
 {
     for (; account; account = account->parent)

@@ -31,9 +31,9 @@ struct account {
     TAILQ_HEAD(, connection) spares;
     size_t buffered_bytes; /* that the server holds for it, here and below */
 
-    int64_t running, queued; /* here and below */
-    uint64_t admitted;       /* calls that have got a slot, here and below */
-    double pass, clock;      /* see queue.c */
+    int64_t running, queued, sessions; /* here and below */
+    uint64_t admitted;                 /* calls that have got a slot, here and below */
+    double pass, clock;                /* see queue.c */
     uint64_t last_turn;
     TAILQ_HEAD(, ticket) waiting;          /* of a tenant */
     TAILQ_HEAD(, account) queued_children; /* those with `queued` calls */
@@ -58,6 +58,11 @@ struct account *account_ref(struct account *account);
 void account_unref(struct account *account); /* accepts NULL */
 
 void account_set_budget(struct account *account, const struct budget *budget);
+
+/* Counts a session of this tenant in or out. account_check_sessions fails with EAGAIN if a budget
+ * has no room for one more. */
+int account_check_sessions(const struct account *tenant, struct error *err);
+void account_count_session(struct account *tenant, int change);
 
 /* Changes a charge from *charged_bytes to `bytes`. */
 void account_charge(struct account *account, size_t *charged_bytes, size_t bytes);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define TENANT_MARK "{tenant}"
+#define LIFETIME_DEFAULT_USEC (USEC_PER_SEC * 3600 * 24)
 
 static int check_tenant(const struct ceiling *ceiling, const char *tenant, struct error *err)
 {
@@ -111,6 +112,7 @@ static int choose_policy(const struct request *request, struct permit *permit, s
     if (!policy ||
         (permit->own_policy && !permit->ceiling->any_policy && check_own_policy(permit, err) < 0))
         return -err->code;
+    permit->is_own_policy = permit->own_policy != NULL;
     if (permit->own_policy)
         tell_apart(permit, permit->own_policy);
     permit->filter = filter_set_find(&permit->settings->filters, policy->syscalls, err);
@@ -129,6 +131,10 @@ static int choose_limits(const struct request *request, struct permit *permit, s
         int64_t asked = request->limits.value[i], most = permit->ceiling->limits.value[i];
         bool own = asked != LIMIT_UNSET || permit->policy->limit_is_own[i];
         chosen[i] = asked != LIMIT_UNSET ? asked : permit->policy->limits.value[i];
+        if (i == LIMIT_TIMEOUT && request->opens_session && asked == LIMIT_UNSET) {
+            chosen[i] = LIFETIME_DEFAULT_USEC; /* the policy's is for each command */
+            own = false;
+        }
         if (own && most != LIMIT_UNSET && chosen[i] > most)
             return error_set(err, EPERM, "%s (%s) %s is above your ceiling of %s",
                              limit_infos[i].key, limit_infos[i].wire_name,
@@ -258,7 +264,7 @@ static void fill_roots(const struct strv *roots, const char *tenant, struct strv
     }
 }
 
-static void fill_spec(struct permit *permit)
+static void fill_spec(struct permit *permit, bool is_session)
 {
     struct jail_spec *spec = &permit->spec;
     bool watch_memory = !platform_has("memory");
@@ -268,6 +274,7 @@ static void fill_spec(struct permit *permit)
         .any_path = permit->ceiling->any_path,
         .own_network = permit->filter->has_sockets,
         .proxy = permit->hosts.values.count > 0,
+        .is_session = is_session,
         .watch_memory = watch_memory,
         .watch_tasks = !platform_has("pids"),
         .filter_offset = watch_memory ? 0 : permit->filter->watchdog_bytes,
@@ -296,7 +303,72 @@ int permit_new(struct caller *caller, const struct request *request, struct perm
         permit_unref(permit);
         return -err->code;
     }
-    fill_spec(permit);
+    fill_spec(permit, request->opens_session);
+    *ret_permit = permit;
+    return 0;
+}
+
+struct permit *permit_inherit(struct permit *session)
+{
+    struct permit *permit = must_calloc(1, sizeof(*permit));
+    struct error ignored;
+
+    *permit = (struct permit){ .references = 1,
+                               .caller = caller_ref(session->caller),
+                               .tenant = account_ref(session->tenant),
+                               .settings = settings_ref(current_settings),
+                               .ceiling = permit_find_ceiling(session->caller, &ignored),
+                               .policy = session->policy,
+                               .is_own_policy = session->is_own_policy,
+                               .limits = session->limits,
+                               .spec.n = session->spec.n,
+                               .session = permit_ref(session) };
+    memcpy(permit->tenant_name, session->tenant_name, sizeof(permit->tenant_name));
+    return permit;
+}
+
+int permit_check_owner(const struct permit *session, struct error *err)
+{
+    const struct ceiling *ceiling = permit_find_ceiling(session->caller, err);
+
+    return ceiling ? check_tenant(ceiling, session->tenant_name, err) : -err->code;
+}
+
+/* A command may ask for more time than its session has left, but for no more of the rest. */
+static int fit_into_session(const struct request *request, struct permit *permit, struct error *err)
+{
+    static const enum limit shared[] = { LIMIT_MEMORY, LIMIT_TASKS, LIMIT_CPU, LIMIT_CPU_TIME,
+                                         LIMIT_TIMEOUT };
+    const int64_t *most = permit->session->limits.value, *asked = request->limits.value;
+    int64_t *chosen = permit->limits.value;
+
+    for (size_t k = 0; k < ARRAY_LEN(shared); k++) {
+        enum limit i = shared[k];
+        if (most[i] == LIMIT_UNSET)
+            continue;
+        if (asked[i] > most[i] && i != LIMIT_TIMEOUT)
+            return error_set(err, EPERM, "%s (%s) %s is above the session's %s", limit_infos[i].key,
+                             limit_infos[i].wire_name,
+                             unit_format(limit_infos[i].unit, asked[i]).text,
+                             unit_format(limit_infos[i].unit, most[i]).text);
+        chosen[i] = chosen[i] == LIMIT_UNSET ? most[i] : MIN(chosen[i], most[i]);
+    }
+    return 0;
+}
+
+int permit_in_session(struct permit *session, const struct request *request,
+                      struct permit **ret_permit, struct error *err)
+{
+    struct permit *permit = permit_inherit(session);
+    struct request wanted = *request;
+
+    if (request->detaches && request->limits.value[LIMIT_TIMEOUT] == LIMIT_UNSET)
+        wanted.limits.value[LIMIT_TIMEOUT] = LIMIT_CEILING;
+    if (permit_check_owner(session, err) < 0 || choose_limits(&wanted, permit, err) < 0 ||
+        fit_into_session(&wanted, permit, err) < 0) {
+        permit_unref(permit);
+        return -err->code;
+    }
     *ret_permit = permit;
     return 0;
 }
@@ -307,6 +379,7 @@ struct permit *permit_ref(struct permit *permit)
     return permit;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a session is in no other
 void permit_unref(struct permit *permit)
 {
     if (!permit || --permit->references > 0)
@@ -319,11 +392,14 @@ void permit_unref(struct permit *permit)
     settings_unref(permit->settings);
     account_unref(permit->tenant);
     caller_unref(permit->caller);
+    permit_unref(permit->session);
     free(permit);
 }
 
 void permit_apply_budgets(const struct permit *permit)
 {
+    if (!permit->ceiling)
+        return;
     account_set_budget(permit->caller->account, &permit->ceiling->budget);
     account_set_budget(permit->tenant, ceiling_tenant_budget(permit->ceiling, permit->tenant_name));
 }

@@ -17,12 +17,14 @@ struct permit {
     const struct ceiling *ceiling;
     const struct policy *policy;
     struct policy *own_policy; /* `policy`, if it came with the request */
+    bool is_own_policy;
     const struct policy *base; /* what that extends, if the ceiling holds it to that */
     const struct filter *filter;
     struct limits limits;
     struct traced_list hosts;
     struct jail_spec spec;
     struct pack packed_spec;
+    struct permit *session; /* of the session that its command runs in */
 };
 
 /* The entry of the present configuration, or NULL with EPERM. */
@@ -31,6 +33,18 @@ const struct ceiling *permit_find_ceiling(const struct caller *caller, struct er
 /* Fails with EPERM or EINVAL. */
 int permit_new(struct caller *caller, const struct request *request, struct permit **ret_permit,
                struct error *err);
+
+/* For a command in the session whose permit that is. Its limits lie within the session's, and
+ * within the ceiling that the session's owner has now. */
+int permit_in_session(struct permit *session, const struct request *request,
+                      struct permit **ret_permit, struct error *err);
+
+/* The same with nothing checked, and the session's limits. `ceiling` may then be NULL. */
+struct permit *permit_inherit(struct permit *session);
+
+/* Whether the present configuration still lets the session's owner use its tenant. */
+int permit_check_owner(const struct permit *session, struct error *err);
+
 struct permit *permit_ref(struct permit *permit);
 void permit_unref(struct permit *permit); /* accepts NULL */
 

@@ -82,12 +82,17 @@ struct ticket *queue_next(void)
         return NULL;
     struct ticket *ticket = TAILQ_FIRST(&tenant->waiting);
     queue_leave(ticket);
-    for (struct account *account = tenant; account; account = account->parent) {
+    queue_seat(ticket);
+    return ticket;
+}
+
+void queue_seat(struct ticket *ticket)
+{
+    for (struct account *account = ticket->tenant; account; account = account->parent) {
         account->running++;
         account->admitted++;
     }
     ticket->state = TICKET_RUNNING;
-    return ticket;
 }
 
 void queue_leave(struct ticket *ticket)

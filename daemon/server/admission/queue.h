@@ -16,5 +16,8 @@ int queue_join(struct ticket *ticket, struct error *err);
 /* Gives the ticket whose turn it is a slot, or NULL if none can have one. */
 struct ticket *queue_next(void);
 
+/* Gives a slot to a call that runs already, whatever the budgets say. */
+void queue_seat(struct ticket *ticket);
+
 /* Gives up the place in the queue, or the slot. */
 void queue_leave(struct ticket *ticket);

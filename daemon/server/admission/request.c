@@ -17,20 +17,64 @@
 #define LABEL_KEY_MAX 64
 #define LABEL_VALUE_MAX 256
 #define POLICY_NAME_MAX 1024
+#define IDLE_DEFAULT_USEC (1800 * USEC_PER_SEC)
 
-static const struct field run_fields[] = {
-    { "argv", FIELD_ARRAY, false },         { "workspace", FIELD_STRING, false },
-    { "workspaceAt", FIELD_STRING, false }, { "cwd", FIELD_STRING, false },
-    { "home", FIELD_STRING, false },        { "callerHome", FIELD_STRING, false },
-    { "policy", FIELD_STRING, false },      { "policyFiles", FIELD_ARRAY, false },
-    { "tenant", FIELD_STRING, false },      { "id", FIELD_STRING, false },
-    { "labels", FIELD_OBJECT, false },      { "env", FIELD_OBJECT, false },
-    { "umask", FIELD_INT, false },          { "stdin", FIELD_OBJECT, false },
-    { "pipes", FIELD_OBJECT, false },       { "terminal", FIELD_OBJECT, false },
-    { "read", FIELD_ARRAY, false },         { "write", FIELD_ARRAY, false },
-    { "hide", FIELD_ARRAY, false },         { "allowHosts", FIELD_ARRAY, false },
-    { "limits", FIELD_OBJECT, false },      { 0 },
+enum use { FOR_CALL = 1, FOR_SESSION = 2, IN_SESSION = 4 };
+#define FOR_JAIL (FOR_CALL | FOR_SESSION)
+#define FOR_COMMAND (FOR_CALL | IN_SESSION)
+
+static const struct {
+    const char *name;
+    enum field_type type;
+    unsigned uses;
+} known_fields[] = {
+    { "argv", FIELD_ARRAY, FOR_COMMAND },
+    { "stdin", FIELD_OBJECT, FOR_COMMAND },
+    { "pipes", FIELD_OBJECT, FOR_COMMAND },
+    { "terminal", FIELD_OBJECT, FOR_COMMAND },
+    { "cwd", FIELD_STRING, FOR_JAIL | IN_SESSION },
+    { "id", FIELD_STRING, FOR_JAIL | IN_SESSION },
+    { "labels", FIELD_OBJECT, FOR_JAIL | IN_SESSION },
+    { "env", FIELD_OBJECT, FOR_JAIL | IN_SESSION },
+    { "umask", FIELD_INT, FOR_JAIL | IN_SESSION },
+    { "limits", FIELD_OBJECT, FOR_JAIL | IN_SESSION },
+    { "workspace", FIELD_STRING, FOR_JAIL },
+    { "workspaceAt", FIELD_STRING, FOR_JAIL },
+    { "home", FIELD_STRING, FOR_JAIL },
+    { "callerHome", FIELD_STRING, FOR_JAIL },
+    { "policy", FIELD_STRING, FOR_JAIL },
+    { "policyFiles", FIELD_ARRAY, FOR_JAIL },
+    { "tenant", FIELD_STRING, FOR_JAIL },
+    { "read", FIELD_ARRAY, FOR_JAIL },
+    { "write", FIELD_ARRAY, FOR_JAIL },
+    { "hide", FIELD_ARRAY, FOR_JAIL },
+    { "allowHosts", FIELD_ARRAY, FOR_JAIL },
+    { "idleTimeoutUsec", FIELD_INT, FOR_SESSION },
+    { "session", FIELD_STRING, IN_SESSION },
+    { "callerUid", FIELD_INT, IN_SESSION },
+    { "detach", FIELD_BOOL, IN_SESSION },
 };
+
+static int check_fields(json_t *parameters, enum use use, struct error *err)
+{
+    static const char *const refusals[] = {
+        [FOR_CALL] = "is only for sessions, and this request runs no command in one",
+        [FOR_SESSION] = "is for a command; give it to Run",
+        [IN_SESSION] = "describes a jail, and the session has its own; give it to OpenSession",
+    };
+    struct field fields[ARRAY_LEN(known_fields) + 1] = { 0 };
+
+    for (size_t i = 0; i < ARRAY_LEN(known_fields); i++)
+        fields[i] = (struct field){ .name = known_fields[i].name, .type = known_fields[i].type };
+    if (fields_check(parameters, fields, "", err) < 0)
+        return -EINVAL;
+    for (size_t i = 0; i < ARRAY_LEN(known_fields); i++) {
+        const json_t *value = json_object_get(parameters, fields[i].name);
+        if (value && !json_is_false(value) && !(known_fields[i].uses & use))
+            return error_set(err, EINVAL, "\"%s\" %s", fields[i].name, refusals[use]);
+    }
+    return 0;
+}
 
 static int decode_list(json_t *parameters, const char *name, size_t most, struct strv *list,
                        struct error *err)
@@ -266,17 +310,42 @@ static int decode_limits(json_t *parameters, struct request *request, struct err
     return 0;
 }
 
-int request_decode(json_t *parameters, bool needs_argv, struct request *request, struct error *err)
+static int decode_session(json_t *parameters, struct request *request, struct error *err)
+{
+    request->detaches = json_is_true(json_object_get(parameters, "detach"));
+    if (request->detaches && json_object_size(json_object_get(parameters, "pipes")) > 0)
+        return error_set(err, EINVAL, "a detached command takes no \"pipes\"; its output is kept");
+    return field_int(parameters, "idleTimeoutUsec", USEC_PER_MSEC, limit_infos[LIMIT_TIMEOUT].most,
+                     &request->idle_usec, err);
+}
+
+static int decode(json_t *parameters, enum use use, struct request *request, struct error *err)
 {
     static int (*const parts[])(json_t *, struct request *, struct error *) = {
-        decode_command, decode_paths,  decode_hosts,   decode_names,
-        decode_labels,  decode_policy, decode_streams, decode_limits,
+        decode_command, decode_paths,   decode_hosts,  decode_names,   decode_labels,
+        decode_policy,  decode_streams, decode_limits, decode_session,
     };
 
-    *request = (struct request){ .umask = 022, .pipes = { -1, -1, -1 } };
-    int r = fields_check(parameters, run_fields, "", err);
+    *request = (struct request){ .umask = use == IN_SESSION ? -1 : 022,
+                                 .pipes = { -1, -1, -1 },
+                                 .idle_usec = IDLE_DEFAULT_USEC,
+                                 .opens_session = use == FOR_SESSION };
+    int r = check_fields(parameters, use, err);
     for (size_t i = 0; i < ARRAY_LEN(parts) && r == 0; i++)
         r = parts[i](parameters, request, err);
+    return r;
+}
+
+int request_decode_session(json_t *parameters, struct request *request, struct error *err)
+{
+    return decode(parameters, FOR_SESSION, request, err);
+}
+
+int request_decode(json_t *parameters, bool needs_argv, struct request *request, struct error *err)
+{
+    bool in_session = needs_argv && json_is_string(json_object_get(parameters, "session"));
+    int r = decode(parameters, in_session ? IN_SESSION : FOR_CALL, request, err);
+
     if (r == 0 && needs_argv && (request->argv.count == 0 || !request->argv.items[0][0]))
         return error_set(err, EINVAL, "\"argv\" must name a command");
     return r;

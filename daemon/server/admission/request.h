@@ -1,4 +1,5 @@
-/* The parameters of Run, checked for form and size. What the caller may ask for is decided later.
+/* The parameters of Run or OpenSession, checked for form and size. What the caller may ask for is
+ * decided later.
  */
 #pragma once
 
@@ -20,16 +21,20 @@ struct request {
     struct policy_file policy_files[POLICY_CHAIN_MAX];
     size_t policy_file_count;
     json_t *labels;
-    int64_t umask, rows, columns;
+    int64_t umask; /* -1: the session's */
+    int64_t rows, columns;
     int64_t pipes[3]; /* indexes into the passed descriptors, or -1 */
     char *input;      /* owned */
     size_t input_size;
     bool input_streams;
     struct limits limits;
+    bool opens_session, detaches;
+    int64_t idle_usec;
 };
 
 /* Fails with EINVAL; request_done is needed in either case. */
 int request_decode(json_t *parameters, bool needs_argv, struct request *request, struct error *err);
+int request_decode_session(json_t *parameters, struct request *request, struct error *err);
 void request_done(struct request *request);
 
 bool request_tenant_is_valid(const char *tenant);

@@ -147,6 +147,11 @@ static struct child **find_child(uint64_t handle)
     return tfind(&(struct child){ .handle = handle }, &children, compare);
 }
 
+bool child_is_watched(uint64_t handle)
+{
+    return find_child(handle) != NULL;
+}
+
 /* An unknown one is in an unread answer, was an earlier server's, or was never watched. */
 void child_note_exit(const struct exit_event *event)
 {
@@ -159,4 +164,19 @@ void child_note_exit(const struct exit_event *event)
     tdelete(child, &children, compare);
     child_kill(child);
     child->exited(child->data, (int)event->status);
+}
+
+static void on_old_exit(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
+{
+    AUTO_FREE struct exit_event *event = data;
+
+    child_note_exit(event);
+}
+
+void child_note_exit_later(uint64_t handle)
+{
+    struct exit_event *event = must_calloc(1, sizeof(*event));
+
+    *event = (struct exit_event){ .handle = handle, .status = -1 };
+    must(event_base_once(loop_base, -1, EV_TIMEOUT, on_old_exit, event, NULL) == 0 ? event : NULL);
 }

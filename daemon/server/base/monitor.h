@@ -31,7 +31,9 @@ struct child {
 /* `child` must stay where it is until `exited` has been called. */
 void child_watch(struct child *child);
 void child_kill(struct child *child); /* may be called twice */
+bool child_is_watched(uint64_t handle);
 void child_note_exit(const struct exit_event *event);
+void child_note_exit_later(uint64_t handle); /* of one that was adopted after its exit */
 
 /* Has the monitor hold copies of `fds`, which may have gaps of -1, and spare the child when this
  * server ends. Once for each child; child_kill undoes it. */

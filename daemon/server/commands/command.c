@@ -2,14 +2,15 @@
 
 #include "daemon/server/base/loop.h"
 #include "daemon/server/commands/conclude.h"
+#include "daemon/server/commands/in_session.h"
 #include "daemon/server/commands/intake.h"
+#include "daemon/server/commands/place.h"
 #include "daemon/server/commands/table.h"
 #include "daemon/server/receipts/receipt.h"
 
 #include <errno.h>
 
-#define DYING_USEC (10 * USEC_PER_SEC) /* after SIGKILL, before the receipt goes out anyway */
-#define LOG_STALL_USEC USEC_PER_SEC    /* a record that takes longer waits for the disk */
+#define LOG_STALL_USEC USEC_PER_SEC /* a record that takes longer waits for the disk */
 
 static void admit_waiting(void);
 
@@ -32,16 +33,8 @@ static void enter(struct command *command, enum command_state state, int64_t dea
 /* Its slot is free from here on, though its receipt may wait for the disk. */
 static void leave_jail(struct command *command)
 {
-    struct jail *jail = command->jail;
-
-    if (jail) {
-        command->result.jail = jail->facts;
-        jail->facts.proxy.traffic = NULL;
-        if (command->result.started_usec == 0 && jail->facts.may_have_run)
-            streams_start(&command->streams, jail->pipes, jail->terminal);
-        pool_retire(jail);
-    }
-    command->jail = NULL;
+    if (command->facts)
+        place_leave(command);
     queue_leave(&command->ticket);
     command_conclude(command);
     admit_waiting();
@@ -54,22 +47,21 @@ static void finish(struct command *command)
     command->result.ended_usec = now_usec();
     evtimer_del(command->deadline);
     checks_stop(&command->checks);
-    if (!command->jail || jail_close(command->jail))
+    if (!command->facts || place_close(command))
         leave_jail(command);
 }
 
 static void kill_now(struct command *command)
 {
-    jail_kill(command->jail);
+    place_kill(command);
     enter(command, COMMAND_KILLED, DYING_USEC);
 }
 
 /* Ends a launch. A tool that may have started all the same must be dead before its receipt. */
 static void give_up(struct command *command)
 {
-    if (command->jail)
-        jail_call_off(command->jail);
-    if (command->jail && command->jail->facts.may_have_run)
+    place_call_off(command);
+    if (command->facts && command->facts->may_have_run)
         kill_now(command);
     else
         enter(command, COMMAND_KILLED, 0);
@@ -97,12 +89,13 @@ bool command_stop(struct command *command, enum stop stop)
     if (command->state == COMMAND_QUEUED) {
         queue_leave(&command->ticket);
         enter(command, COMMAND_KILLED, 0);
-        if (stop == STOP_INTERRUPTED && error_set(&err, ESHUTDOWN, "the supervisor is stopping"))
+        if (stop == STOP_INTERRUPTED && !command->result.is_sessions_stop &&
+            error_set(&err, ESHUTDOWN, "the supervisor is stopping"))
             fail(command, FAILURE_REFUSED, &err);
     } else if (!command->is_logged) { /* its jail has not had the command */
         enter(command, COMMAND_KILLED, 0);
     } else {
-        jail_terminate(command->jail);
+        place_terminate(command);
         enter(command, COMMAND_STOPPING, limit_of(command, LIMIT_GRACE));
     }
     return true;
@@ -110,11 +103,9 @@ bool command_stop(struct command *command, enum stop stop)
 
 bool command_cancel(struct command *command, uid_t by)
 {
-    bool stops = command_stop(command, STOP_CANCELED);
-
-    if (stops)
+    if (command->state <= COMMAND_RUNNING)
         command->result.canceled_by = by;
-    return stops;
+    return command_stop(command, STOP_CANCELED);
 }
 
 static void on_abandoned(void *command)
@@ -146,18 +137,25 @@ static void on_out_of_cpu(void *data, bool past_grace)
         kill_now(command);
 }
 
+/* An earlier server may have seen its start already. */
 static void on_started(struct command *command)
 {
-    struct jail *jail = command->jail;
+    struct result *result = &command->result;
+    uint64_t now = now_usec();
 
-    command->result.started_usec = now_usec();
-    metrics_count_launch(server_metrics(), command->name.uid, command->source);
+    if (result->started_usec == 0) {
+        result->started_usec = now;
+        metrics_count_launch(server_metrics(), command->name.uid, command->source);
+    }
     if (command->subscriber.started)
         command->subscriber.started(command->subscriber.data, command->name.id);
-    streams_start(&command->streams, jail->pipes, jail->terminal);
+    if (command->detaches)
+        command->subscriber = (struct subscriber){ 0 };
+    place_start_streams(command);
     if (command->state == COMMAND_LAUNCHING)
-        enter(command, COMMAND_RUNNING, limit_of(command, LIMIT_TIMEOUT));
-    command->checks = (struct checks){ jail->leaf->fd, &command->result.permit->limits,
+        enter(command, COMMAND_RUNNING,
+              MAX(limit_of(command, LIMIT_TIMEOUT) - (int64_t)(now - result->started_usec), 0));
+    command->checks = (struct checks){ place_cgroup_fd(command), &result->permit->limits,
                                        on_out_of_cpu, .data = command };
     checks_start(&command->checks);
 }
@@ -173,12 +171,13 @@ static void take_jail(struct command *command, bool may_be_standby);
 /* A standby jail may have gone stale, or failed, for reasons that are past: a fresh one decides. */
 static void on_failed(struct command *command)
 {
-    struct failure failure = command->jail->failure;
+    struct failure failure = *place_failure(command);
 
     if (command->source == JAIL_STANDBY && failure.kind != FAILURE_EXEC &&
-        command->state == COMMAND_LAUNCHING && !command->jail->facts.may_have_run) {
+        command->state == COMMAND_LAUNCHING && !command->facts->may_have_run) {
         jail_discard(command->jail);
         command->jail = NULL;
+        command->facts = NULL;
         take_jail(command, false);
     } else if (command->result.stop != STOP_NONE) {
         give_up(command);
@@ -187,14 +186,14 @@ static void on_failed(struct command *command)
     }
 }
 
-static void on_jail_event(struct jail *jail, enum jail_event event)
+void command_hear(struct command *command, enum jail_event event)
 {
     static void (*const handlers[])(struct command * command) = {
         [JAIL_STARTED] = on_started, [JAIL_FORBIDDEN] = on_forbidden, [JAIL_FAILED] = on_failed,
         [JAIL_ENDED] = finish,       [JAIL_CLOSED] = leave_jail,
     };
 
-    handlers[event](jail->owner);
+    handlers[event](command);
 }
 
 /* No tool runs before the log has the receipt that a crash would leave. */
@@ -202,8 +201,7 @@ static void run_if_logged(struct command *command)
 {
     struct error err;
 
-    if (command->is_logged &&
-        jail_run(command->jail, &command->spec, command->streams.passed_fds, &err) < 0)
+    if (command->is_logged && place_run(command, &err) < 0)
         fail(command, FAILURE_REFUSED, &err);
 }
 
@@ -211,14 +209,10 @@ static void take_jail(struct command *command, bool may_be_standby)
 {
     struct error err;
 
-    if (pool_take(command->result.permit, may_be_standby, &command->jail, &command->source, &err) <
-        0) {
+    if (place_take(command, may_be_standby, &err) < 0)
         fail(command, FAILURE_REFUSED, &err);
-        return;
-    }
-    command->jail->owner = command;
-    command->jail->tell = on_jail_event;
-    run_if_logged(command);
+    else
+        run_if_logged(command);
 }
 
 static void on_begin_logged(void *data, bool queued, const struct error *err)
@@ -241,16 +235,16 @@ static void on_launch_overdue(struct command *command)
     uint64_t end_usec = command->result.launched_usec + (uint64_t)limit_of(command, LIMIT_TIMEOUT);
     struct unit_text waited = unit_format(UNIT_USEC, config_of(command)->launch_timeout_usec);
     uint64_t now = now_usec();
-    struct jail *jail = command->jail;
+    const struct jail_facts *facts = command->facts;
     struct error err;
 
-    if (jail_has_unread_message(jail)) {
+    if (place_has_unread_message(command)) {
         timer_set(command->deadline, USEC_PER_MSEC);
-    } else if (jail->facts.may_have_run && now < end_usec) {
+    } else if (facts->may_have_run && now < end_usec) {
         timer_set(command->deadline, end_usec - now);
-    } else if (jail->facts.may_have_run) {
+    } else if (facts->may_have_run) {
         command_stop(command, STOP_TIMEOUT);
-    } else if (jail->facts.confined && !command->is_logged &&
+    } else if (facts->confined && !command->is_logged &&
                now >= command->result.launched_usec + LOG_STALL_USEC) {
         error_set(&err, EIO, "the receipt log's disk did not answer within %s", waited.text);
         command->log_stalled = true;
@@ -324,29 +318,67 @@ static bool on_output(void *data, const char *name, const void *bytes, size_t si
 {
     const struct command *command = data;
 
-    return command->subscriber.output(command->subscriber.data, name, bytes, size);
+    if (command->kept)
+        kept_add(command->kept, name, bytes, size);
+    return command->detaches ||
+           command->subscriber.output(command->subscriber.data, name, bytes, size);
 }
 
-int command_submit(struct caller *caller, json_t *parameters, struct passed_fds *passed,
-                   struct subscriber subscriber, struct command **ret_command, struct error *err)
+static void add(struct command *command)
+{
+    commands_add(command);
+    in_session_join(command);
+    command->abandon =
+        (struct turn){ LANE_ENDING, command->ticket.tenant, on_abandoned, .data = command };
+    command->deadline = timer_new(on_deadline, command);
+}
+
+/* One that has not had all of its input must not take that for the whole. */
+void command_adopt(struct session *session, struct saved_command *saved,
+                   const struct log_claim *claim)
+{
+    struct command *command = must_calloc(1, sizeof(*command));
+    struct result *result = &command->result;
+    struct error err;
+
+    in_session_restore(command, session, saved,
+                       (struct output_watch){ on_output, command_on_output_finished, command });
+    add(command);
+    queue_seat(&command->ticket);
+    command->log = log_call_resume(claim, command->chosen_id,
+                                   (struct log_watch){ NULL, command_on_receipt_logged, command });
+    command->is_logged = true;
+    enter(command, COMMAND_LAUNCHING, config_of(command)->launch_timeout_usec);
+    if (saved->input == INPUT_INLINE && result->stop == STOP_NONE)
+        result->stop = STOP_INTERRUPTED;
+    result->jail.may_have_run = true;
+    if (!command->job && error_set(&err, EIO, "the new server could not take it over"))
+        fail(command, FAILURE_SETUP, &err);
+    else if (saved->input == INPUT_INLINE || result->stop == STOP_SYSCALL)
+        kill_now(command);
+    else if (result->stop != STOP_NONE)
+        command_stop(command, result->stop);
+}
+
+int command_submit(struct caller *caller, struct session *session, json_t *parameters,
+                   struct passed_fds *passed, struct subscriber subscriber,
+                   struct command **ret_command, struct error *err)
 {
     struct command *command = must_calloc(1, sizeof(*command));
     struct output_watch outputs = { subscriber.output ? on_output : NULL,
                                     command_on_output_finished, command };
 
+    command->session = session;
     if (command_intake(command, caller, parameters, passed, outputs, err) < 0 ||
         queue_join(&command->ticket, err) < 0) {
         command_free(command);
         return -err->code;
     }
-    commands_add(command);
+    add(command);
     command->subscriber = subscriber;
-    command->abandon =
-        (struct turn){ LANE_ENDING, command->ticket.tenant, on_abandoned, .data = command };
     command->log =
         log_call_new(command->name.uid, command->name.id, command->chosen_id,
                      (struct log_watch){ on_begin_logged, command_on_receipt_logged, command });
-    command->deadline = timer_new(on_deadline, command);
     enter(command, COMMAND_QUEUED, config_of(command)->queue_timeout_usec);
     admit_waiting();
     if (command->state == COMMAND_QUEUED) {

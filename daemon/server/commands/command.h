@@ -1,12 +1,14 @@
-/* One command, from its request to its one receipt or refusal. Its jail is another object, and a
- * connection only subscribes to it. */
+/* One command, from its request to its one receipt or refusal. Its jail, or its job in a session,
+ * is another object, and a connection only subscribes to it. */
 #pragma once
 
 #include "daemon/server/admission/queue.h"
-#include "daemon/server/commands/checks.h"
+#include "daemon/server/jails/checks.h"
 #include "daemon/server/jails/pool.h"
 #include "daemon/server/log/writer.h"
 #include "daemon/server/receipts/result.h"
+#include "daemon/server/sessions/job.h"
+#include "daemon/server/sessions/kept.h"
 #include "daemon/server/streams/streams.h"
 
 /* It goes only forward, and may skip any. Those up to COMMAND_KILLED have a deadline. */
@@ -32,10 +34,7 @@ struct subscriber {
 };
 
 struct command {
-    struct command_name {
-        uid_t uid;
-        const char *id;
-    } name; /* first: table.c finds the command by it */
+    struct name name;
     enum command_state state;
     struct result result;
     struct subscriber subscriber;
@@ -52,6 +51,8 @@ struct command {
     bool log_refused; /* whatever else has happened, it has no receipt */
     bool log_stalled; /* its refusal cannot wait for the log */
     struct jail *jail;
+    struct job *job;
+    struct jail_facts *facts; /* of either, until the command leaves it */
     enum jail_source source;
     struct checks checks;
     struct streams streams;
@@ -59,12 +60,28 @@ struct command {
     struct turn abandon;
     json_t *receipt;
 
+    /* In a session. */
+    struct session *session;
+    struct session_user user;
+    struct saved_command *saved;
+    bool detaches; /* its subscriber hears only of its start, and `kept` gets the output */
+    struct kept *kept;
+
     TAILQ_ENTRY(command) link;
 };
 
-/* Fails if the request is refused at once; the subscriber then hears nothing. */
-int command_submit(struct caller *caller, json_t *parameters, struct passed_fds *passed,
-                   struct subscriber subscriber, struct command **ret_command, struct error *err);
+/* Fails if the request is refused at once; the subscriber then hears nothing. `session` is the one
+ * that the request names, or NULL. */
+int command_submit(struct caller *caller, struct session *session, json_t *parameters,
+                   struct passed_fds *passed, struct subscriber subscriber,
+                   struct command **ret_command, struct error *err);
+
+/* Takes up a command that an earlier server has left in a session. */
+void command_adopt(struct session *session, struct saved_command *saved,
+                   const struct log_claim *claim);
+
+/* From its jail or job. */
+void command_hear(struct command *command, enum jail_event event);
 
 /* The command ends later, from the event loop. Both return false if it was ending already. */
 bool command_stop(struct command *command, enum stop stop);

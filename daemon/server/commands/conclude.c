@@ -1,7 +1,6 @@
 #include "daemon/server/commands/conclude.h"
 
 #include "daemon/server/base/background.h"
-#include "daemon/server/base/log.h"
 #include "daemon/server/commands/intake.h"
 #include "daemon/server/commands/table.h"
 #include "daemon/server/receipts/receipt.h"
@@ -17,7 +16,8 @@ static void release(struct command *command)
 
 static void refuse(struct command *command)
 {
-    command->subscriber.refused(command->subscriber.data, &command->result.failure.error);
+    if (command->subscriber.refused)
+        command->subscriber.refused(command->subscriber.data, &command->result.failure.error);
     release(command);
 }
 
@@ -39,8 +39,10 @@ static void reply(void *data)
     struct command *command = data;
     json_t *receipt = command->receipt;
 
-    command->receipt = NULL;
-    command->subscriber.ended(command->subscriber.data, receipt, output_bytes(command));
+    if (command->subscriber.ended) {
+        command->receipt = NULL;
+        command->subscriber.ended(command->subscriber.data, receipt, output_bytes(command));
+    }
     release(command);
 }
 
@@ -52,14 +54,7 @@ void command_on_receipt_logged(void *data, const struct error *err)
         refuse(command);
         return;
     }
-    if (err) {
-        log_line(LOG_ERR, "the receipt of call %s is not logged: %s", command->name.id,
-                 err->message);
-        json_array_append_new(json_object_get(command->receipt, "warnings"),
-                              json_string("This receipt could not be written to the receipt log."));
-    }
-    metrics_count_receipt(server_metrics(), command->receipt);
-    log_receipt(command->receipt);
+    receipt_publish(command->receipt, err);
     command->state = COMMAND_REPLYING;
     if (output_bytes(command) > SMALL_OUTPUT_BYTES) {
         background_run(add_output, reply, command);

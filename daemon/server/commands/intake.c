@@ -1,7 +1,8 @@
 #include "daemon/server/commands/intake.h"
 
+#include "daemon/server/admission/environment.h"
 #include "daemon/server/base/loop.h"
-#include "daemon/server/commands/environment.h"
+#include "daemon/server/commands/in_session.h"
 #include "daemon/server/commands/table.h"
 #include "lib/text/text.h"
 #include "proto/command_spec.h"
@@ -15,37 +16,43 @@
 /* The receipt log knows the ids of calls that have ended, and is asked later. */
 static int choose_id(struct command *command, const char *id, struct error *err)
 {
-    struct result *result = &command->result;
-    uint64_t random[2];
-
     command->chosen_id = id != NULL;
     if (id && commands_find(command->name.uid, id))
         return error_set(err, EEXIST, "a call with the id \"%s\" is under way", id);
-    if (id) {
-        snprintf(result->id, sizeof(result->id), "%s", id);
-        return 0;
-    }
-    arc4random_buf(random, sizeof(random));
-    snprintf(result->id, sizeof(result->id), "%016llx%08x", (unsigned long long)random[0],
-             (unsigned)random[1]);
+    name_choose_id(id, command->result.id, sizeof(command->result.id));
     return 0;
 }
 
-static int pack_spec(const struct permit *permit, const struct request *request, struct pack *pack,
-                     struct error *err)
+/* A relative one starts where the session's commands do. */
+static char *choose_cwd(const struct session *session, const char *cwd)
+{
+    if (!session || cwd[0] == '/' || str_equal(session->cwd, "."))
+        return must_strdup(cwd);
+    return str_equal(cwd, ".") ? must_strdup(session->cwd)
+                               : must_printf("%s/%s", session->cwd, cwd);
+}
+
+static int pack_spec(const struct session *session, const struct permit *permit,
+                     const struct request *request, struct pack *pack, struct error *err)
 {
     AUTO_STRV struct strv env = { 0 };
+    AUTO_FREE char *cwd = choose_cwd(session, request->cwd);
+    uint32_t umask =
+        session && request->umask < 0 ? session->saved.session->umask : (uint32_t)request->umask;
 
-    environment_make(permit, request, &env);
+    if (session)
+        environment_extend(&session->env, request, &env);
+    else
+        environment_make(permit, request, &env);
     if (request_check_size(&request->argv, &env, err) < 0)
         return -err->code;
 
-    struct command_spec spec = { .n = { .umask = (uint32_t)request->umask,
+    struct command_spec spec = { .n = { .umask = umask,
                                         .rows = (uint32_t)request->rows,
                                         .columns = (uint32_t)request->columns },
                                  .argv = request->argv,
                                  .env = env,
-                                 .cwd = (char *)request->cwd };
+                                 .cwd = cwd };
     for (int i = 0; i < 3; i++)
         spec.n.piped[i] = streams_is_piped(request, i);
     pack->size = 0;
@@ -57,10 +64,12 @@ static int pack_spec(const struct permit *permit, const struct request *request,
 static int apply_settings(struct command *command, struct caller *caller,
                           const struct request *request, struct error *err)
 {
+    struct session *session = command->session;
     struct permit *permit = NULL;
+    int r = session ? permit_in_session(session->permit, request, &permit, err)
+                    : permit_new(caller, request, &permit, err);
 
-    if (permit_new(caller, request, &permit, err) < 0 ||
-        pack_spec(permit, request, &command->spec, err) < 0) {
+    if (r < 0 || pack_spec(session, permit, request, &command->spec, err) < 0) {
         permit_unref(permit);
         return -err->code;
     }
@@ -94,6 +103,7 @@ static int take_request(struct command *command, struct caller *caller, struct r
     if (request->input_streams && !watch.stream && !request->id)
         return error_set(err, EINVAL,
                          "streamed stdin needs \"more\" or an \"id\", for Input to name the call");
+    command->detaches = request->detaches;
     memcpy(command->result.program, program,
            text_valid_prefix(program, strnlen(program, PROGRAM_MAX)));
     command->labels = request->labels ? json_incref(request->labels) : must(json_object());
@@ -102,6 +112,7 @@ static int take_request(struct command *command, struct caller *caller, struct r
         return -err->code;
 
     struct account *tenant = command->ticket.tenant;
+    kept_make_room(tenant);
     if (account_is_full(tenant))
         return account_refuse_full(err);
     if (streams_init(&command->streams, tenant, command->name.uid, request, passed, watch, err) < 0)
@@ -115,7 +126,10 @@ int command_intake(struct command *command, struct caller *caller, json_t *param
 {
     struct request request;
 
-    command->name = (struct command_name){ caller->identity.uid, command->result.id };
+    command->name =
+        (struct name){ command->session ? command->session->name.uid : caller->identity.uid,
+                       command->result.id };
+    command->result.session = command->session ? command->session->name.id : NULL;
     command->ticket.owner = command;
     command->result.canceled_by = -1;
     command->result.received_usec = now_usec();
@@ -149,6 +163,7 @@ void command_free(struct command *command)
     turn_cancel(&command->abandon);
     event_drop(&command->deadline);
     streams_done(&command->streams);
+    in_session_leave(command);
     free(command->result.jail.proxy.traffic);
     permit_unref(command->result.permit);
     json_decref(command->parameters);

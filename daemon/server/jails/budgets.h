@@ -7,7 +7,7 @@
 #define BUDGET_LEVELS 3
 
 struct budget_hit {
-    const char *owner; /* "tenant", "caller" or "host"; NULL if no budget ran out */
+    const char *owner; /* "session", "tenant", "caller" or "host"; NULL if no budget ran out */
     int64_t size;      /* of that budget; 0 if the bound was not one of the configuration's */
     int64_t count;     /* of this call's refusals; 0 if they may all have been other calls' */
 };

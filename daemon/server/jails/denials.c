@@ -10,6 +10,8 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#define ANSWER_USEC 10
+
 static void count(struct denial_counts *counts, const struct seccomp_data *data)
 {
     bool makes_socket = data->nr == SYS_socket || data->nr == SYS_socketpair;
@@ -37,6 +39,27 @@ static bool tries_multipath(const struct seccomp_data *data)
            (int)data->args[2] == IPPROTO_MPTCP;
 }
 
+static void on_rested(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
+{
+    struct denials *denials = data;
+
+    if (denials->on_denial)
+        event_add(denials->on_denial, NULL);
+}
+
+/* Since there is no end to listening, a session gets at most a tenth of the loop's time for it. */
+static struct denial_counts *route(struct denials *denials, pid_t thread)
+{
+    uint64_t begin = now_usec();
+    struct denial_counts *counts = denials->route(denials->data, thread);
+
+    if (!denials->rest)
+        denials->rest = timer_new(on_rested, denials);
+    event_del(denials->on_denial);
+    timer_set(denials->rest, 10 * (now_usec() - begin + ANSWER_USEC));
+    return counts;
+}
+
 static void on_denial(evutil_socket_t fd, short what UNUSED, void *data)
 {
     struct denials *denials = data;
@@ -52,24 +75,28 @@ static void on_denial(evutil_socket_t fd, short what UNUSED, void *data)
     if (ioctl(fd, SECCOMP_IOCTL_NOTIF_RECV, &notice) < 0)
         return;
 
+    struct denial_counts *counts =
+        denials->route ? route(denials, (pid_t)notice.pid) : denials->counts;
+    bool is_counted = counts->total < DENIALS_MAX;
     int call = notice.data.nr;
-    denials->counts->total++;
+    counts->total += is_counted;
     /* A policy that ends calls cannot stop listening, so for it the cap is fatal too. */
     bool fatal = (call >= 0 && call < FILTER_CALLS_MAX && denials->filter->fatal[call]) ||
-                 (denials->filter->has_fatal && denials->counts->total >= DENIALS_MAX);
+                 (denials->filter->has_fatal && counts->total >= DENIALS_MAX);
     bool reported = fatal || !tries_multipath(&notice.data);
-    if (reported)
-        count(denials->counts, &notice.data);
+    if (reported && is_counted)
+        count(counts, &notice.data);
     if (fatal) {
-        denials->counts->fatal_call = call;
-        event_drop(&denials->on_denial);
+        counts->fatal_call = call;
+        if (!denials->route)
+            event_drop(&denials->on_denial);
         denials->fatal(denials->data);
         return;
     }
     ioctl(fd, SECCOMP_IOCTL_NOTIF_SEND,
           &(struct seccomp_notif_resp){ .id = notice.id,
                                         .error = reported ? -EPERM : -EPROTONOSUPPORT });
-    if (denials->counts->total >= DENIALS_MAX)
+    if (counts->total >= DENIALS_MAX && !denials->route)
         denials_done(denials);
 }
 
@@ -89,5 +116,6 @@ void denials_listen(struct denials *denials, int listener_fd)
 void denials_done(struct denials *denials)
 {
     event_drop(&denials->on_denial);
+    event_drop(&denials->rest);
     fd_close(&denials->fd);
 }

@@ -27,6 +27,10 @@ struct denials {
     struct event *on_denial;
     void (*fatal)(void *data); /* the call must end; the tool is left waiting */
     void *data;
+
+    /* A session listens for as long as it lasts. This says whose count a thread's call goes to. */
+    struct denial_counts *(*route)(void *data, pid_t thread);
+    struct event *rest;
 };
 
 void denials_init(struct denials *denials, struct denial_counts *counts, void (*fatal)(void *data),

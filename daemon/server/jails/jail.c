@@ -1,6 +1,7 @@
 #include "daemon/server/jails/jail.h"
 
 #include "daemon/server/base/loop.h"
+#include "proto/job.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -155,6 +156,11 @@ static void handle(struct jail *jail, struct message *message)
     case MESSAGE_TERMINAL:
         take_streams(jail, message);
         break;
+    case MESSAGE_OPENED:
+        facts->may_have_run = true;
+        close_all(jail->pipes, ARRAY_LEN(jail->pipes));
+        tell(jail, JAIL_STARTED);
+        break;
     case MESSAGE_STARTED:
         tell(jail, JAIL_STARTED);
         break;
@@ -182,6 +188,11 @@ static bool receive(struct jail *jail)
 
     if (r == -EAGAIN)
         return false;
+    if (jail->state == JAIL_OPEN && (r == 0 || r == -EMFILE) && message.type >= JOB_NEWS) {
+        if (jail->hear_job)
+            jail->hear_job(jail, &message, r < 0);
+        return true;
+    }
     jail->facts.may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
     /* It has ended, or what it said was lost or out of turn. */
     if (r < 0 || !jail_state_accept(&jail->state, &message)) {
@@ -220,19 +231,11 @@ int jail_order(bool own_network, struct error *err)
                              NULL, err);
 }
 
-int jail_new(struct jail **ret_jail, struct error *err)
+static struct jail *jail_of_worker(uint64_t handle, int control_fd)
 {
-    struct child worker = { .exited = on_worker_exit };
-    int control_fd = -1;
+    struct jail *jail = must_calloc(1, sizeof(*jail));
 
-    if (monitor_end_ask(&worker.handle, &control_fd, err) < 0) {
-        if (worker.handle != 0)
-            child_kill(&worker);
-        return -err->code;
-    }
-    struct jail *jail = *ret_jail = must_calloc(1, sizeof(*jail));
-    worker.data = jail;
-    *jail = (struct jail){ .worker = worker,
+    *jail = (struct jail){ .worker = { handle, .exited = on_worker_exit, .data = jail },
                            .control_fd = control_fd,
                            .on_control = event_watch(control_fd, EV_READ, on_control, jail),
                            .pipes = { -1, -1, -1 },
@@ -240,6 +243,55 @@ int jail_new(struct jail **ret_jail, struct error *err)
     denials_init(&jail->denials, &jail->facts.denials, on_forbidden, jail);
     child_watch(&jail->worker);
     count++;
+    return jail;
+}
+
+int jail_new(struct jail **ret_jail, struct error *err)
+{
+    uint64_t handle = 0;
+    int control_fd = -1;
+
+    if (monitor_end_ask(&handle, &control_fd, err) < 0) {
+        if (handle != 0)
+            child_kill(&(struct child){ .handle = handle });
+        return -err->code;
+    }
+    *ret_jail = jail_of_worker(handle, control_fd);
+    return 0;
+}
+
+int jail_keep(struct jail *jail, int saved_fd, struct error *err)
+{
+    int fds[KEPT_FDS] = { [KEPT_FD_CONTROL] = jail->control_fd,
+                          [KEPT_FD_LISTENER] = jail->denials.fd,
+                          [KEPT_FD_SAVED] = saved_fd };
+
+    if (jail->worker.ended)
+        return error_set(err, EIO, "a process that was building the jail died");
+    if (jail->proxy && proxy_keep(jail->proxy, err) < 0)
+        return -err->code;
+    return child_keep(&jail->worker, fds, err);
+}
+
+int jail_adopt(struct kept_child *worker, struct kept_child *proxy, struct permit *permit,
+               struct jail **ret_jail, struct error *err)
+{
+    struct leaf *leaf = leaf_adopt(permit->tenant, "session", worker->handle, err);
+
+    if (!leaf)
+        return -err->code;
+    struct jail *jail = *ret_jail =
+        jail_of_worker(worker->handle, fd_take(&worker->fds[KEPT_FD_CONTROL]));
+    jail->state = JAIL_OPEN;
+    jail->permit = permit_ref(permit);
+    jail->leaf = leaf;
+    jail->facts.confined = jail->facts.may_have_run = true;
+    denials_listen(&jail->denials, fd_take(&worker->fds[KEPT_FD_LISTENER]));
+    if (proxy)
+        jail->proxy = proxy_adopt(
+            proxy, &(struct proxy_setup){ permit, worker->handle, -1, on_proxy_gone, jail });
+    if (worker->has_exited)
+        child_note_exit_later(worker->handle);
     return 0;
 }
 
@@ -256,8 +308,9 @@ int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct err
     jail->denials.filter = permit->filter;
     if (jail->state == JAIL_PREPARED)
         jail->state = JAIL_BUILDING;
-    if (leaf_new(permit->tenant, "call", jail->worker.handle, &permit->limits, &jail->leaf, err) <
-            0 ||
+    if (leaf_new(permit->tenant, permit->spec.n.is_session ? "session" : "call",
+                 jail->worker.handle, &permit->limits, &jail->leaf, err) < 0 ||
+        (permit->spec.n.is_session && leaf_prepare_session(jail->leaf, err) < 0) ||
         send_to_worker(jail, MESSAGE_SPEC, &permit->packed_spec, filters, ARRAY_LEN(filters), err) <
             0)
         return -err->code;
@@ -270,7 +323,10 @@ int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct err
 
 void jail_replace_permit(struct jail *jail, struct permit *permit)
 {
-    jail->first_permit = jail->permit;
+    if (permit->spec.n.is_session)
+        permit_unref(jail->permit);
+    else
+        jail->first_permit = jail->permit;
     jail->permit = permit_ref(permit);
 }
 

@@ -11,8 +11,10 @@
 #include "daemon/server/jails/jail_state.h"
 #include "daemon/server/jails/leaf.h"
 
+#define DYING_USEC (10 * USEC_PER_SEC) /* after SIGKILL, before the receipt goes out anyway */
+
 enum jail_event {
-    JAIL_STARTED,   /* the tool runs */
+    JAIL_STARTED,   /* the tool runs, or the session is open */
     JAIL_FORBIDDEN, /* it made a call that ends it, and is left waiting */
     JAIL_FAILED,    /* see `failure` */
     JAIL_ENDED,     /* with a report, or because the worker has died: no process is left */
@@ -46,6 +48,8 @@ struct jail {
 
     /* Never called from inside one of the functions below. */
     void (*tell)(struct jail *jail, enum jail_event event);
+    void (*hear_job)(struct jail *jail, struct message *message,
+                     bool has_lost_fds); /* in a session */
     void *owner;
 
     /* The pool's. */
@@ -61,7 +65,15 @@ int jail_new(struct jail **ret_jail, struct error *err);
 /* Makes the leaf, and has the worker finish the jail. `ahead`: no request waits for it yet. */
 int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct error *err);
 
-/* For a standby jail, whose permit is as good as this one. */
+/* Lets a session's jail outlast this server, with `saved_fd` for the next to know it by. */
+int jail_keep(struct jail *jail, int saved_fd, struct error *err);
+
+/* Takes over a jail that was kept, and its proxy if that is not NULL. `saved_fd` is not touched. */
+enum { KEPT_FD_CONTROL, KEPT_FD_LISTENER, KEPT_FD_SAVED };
+int jail_adopt(struct kept_child *worker, struct kept_child *proxy, struct permit *permit,
+               struct jail **ret_jail, struct error *err);
+
+/* For a standby jail, whose permit is as good as this one; or for an open session's. */
 void jail_replace_permit(struct jail *jail, struct permit *permit);
 
 /* `command` and the three `passed_fds` are borrowed until the jail has started or is closed. */

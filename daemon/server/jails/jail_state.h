@@ -10,6 +10,7 @@ enum jail_state {
     JAIL_CONFINED,
     JAIL_EXECUTING,
     JAIL_RUNNING,
+    JAIL_OPEN, /* a session's: the messages of proto/job.h come too */
     JAIL_OVER, /* it has failed, ended or been called off: nothing more is heard */
 };
 

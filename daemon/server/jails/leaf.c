@@ -2,13 +2,17 @@
 
 #include "daemon/server/base/log.h"
 #include "daemon/server/base/loop.h"
+#include "daemon/server/base/monitor.h"
 #include "daemon/server/cgroups/cgroup.h"
 #include "daemon/server/cgroups/dying.h"
+#include "proto/job.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* The pause doubles with each try, so they take about five minutes. */
@@ -53,6 +57,55 @@ int leaf_new(struct account *tenant, const char *kind, uint64_t number, const st
     return 0;
 }
 
+int leaf_prepare_session(const struct leaf *leaf, struct error *err)
+{
+    int r = cgroup_write(leaf->fd, "memory.oom.group", "0");
+    AUTO_CLOSE int resident = r < 0
+                                  ? error_system(err, -r, "ungroup the session for the OOM killer")
+                                  : cgroup_make(leaf->fd, RESIDENT_CGROUP, err);
+
+    return MIN(resident, 0);
+}
+
+int leaf_new_job(struct leaf *session, uint64_t number, struct leaf **ret_leaf, struct error *err)
+{
+    AUTO_FREE char *name = must_printf("%s/" JOB_CGROUP, session->name, number);
+    struct leaf *leaf = leaf_named(session->tenant, name, err);
+
+    if (!leaf)
+        return -err->code;
+    leaf->fd = cgroup_make(session->fd, strchr(name, '/') + 1, err);
+    int r = leaf->fd < 0 || session->has_controllers
+                ? 0
+                : platform_switch_controllers(session->fd, true);
+    session->has_controllers = leaf->fd >= 0 && r == 0;
+    if (session->has_controllers)
+        r = cgroup_write(leaf->fd, "memory.oom.group", "1");
+    if (leaf->fd < 0 || (r < 0 && error_system(err, -r, "set the job's cgroup up"))) {
+        leaf_free(leaf);
+        return -err->code;
+    }
+    *ret_leaf = leaf;
+    return 0;
+}
+
+int leaf_narrow(const struct leaf *leaf, const struct limits *own, const struct limits *of_session,
+                struct error *err)
+{
+    return cgroup_limits_equal(own, of_session) ? 0 : cgroup_set_limits(leaf->fd, own, err);
+}
+
+struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t number,
+                        struct error *err)
+{
+    AUTO_FREE char *name = must_printf("%s-%" PRIu64, kind, number);
+    struct leaf *leaf = leaf_named(tenant, name, err);
+
+    if (leaf)
+        leaf->fd = openat(tenant->cgroup_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return leaf;
+}
+
 void leaf_print_path(const struct leaf *leaf, char *path, size_t size)
 {
     snprintf(path, size, "%s/%s", leaf->tenant->name, leaf->name);
@@ -63,12 +116,39 @@ void leaf_kill(const struct leaf *leaf)
     file_write(leaf->fd, "cgroup.kill", "1");
 }
 
+static void list_cgroups(int parent_fd, const char *path, struct strv *names)
+{
+    AUTO_CLOSEDIR DIR *folder =
+        fdopendir(openat(parent_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
+            strv_add(names, entry->d_name);
+}
+
+/* With what a session has left below it. */
+static int remove_cgroup(int parent_fd, const char *name)
+{
+    AUTO_STRV struct strv children = { 0 };
+
+    if (unlinkat(parent_fd, name, AT_REMOVEDIR) == 0)
+        return 0;
+    if (errno != EBUSY)
+        return -1;
+    list_cgroups(parent_fd, name, &children);
+    STRV_FOREACH (child, &children) {
+        AUTO_FREE char *path = must_printf("%s/%s", name, *child);
+        unlinkat(parent_fd, path, AT_REMOVEDIR);
+    }
+    return unlinkat(parent_fd, name, AT_REMOVEDIR);
+}
+
 static void try_removal(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 {
     struct leaf *leaf = data;
     uint64_t usec = FIRST_PAUSE_USEC << leaf->removal_tries++;
     struct timeval pause = { (time_t)(usec / USEC_PER_SEC), (suseconds_t)(usec % USEC_PER_SEC) };
-    int r = unlinkat(leaf->tenant->cgroup_fd, leaf->name, AT_REMOVEDIR);
+    int r = remove_cgroup(leaf->tenant->cgroup_fd, leaf->name);
 
     /* A reaped task still counts until the scheduler has switched away from it. */
     if (r < 0 && errno == EBUSY) {
@@ -92,16 +172,6 @@ void leaf_free(struct leaf *leaf)
     try_removal(-1, 0, leaf);
 }
 
-static void list_cgroups(int parent_fd, const char *path, struct strv *names)
-{
-    AUTO_CLOSEDIR DIR *folder =
-        fdopendir(openat(parent_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
-            strv_add(names, entry->d_name);
-}
-
 static void sweep_tenant(struct account *tenant)
 {
     AUTO_STRV struct strv names = { 0 };
@@ -111,7 +181,8 @@ static void sweep_tenant(struct account *tenant)
         return;
     list_cgroups(tenant->cgroup_fd, ".", &names);
     STRV_FOREACH (name, &names)
-        leaf_free(leaf_named(tenant, *name, &err));
+        if (!child_is_watched(strtoull(*name + strcspn(*name, "0123456789"), NULL, 10)))
+            leaf_free(leaf_named(tenant, *name, &err));
     account_leave_cgroup(tenant);
 }
 

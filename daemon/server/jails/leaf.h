@@ -1,18 +1,33 @@
-/* The cgroup of one jail, or of its proxy. None is used twice. */
+/* The cgroup of one jail, of its proxy, or of a job in a session. None is used twice. */
 #pragma once
 
 #include "daemon/server/admission/account.h"
 
 struct leaf {
     int fd;
-    char name[32];
+    char name[64]; /* its path below the tenant's */
     struct account *tenant;
     unsigned removal_tries;
+    bool has_controllers; /* for those below it */
 };
 
 /* It is named "KIND-NUMBER". The number is a handle of the monitor's, so no server repeats it. */
 int leaf_new(struct account *tenant, const char *kind, uint64_t number, const struct limits *limits,
              struct leaf **ret_leaf, struct error *err);
+
+/* Makes a jail's leaf that of a session: it gets the resident's, and an overrun no longer ends all.
+ */
+int leaf_prepare_session(const struct leaf *leaf, struct error *err);
+
+/* A job's. Its session's limits hold for it, and leaf_narrow adds those that are its own. */
+int leaf_new_job(struct leaf *session, uint64_t number, struct leaf **ret_leaf, struct error *err);
+int leaf_narrow(const struct leaf *leaf, const struct limits *own, const struct limits *of_session,
+                struct error *err);
+
+/* One that an earlier server made. Its `fd` is -1 if it is gone. */
+struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t number,
+                        struct error *err);
+
 void leaf_print_path(const struct leaf *leaf, char *path,
                      size_t size); /* below its caller's cgroup */
 void leaf_kill(const struct leaf *leaf);
@@ -20,5 +35,5 @@ void leaf_kill(const struct leaf *leaf);
 /* After its processes have been reaped. Accepts NULL. */
 void leaf_free(struct leaf *leaf);
 
-/* Removes the cgroups that an earlier server left, as they empty. */
+/* Removes the cgroups that an earlier server left, as they empty; not those of watched children. */
 void leaves_sweep(void);

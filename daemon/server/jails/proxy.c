@@ -84,7 +84,7 @@ static int proxy_spawn(struct proxy *proxy, const struct proxy_setup *setup, str
     return monitor_ask(MONITOR_START_PROXY, request, fds, &proxy->child.handle, NULL, err);
 }
 
-int proxy_start(const struct proxy_setup *setup, struct proxy **ret_proxy, struct error *err)
+static struct proxy *proxy_new(const struct proxy_setup *setup)
 {
     struct proxy *proxy = must_calloc(1, sizeof(*proxy));
 
@@ -94,6 +94,13 @@ int proxy_start(const struct proxy_setup *setup, struct proxy **ret_proxy, struc
                              .overdue = timer_new(on_overdue, proxy),
                              .gone = setup->gone,
                              .data = setup->data };
+    return proxy;
+}
+
+int proxy_start(const struct proxy_setup *setup, struct proxy **ret_proxy, struct error *err)
+{
+    struct proxy *proxy = proxy_new(setup);
+
     if (proxy_spawn(proxy, setup, err) < 0) {
         proxy_free(proxy);
         return -err->code;
@@ -101,6 +108,37 @@ int proxy_start(const struct proxy_setup *setup, struct proxy **ret_proxy, struc
     child_watch(&proxy->child);
     *ret_proxy = proxy;
     return 0;
+}
+
+uint64_t proxy_handle(const struct proxy *proxy)
+{
+    return proxy ? proxy->child.handle : 0;
+}
+
+int proxy_keep(const struct proxy *proxy, struct error *err)
+{
+    if (proxy->child.ended)
+        return error_set(err, EIO, "the network proxy ended at its start");
+    return child_keep(&proxy->child, (int[KEPT_FDS]){ proxy->traffic_fd, proxy->stop_fd, -1 }, err);
+}
+
+struct proxy *proxy_adopt(struct kept_child *kept, const struct proxy_setup *setup)
+{
+    struct proxy *proxy = proxy_new(setup);
+    struct error err;
+
+    proxy->child.handle = kept->handle;
+    proxy->traffic_fd = fd_take(&kept->fds[0]);
+    proxy->stop_fd = fd_take(&kept->fds[1]);
+    proxy->leaf = leaf_adopt(setup->permit->tenant, "proxy", setup->worker, &err);
+    proxy->ended_early = !proxy->leaf;
+    if (!proxy->leaf)
+        child_kill(&proxy->child);
+    else
+        child_watch(&proxy->child);
+    if (proxy->leaf && kept->has_exited)
+        child_note_exit_later(kept->handle);
+    return proxy;
 }
 
 bool proxy_is_running(const struct proxy *proxy)
@@ -112,6 +150,7 @@ void proxy_stop(struct proxy *proxy)
 {
     if (!proxy_is_running(proxy) || proxy->stop_fd < 0)
         return;
+    write_all(proxy->stop_fd, "", 1); /* the monitor may hold a copy */
     fd_close(&proxy->stop_fd);
     timer_set(proxy->overdue, USEC_PER_SEC);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/server/admission/permit.h"
+#include "daemon/server/base/monitor.h"
 #include "proto/traffic.h"
 
 struct proxy;
@@ -23,12 +24,18 @@ struct proxy_facts {
 
 /* Close `listen_fd` afterwards: if the proxy dies, the tool is then refused and does not hang. */
 int proxy_start(const struct proxy_setup *setup, struct proxy **ret_proxy, struct error *err);
+
+/* For a session's: see child_keep. proxy_handle gives 0 for NULL. */
+uint64_t proxy_handle(const struct proxy *proxy);
+int proxy_keep(const struct proxy *proxy, struct error *err);
+struct proxy *proxy_adopt(struct kept_child *kept, const struct proxy_setup *setup);
+
 bool proxy_is_running(const struct proxy *proxy); /* accepts NULL */
 
 /* The jail is empty: the proxy passes on what it can without waiting and ends, or is killed within
  * a second. May be called twice, or after `gone`. */
 void proxy_stop(struct proxy *proxy);
 
-/* Both only after `gone`. proxy_free accepts NULL. */
+/* The facts are final after `gone`. proxy_free is only for then, and accepts NULL. */
 void proxy_read_facts(const struct proxy *proxy, struct proxy_facts *ret_facts);
 void proxy_free(struct proxy *proxy);

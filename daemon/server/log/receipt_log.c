@@ -190,24 +190,35 @@ static void on_left_open(void *data, const struct record *begin)
     entry_new(data, begin, begin->call, 0);
 }
 
-static int log_recover(struct receipt_log *log, struct error *err)
+static int log_recover(struct receipt_log *log, const struct log_claims *claims, struct error *err)
 {
     struct segment_list view = segments_view(log->segments);
     int r = recovery_run(&view, &log->ids, on_left_open, log, err);
 
     if (r < 0)
         return r;
+    for (size_t i = 0; claims && i < claims->count; i++) {
+        struct log_claim *claim = &claims->items[i];
+        struct log_entry *entry = entries_find(&log->open, claim->uid, claim->id);
+        if (entry && entry->end_bytes == 0) {
+            claim->entry = entry;
+            entry->end_bytes = RECORD_MAX;
+            log->end_bytes += RECORD_MAX;
+        }
+    }
     for (struct log_entry *entry = TAILQ_FIRST(&log->open.all), *next; entry && r == 0;
          entry = next) {
         struct record end = entry->begin;
         next = TAILQ_NEXT(entry, link);
-        r = entry_end(log, entry, &end);
+        if (entry->end_bytes == 0)
+            r = entry_end(log, entry, &end);
     }
     return r < 0 ? log_error(err, r) : 0;
 }
 
 int receipt_log_open(struct event_base *base, const char *state_dir, log_folder_fn *open_folder,
-                     const struct config *config, struct receipt_log **ret_log, struct error *err)
+                     const struct config *config, const struct log_claims *claims,
+                     struct receipt_log **ret_log, struct error *err)
 {
     struct receipt_log *log = must_calloc(1, sizeof(*log));
 
@@ -218,7 +229,7 @@ int receipt_log_open(struct event_base *base, const char *state_dir, log_folder_
     int r = segments_open(base, state_dir, open_folder, &log->segments, err);
     if (r == 0) {
         log->indexer = indexer_new(base, log->segments, open_folder);
-        r = log_recover(log, err);
+        r = log_recover(log, claims, err);
     }
     if (r < 0) {
         receipt_log_close(log);

@@ -15,10 +15,23 @@ struct log_entry; /* a call that has begun and not ended */
 enum log_folder { LOG_RECEIPTS, LOG_INDEX };
 typedef int log_folder_fn(enum log_folder folder, struct error *err);
 
-/* Skips what is damaged, and logs the calls that a crashed predecessor left open as `interrupted`.
- * `state_dir` is only for messages. */
+/* A call or session that has outlived the last server. `entry` is set if the log has it open. */
+struct log_claim {
+    uid_t uid;
+    const char *id;
+    struct log_entry *entry;
+};
+
+struct log_claims {
+    struct log_claim *items;
+    size_t count;
+};
+
+/* Skips what is damaged, and logs the calls that a crashed predecessor left open as `interrupted`,
+ * but for those in `claims` (may be NULL). `state_dir` is only for messages. */
 int receipt_log_open(struct event_base *base, const char *state_dir, log_folder_fn *open_folder,
-                     const struct config *config, struct receipt_log **ret_log, struct error *err);
+                     const struct config *config, const struct log_claims *claims,
+                     struct receipt_log **ret_log, struct error *err);
 void receipt_log_configure(struct receipt_log *log, const struct config *config); /* on reload */
 void receipt_log_close(struct receipt_log *log); /* syncs; call after background_finish */
 

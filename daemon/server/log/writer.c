@@ -20,7 +20,7 @@ struct log_call {
 };
 
 /* One thread has it at a time. */
-struct job {
+struct task {
     struct log_call *call;
     json_t *json;
     bool queued;
@@ -36,6 +36,7 @@ static struct mailbox *main_mailbox, *log_mailbox;
 static struct receipt_log *the_log; /* the log's thread's */
 static sem_t opened_or_closed;
 static struct error opening;
+static const struct log_claims *opening_claims;
 
 static int open_folder(enum log_folder folder, struct error *err)
 {
@@ -51,8 +52,8 @@ static void *run_thread(void *config)
     int r = loop_init(false, &opening);
 
     if (r == 0)
-        r = receipt_log_open(loop_base, platform.state_dir, open_folder, config, &the_log,
-                             &opening);
+        r = receipt_log_open(loop_base, platform.state_dir, open_folder, config, opening_claims,
+                             &the_log, &opening);
     log_mailbox = loop_mailbox;
     if (r == 0) {
         opening.code = 0;
@@ -65,8 +66,9 @@ static void *run_thread(void *config)
     return NULL;
 }
 
-int log_writer_open(const struct config *config, struct error *err)
+int log_writer_open(const struct config *config, const struct log_claims *claims, struct error *err)
 {
+    opening_claims = claims;
     main_mailbox = loop_mailbox;
     if (!platform.traits.is_lasting)
         return 0;
@@ -108,13 +110,13 @@ void log_writer_close(void)
     sem_wait(&opened_or_closed);
 }
 
-/* `work` passes the job on to `done`. */
-static void post(mailbox_fn *work, mailbox_fn *done, struct job wanted)
+/* `work` passes the task on to `done`. */
+static void post(mailbox_fn *work, mailbox_fn *done, struct task wanted)
 {
-    struct job *job = must_calloc(1, sizeof(*job));
+    struct task *task = must_calloc(1, sizeof(*task));
 
-    *job = wanted;
-    mailbox_post(log_mailbox ? log_mailbox : main_mailbox, log_mailbox ? work : done, job);
+    *task = wanted;
+    mailbox_post(log_mailbox ? log_mailbox : main_mailbox, log_mailbox ? work : done, task);
 }
 
 struct log_call *log_call_new(uid_t uid, const char *id, bool chosen_id, struct log_watch watch)
@@ -126,65 +128,96 @@ struct log_call *log_call_new(uid_t uid, const char *id, bool chosen_id, struct 
     return call;
 }
 
+struct log_call *log_call_resume(const struct log_claim *claim, bool chosen_id,
+                                 struct log_watch watch)
+{
+    struct log_call *call = log_call_new(claim->uid, claim->id, chosen_id, watch);
+
+    call->entry = claim->entry;
+    return call;
+}
+
 static void begun(void *data)
 {
-    AUTO_FREE struct job *job = data;
-    const struct log_watch *watch = &job->call->watch;
+    AUTO_FREE struct task *task = data;
+    const struct log_watch *watch = &task->call->watch;
 
     if (watch->begun)
-        watch->begun(watch->data, job->queued, job->err.code ? &job->err : NULL);
-    json_decref(job->json);
+        watch->begun(watch->data, task->queued, task->err.code ? &task->err : NULL);
+    json_decref(task->json);
 }
 
 static void begin(void *data)
 {
-    struct job *job = data;
-    struct log_call *call = job->call;
-    int r = call->refused ? error_set(&job->err, EIO, "the call was refused") : 0;
+    struct task *task = data;
+    struct log_call *call = task->call;
+    int r = call->refused ? error_set(&task->err, EIO, "the call was refused") : 0;
 
     if (r == 0 && call->chosen_id && !call->entry)
-        r = receipt_log_check_id(the_log, call->uid, call->id, &job->err);
-    if (r == 0 && job->queued)
-        r = receipt_log_queue(the_log, job->json, call->chosen_id, &call->entry, &job->err);
+        r = receipt_log_check_id(the_log, call->uid, call->id, &task->err);
+    if (r == 0 && task->queued)
+        r = receipt_log_queue(the_log, task->json, call->chosen_id, &call->entry, &task->err);
     else if (r == 0)
-        r = receipt_log_begin(the_log, job->json, call->chosen_id, &call->entry, &job->err);
+        r = receipt_log_begin(the_log, task->json, call->chosen_id, &call->entry, &task->err);
     call->refused = r < 0;
     if (call->refused && call->entry) {
         receipt_log_void(the_log, call->entry);
         call->entry = NULL;
     }
-    mailbox_post(main_mailbox, begun, job);
+    mailbox_post(main_mailbox, begun, task);
 }
 
 void log_call_begin(struct log_call *call, json_t *if_crashed, bool queued)
 {
-    post(begin, begun, (struct job){ .call = call, .json = if_crashed, .queued = queued });
+    post(begin, begun, (struct task){ .call = call, .json = if_crashed, .queued = queued });
+}
+
+static void updated(void *data)
+{
+    AUTO_FREE struct task *task = data;
+
+    json_decref(task->json);
+}
+
+static void update(void *data)
+{
+    struct task *task = data;
+    struct log_call *call = task->call;
+
+    if (call->entry)
+        receipt_log_begin(the_log, task->json, call->chosen_id, &call->entry, &task->err);
+    updated(task);
+}
+
+void log_call_update(struct log_call *call, json_t *if_crashed)
+{
+    post(update, updated, (struct task){ .call = call, .json = if_crashed });
 }
 
 static void ended(void *data)
 {
-    AUTO_FREE struct job *job = data;
-    AUTO_FREE struct log_call *call = job->call;
+    AUTO_FREE struct task *task = data;
+    AUTO_FREE struct log_call *call = task->call;
 
     if (call->watch.ended)
-        call->watch.ended(call->watch.data, job->err.code ? &job->err : NULL);
+        call->watch.ended(call->watch.data, task->err.code ? &task->err : NULL);
 }
 
 static void end(void *data)
 {
-    struct job *job = data;
-    struct log_entry *entry = job->call->entry;
+    struct task *task = data;
+    struct log_entry *entry = task->call->entry;
 
-    if (entry && job->json)
-        receipt_log_end(the_log, entry, job->json, &job->err);
+    if (entry && task->json)
+        receipt_log_end(the_log, entry, task->json, &task->err);
     else if (entry)
         receipt_log_void(the_log, entry);
-    mailbox_post(main_mailbox, ended, job);
+    mailbox_post(main_mailbox, ended, task);
 }
 
 void log_call_end(struct log_call *call, json_t *receipt)
 {
-    post(end, ended, (struct job){ .call = call, .json = receipt });
+    post(end, ended, (struct task){ .call = call, .json = receipt });
 }
 
 void log_call_void(struct log_call *call)
@@ -195,27 +228,27 @@ void log_call_void(struct log_call *call)
 
 static void answered(void *data)
 {
-    AUTO_FREE struct job *job = data;
+    AUTO_FREE struct task *task = data;
 
-    job->answer(job->data, job->json, job->json ? NULL : &job->err);
+    task->answer(task->data, task->json, task->json ? NULL : &task->err);
 }
 
 static void on_answer(void *data, json_t *reply, const struct error *err)
 {
-    struct job *job = data;
+    struct task *task = data;
 
-    job->json = reply;
+    task->json = reply;
     if (!reply)
-        job->err = *err;
-    mailbox_post(main_mailbox, answered, job);
+        task->err = *err;
+    mailbox_post(main_mailbox, answered, task);
 }
 
 static void run_query(void *data)
 {
-    struct job *job = data;
-    json_auto_t *parameters = job->json;
+    struct task *task = data;
+    json_auto_t *parameters = task->json;
 
-    job->query(the_log, job->uid, parameters, on_answer, job);
+    task->query(the_log, task->uid, parameters, on_answer, task);
 }
 
 int log_writer_query(log_query_fn *query, uid_t uid, const json_t *parameters,
@@ -224,10 +257,10 @@ int log_writer_query(log_query_fn *query, uid_t uid, const json_t *parameters,
     if (!log_mailbox)
         return error_set(err, EINVAL, "an embedded supervisor keeps no receipt log");
     post(run_query, answered,
-         (struct job){ .json = json_deep_copy(parameters),
-                       .query = query,
-                       .uid = uid,
-                       .answer = answer,
-                       .data = data });
+         (struct task){ .json = json_deep_copy(parameters),
+                        .query = query,
+                        .uid = uid,
+                        .answer = answer,
+                        .data = data });
     return 0;
 }

@@ -6,7 +6,9 @@
 
 #include "daemon/server/log/receipt_log.h"
 
-int log_writer_open(const struct config *config, struct error *err); /* waits for the recovery */
+/* Waits for the recovery. */
+int log_writer_open(const struct config *config, const struct log_claims *claims,
+                    struct error *err);
 void log_writer_configure(const struct config *config);
 void log_writer_close(void); /* waits for all that was asked, and syncs */
 
@@ -20,10 +22,15 @@ struct log_watch {
 };
 
 struct log_call *log_call_new(uid_t uid, const char *id, bool chosen_id, struct log_watch watch);
+struct log_call *log_call_resume(const struct log_claim *claim, bool chosen_id,
+                                 struct log_watch watch);
 
 /* Takes `if_crashed`, which must share no value with any other. Once this has failed, as for an id
  * that was used, nothing more of the call is logged. */
 void log_call_begin(struct log_call *call, json_t *if_crashed, bool queued);
+
+/* The same for one that has begun. If this fails, the older receipt stands. */
+void log_call_update(struct log_call *call, json_t *if_crashed);
 
 /* Each frees `call`. After log_call_void no function of its watch is called. `receipt` is the
  * log's until `ended`; without one, the call is taken back. */

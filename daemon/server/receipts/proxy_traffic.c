@@ -36,7 +36,7 @@ static void add_denial(json_t *denials, const char *kind, const char *target, ui
 
 static void add_host(json_t *hosts, const char *target, const struct traffic_row *row)
 {
-    if (row->count > 0)
+    if (row->count > 0 || row->sent_bytes > 0 || row->received_bytes > 0)
         json_array_append_new(
             hosts, must(json_pack("{ss sI sI sI}", "target", target, "connections",
                                   bounded(row->count), "sentBytes", bounded(row->sent_bytes),

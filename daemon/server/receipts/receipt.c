@@ -1,6 +1,8 @@
 #include "daemon/server/receipts/receipt.h"
 
+#include "daemon/server/base/log.h"
 #include "daemon/server/config/unheld.h"
+#include "daemon/server/metrics/metrics.h"
 #include "daemon/server/receipts/forbidden_calls.h"
 #include "daemon/server/receipts/proxy_traffic.h"
 #include "daemon/server/receipts/verdict.h"
@@ -34,7 +36,14 @@ static int64_t tasks_peak(const struct result *result)
                                                : -1;
 }
 
-static json_t *make_usage(const struct result *result, bool measured)
+int64_t result_wall_usec(const struct result *result)
+{
+    if (result->jail.has_report)
+        return result->jail.report.wall_usec;
+    return result->started_usec ? (int64_t)(result->ended_usec - result->started_usec) : -1;
+}
+
+json_t *receipt_usage(const struct result *result, bool measured)
 {
     const struct counters *c = &result->jail.counters;
     const struct exit_report *report = &result->jail.report;
@@ -45,9 +54,7 @@ static json_t *make_usage(const struct result *result, bool measured)
         int64_t value;
     } figures[] = {
         { "launchUsec", started ? (int64_t)(result->started_usec - result->launched_usec) : -1 },
-        { "wallUsec", result->jail.has_report ? report->wall_usec
-                      : started               ? (int64_t)(result->ended_usec - result->started_usec)
-                                              : -1 },
+        { "wallUsec", result_wall_usec(result) },
         { "cpuUsec", c->cpu_usec },
         { "userUsec", c->user_usec },
         { "systemUsec", c->system_usec },
@@ -72,12 +79,21 @@ static json_t *make_usage(const struct result *result, bool measured)
     return usage;
 }
 
+/* RLIMIT_NPROC counts by uid, so it holds only a whole jail that has a uid of its own. */
+static bool has_own_task_count(const struct result *result)
+{
+    const struct permit *permit = result->permit;
+
+    return !result->jail.confinement.callers_uid &&
+           (uint64_t)permit->limits.value[LIMIT_TASKS] == permit->spec.n.tasks;
+}
+
 static json_t *make_enforced(const struct result *result)
 {
     const struct jail_facts *jail = &result->jail;
     const struct jail_numbers *spec = &result->permit->spec.n;
     bool callers_uid = jail->confinement.callers_uid;
-    const char *tasks = callers_uid ? "watchdog" : "rlimit";
+    const char *tasks = has_own_task_count(result) ? "rlimit" : "watchdog";
 
     if (!jail->confined || !jail->may_have_run)
         return must(
@@ -100,12 +116,13 @@ static json_t *make(const struct result *result, const json_t *labels,
     const struct permit *permit = result->permit;
     struct output_size unknown = { .bytes = -1 };
     int status = result->jail.report.wait_status, exit_code = -1, signal = -1;
+    bool has_status = result->jail.has_report && !result->is_session;
 
     if (result->failed && result->failure.kind == FAILURE_EXEC)
         exit_code = result->failure.error.code == ENOENT ? 127 : 126;
-    else if (result->jail.has_report && WIFSIGNALED(status))
+    else if (has_status && WIFSIGNALED(status))
         signal = WTERMSIG(status);
-    else if (result->jail.has_report)
+    else if (has_status)
         exit_code = WEXITSTATUS(status);
 
     const struct {
@@ -126,18 +143,20 @@ static json_t *make(const struct result *result, const json_t *labels,
         { "message", varlink_printable(verdict->message) },
         { "stdout", make_output(measured ? result->out : unknown) },
         { "stderr", make_output(measured ? result->err : unknown) },
-        { "usage", make_usage(result, measured) },
+        { "usage", receipt_usage(result, measured) },
         { "limits", receipt_limits(&permit->limits) },
         { "denials", json_array() },
         { "hosts", json_array() },
         { "warnings", json_array() },
         { "enforced", make_enforced(result) },
-        { "ownPolicy", json_boolean(permit->own_policy) },
+        { "ownPolicy", json_boolean(permit->is_own_policy) },
     };
     json_t *receipt = must(json_object());
 
     for (size_t i = 0; i < ARRAY_LEN(fields); i++)
         json_object_set_new_nocheck(receipt, fields[i].name, must(fields[i].value));
+    if (result->session)
+        json_object_set_new_nocheck(receipt, "session", must(json_string(result->session)));
     return receipt;
 }
 
@@ -150,7 +169,14 @@ json_t *receipt_if_crashed(const struct result *result, const json_t *labels)
         .message = "The supervisor died, and the call was last logged as waiting in the queue."
     };
 
-    return make(result, labels, result->launched_usec ? &running : &queued, false);
+    static const struct verdict session = { "interrupted",
+                                            .message = "The supervisor died during the session." };
+
+    return make(result, labels,
+                result->is_session      ? &session
+                : result->launched_usec ? &running
+                                        : &queued,
+                false);
 }
 
 static void add_limit_denial(json_t *denials, const char *limit, const char *budget, int64_t count)
@@ -164,7 +190,7 @@ static int64_t refused_forks(const struct result *result)
 {
     if (!result->permit->spec.n.watch_tasks)
         return result->jail.counters.refused_forks;
-    return !result->jail.confinement.callers_uid &&
+    return has_own_task_count(result) && !result->is_session &&
            tasks_peak(result) >= result->permit->limits.value[LIMIT_TASKS] &&
            tasks_peak(result) > 1;
 }
@@ -199,6 +225,9 @@ static void warn_of_guards(const struct result *result, json_t *warnings)
                          "tool could read it: look at it before anything trusts it.",
         [LAPSE_UNFOLLOWED] = "The guarded path %.255s is reached by a link that was not followed "
                              "to its end, so what it leads to may have been left unguarded.",
+        [LAPSE_LIFTED] =
+            "The guarded path %.255s was replaced outside the jail while processes ran "
+            "in it. Its guard is back, but they had a moment to open it.",
     };
     const struct exit_report *report = &result->jail.report;
 
@@ -211,7 +240,7 @@ static void warn_of_guards(const struct result *result, json_t *warnings)
         json_array_append_new(warnings,
                               json_sprintf("%zu more protected or hidden paths were not guarded.",
                                            report->lapse_count - ARRAY_LEN(report->lapses)));
-    if (report->unhidden)
+    if (report->unhidden && !result->session)
         json_array_append_new(warnings,
                               json_string("A hidden path was removed or replaced outside the jail, "
                                           "and the tool may have read what took its place."));
@@ -228,11 +257,16 @@ static void warn_of_host(const struct result *result, json_t *warnings)
     int status = result->jail.report.wait_status;
     AUTO_STRV struct strv notices = { 0 };
 
-    budget_find_unheld(ceiling_tenant_budget(ceiling, result->permit->tenant_name),
-                       "The tenant's budget", &notices);
-    budget_find_unheld(&ceiling->budget, "The caller's budget", &notices);
+    if (ceiling) { /* a session's owner may have lost it */
+        budget_find_unheld(ceiling_tenant_budget(ceiling, result->permit->tenant_name),
+                           "The tenant's budget", &notices);
+        budget_find_unheld(&ceiling->budget, "The caller's budget", &notices);
+    }
     budget_find_unheld(&result->permit->settings->config->stated_budget, "The host's budget",
                        &notices);
+    if (result->lost_output)
+        strv_add(&notices, "The supervisor was replaced while the command ran, and its earlier "
+                           "output is not kept or counted.");
     if (WIFSIGNALED(status) && WCOREDUMP(status))
         strv_add(&notices, "The command's crash was passed to the host's core dump handler.");
     STRV_FOREACH (notice, &notices)
@@ -273,4 +307,29 @@ json_t *receipt_make(const struct result *result, const json_t *labels)
     json_object_set_new(receipt, "denials", denials);
     json_object_set_new(receipt, "warnings", warnings);
     return receipt;
+}
+
+json_t *receipt_so_far(const struct result *result, const json_t *labels)
+{
+    static const struct verdict verdict = {
+        "interrupted", .message = "The supervisor died; this is the usage as it was last logged."
+    };
+    json_t *receipt = make(result, labels, &verdict, true);
+
+    if (result->jail.proxy.traffic)
+        proxy_traffic_report(result->jail.proxy.traffic, json_object_get(receipt, "denials"),
+                             json_object_get(receipt, "hosts"));
+    return receipt;
+}
+
+void receipt_publish(json_t *receipt, const struct error *log_fault)
+{
+    if (log_fault) {
+        log_line(LOG_ERR, "the receipt of call %s is not logged: %s",
+                 json_string_value(json_object_get(receipt, "id")), log_fault->message);
+        json_array_append_new(json_object_get(receipt, "warnings"),
+                              json_string("This receipt could not be written to the receipt log."));
+    }
+    metrics_count_receipt(server_metrics(), receipt);
+    log_receipt(receipt);
 }

@@ -1,4 +1,4 @@
-/* How a command ended: plain facts, from which its receipt is made. */
+/* How a command or a session ended: plain facts, from which its receipt is made. */
 #pragma once
 
 #include "daemon/server/jails/facts.h"
@@ -6,7 +6,15 @@
 #define PROGRAM_MAX 256
 
 /* Why the server ended a command. */
-enum stop { STOP_NONE, STOP_TIMEOUT, STOP_CPU_TIME, STOP_CANCELED, STOP_INTERRUPTED, STOP_SYSCALL };
+enum stop {
+    STOP_NONE,
+    STOP_TIMEOUT,
+    STOP_CPU_TIME,
+    STOP_CANCELED,
+    STOP_INTERRUPTED,
+    STOP_SYSCALL,
+    STOP_IDLE
+};
 
 struct output_size {
     int64_t bytes; /* -1 if that is not known */
@@ -17,6 +25,11 @@ struct result {
     char id[REQUEST_ID_MAX + 1];
     char program[PROGRAM_MAX + 1]; /* UTF-8 */
     struct permit *permit;
+    const char *session; /* the id of the one that it ran in, or is; or NULL */
+    bool is_session;
+    bool is_sessions_stop; /* `stop` is why its session ended */
+    bool lost_output;      /* to the end of an earlier server */
+    int64_t idle_usec;     /* a session's timeout */
 
     uint64_t received_usec, launched_usec, started_usec, ended_usec, started_at_usec;
     enum stop stop;
@@ -26,3 +39,5 @@ struct result {
     struct jail_facts jail;
     struct output_size out, err;
 };
+
+int64_t result_wall_usec(const struct result *result); /* -1 if it never started */

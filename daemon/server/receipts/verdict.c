@@ -102,6 +102,54 @@ static void judge_stop(const struct result *result, struct verdict *verdict)
         decide(verdict, "interrupted", NULL, "The call was ended because the supervisor stopped.");
 }
 
+/* `subject` is "The session", or a clause about a command that ends in "its session". */
+static void judge_session(const struct result *result, const char *subject, struct verdict *verdict)
+{
+    const struct permit *permit = result->is_session ? result->permit : result->permit->session;
+    const struct exit_report *report = &result->jail.report;
+    const int64_t *limits = permit->limits.value;
+    const char *closed = result->is_session ? "closed" : "canceled";
+    enum stop stop = result->is_session || result->is_sessions_stop ? result->stop : STOP_NONE;
+
+    if (stop == STOP_CANCELED && result->canceled_by >= 0)
+        decide(verdict, closed, NULL, "%s was closed by uid %u.", subject,
+               (uid_t)result->canceled_by);
+    else if (stop == STOP_CANCELED)
+        decide(verdict, closed, NULL, "%s was closed.", subject);
+    else if (stop == STOP_IDLE)
+        decide(verdict, closed, NULL, "%s was closed after it had been idle for %s.", subject,
+               unit_format(UNIT_USEC, result->idle_usec).text);
+    else if (stop == STOP_TIMEOUT)
+        decide(verdict, "timeout", "timeout", "%s reached its lifetime of %s.", subject,
+               unit_format(UNIT_USEC, limits[LIMIT_TIMEOUT]).text);
+    else if (stop == STOP_CPU_TIME)
+        decide(verdict, "cpu_time", "cpuTime", "%s used up its %s of CPU time.", subject,
+               unit_format(UNIT_USEC, limits[LIMIT_CPU_TIME]).text);
+    else if (stop == STOP_INTERRUPTED)
+        decide(verdict, "interrupted", NULL, "%s ended with the supervisor.", subject);
+    else if (report->unhidden)
+        decide(verdict, "interrupted", NULL,
+               "%s had to end: a protected or hidden path could not be guarded again.", subject);
+    else if (report->over_memory && result->is_session)
+        decide(verdict, "memory", "memory",
+               "%s ran out of memory, with no command left whose end would free any.", subject);
+    else
+        decide(verdict, "interrupted", NULL, "%s lost a process that it cannot do without.",
+               subject);
+}
+
+/* Whether a command was killed as its session ended, for no cause of its own. */
+static bool ended_with_session(const struct result *result)
+{
+    const struct jail_facts *jail = &result->jail;
+
+    if (result->is_sessions_stop)
+        return true_stop(result) != STOP_NONE;
+    return jail->report.lost_session && result->stop == STOP_NONE && !jail->report.over_memory &&
+           jail->counters.oom_kills <= 0 &&
+           (!jail->has_report || WIFSIGNALED(jail->report.wait_status));
+}
+
 void verdict_judge(const struct result *result, struct verdict *verdict)
 {
     const struct exit_report *report = &result->jail.report;
@@ -109,7 +157,9 @@ void verdict_judge(const struct result *result, struct verdict *verdict)
     const char *program = result->program;
     int status = report->wait_status;
 
-    if (result->failed && result->failure.kind == FAILURE_EXEC)
+    if (result->is_session)
+        judge_session(result, "The session", verdict);
+    else if (result->failed && result->failure.kind == FAILURE_EXEC)
         decide(verdict, "exec_failed", NULL,
                error->code == ENOENT ? "The command \"%s\" was not found in the jail (%s)."
                                      : "The command \"%s\" cannot be executed (%s).",
@@ -119,16 +169,18 @@ void verdict_judge(const struct result *result, struct verdict *verdict)
     else if (result->failed)
         decide(verdict, "interrupted", NULL, "The call was ended just as its command started: %s.",
                error->message);
+    else if (ended_with_session(result))
+        judge_session(result, "The command was ended because its session", verdict);
     else if (true_stop(result) != STOP_NONE)
         judge_stop(result, verdict);
-    else if (report->over_memory ||
+    else if ((report->over_memory && !report->over_session) ||
              (result->jail.counters.oom_kills > 0 && result->jail.counters.own_ooms > 0))
         decide(verdict, "memory", "memory",
                "The command was ended for using more than its %s of memory.",
                limit_text(result, LIMIT_MEMORY).text);
     else if (result->jail.memory_budget.owner)
         judge_budget(result, verdict);
-    else if (report->unhidden)
+    else if (report->unhidden && !result->session)
         decide(
             verdict, "interrupted", NULL,
             "The call was ended because a hidden path was removed or replaced outside the jail.");

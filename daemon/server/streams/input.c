@@ -10,6 +10,8 @@
 static void settle(struct input *input, bool close_it)
 {
     event_drop(&input->on_room);
+    if (close_it && input->fd >= 0 && input->closed)
+        input->closed(input->closed_data);
     if (close_it)
         fd_close(&input->fd);
     account_charge(input->tenant, &input->charged_bytes, 0);
@@ -59,5 +61,6 @@ void input_offer(struct input *input, char *data, size_t size, bool last, struct
 
 void input_done(struct input *input)
 {
+    input->closed = NULL;
     settle(input, true);
 }

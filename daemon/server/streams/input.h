@@ -20,6 +20,8 @@ struct input {
     size_t size, done, charged_bytes;
     struct event *on_room;
     struct feeder feeder;
+    void (*closed)(void *data); /* may be NULL */
+    void *closed_data;
 };
 
 /* Takes `data` (may be NULL). Only when no

@@ -5,10 +5,12 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define PIECE_BYTES (64 * KIB)
 #define LAST_BYTES_MAX (32 * MIB) /* more than any pipe or pty holds */
+#define TERMINAL_BYTES_MAX (128 * KIB)
 
 /* A character that a read has split waits for its rest, so that text arrives as text. Returns
  * whether more is wanted. */
@@ -96,10 +98,20 @@ void output_resume(struct output *output)
     event_add(output->on_data, NULL);
 }
 
+/* What has been written by now. A pty tells of only a part of that. */
+static uint64_t bytes_held(const struct output *output)
+{
+    int bytes = 0;
+
+    if (!output->has_later_writers || ioctl(output->fd, FIONREAD, &bytes) < 0)
+        return LAST_BYTES_MAX;
+    return output->is_terminal ? TERMINAL_BYTES_MAX : (uint64_t)bytes;
+}
+
 bool output_finish(struct output *output)
 {
     output->finishing = true;
-    output->finish_by_total = output->total + LAST_BYTES_MAX;
+    output->finish_by_total = output->total + bytes_held(output);
     event_drop(&output->on_data);
     turn_cancel(&output->turn);
     if (output->fd < 0 || relay_piece(output) == AT_END)

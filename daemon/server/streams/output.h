@@ -17,7 +17,8 @@ struct output_watch {
 struct output {
     const char *name;
     struct output_watch watch;
-    bool passed, finishing;
+    bool passed, is_terminal, finishing;
+    bool has_later_writers; /* a session's background processes */
     int fd;
     struct event *on_data;
     struct turn turn;
@@ -32,7 +33,7 @@ void output_init(struct output *output, const char *name, struct account *tenant
                  struct output_watch watch);
 void output_resume(struct output *output); /* begins to read `fd`, or goes on */
 
-/* Takes what is left once the jail is empty. Returns true if that is done, and false if `finished`
- * will say so. */
+/* Takes what is left once the command has ended. Returns true if that is done, and false if
+ * `finished` will say so. */
 bool output_finish(struct output *output);
 void output_done(struct output *output);

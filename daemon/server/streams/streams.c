@@ -48,6 +48,7 @@ int streams_init(struct streams *streams, struct account *tenant, uid_t caller,
     output_init(&streams->out, "stdout", tenant, watch);
     output_init(&streams->err, "stderr", tenant, watch);
     streams->out.passed = request->pipes[1] >= 0 && !terminal;
+    streams->out.is_terminal = terminal;
     streams->err.passed = request->pipes[2] >= 0;
     if ((request->input || typed) && !streams->takes_input)
         input_offer(&streams->in, request->input, request->input_size, true, (struct feeder){ 0 });

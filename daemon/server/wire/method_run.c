@@ -3,12 +3,22 @@
 #include "daemon/server/commands/command.h"
 #include "daemon/server/wire/methods.h"
 
-static void on_started(void *connection, const char *id)
+json_t *started_reply(const char *id)
 {
-    connection_continue(connection, must(json_pack("{sb ss}", "started", true, "id", id)));
+    return must(json_pack("{sb ss}", "started", true, "id", id));
 }
 
-static bool on_output(void *connection, const char *name, const void *bytes, size_t size)
+static void on_started(void *connection, const char *id)
+{
+    connection_continue(connection, started_reply(id));
+}
+
+static void on_detached(void *connection, const char *id)
+{
+    connection_reply(connection, started_reply(id));
+}
+
+bool send_output(void *connection, const char *name, const void *bytes, size_t size)
 {
     json_t *piece = must(json_object());
 
@@ -41,14 +51,21 @@ static void on_drained(void *command)
 int method_run(struct connection *connection, const struct varlink_call *call,
                struct passed_fds *passed, struct error *err)
 {
-    struct subscriber subscriber = { .started = call->more ? on_started : NULL,
-                                     .output = call->more ? on_output : NULL,
+    bool detaches = json_is_true(json_object_get(call->parameters, "detach"));
+    struct subscriber subscriber = { .started = detaches     ? on_detached
+                                                : call->more ? on_started
+                                                             : NULL,
+                                     .output = call->more || detaches ? send_output : NULL,
                                      .ended = on_ended,
                                      .refused = on_refused,
                                      .data = connection };
     struct command *command = NULL;
+    struct session *session = NULL;
 
-    if (command_submit(connection_caller(connection), call->parameters, passed, subscriber,
+    if (json_is_string(json_object_get(call->parameters, "session")) &&
+        !(session = session_for_work(connection, call->parameters, err)))
+        return -err->code;
+    if (command_submit(connection_caller(connection), session, call->parameters, passed, subscriber,
                        &command, err) < 0)
         return -err->code;
     connection_charge_to(connection, command->result.permit->tenant);

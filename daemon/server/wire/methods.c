@@ -70,6 +70,7 @@ static int get_description(struct connection *connection, json_t *parameters,
     {                                                                                              \
         name, FIELD_##type, true                                                                   \
     }
+#define SESSION_FIELDS FIELDS(REQUIRED("session", STRING), OPTIONAL("callerUid", INT))
 
 /* Each shows a caller only what is its own. Run is not here, as the only one that takes descriptors
  * and streams. No fields: the method checks them. */
@@ -79,6 +80,7 @@ static const struct method {
     const struct field *fields;
     bool large;    /* its reply can be: not for a caller who leaves replies unread */
     bool asks_log; /* its request waits for the log's thread, uncharged, so it has to be small */
+    bool needs_more;
 } methods[] = {
     { SERVICE ".GetInfo", get_info, FIELDS({ 0 }), .large = false },
     { SERVICE ".GetInterfaceDescription", get_description, FIELDS(REQUIRED("interface", STRING)),
@@ -97,6 +99,15 @@ static const struct method {
       FIELDS(OPTIONAL("id", STRING), OPTIONAL("tenant", STRING), OPTIONAL("callerUid", INT)),
       .large = false },
     { VARLINK_INTERFACE ".List", method_list, FIELDS(OPTIONAL("tenant", STRING)), .large = true },
+    { VARLINK_INTERFACE ".Attach", method_attach,
+      FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT), OPTIONAL("follow", BOOL)),
+      .large = true, .needs_more = true },
+    { VARLINK_INTERFACE ".OpenSession", method_open_session, NULL, .large = false },
+    { VARLINK_INTERFACE ".ListSessions", method_list_sessions, FIELDS(OPTIONAL("tenant", STRING)),
+      .large = true },
+    { VARLINK_INTERFACE ".PauseSession", method_pause_session, SESSION_FIELDS, .large = false },
+    { VARLINK_INTERFACE ".ResumeSession", method_resume_session, SESSION_FIELDS, .large = false },
+    { VARLINK_INTERFACE ".CloseSession", method_close_session, SESSION_FIELDS, .large = false },
     { VARLINK_INTERFACE ".GetReceipt", method_get_receipt,
       FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)), .large = true, .asks_log = true },
     { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL, .large = true,
@@ -115,6 +126,8 @@ static int handle(const struct method *method, struct connection *connection,
         return error_set(err, EINVAL, "only Run takes descriptors");
     if (method->large && account_is_full(connection_caller(connection)->account))
         return account_refuse_full(err);
+    if (method->needs_more && !call->more)
+        return error_set(err, EINVAL, "this method streams its replies, so it needs \"more\"");
     if (method->asks_log && call->size > LOG_REQUEST_MAX)
         return error_set(err, EINVAL, "a request to read the log is larger than 16 KiB");
     if (method->fields && fields_check(call->parameters, method->fields, "", err) < 0)
@@ -127,6 +140,8 @@ static bool is_for_recovery(const char *name)
 {
     return str_equal(name, VARLINK_INTERFACE ".List") ||
            str_equal(name, VARLINK_INTERFACE ".Cancel") ||
+           str_equal(name, VARLINK_INTERFACE ".ListSessions") ||
+           str_equal(name, VARLINK_INTERFACE ".CloseSession") ||
            str_equal(name, VARLINK_INTERFACE ".Signal");
 }
 

@@ -1,6 +1,7 @@
 /* The Varlink methods. */
 #pragma once
 
+#include "daemon/server/sessions/session.h"
 #include "daemon/server/wire/connection.h"
 
 connection_handler methods_dispatch;
@@ -11,8 +12,24 @@ typedef int method_fn(struct connection *connection, json_t *parameters, struct 
 /* method_run.c */
 int method_run(struct connection *connection, const struct varlink_call *call,
                struct passed_fds *passed, struct error *err);
+json_t *started_reply(const char *id);
+bool send_output(void *connection, const char *name, const void *bytes,
+                 size_t size); /* false: congested */
 
-/* methods_calls.c */
+/* method_attach.c */
+method_fn method_attach;
+
+/* methods_sessions.c. session_for_work gives the session that "session" and "callerUid" name, if it
+ * takes work from this caller now; or NULL with the refusal. */
+method_fn method_open_session, method_list_sessions, method_pause_session, method_resume_session,
+    method_close_session;
+struct session *session_for_work(struct connection *connection, const json_t *parameters,
+                                 struct error *err);
+
+/* methods_calls.c. owner_named gives the caller's uid, or the one that root names in "callerUid".
+ */
+int owner_named(struct connection *connection, const json_t *parameters, uid_t *ret_uid,
+                struct error *err);
 method_fn method_input, method_resize, method_signal, method_cancel, method_list,
     method_get_receipt, method_read_receipts, method_get_usage, method_get_metrics;
 /* methods_explain.c */

@@ -1,5 +1,6 @@
 /* The methods that reach calls, running or logged. A caller has only its own; root has all. */
 
+#include "daemon/server/commands/place.h"
 #include "daemon/server/commands/table.h"
 #include "daemon/server/wire/methods.h"
 #include "proto/varlink/fields.h"
@@ -14,13 +15,14 @@ static uid_t uid_of(const struct connection *connection)
     return connection_caller(connection)->identity.uid;
 }
 
-static int owner_named(struct connection *connection, const json_t *parameters, uid_t *ret_uid,
-                       struct error *err)
+int owner_named(struct connection *connection, const json_t *parameters, uid_t *ret_uid,
+                struct error *err)
 {
     uid_t self = uid_of(connection);
     int64_t named = self;
 
-    if (field_int(parameters, "callerUid", 0, UINT32_MAX - 1, &named, err) < 0)
+    if (json_is_integer(json_object_get(parameters, "callerUid")) &&
+        field_int(parameters, "callerUid", 0, UINT32_MAX - 1, &named, err) < 0)
         return -EINVAL;
     if (named != self && self != 0)
         return error_set(err, EPERM, "only root may name another caller's calls");
@@ -49,6 +51,9 @@ static struct command *started_command(struct connection *connection, const json
 
     if (command && command->result.started_usec == 0)
         error_set(err, EAGAIN, "the call \"%s\" has not started yet", command->name.id);
+    else if (command && command->job && command->job->is_unheard)
+        error_set(err, EAGAIN, "the call \"%s\" is being taken over from an earlier server",
+                  command->name.id);
     else if (command && command->state >= COMMAND_CLOSING)
         error_set(err, ESRCH, "the call \"%s\" has ended", command->name.id);
     else
@@ -106,7 +111,7 @@ int method_signal(struct connection *connection, json_t *parameters, struct erro
     struct command *command = started_command(connection, parameters, err);
     if (!command)
         return -err->code;
-    int r = jail_signal(command->jail, (int)number);
+    int r = place_signal(command, (int)number);
     if (r < 0)
         return error_set(err, r == -EAGAIN ? EAGAIN : ESRCH, "signal the call: %s",
                          strerrordesc_np(r == -EAGAIN ? EAGAIN : ESRCH));
@@ -154,13 +159,14 @@ int method_list(struct connection *connection, json_t *parameters, struct error 
         if ((uid == 0 || command->name.uid == uid) &&
             (!tenant || str_equal(command->result.permit->tenant_name, tenant)))
             json_array_append_new(
-                list, json_pack("{ss ss sI ss so ss ss sI}", "id", command->name.id, "tenant",
+                list, json_pack("{ss ss sI ss so ss ss sI ss*}", "id", command->name.id, "tenant",
                                 command->result.permit->tenant_name, "callerUid",
                                 (json_int_t)command->name.uid, "policy",
                                 command->result.permit->policy->name, "labels",
                                 json_deep_copy(command->labels), "command", command->result.program,
                                 "state", states[MIN(command->state, COMMAND_STOPPING)], "ageUsec",
-                                (json_int_t)(now - command->result.received_usec)));
+                                (json_int_t)(now - command->result.received_usec), "session",
+                                command->result.session));
     connection_reply(connection, must(json_pack("{so}", "calls", list)));
     return 0;
 }

@@ -67,7 +67,7 @@ static inline int open_folder(enum log_folder which, struct error *failure)
 
 static inline void log_open(void)
 {
-    if (receipt_log_open(base, folder, open_folder, &config, &the_log, &err) < 0)
+    if (receipt_log_open(base, folder, open_folder, &config, NULL, &the_log, &err) < 0)
         fail_msg("%s", err.message);
 }
 

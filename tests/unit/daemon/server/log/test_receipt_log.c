@@ -210,7 +210,7 @@ static void test_log_of_a_later_version_is_refused(UNUSED void **state)
     log_close();
     segment_files(path);
     put(path, O_APPEND, "{\"v\":2}\n", 8);
-    assert_int_equal(receipt_log_open(base, folder, open_folder, &config, &second, &err),
+    assert_int_equal(receipt_log_open(base, folder, open_folder, &config, NULL, &second, &err),
                      -EPROTONOSUPPORT);
     assert_non_null(strstr(err.message, path));
 }

@@ -1,4 +1,4 @@
-#include "daemon/server/commands/checks.h"
+#include "daemon/server/jails/checks.h"
 
 #include "daemon/server/base/loop.h"
 #include "daemon/server/cgroups/cgroup.h"

@@ -5,3 +5,7 @@
 
 /* The base environment, then the proxy's, the policy's and the request's. */
 void environment_make(const struct permit *permit, const struct request *request, struct strv *env);
+
+/* For a command in a session, whose own variables were made by the above. */
+void environment_extend(const struct strv *of_session, const struct request *request,
+                        struct strv *env);

@@ -1,10 +1,12 @@
-#include "daemon/server/commands/environment.h"
+#include "daemon/server/admission/environment.h"
 
 #include "lib/base/layout.h"
 #include "lib/text/host.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#define TERMINAL_VARIABLE "TERM=xterm-256color"
 
 /* Whether a loopback address of the host is granted, other than the jail's own 127.0.0.1. */
 static bool grants_host_loopback(const struct strv *hosts)
@@ -56,6 +58,15 @@ static void override(struct strv *env, const struct strv *more)
     }
 }
 
+void environment_extend(const struct strv *of_session, const struct request *request,
+                        struct strv *env)
+{
+    if (request->rows > 0)
+        strv_add(env, TERMINAL_VARIABLE);
+    override(env, of_session);
+    override(env, &request->env);
+}
+
 void environment_make(const struct permit *permit, const struct request *request, struct strv *env)
 {
     AUTO_STRV struct strv for_proxy = { 0 };
@@ -66,7 +77,7 @@ void environment_make(const struct permit *permit, const struct request *request
     strv_add(env, "USER=tooljail");
     strv_add(env, "LANG=C.UTF-8");
     if (request->rows > 0)
-        strv_add(env, "TERM=xterm-256color");
+        strv_add(env, TERMINAL_VARIABLE);
     if (permit->spec.n.proxy)
         add_proxy_variables(&permit->hosts.values, &for_proxy);
     override(env, &for_proxy);
