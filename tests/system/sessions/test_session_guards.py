@@ -1,0 +1,176 @@
+"""Protected and hidden paths stay guarded while the host changes them."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+import harness
+from harness import wait_until
+from sessions_support import Session
+
+APPEND = 'echo evil >>"$1"'
+
+
+def git(workspace, *args):
+    subprocess.run(["git", "-C", workspace, *args], check=True, capture_output=True)
+
+
+def replace(path, text):
+    path.with_name("new").write_text(text)
+    path.with_name("new").rename(path)
+
+
+def move_aside(path, text):
+    path.rename(path.with_name("backup"))
+    path.write_text(text)
+
+
+def remove_first(path, text):
+    path.unlink()
+    path.write_text(text)
+
+
+def link_elsewhere(path, text):
+    (path.parent / "real").write_text(text)
+    path.unlink()
+    path.symlink_to("real")
+
+
+WAYS = pytest.mark.parametrize("save", [replace, move_aside, remove_first, link_elsewhere])
+
+
+def warnings(receipt):
+    return [warning for warning in receipt["warnings"] if "path" in warning]
+
+
+@pytest.mark.guest
+def test_git_on_the_host_replaces_its_configuration_again_and_again(supervisor, workspace):
+    git(workspace, "init")
+    with Session(supervisor, workspace=workspace) as session:
+        for number in range(10):
+            git(workspace, "config", "test.number", str(number))
+            receipt = session.sh("git config test.number; echo evil >>.git/config")
+            assert (receipt["stdout"]["text"], receipt["exitCode"]) == (f"{number}\n", 2)
+            assert "Read-only" in receipt["stderr"]["text"]
+        assert session.sh("mv .git .old")["exitCode"] == 1
+        assert session.sh(APPEND, ".git/description")["exitCode"] == 0
+    assert "evil" not in (workspace / ".git/config").read_text()
+
+
+@WAYS
+@pytest.mark.parametrize("at", [None, "/workspace"])
+def test_a_protected_file_that_an_editor_saves_stays_protected(supervisor, workspace, save, at):
+    for name in (".envrc", "plain"):
+        (workspace / name).write_text("old\n")
+    with Session(supervisor, workspace=workspace, workspaceAt=at) as session:
+        for name, status in (("plain", 0), (".envrc", 2)):
+            save(workspace / name, "new\n")
+            assert session.sh(APPEND, name)["exitCode"] == status
+        assert session.sh("rm .envrc")["exitCode"] == 1
+        assert session.out("cat .envrc") == "new"
+
+
+@WAYS
+def test_a_hidden_file_that_the_host_replaces_stays_hidden(supervisor, workspace, uid, save):
+    for name in (".netrc", "plain"):
+        (workspace / name).write_text("old\n")
+    with Session(supervisor, uid, workspace=workspace) as session:
+        for name, text in (("plain", "secret\n"), (".netrc", "")):
+            save(workspace / name, "secret\n")
+            assert session.sh('cat "$1"', name)["stdout"]["text"] == text
+        assert session.listed()["state"] == "idle"
+
+
+@pytest.mark.guest
+def test_a_guard_comes_back_while_a_command_runs(supervisor, workspace):
+    """With no command between, whose start would put it back too."""
+    (workspace / ".envrc").write_text("old\n")
+    (workspace / ".netrc").write_text("old\n")
+    script = ("echo up; until grep -q new .envrc; do sleep 0.01; done; "
+              "while [ -w .envrc ] || [ -r .netrc ]; do sleep 0.01; done; echo back")
+    with Session(supervisor, workspace=workspace) as session:
+        with session.start(["sh", "-c", script]) as stream:
+            stream.expect(b"up")
+            replace(workspace / ".netrc", "new\n")
+            move_aside(workspace / ".envrc", "new\n")
+            stream.expect(b"back")
+            told = warnings(stream.finish())
+        assert stream.receipt["outcome"] == "exited"
+        assert sorted("replaced outside" in warning for warning in told) == [True, True]
+        assert warnings(session.run(["true"])) == []
+
+
+def test_a_change_while_nothing_runs_needs_no_warning(supervisor, workspace):
+    (workspace / ".envrc").write_text("old\n")
+    with Session(supervisor, workspace=workspace) as session:
+        replace(workspace / ".envrc", "new\n")
+        assert warnings(session.run(["true"])) == [] and warnings(session.close()) == []
+
+
+def test_paths_that_the_host_makes_later_are_guarded(supervisor, workspace):
+    with Session(supervisor, workspace=workspace) as session:
+        for _ in range(2):
+            git(workspace, "init")
+            (workspace / ".cargo").mkdir()
+            for name in ("credentials.toml", "config.toml"):
+                (workspace / ".cargo" / name).write_text("secret")
+            assert session.sh("touch .git/hooks/pre-commit")["exitCode"] == 1
+            assert session.sh("mv .git .old || mv .cargo .old")["exitCode"] == 1
+            assert session.sh("cat .cargo/credentials.toml")["exitCode"] == 1
+            assert session.out("touch .git/other; cat .cargo/config.toml") == "secret"
+            shutil.rmtree(workspace / ".git")
+            shutil.rmtree(workspace / ".cargo")
+
+
+def test_a_command_may_make_a_protected_path_as_in_a_jail_of_its_own(supervisor, workspace):
+    with Session(supervisor, workspace=workspace) as session:
+        receipt = session.sh("git init -q && git config user.name Tool")
+        assert receipt["exitCode"] == 0
+        assert any(".git/config was created" in warning for warning in warnings(receipt))
+        assert session.sh("git config user.name Other")["exitCode"] != 0
+
+
+def test_a_secret_in_a_read_grant_and_one_behind_a_link_stay_hidden(supervisor, workspace, scratch):
+    home = scratch / "home"
+    (home / "dotfiles/aws").mkdir(parents=True)
+    (home / ".aws").symlink_to("dotfiles/aws")
+    with Session(supervisor, workspace=workspace, read=[home]) as session:
+        (home / ".aws").unlink()
+        for name in (".aws", ".ssh", "open"):
+            (home / name).mkdir()
+            (home / name / "key").write_text(name)
+        assert session.sh('cd "$1"; cat .aws/key .ssh/key open/key', home)["stdout"]["text"] == "open"
+
+
+def test_links_that_a_command_plants_do_not_take_the_workspace_away(supervisor, workspace):
+    with Session(supervisor, workspace=workspace) as session:
+        receipt = session.sh("ln -s . .ssh; ln -s .. .idea; ln -s /usr .aws; ln -s .zed .zed; "
+                             "ln -s /proc/1/root/etc .gnupg; ln -s /tmp .vscode")
+        assert len(warnings(receipt)) > 0
+        assert session.out("echo fine | tee file /tmp/file; ls /usr/bin/sh") == "fine\n/usr/bin/sh"
+
+
+def test_a_busy_folder_does_not_hold_commands_up(supervisor, workspace):
+    (workspace / ".envrc").write_text("old\n")
+    with Session(supervisor, workspace=workspace) as session:
+        session.sh("mkdir .cargo; while :; do >a; chmod 755 .cargo; rm a; done &")
+        wait_until((workspace / ".cargo").exists, "the loop")
+        for _ in range(20):
+            replace(workspace / ".envrc", "new\n")
+            assert session.sh(APPEND, ".envrc")["exitCode"] == 2
+
+
+def test_a_session_ends_when_it_can_no_longer_guard(start_supervisor, workspace):
+    supervisor = start_supervisor({"pool": 0})
+    session = Session(supervisor, workspace=workspace)
+    call = session.detach("sleep 600")
+    [init] = supervisor.children()
+    with open(f"/proc/{init}/task/{init}/children") as children:
+        [keeper] = [pid for pid in map(int, children.read().split())
+                    if int(harness.status(pid)["CapPrm"], 16)]
+    assert int(harness.status(keeper)["CapPrm"], 16) == 1 << 21 | 1 << 3  # SYS_ADMIN, FOWNER
+    os.kill(keeper, 9)
+    assert session.await_end()["outcome"] == "interrupted"
+    assert supervisor.call("GetReceipt", id=call)["receipt"]["outcome"] == "interrupted"
