@@ -37,7 +37,7 @@ def test_an_overrun_ends_that_commands_whole_tree_and_nothing_else(session, limi
 
 def test_background_processes_count_against_the_session(session):
     session.sh("hog memory 80 600 >/tmp/first &")
-    wait_until(lambda: session.out("cat /tmp/first") == "80", "the first to have its memory")
+    wait_until(lambda: session.out("cat /tmp/first; true") == "80", "the first to have its memory")
     small = session.background("sleep 600")
     session.sh("hog memory 80 600 >/dev/null &")
     wait_until(lambda: session.sh("pgrep -xc hog")["stdout"]["text"] == "1\n", "one to be ended")
@@ -46,7 +46,7 @@ def test_background_processes_count_against_the_session(session):
 
 def test_a_command_is_told_that_the_sessions_memory_ran_out(session):
     session.sh("hog memory 40 600 >/tmp/first &")
-    wait_until(lambda: session.out("cat /tmp/first") == "40", "the first to have its memory")
+    wait_until(lambda: session.out("cat /tmp/first; true") == "40", "the first to have its memory")
     receipt = session.sh("hog memory 110 600")
     assert (receipt["outcome"], limit_denials(receipt)) == ("memory", [("memory", "session")])
 
@@ -117,7 +117,7 @@ def test_a_command_has_nothing_of_the_residents(session):
 
 def test_how_a_command_ended_is_the_kernels_word(session):
     """Another command can end it, but not hide that, even by taking over as its tracer."""
-    call = session.detach("echo $$ >/tmp/pid; exec sleep 600")
+    call = session.detach("echo $$ >/tmp/new; mv /tmp/new /tmp/pid; exec sleep 600")
     session.await_file("/tmp/pid")
     assert session.out("attempt trace $(cat /tmp/pid); kill $(cat /tmp/pid)") == "ok"
     receipt = receipt_of(session.supervisor, call)

@@ -89,7 +89,7 @@ def test_a_sessions_processes_count_against_its_tenant(start_supervisor, probes)
     assert harness.output(supervisor.run(hog, read=[probes])) == "20\n"
     with Session(supervisor, read=[probes]) as session:
         session.sh(f"{probes}/hog threads 20 600 >/tmp/got &")
-        wait_until(lambda: session.out("cat /tmp/got") == "20", "the threads")
+        wait_until(lambda: session.out("cat /tmp/got; true") == "20", "the threads")
         assert int(harness.output(supervisor.run(hog, read=[probes]))) < 10
 
 
