@@ -30,6 +30,7 @@ static bool announced, renewed, stopping, stops_at_once;
 /* A renewal waits for the installed version's check, and then for the server to leave. */
 static int check_pidfd = -1;
 static bool leaving;
+static uint64_t leave_usec; /* when the server is to be told; 0 once it has been */
 
 void loop_init(void)
 {
@@ -89,7 +90,7 @@ static void on_checked(void)
     } else if (!stopping) {
         log_line(LOG_INFO, "renewing, once the running calls have drained");
         leaving = true;
-        server_tell(EVENT_LEAVE, NULL, 0, NULL, 0);
+        leave_usec = now_usec() + PAUSE_USEC; /* who has just connected can still make a call */
     }
 }
 
@@ -215,6 +216,11 @@ static uint64_t run_timers(void)
             on_server_exit();
         notify();
     }
+    if (leave_usec && now >= leave_usec) {
+        leave_usec = 0;
+        if (leaving && !stopping)
+            server_tell(EVENT_LEAVE, NULL, 0, NULL, 0);
+    }
     if (leaving && server_report()->state == SERVER_ABSENT && (stopping || settings_wait_fd() < 0))
         end_renewal();
     if (exit_status == RUNNING && server_report()->state == SERVER_ABSENT && !leaving &&
@@ -228,7 +234,7 @@ static uint64_t run_timers(void)
         if (stopping)
             server_tell(EVENT_STOP, &stops_at_once, sizeof(stops_at_once), NULL, 0);
     }
-    bool pauses = server_report()->state == SERVER_ABSENT || now < next_accept_usec;
+    bool pauses = server_report()->state == SERVER_ABSENT || now < next_accept_usec || leave_usec;
     return MIN(next_tick_usec - now, pauses ? PAUSE_USEC : UINT64_MAX);
 }
 

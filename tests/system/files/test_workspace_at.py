@@ -51,6 +51,19 @@ def test_guards_hold_wherever_the_workspace_shows(supervisor, scratch, project, 
     assert output(control) == "read\nwrote\nrenamed\nplain\n"
 
 
+@pytest.mark.parametrize("shows_twice", [False, True])
+def test_a_session_guards_a_replaced_file_again(supervisor, scratch, project, shows_twice):
+    session = supervisor.call("OpenSession", workspace=project, workspaceAt=AT,
+                              write=[scratch] * shows_twice)["session"]
+    for name in ".git/config", "sub/plain":
+        (project / "new").write_text("host")
+        (project / "new").rename(project / name)
+    script = "for f in .git/config sub/plain; do echo new >$1/$f && echo $f; done"
+    for top in [AT] + [project] * shows_twice:
+        assert output(supervisor.sh(script, top, session=session)) == "sub/plain\n"
+    supervisor.call("CloseSession", session=session)
+
+
 def test_the_requests_paths_are_the_hosts(supervisor, project):
     script = "cat sub/plain; echo new >.git/config && echo wrote"
     receipt = supervisor.sh(script, workspace=project, workspaceAt=AT,

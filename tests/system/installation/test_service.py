@@ -1,5 +1,6 @@
 """The Debian package and its systemd units. These tests change the machine: guests only."""
 
+import contextlib
 import grp
 import json
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from renewing import DevServer, runs
 
 pytestmark = [
     pytest.mark.guest_only(systemd=True),
@@ -72,6 +74,19 @@ def leaves():
 
 def is_stopping():
     return show("SubState").startswith("stop")
+
+
+@contextlib.contextmanager
+def drop_in(settings):
+    path = Path("/run/systemd/system/tooljail.service.d/test.conf")
+    path.parent.mkdir()
+    path.write_text(f"[Service]\n{settings}\n")
+    try:
+        run("systemctl", "daemon-reload")
+        yield
+    finally:
+        shutil.rmtree(path.parent)
+        run("systemctl", "daemon-reload")
 
 
 @pytest.fixture(scope="module")
@@ -229,11 +244,7 @@ def test_kill_9_leaves_no_tool_and_no_leaf():
 
 
 def test_the_watchdog_replaces_a_hung_supervisor():
-    drop_in = Path("/run/systemd/system/tooljail.service.d/test.conf")
-    drop_in.parent.mkdir()
-    drop_in.write_text("[Service]\nWatchdogSec=4s\nWatchdogSignal=SIGKILL\n")
-    try:
-        run("systemctl", "daemon-reload")
+    with drop_in("WatchdogSec=4s\nWatchdogSignal=SIGKILL"):
         run("systemctl", "start", "tooljail.service")
         pid, started = show("MainPID"), int(show("WatchdogTimestampMonotonic"))
         harness.wait_until(
@@ -243,9 +254,42 @@ def test_the_watchdog_replaces_a_hung_supervisor():
         os.kill(int(pid), signal.SIGSTOP)
         assert harness.output(call(["echo", "served"])) == "served\n"
         assert show("MainPID") != pid
-    finally:
-        shutil.rmtree(drop_in.parent)
-        run("systemctl", "daemon-reload")
+
+
+def test_an_upgrade_keeps_sessions(package):
+    def upgrade():
+        return run("dpkg", "--no-triggers", "--install", package).stderr
+
+    with connect() as connection:
+        session = connection.call("OpenSession")["session"]
+    dev_server = DevServer(connect, session)
+    pid = show("MainPID")
+
+    configure({"drainTimeuot": "1s"})
+    assert "the old version keeps running" in upgrade()
+    assert not runs(pid, "/usr/sbin/tooljaild")
+
+    configure({})
+    assert "keeps running" not in upgrade()
+    assert runs(pid, "/usr/sbin/tooljaild")
+    assert dev_server.answers()
+    assert (show("MainPID"), show("ActiveState")) == (pid, "active")
+    pinged = show("WatchdogTimestampMonotonic")
+    harness.wait_until(lambda: show("WatchdogTimestampMonotonic") != pinged)
+
+    run("systemctl", "restart", "tooljail.service")
+    with connect() as connection:
+        assert connection.call("GetReceipt", id=session)["receipt"]["outcome"] == "interrupted"
+
+
+def test_an_upgrade_restarts_a_monitor_that_cannot_renew(package):
+    stand_in = "/bin/sh -c 'trap \"touch /run/tooljail/signalled\" USR2; while sleep 1; do :; done'"
+    with drop_in(f"Type=simple\nWatchdogSec=0\nExecStart=\nExecStart={stand_in}"):
+        run("systemctl", "start", "tooljail.service")
+        pid = show("MainPID")
+    run("dpkg", "--no-triggers", "--install", package)
+    assert show("MainPID") != pid and not Path("/run/tooljail/signalled").exists()
+    assert harness.output(call(["echo", "served"])) == "served\n"
 
 
 def test_an_upgrade_gives_roots_log_to_the_server(package):

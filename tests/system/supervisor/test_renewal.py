@@ -112,6 +112,23 @@ def test_a_stop_wins(installed, workspace):
     assert "renewed" not in installed.log()
 
 
+def test_after_a_late_stop_one_more_server_gets_what_was_left(scratch):
+    own = stand_in.Monitor(scratch)
+    try:
+        child = own.current.new_kept_worker()[0]
+        own.process.send_signal(signal.SIGUSR2)
+        own.current.event("LEAVE")
+        own.process.terminate()
+        own.current.event("STOP")
+        last = own.next_server(ready=False)
+        assert last.adopt()[0] == child
+        with last.held:
+            last.event("STOP")
+        assert own.process.wait(harness.TIMEOUT) == 0
+    finally:
+        own.kill()
+
+
 def test_a_server_that_dies_while_it_drains_does_not_stop_it(installed, workspace):
     running = start_gated(installed, workspace)
     installed.upgrade(until=DRAINING)

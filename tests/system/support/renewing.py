@@ -43,3 +43,35 @@ class Installed(harness.Supervisor):
         for program in self.program, *self.server_program.parent.iterdir():
             replace(program)
         signal_until(self, until)
+
+
+COUNTER = """
+import _socket
+server = _socket.socket()
+server.bind(("127.0.0.1", 8000))
+server.listen()
+print("listening", flush=True)
+for count in range(1, 100):
+    with open(server._accept()[0], "w") as client:
+        print(count, file=client)
+"""
+
+
+class DevServer:
+    """A detached command that counts its clients, so a new process cannot pass for it."""
+
+    def __init__(self, connect, session):
+        self.connect, self.session, self.count = connect, session, 0
+        with connect() as connection:
+            self.id = connection.run(["/usr/bin/python3", "-ISc", COUNTER], session=session,
+                                     detach=True)["id"]
+        harness.wait_until(self.answers, "the dev server")
+
+    def answers(self):
+        with self.connect() as connection:
+            receipt = connection.run(["bash", "-c", "cat </dev/tcp/127.0.0.1/8000"],
+                                     session=self.session)
+        if receipt["exitCode"] != 0:
+            return False
+        self.count += 1
+        return harness.output(receipt) == f"{self.count}\n"
