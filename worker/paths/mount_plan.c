@@ -221,6 +221,7 @@ void mount_plan_done(struct mount_plan *plan)
     free(plan->places);
     free(plan->workspace);
     free(plan->home);
+    free(plan->moved_from);
     strv_done(&plan->links);
     strv_done(&plan->watched_protected);
     strv_done(&plan->watched_hidden);

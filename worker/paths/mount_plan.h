@@ -27,6 +27,7 @@ struct mount_plan {
     struct strv watched_protected, watched_hidden;
     struct strv unfollowed; /* guarded paths whose links lead where no guard can be put */
     char *workspace, *home; /* without links; NULL if the spec has none */
+    char *moved_from;       /* the workspace's host path, once it has another; else NULL */
 };
 
 /* `root_fd` is the caller's root folder. Fails with EPERM for a grant that is not allowed, EINVAL

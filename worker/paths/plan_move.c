@@ -101,6 +101,7 @@ int mount_plan_move(struct mount_plan *plan, const char *to, struct error *err)
     }
     move_list(&move, &plan->watched_protected);
     move_list(&move, &plan->watched_hidden);
-    move_path(&move, &plan->workspace);
+    plan->moved_from = plan->workspace;
+    plan->workspace = must_strdup(to);
     return 0;
 }

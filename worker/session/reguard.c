@@ -268,6 +268,12 @@ static void list_guards(struct reguard *reguard)
     for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++) {
         if (rule->kind == RULE_HIDE && rule->path[0] == '/')
             add_if_linked(reguard, rule->path);
+        if (rule->kind == RULE_HIDE && plan->moved_from &&
+            path_within(rule->path, plan->moved_from)) {
+            AUTO_FREE char *moved =
+                must_printf("%s%s", plan->workspace, rule->path + strlen(plan->moved_from));
+            add_if_linked(reguard, moved);
+        }
         for (const struct place *in = plan->places;
              rule->kind == RULE_HIDE && rule->path[0] != '/' && in < places_end; in++) {
             AUTO_FREE char *path = must_printf("%s/%s", in->at.path, rule->path);

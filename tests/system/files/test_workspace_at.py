@@ -64,6 +64,18 @@ def test_a_session_guards_a_replaced_file_again(supervisor, scratch, project, sh
     supervisor.call("CloseSession", session=session)
 
 
+def test_a_session_hides_what_replaces_a_hidden_link(supervisor, project):
+    for name in "secret", "open":
+        (project / name).symlink_to("/dev/null")
+    session = supervisor.call("OpenSession", workspace=project, workspaceAt=AT,
+                              hide=["secret"])["session"]
+    for name in "secret", "open":
+        (project / "new").write_text(name)
+        (project / "new").rename(project / name)
+    assert output(supervisor.sh("cat secret; cat open", session=session)) == "open"
+    supervisor.call("CloseSession", session=session)
+
+
 def test_the_requests_paths_are_the_hosts(supervisor, project):
     script = "cat sub/plain; echo new >.git/config && echo wrote"
     receipt = supervisor.sh(script, workspace=project, workspaceAt=AT,
