@@ -1,4 +1,4 @@
-/* One Varlink message, through to a checked Run request. */
+/* One Varlink message, through to a checked Run or OpenSession request. */
 
 #include "daemon/server/admission/request.h"
 #include "proto/varlink/varlink.h"
@@ -12,7 +12,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error err;
     int r = varlink_parse((const char *)data, size, &call, &err);
 
-    if (r == 0)
+    if (r == 0 && str_equal(call.method, VARLINK_INTERFACE ".OpenSession"))
+        r = request_decode_session(call.parameters, &request, &err);
+    else if (r == 0)
         r = request_decode(call.parameters, true, &request, &err);
     if (r == 0)
         r = request_check_size(&request.argv, &request.env, &err);

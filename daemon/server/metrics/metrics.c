@@ -262,6 +262,7 @@ char *metrics_render(const struct metrics *metrics, uid_t reader, const struct m
 
     print_gauge(out, "running_calls", now->running, "Calls that hold a slot.");
     print_gauge(out, "queued_calls", now->queued, "Calls that wait for their turn.");
+    print_gauge(out, "open_sessions", now->sessions, "Sessions that are open.");
     print_gauge(out, "pool_workers", now->pool, "Prepared workers in the pool.");
     print_gauge(out, "standby_jails", now->standby, "Jails that wait for a repeated request.");
     print_gauge(out, "connections", now->connections, "Open connections.");

@@ -11,7 +11,7 @@ enum jail_source { JAIL_BUILT, JAIL_POOL, JAIL_STANDBY };
 struct metrics;
 
 struct metrics_gauges {
-    size_t running, queued; /* of the calls that the reader may see */
+    size_t running, queued, sessions; /* of those that the reader may see */
     size_t pool, standby, connections;
 };
 

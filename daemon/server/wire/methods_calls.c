@@ -210,6 +210,7 @@ int method_get_metrics(struct connection *connection, json_t *parameters UNUSED,
     const struct account *own = uid == 0 ? account_host() : connection_caller(connection)->account;
     struct metrics_gauges gauges = { .running = (size_t)own->running,
                                      .queued = (size_t)own->queued,
+                                     .sessions = (size_t)own->sessions,
                                      .connections =
                                          uid == 0 ? connection_count() : own->connections };
 

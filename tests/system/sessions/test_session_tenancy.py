@@ -61,6 +61,7 @@ def test_budgets_count_sessions(start_supervisor, owner, config):
     crash_server(supervisor)
     with refused("Busy", f"the {owner}'s budget of 2 sessions", retry=True):
         Session(supervisor, USER)
+    assert "tooljail_open_sessions 2\n" in supervisor.call("GetMetrics")["text"]
     if owner == "tenant":
         Session(supervisor, USER, tenant="other")
     first.close()
