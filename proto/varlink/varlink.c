@@ -116,7 +116,8 @@ void varlink_set_bytes(json_t *object, const void *data, size_t size)
     }
 }
 
-int varlink_get_bytes(const json_t *object, char **ret_data, size_t *ret_size, struct error *err)
+int varlink_get_bytes(const json_t *object, const char *remedy, char **ret_data, size_t *ret_size,
+                      struct error *err)
 {
     const json_t *text = json_object_get(object, "text"),
                  *encoded = json_object_get(object, "base64");
@@ -132,7 +133,7 @@ int varlink_get_bytes(const json_t *object, char **ret_data, size_t *ret_size, s
         return error_set(err, EINVAL, "\"base64\" is not padded base64");
     if (size > VARLINK_BYTES_MAX) {
         free(data);
-        return error_set(err, EINVAL, "the input is larger than 16 MiB; stream it or pass a pipe");
+        return error_set(err, EINVAL, "the input is larger than 16 MiB; %s", remedy);
     }
     *ret_data = data;
     *ret_size = size;

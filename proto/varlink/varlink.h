@@ -33,5 +33,6 @@ json_t *varlink_printable(const char *text);
 void varlink_set_bytes(json_t *object, const void *data, size_t size);
 
 /* Reads them back from an object whose fields were checked. The caller frees *ret_data, which is
- * NULL if neither is there. */
-int varlink_get_bytes(const json_t *object, char **ret_data, size_t *ret_size, struct error *err);
+ * NULL if neither is there. `remedy` ends the refusal of too many. */
+int varlink_get_bytes(const json_t *object, const char *remedy, char **ret_data, size_t *ret_size,
+                      struct error *err);

@@ -281,7 +281,8 @@ static int decode_streams(json_t *parameters, struct request *request, struct er
         (terminal && fields_check(terminal, terminal_fields, "terminal.", err) < 0) ||
         field_int(terminal, "rows", 1, UINT16_MAX, &request->rows, err) < 0 ||
         field_int(terminal, "columns", 1, UINT16_MAX, &request->columns, err) < 0 ||
-        varlink_get_bytes(input, &request->input, &request->input_size, err) < 0)
+        varlink_get_bytes(input, "stream it or pass a pipe", &request->input, &request->input_size,
+                          err) < 0)
         return -EINVAL;
     for (size_t i = 0; i < 3; i++)
         if (field_int(pipes, pipe_fields[i].name, 0, 2, &request->pipes[i], err) < 0)

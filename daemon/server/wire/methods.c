@@ -70,7 +70,9 @@ static int get_description(struct connection *connection, json_t *parameters,
     {                                                                                              \
         name, FIELD_##type, true                                                                   \
     }
-#define SESSION_FIELDS FIELDS(REQUIRED("session", STRING), OPTIONAL("callerUid", INT))
+#define OF_SESSION REQUIRED("session", STRING), OPTIONAL("callerUid", INT)
+#define SESSION_FIELDS FIELDS(OF_SESSION)
+#define OF_FILE OF_SESSION, REQUIRED("path", STRING)
 
 /* Each shows a caller only what is its own. Run is not here, as the only one that takes descriptors
  * and streams. No fields: the method checks them. */
@@ -81,6 +83,7 @@ static const struct method {
     bool large;    /* its reply can be: not for a caller who leaves replies unread */
     bool asks_log; /* its request waits for the log's thread, uncharged, so it has to be small */
     bool needs_more;
+    method_call_fn *upgrades; /* in place of `handle`, for one that takes "upgrade" */
 } methods[] = {
     { SERVICE ".GetInfo", get_info, FIELDS({ 0 }), .large = false },
     { SERVICE ".GetInterfaceDescription", get_description, FIELDS(REQUIRED("interface", STRING)),
@@ -108,6 +111,19 @@ static const struct method {
     { VARLINK_INTERFACE ".PauseSession", method_pause_session, SESSION_FIELDS, .large = false },
     { VARLINK_INTERFACE ".ResumeSession", method_resume_session, SESSION_FIELDS, .large = false },
     { VARLINK_INTERFACE ".CloseSession", method_close_session, SESSION_FIELDS, .large = false },
+    { VARLINK_INTERFACE ".ReadFile", NULL, FIELDS(OF_FILE), .upgrades = method_read_file },
+    { VARLINK_INTERFACE ".WriteFile", NULL,
+      FIELDS(OF_FILE, OPTIONAL("text", BYTES), OPTIONAL("base64", STRING), OPTIONAL("mode", INT),
+             OPTIONAL("append", BOOL)),
+      .upgrades = method_write_file },
+    { VARLINK_INTERFACE ".StatFile", method_stat_file, FIELDS(OF_FILE, OPTIONAL("follow", BOOL)),
+      .large = false },
+    { VARLINK_INTERFACE ".ListFiles", method_list_files, FIELDS(OF_FILE), .large = true },
+    { VARLINK_INTERFACE ".MakeFolder", method_make_folder, FIELDS(OF_FILE), .large = false },
+    { VARLINK_INTERFACE ".RemoveFile", method_remove_file,
+      FIELDS(OF_FILE, OPTIONAL("recursive", BOOL)), .large = false },
+    { VARLINK_INTERFACE ".Connect", NULL, FIELDS(OF_SESSION, REQUIRED("port", INT)),
+      .upgrades = method_connect },
     { VARLINK_INTERFACE ".GetReceipt", method_get_receipt,
       FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)), .large = true, .asks_log = true },
     { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL, .large = true,
@@ -132,7 +148,10 @@ static int handle(const struct method *method, struct connection *connection,
         return error_set(err, EINVAL, "a request to read the log is larger than 16 KiB");
     if (method->fields && fields_check(call->parameters, method->fields, "", err) < 0)
         return -EINVAL;
-    return method->handle(connection, call->parameters, err);
+    if (call->upgrade && (call->more || call->oneway))
+        return error_set(err, EINVAL, "\"upgrade\" excludes \"more\" and \"oneway\"");
+    return method->upgrades ? method->upgrades(connection, call, err)
+                            : method->handle(connection, call->parameters, err);
 }
 
 /* What a caller needs to get its connections back. */
@@ -145,20 +164,22 @@ static bool is_for_recovery(const char *name)
            str_equal(name, VARLINK_INTERFACE ".Signal");
 }
 
-static bool takes_upgrade(const char *name)
+static const struct method *method_named(const char *name)
 {
-    return str_equal(name, VARLINK_INTERFACE ".ReadFile") ||
-           str_equal(name, VARLINK_INTERFACE ".WriteFile") ||
-           str_equal(name, VARLINK_INTERFACE ".Connect");
+    for (size_t i = 0; i < ARRAY_LEN(methods); i++)
+        if (str_equal(name, methods[i].name))
+            return &methods[i];
+    return NULL;
 }
 
 void methods_dispatch(struct connection *connection, const struct varlink_call *call,
                       struct passed_fds *passed)
 {
     const char *name = call->method, *dot = strrchr(name, '.');
+    const struct method *method = method_named(name);
     struct error err;
 
-    if (call->upgrade && !takes_upgrade(name)) {
+    if (call->upgrade && !(method && method->upgrades)) {
         error_set(&err, EINVAL, "only ReadFile, WriteFile and Connect take \"upgrade\"");
         connection_fail(connection, &err);
         return;
@@ -178,10 +199,8 @@ void methods_dispatch(struct connection *connection, const struct varlink_call *
             connection_fail(connection, &err);
         return;
     }
-    for (size_t i = 0; i < ARRAY_LEN(methods); i++) {
-        if (!str_equal(name, methods[i].name))
-            continue;
-        if (handle(&methods[i], connection, call, passed, &err) < 0)
+    if (method) {
+        if (handle(method, connection, call, passed, &err) < 0)
             connection_fail(connection, &err);
         return;
     }

@@ -8,6 +8,8 @@ connection_handler methods_dispatch;
 
 /* Each answers the connection, or returns a failure for the dispatcher to send. */
 typedef int method_fn(struct connection *connection, json_t *parameters, struct error *err);
+typedef int method_call_fn(struct connection *connection, const struct varlink_call *call,
+                           struct error *err);
 
 /* method_run.c */
 int method_run(struct connection *connection, const struct varlink_call *call,
@@ -25,6 +27,10 @@ method_fn method_open_session, method_list_sessions, method_pause_session, metho
     method_close_session;
 struct session *session_for_work(struct connection *connection, const json_t *parameters,
                                  struct error *err);
+
+/* methods_files.c */
+method_call_fn method_read_file, method_write_file, method_connect;
+method_fn method_stat_file, method_list_files, method_make_folder, method_remove_file;
 
 /* methods_calls.c. owner_named gives the caller's uid, or the one that root names in "callerUid".
  */

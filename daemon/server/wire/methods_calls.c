@@ -79,7 +79,7 @@ int method_input(struct connection *connection, json_t *parameters, struct error
         return error_set(err, EINVAL, "the call's stdin is not a stream");
     if (input->feeder.fed)
         return error_set(err, EAGAIN, "an earlier Input to the call is still waiting");
-    if (varlink_get_bytes(parameters, &data, &size, err) < 0)
+    if (varlink_get_bytes(parameters, "send it in parts", &data, &size, err) < 0)
         return -EINVAL;
     input_offer(input, data, size, json_is_true(json_object_get(parameters, "close")),
                 (struct feeder){ on_fed, connection });
