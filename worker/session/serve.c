@@ -206,6 +206,7 @@ int serve_session(struct jail *jail, struct error *err)
         job->news.report.unhidden = session.report.unhidden;
         job->news.report.lost_session = job->news.phase <= JOB_RUNNING;
     }
+    fd_close(&jail->keeper_fd); /* one that is still root cannot be killed, and ends by this */
     kill(-1, SIGKILL);
     reap(&session, 0);
     reguard_take_lapses(&session.reguard, &session.report);
