@@ -123,7 +123,7 @@ static void watch_stop(evutil_socket_t fd UNUSED, short what UNUSED, void *data 
         replies_end_usec = now + LAST_REPLIES_USEC;
         connection_close_idle();
     }
-    if (now >= replies_end_usec || (connection_count() == 0 && jail_count() == (size_t)open))
+    if (now >= replies_end_usec || (!connection_any_needs_server() && jail_count() == (size_t)open))
         event_base_loopbreak(loop_base);
     else
         timer_set(stop_timer, STOP_POLL_USEC);

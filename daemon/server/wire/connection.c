@@ -340,6 +340,16 @@ size_t connection_count(void)
     return count;
 }
 
+bool connection_any_needs_server(void)
+{
+    const struct connection *c;
+
+    LIST_FOREACH (c, &connections, link)
+        if (!c->lent || !c->is_stream)
+            return true;
+    return false;
+}
+
 void connection_close_idle(void)
 {
     struct connection *c;

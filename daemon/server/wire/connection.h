@@ -53,8 +53,9 @@ void connection_fail(struct connection *connection, const struct error *err);
 
 /* For a handler, after connection_end_after_call. Returns the socket, which the server leaves alone
  * until one of the other two: connection_take_back comes before the last reply, and
- * connection_close_unanswered in place of it. A socket that is `still_in_use` is not shut down. */
-int connection_lend(struct connection *connection, struct error *err);
+ * connection_close_unanswered in place of it. A socket that is `still_in_use` is not shut down.
+ * One that `is_stream` expects no last reply, so a server that stops does not wait for it. */
+int connection_lend(struct connection *connection, bool is_stream, struct error *err);
 void connection_take_back(struct connection *connection);
 void connection_close_unanswered(struct connection *connection, bool still_in_use);
 
@@ -62,4 +63,5 @@ void connection_close_unanswered(struct connection *connection, bool still_in_us
 bool connection_congested(const struct connection *connection);
 
 size_t connection_count(void);
+bool connection_any_needs_server(void);
 void connection_close_idle(void); /* now and from now on: the server is stopping */

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <sys/ioctl.h>
 
-int connection_lend(struct connection *c, struct error *err)
+int connection_lend(struct connection *c, bool is_stream, struct error *err)
 {
     int unread = 0;
 
@@ -14,6 +14,7 @@ int connection_lend(struct connection *c, struct error *err)
     if (unread > 0 || c->inbox.size > c->inbox.message_size)
         return error_set(err, EINVAL, "with \"upgrade\", send nothing more until the first reply");
     c->lent = true;
+    c->is_stream = is_stream;
     event_del(c->on_socket);
     return c->fd;
 }

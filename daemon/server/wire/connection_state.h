@@ -26,6 +26,7 @@ struct connection {
     bool answering; /* the handler owes a reply */
     bool refused;   /* nor will what was read be handled */
     bool lent;      /* an errand has the socket */
+    bool is_stream; /* and needs nothing more of the server */
     bool given_up;  /* an errand may keep it after the server's copy is closed */
     bool oneway, congested;
     struct connection_watch watch;

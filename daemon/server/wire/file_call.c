@@ -182,7 +182,7 @@ int file_call_start(struct connection *connection, struct session *session,
     int r = 0, socket = -1;
 
     if (lends)
-        r = socket = connection_lend(connection, err);
+        r = socket = connection_lend(connection, request.answer == ANSWER_STREAM, err);
     else if (account_is_full(tenant))
         r = account_refuse_full(err);
     if (r < 0) {

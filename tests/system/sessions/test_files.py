@@ -1,6 +1,7 @@
 """The file methods of a session."""
 
 import base64
+import contextlib
 import os
 import random
 import signal
@@ -13,6 +14,7 @@ import harness
 import varlink_types
 from errands import Session, frame
 from harness import KIB, MIB, OTHER_USER, USER, wait_until
+from sessions_support import crash_server
 from tenants_support import refused
 
 READERS = [Session.read, Session.read_pieces, Session.download]
@@ -58,7 +60,7 @@ def test_bytes_arrive_unchanged(session, workspace, data):
 
 
 def test_a_file_above_16_mib_is_refused_inline_and_streamed_whole(session):
-    data = noise(16 * MIB + 1)
+    data = noise(8 * MIB).hex().encode() + b"."
     with refused("InvalidRequest", "upgrade"):
         session.write("large", data)
     session.upload("large", data)
@@ -309,6 +311,47 @@ def test_a_reader_that_hangs_up_ends_its_errand(session, workspace):
         helpers = session.holders(workspace / "file")
     assert len(helpers) == 2
     wait_until(lambda: not any(map(harness.is_running, helpers)))
+
+
+def test_an_errand_ends_when_its_server_has_crashed(start_supervisor, workspace):
+    (workspace / "file").write_bytes(b"a" * 32 * MIB)
+    supervisor = start_supervisor()
+    with Session(supervisor, workspace=workspace) as session, supervisor.connect() as connection:
+        connection.send("ReadFile", {"session": session.id, "path": "file"}, more=True)
+        assert connection.receive()["continues"]
+        [helper] = session.holders(workspace / "file")
+        crash_server(supervisor)
+        wait_until(lambda: not harness.is_running(helper))
+        assert names(session, ".") == ["file"]
+
+
+def test_unread_files_count_against_their_tenant(supervisor, workspace):
+    (workspace / "file").write_bytes(b"a" * 16 * MIB)
+    with contextlib.ExitStack() as stack:
+        greedy, modest = (stack.enter_context(Session(supervisor, workspace=workspace, tenant=name))
+                          for name in ("greedy", "modest"))
+        for _ in range(9):
+            connection = stack.enter_context(supervisor.connect())
+            connection.send("ReadFile", {"session": greedy.id, "path": "file"})
+            start = connection.socket.recv(100, socket.MSG_PEEK)
+        assert b".Busy" in start
+        assert names(modest, ".") == ["file"]
+
+
+def test_a_write_works_without_unnamed_files(start_supervisor, scratch, workspace):
+    (scratch / "policies/syscalls").mkdir(parents=True)
+    (scratch / "policies/syscalls/old.list").write_text(
+        f"include default\nfail EOPNOTSUPP openat if a2&{os.O_TMPFILE}={os.O_TMPFILE}\n")
+    (scratch / "config.json").write_text("{}")
+    supervisor = start_supervisor(scratch / "config.json",
+                                  policies={"old": {"extends": "workspace", "syscalls": "old"}})
+    with Session(supervisor, workspace=workspace, policy="old") as session:
+        session.write("file", b"old")
+        session.upload("file", b"er", append=True)
+        with session.upgrade("WriteFile", path="file"):
+            assert len(os.listdir(workspace)) == 2
+        wait_until(lambda: os.listdir(workspace) == ["file"])
+        assert session.read("file") == b"older"
 
 
 def test_a_full_disk_is_reported_after_the_upload_and_keeps_the_old_file(supervisor, workspace):

@@ -11,6 +11,7 @@ import pytest
 import harness
 from errands import Session
 from harness import MIB, OTHER_USER, USER, wait_until
+from renewing import Installed
 from sessions_support import crash_server
 from tenants_support import refused
 
@@ -163,12 +164,14 @@ def test_a_stream_that_is_cut_ends_without_a_reply(session, how):
         assert stream.rest() in (b"", b"bye")
 
 
-def test_a_stream_outlives_the_server(start_supervisor):
-    supervisor = start_supervisor()
-    with Session(supervisor) as session:
+@pytest.mark.parametrize("replace", [crash_server, Installed.upgrade])
+def test_a_stream_outlives_the_server(scratch, replace):
+    with Installed(scratch) as supervisor, Session(supervisor) as session:
         serve(session)
         with greeted(session) as stream:
-            crash_server(supervisor)
+            old = supervisor.server()
+            replace(supervisor)
+            wait_until(lambda: not harness.is_running(old))
             with greeted(session) as later:
                 exchange(later, b"new")
             exchange(stream, b"still here")
