@@ -3,7 +3,7 @@
 import socketserver
 import subprocess
 
-from measure import harness, main, p50, turns, verdict
+from measure import at_least, harness, main, p50, turns
 
 import network
 
@@ -58,7 +58,7 @@ def download(supervisor, _workspaces, quick):
             ratio = p50(speeds[name]) / p50(speeds["direct"])
             _, small = through_proxy(supervisor, target, curl(target, 1, options))
             yield [name, f"{p50(speeds[name]):,.0f}", f"{small:,}", f"{peaks[name]:,}",
-                   "at least 0.5 x direct", verdict(ratio >= 0.5, f"{ratio:.2f} x")]
+                   *at_least(0.5, ratio, "direct")]
 
 
 if __name__ == "__main__":

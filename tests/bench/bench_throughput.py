@@ -3,21 +3,33 @@
 import contextlib
 import time
 
-from measure import TRUE, Driver, call, main, rivals, spawn, spread, turns, verdict
+from measure import TRUE, Driver, at_least, call, main, rivals, spawn, spread, turns
 
 PARALLEL = 4
 TARGETS = {"workspace": 1.25, "strict": 2}
 SETTLE_SECONDS = 0.3  # the kernel frees namespaces late, at the cost of whoever runs next
 
 
-def burst(drivers, job, usec):
+def burst(drivers, jobs, usec):
     """The time of each run, and the seconds that all took."""
     time.sleep(SETTLE_SECONDS)
     start = time.monotonic()
-    for driver in drivers:
+    for driver, job in zip(drivers, jobs):
         driver.start(job, repeat_usec=usec)
     samples = [sample for driver in drivers for sample in driver.finish()]
     return samples, time.monotonic() - start
+
+
+def sustain(jobs, quick):
+    """Each contender's times and its rate. `jobs` has a job for each of its callers."""
+    times, seconds = {name: [] for name in jobs}, dict.fromkeys(jobs, 0)
+    with contextlib.ExitStack() as stack:
+        drivers = [stack.enter_context(Driver()) for _ in range(PARALLEL)]
+        for name in turns(jobs, 1 if quick else 15):
+            samples, elapsed = burst(drivers, jobs[name], 500_000 if quick else 1_000_000)
+            times[name] += samples
+            seconds[name] += elapsed
+    return times, {name: len(times[name]) / seconds[name] for name in jobs}
 
 
 def sustained(supervisor, workspaces, quick):
@@ -27,19 +39,11 @@ def sustained(supervisor, workspaces, quick):
     ours = {f"tooljail, `{policy}`": policy for policy in TARGETS}
     jobs |= {name: call(supervisor, TRUE, workspace=workspace, policy=policy)
              for name, policy in ours.items()}
-    times, seconds = {name: [] for name in jobs}, dict.fromkeys(jobs, 0)
-    with contextlib.ExitStack() as stack:
-        drivers = [stack.enter_context(Driver()) for _ in range(PARALLEL)]
-        for name in turns(jobs, 1 if quick else 15):
-            samples, elapsed = burst(drivers, jobs[name], 500_000 if quick else 1_000_000)
-            times[name] += samples
-            seconds[name] += elapsed
-    rates = {name: len(times[name]) / seconds[name] for name in jobs}
+    times, rates = sustain({name: [job] * PARALLEL for name, job in jobs.items()}, quick)
     for name in jobs:
         line = [name, f"{rates[name]:.0f}", *spread(times[name])]
         if name in ours:
-            target, ratio = TARGETS[ours[name]], rates[name] / rates["bubblewrap"]
-            line += [f"at least {target} x bubblewrap", verdict(ratio >= target, f"{ratio:.2f} x")]
+            line += at_least(TARGETS[ours[name]], rates[name] / rates["bubblewrap"], "bubblewrap")
         yield line
 
 

@@ -153,6 +153,10 @@ def at_most(limit, ratio, baseline):
     return [f"at most {limit} x {baseline}", verdict(ratio <= limit, f"{ratio:.2f} x")]
 
 
+def at_least(limit, ratio, baseline):
+    return [f"at least {limit} x {baseline}", verdict(ratio >= limit, f"{ratio:.2f} x")]
+
+
 def describe(supervisor, workspace):
     enforced = supervisor.run(TRUE, workspace=workspace)["enforced"]
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

@@ -1,0 +1,185 @@
+"""Sessions: a command, many idle ones, files and ports."""
+
+import contextlib
+import resource
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from bench_idle import used_kib
+from bench_throughput import PARALLEL, sustain
+from measure import (TRUE, at_least, at_most, call, harness, interleave, main, p50, rivals, spawn,
+                     spread, turns, verdict)
+
+from errands import Session
+
+MIB = harness.MIB
+NODE = """
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+const [library, socket, workspace, rounds] = process.argv.slice(1);
+const { Client } = await import(library);
+const client = new Client({ socket });
+const session = await client.session({ workspace });
+const contenders = [() => promisify(execFile)("/bin/true"), () => session.run(["/bin/true"])];
+for (let round = -3; round < rounds; round++) {
+  const times = [];
+  for (const index of round % 2 ? [0, 1] : [1, 0]) {
+    await new Promise((resolve) => setTimeout(resolve, 25));
+    const start = performance.now();
+    const result = await contenders[index]();
+    times[index] = performance.now() - start;
+    if (index === 1 && result.exitCode !== 0) throw new Error(JSON.stringify(result));
+  }
+  if (round >= 0) console.log(times.join(" "));
+}
+await session.close();
+"""
+# Prints its port, and sends each client so many MiB.
+SOURCE = """
+import socket, sys
+server, block = socket.create_server(("127.0.0.1", 0)), bytes(1 << 20)
+print(server.getsockname()[1])
+while True:
+    with server.accept()[0] as peer:
+        for _ in range(int(sys.argv[1])):
+            peer.sendall(block)
+"""
+
+
+def latency(name, samples):
+    return [name, *(f"{ms} ms" for ms in spread(samples))]
+
+
+def command(supervisor, workspaces, quick):
+    with Session(supervisor, workspace=next(workspaces)) as session:
+        times = interleave({"bare": lambda: spawn(TRUE),
+                            "ours": lambda: call(supervisor, TRUE, session=session.id)},
+                           30 if quick else 400)
+    yield latency("bare spawn", times["bare"])
+    yield latency("a command in a session", times["ours"]) + at_most(
+        1.3, p50(times["ours"]) / p50(times["bare"]), "bare spawn")
+
+
+def rate(supervisor, workspaces, quick):
+    workspace = next(workspaces)
+    with contextlib.ExitStack() as stack:
+        sessions = [stack.enter_context(Session(supervisor, workspace=workspace))
+                    for _ in range(PARALLEL)]
+        _, rates = sustain({"bare spawn": [spawn(TRUE)] * PARALLEL,
+                            "bubblewrap": [rivals(lambda: workspace)["bubblewrap"]()] * PARALLEL,
+                            "a session each": [call(supervisor, TRUE, session=session.id)
+                                               for session in sessions]}, quick)
+    lines = [[f"four callers, {name}", f"{rates[name]:,.0f} calls/s", ""] for name in rates]
+    lines[-1] += at_least(4, rates["a session each"] / rates["bubblewrap"], "bubblewrap")
+    return lines
+
+
+def node(supervisor, workspaces, quick):
+    printed = subprocess.check_output(
+        ["node", "--input-type=module", "-e", NODE, harness.SOURCE / "client/node/src/index.js",
+         supervisor.socket, next(workspaces), "20" if quick else "300"], text=True)
+    bare, ours = zip(*(map(float, line.split()) for line in printed.splitlines()))
+    ratio = p50(ours) / p50(bare)
+    yield latency("Node, `execFile`", bare)
+    yield latency("Node, `session.run`", ours) + ["faster than `execFile`",
+                                                  verdict(ratio < 1, f"{ratio:.2f} x")]
+
+
+def cpu_usec(supervisor):
+    """Of the supervisor and all its jails."""
+    usage = int((supervisor.cgroup / "calls/cpu.stat").read_text().split()[1])
+    for pid in [supervisor.pid, supervisor.server(), *supervisor.children()]:
+        if supervisor.cgroup / "calls" not in harness.cgroup_of(pid).parents:
+            usage += sum(int(thread.read_text().split()[0])
+                         for thread in Path(f"/proc/{pid}/task").glob("*/schedstat")) // 1000
+    return usage
+
+
+def idle(supervisor, workspaces, quick):
+    count, seconds = (50, 2) if quick else (1000, 60)
+    folders = [next(workspaces) for _ in range(count)]
+    with contextlib.ExitStack() as stack:
+        before = used_kib()
+        for number, folder in enumerate(folders):
+            session = Session(supervisor, workspace=folder, tenant=f"t{number % 50}")
+            stack.enter_context(session).out("true")
+        each = (used_kib() - before) / count
+        used = cpu_usec(supervisor)
+        time.sleep(seconds)
+        percent = (cpu_usec(supervisor) - used) / seconds / 10_000
+    yield [f"memory of each of {count:,} idle sessions", f"{each:.0f} KiB", "", "under 1 MiB",
+           verdict(each < 1024, f"{each / 1024:.2f} MiB")]
+    yield ["CPU of them all, and of the supervisor", f"{percent:.3f}% of a core", "",
+           "none: under 0.1%", verdict(percent < 0.1, f"{percent:.3f}%")]
+
+
+def speeds(ways, mebibytes, quick, before=lambda: None):
+    """A line for each of `ways`, which move that much. The first is the direct one."""
+    samples = {name: [] for name in ways}
+    for name in turns(ways, 2 if quick else 9):
+        before()
+        start = time.monotonic()
+        ways[name]()
+        samples[name].append(mebibytes / (time.monotonic() - start))
+    direct, *others = ways
+    yield [direct, f"{p50(samples[direct]):,.0f} MiB/s"]
+    for name in others:
+        yield [name, f"{p50(samples[name]):,.0f} MiB/s", "",
+               *at_least(0.5, p50(samples[name]) / p50(samples[direct]), "direct")]
+
+
+def files(supervisor, workspaces, quick):
+    mebibytes, workspace = 32 if quick else 512, next(workspaces)
+    source, copy = workspace / "source", workspace / "copy"
+    with source.open("wb") as file:
+        for _ in range(mebibytes):
+            file.write(bytes(range(256)) * 4096)
+
+    def run(*argv):
+        def copy_once():
+            subprocess.run(argv, check=True)
+            assert copy.stat().st_size == mebibytes * MIB
+        return copy_once
+
+    with Session(supervisor, workspace=workspace) as session:
+        cp = [harness.TOOLJAIL, "cp", "--socket", supervisor.socket]
+        yield from speeds({f"`cp` of {mebibytes} MiB": run("cp", "--reflink=never", source, copy),
+                           "`tooljail cp` out": run(*cp, f"{session.id}:source", copy),
+                           "`tooljail cp` in": run(*cp, source, f"{session.id}:copy")},
+                          mebibytes, quick, lambda: copy.unlink(missing_ok=True))
+
+
+def ports(supervisor, _workspaces, quick):
+    mebibytes, buffer = 64 if quick else 2048, bytearray(MIB)
+
+    def drain(peer):
+        with peer:
+            assert sum(iter(lambda: peer.recv_into(buffer), 0)) == mebibytes * MIB
+
+    with contextlib.ExitStack() as stack:
+        def first_line(*argv):
+            process = stack.enter_context(subprocess.Popen(argv, stdout=subprocess.PIPE, text=True))
+            stack.callback(process.kill)
+            return process.stdout.readline()
+
+        def over_tcp(port):
+            return lambda: drain(socket.create_connection(("127.0.0.1", int(port))))
+
+        session = stack.enter_context(Session(supervisor))
+        inside = int(session.serve(SOURCE, mebibytes))
+        direct = first_line(sys.executable, "-uc", SOURCE, str(mebibytes))
+        forwarded = first_line(harness.TOOLJAIL, "forward", "--socket", supervisor.socket,
+                               session.id, f"0:{inside}").rpartition(":")[2]
+        yield from speeds({f"{mebibytes:,} MiB from the host's loopback": over_tcp(direct),
+                           "`Connect`": lambda: drain(
+                               session.upgrade("Connect", port=inside).socket),
+                           "`tooljail forward`": over_tcp(forwarded)}, mebibytes, quick)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    main(__doc__, ["measure", "p50, or mean", "p99", "target", "verdict"],
+         [command, rate, node, files, ports, idle], {"budget": {"sessions": 1100}})
