@@ -17,6 +17,13 @@ export class Unavailable extends Refused {}
 export class DuplicateId extends Refused {}
 export class NoSuchCall extends Refused {}
 export class CursorExpired extends Refused {}
+export class NoSuchSession extends Refused {}
+export class NoSuchFile extends Refused { code = "ENOENT"; }
+export class IsAFolder extends Refused { code = "EISDIR"; }
+export class NotAFolder extends Refused { code = "ENOTDIR"; }
+export class FileDenied extends Refused { code = "EACCES"; }
+export class FileFailed extends Refused { code = "EIO"; }
+export class PortClosed extends Refused { code = "ECONNREFUSED"; }
 
 export class ConnectionLost extends TooljailError {
   /** @param {string | undefined} id */

@@ -1,4 +1,5 @@
 /// <reference types="node" />
+import type { Socket } from "node:net";
 
 /** As a limit: the most that the caller's ceiling allows. */
 export const MAX: -1;
@@ -7,6 +8,8 @@ export const MAX: -1;
 export interface RunOptions {
   /** Without one, the call sees none of the caller's files and starts in a fresh HOME. */
   workspace?: string;
+  /** The absolute path at which the jail has the workspace. Default: the host's. */
+  workspaceAt?: string;
   cwd?: string;
   home?: string;
   policy?: string;
@@ -18,6 +21,8 @@ export interface RunOptions {
   umask?: number;
   input?: string | Uint8Array;
   terminal?: { rows: number; columns: number };
+  /** Sends stderr into stdout's pipe, so that `stdout` has both in their true order. */
+  mergeOutput?: boolean;
   read?: readonly string[];
   write?: readonly string[];
   hide?: readonly string[];
@@ -40,11 +45,33 @@ export interface StreamOptions extends RunOptions {
   openInput?: boolean;
 }
 
+/** The limits bound all of a session, and `timeout` is its lifetime. `signal` is for opening it. */
+export interface SessionOptions extends Omit<RunOptions, "input" | "terminal" | "mergeOutput"> {
+  idleTimeout?: number;
+}
+
+/** For one command of a session. `env`, `cwd` and `umask` default to the session's. */
+export type CommandOptions = Omit<RunOptions, "workspace" | "workspaceAt" | "home" | "policy"
+  | "tenant" | "read" | "write" | "hide" | "allowHosts">;
+export type CommandStreamOptions = CommandOptions & Pick<StreamOptions, "openInput">;
+
+/** Aborting gives up the request, and rejects with the signal's reason. */
+export interface Abortable {
+  signal?: AbortSignal;
+}
+
+/** In place of argv in a session: a script, run as by `Session.sh`. */
+export interface Script {
+  script: string;
+}
+
 export interface Output {
   /** If `truncated`: the first `headBytes` bytes that the tool wrote, then its last. */
   data: Buffer;
   /** `data` as UTF-8, with U+FFFD for what is not. */
   text: string;
+  /** `text` for showing to a model: where bytes were left out, a line says how many. */
+  readonly marked: string;
   /** All that the tool wrote. */
   bytes: number | null;
   truncated: boolean;
@@ -91,7 +118,7 @@ export interface Enforced {
 /** A later supervisor may add more. */
 export type Outcome =
   | "exited" | "signaled" | "timeout" | "cpu_time" | "memory" | "tasks" | "syscall" | "canceled"
-  | "exec_failed" | "setup_failed" | "interrupted" | (string & {});
+  | "exec_failed" | "setup_failed" | "interrupted" | "closed" | (string & {});
 
 export interface Receipt {
   /** Whether the tool exited by itself with status 0. */
@@ -118,6 +145,8 @@ export interface Receipt {
   hosts: { target: string; connections: number; sentBytes: number; receivedBytes: number }[];
   warnings: string[];
   enforced: Enforced;
+  /** For a session's commands, and in its own receipt. */
+  session?: string;
 }
 
 /** A piece of streamed output. A character split between two arrives in the later `text`. */
@@ -125,15 +154,13 @@ export interface Chunk {
   stream: "stdout" | "stderr";
   data: Buffer;
   text: string;
+  /** A detached command's output just before it that is no longer kept. */
+  droppedBytes?: number;
 }
 
-/** A streamed call. Leaving a `for await` over it early cancels it. */
-export interface Call extends AsyncIterable<Chunk> {
+/** What reaches a command by its id. */
+export interface Controls {
   readonly id: string;
-  /** The next piece of output, or null at the end. */
-  read(): Promise<Chunk | null>;
-  /** Waits for the end, and drops the output that has not been read. */
-  wait(): Promise<Receipt>;
   /** Resolves when the tool's pipe has taken `data`: to false if the tool takes no more. */
   write(data: string | Uint8Array): Promise<boolean>;
   closeInput(): Promise<void>;
@@ -141,6 +168,116 @@ export interface Call extends AsyncIterable<Chunk> {
   sendSignal(signal: NodeJS.Signals | number): Promise<void>;
   /** Ends the call. Its receipt still arrives. */
   cancel(): Promise<void>;
+}
+
+/** A streamed call. Leaving a `for await` over it early cancels it, unless it is detached. */
+export interface Call extends Controls, AsyncIterable<Chunk> {
+  /** The next piece of output, or null at the end. */
+  read(): Promise<Chunk | null>;
+  /** Waits for the end, and drops the output that has not been read. */
+  wait(): Promise<Receipt>;
+}
+
+/** A detached command of a session. It runs on whatever becomes of this object. */
+export interface Process extends Controls {
+  /** Its kept output and what follows. */
+  stream(options?: Abortable): Promise<Call>;
+  /** The stdout and stderr that are kept by now, as one. */
+  output(): Promise<Output>;
+  /** Its receipt, or null while it runs. */
+  poll(): Promise<Receipt | null>;
+  /** Waits for its end, also across a restart of the supervisor. */
+  wait(options?: Abortable): Promise<Receipt>;
+  /** Ends it and all that it started, and waits for that. */
+  kill(): Promise<Receipt>;
+}
+
+export interface FileInfo {
+  name: string;
+  /** Comes if the name is not UTF-8. `name` is then only for showing. */
+  nameBase64?: string;
+  kind: "file" | "folder" | "link" | "other";
+  bytes: number;
+  mode: number;
+  modifiedAt: string;
+  /** A link's. */
+  target?: string;
+}
+
+export interface ReadOptions extends Abortable {
+  /** A larger file is FileFailed. Default: 256 MiB. */
+  maxBytes?: number;
+}
+
+export interface WriteOptions extends Abortable {
+  mode?: number;
+  append?: boolean;
+}
+
+type Piece = string | Uint8Array;
+
+/** Files as the jail sees them, and with its rights. A path may be relative to its `cwd`. */
+export interface Files {
+  read(path: string, options?: ReadOptions): Promise<Buffer>;
+  /** The whole file as UTF-8. One that is not is a TypeError. */
+  readText(path: string, options?: ReadOptions): Promise<string>;
+  /** A file of any size, in pieces. It is whole if the loop ends without an error. */
+  readStream(path: string, options?: Abortable): AsyncIterable<Buffer>;
+  /** Writes text, bytes, a readable stream or other pieces, and makes the folders above. */
+  write(path: string, content: Piece | Iterable<Piece> | AsyncIterable<Piece>,
+    options?: WriteOptions): Promise<void>;
+  /** With `follow: false`, of a link itself. */
+  stat(path: string, options?: { follow?: boolean }): Promise<FileInfo>;
+  exists(path: string): Promise<boolean>;
+  /** A folder's entries, sorted by name. */
+  list(path?: string): Promise<FileInfo[]>;
+  /** Makes the folders above it too. One that is there already is no error. */
+  makeFolder(path: string): Promise<void>;
+  /** Removes a file, a link or an empty folder; with `recursive`, any folder. */
+  remove(path: string, options?: { recursive?: boolean }): Promise<void>;
+}
+
+export interface SessionInfo {
+  id: string;
+  tenant: string;
+  callerUid: number;
+  policy: string;
+  labels: Record<string, string>;
+  state: "opening" | "idle" | "running" | "paused" | "closing";
+  startedAt: string;
+  /** Those under way. */
+  commands: number;
+  idleTimeoutUsec: number;
+  limits: Limits;
+  /** All of it so far. */
+  usage: Usage;
+}
+
+/** One jail for many commands. */
+export interface Session {
+  readonly id: string;
+  readonly files: Files;
+  /** Its own, once `close` has given it. */
+  readonly receipt: Receipt | undefined;
+  /** Runs a command to its end. What it leaves in the background goes on. */
+  run(argv: readonly string[] | Script, options?: CommandOptions): Promise<Receipt>;
+  /** Runs a shell script, in the folder and with the variables that earlier ones left. */
+  sh(script: string, options?: CommandOptions): Promise<Receipt>;
+  stream(argv: readonly string[] | Script, options?: CommandStreamOptions): Promise<Call>;
+  /** Starts a command that needs no connection, such as a server. */
+  spawn(argv: readonly string[] | Script, options?: CommandStreamOptions): Promise<Process>;
+  /** The detached command with this id. The supervisor is not asked until it is used. */
+  attach(id: string): Process;
+  /** A connected socket whose other end is that TCP port of the jail's loopback. */
+  connect(port: number, options?: Abortable): Promise<Socket>;
+  info(): Promise<SessionInfo>;
+  /** Freezes its processes. Until `resume`, new work is refused as Busy. */
+  pause(): Promise<void>;
+  resume(): Promise<void>;
+  /** Ends all its processes, and gives its receipt, also if it has ended already. */
+  close(): Promise<Receipt>;
+  /** Closes a session that this object opened, but not a reattached one. */
+  [Symbol.asyncDispose](): Promise<void>;
 }
 
 export interface ClientOptions {
@@ -157,19 +294,26 @@ export class Client {
   run(argv: readonly string[], options?: RunOptions): Promise<Receipt>;
   /** Resolves once the tool runs, or has failed to start. */
   stream(argv: readonly string[], options?: StreamOptions): Promise<Call>;
+  /** Opens a jail that lasts. */
+  session(options?: SessionOptions): Promise<Session>;
+  /** An open session, from any process of its caller. Disposing of this one leaves it open. */
+  reattach(id: string): Promise<Session>;
+  /** The open sessions. */
+  sessions(which?: { tenant?: string }): Promise<SessionInfo[]>;
   /** Cancels one call, or all of a tenant's, and says how many that were. */
   cancel(which: { id: string } | { tenant: string }): Promise<number>;
-  /** The logged receipt of a call that has ended. It has no output. */
+  /** The logged receipt of a call or session that has ended. It has no output. */
   receipt(id: string): Promise<Receipt>;
   /** Calls any method of io.tooljail.Supervisor, with the wire's own names. */
   request(method: string, parameters?: object): Promise<Record<string, unknown>>;
-  /** Closes the idle connections. Running calls go on. */
+  /** Closes the idle connections. Running calls and sessions go on. */
   close(): void;
 }
 
-/** These two use a shared client with the default options. */
+/** These use a shared client with the default options. */
 export const run: Client["run"];
 export const stream: Client["stream"];
+export const session: Client["session"];
 
 export class TooljailError extends Error {
   /** Sending the same request again is safe, and may work. */
@@ -189,6 +333,17 @@ export class Unavailable extends Refused {}
 export class DuplicateId extends Refused {}
 export class NoSuchCall extends Refused {}
 export class CursorExpired extends Refused {}
+/** The session has ended, or never was. */
+export class NoSuchSession extends Refused {}
+export class NoSuchFile extends Refused { readonly code: "ENOENT"; }
+export class IsAFolder extends Refused { readonly code: "EISDIR"; }
+export class NotAFolder extends Refused { readonly code: "ENOTDIR"; }
+/** The jail may not do this to the file. */
+export class FileDenied extends Refused { readonly code: "EACCES"; }
+/** Any other cause, such as a FIFO, a folder that is not empty or a full disk. */
+export class FileFailed extends Refused { readonly code: "EIO"; }
+/** Nothing in the jail listens on this port. */
+export class PortClosed extends Refused { readonly code: "ECONNREFUSED"; }
 /** The request was sent and no last reply came, so the call named `id` may have run. */
 export class ConnectionLost extends TooljailError {
   readonly id: string | undefined;

@@ -1,14 +1,19 @@
-// Between this package's types and the wire's. The supervisor checks the values.
-/** @import { Output, Receipt, StreamOptions } from "./index.js" */
+// From options to the parameters of Run and OpenSession. The supervisor checks the values.
+/** @import * as api from "./index.js" */
 /** @typedef {Record<string, any>} Wire */
 import { Buffer } from "node:buffer";
 import { randomUUID } from "node:crypto";
 import process from "node:process";
+import { MERGE_ARGV, SCRIPT_ARGV, isScript, scriptEnvironment } from "./shell.js";
 
 export const MAX = -1;
 
-const PLAIN = ["cwd", "policy", "tenant", "id", "labels", "env", "umask", "terminal", "read",
-  "write", "hide", "allowHosts"];
+const COMMON = ["cwd", "id", "labels", "env", "umask"];
+const JAIL = ["workspace", "workspaceAt", "home", "policy", "tenant", "read", "write", "hide",
+  "allowHosts"];
+const RUN_OPTIONS = [...COMMON, ...JAIL, "terminal"];
+const SESSION_OPTIONS = [...COMMON, ...JAIL];
+const COMMAND_OPTIONS = [...COMMON, "terminal"];
 const PATHS = ["workspace", "home"];
 const TIMES = ["timeout", "cpuTime", "grace"];
 const COUNTS = ["memoryBytes", "memoryHighBytes", "outputBytes", "tasks", "cpuPercent",
@@ -34,53 +39,68 @@ function finite(name, value, scale = 1) {
   return value === MAX || scale === 1 ? value : Math.ceil(value * scale);
 }
 
+/** @param {object} options what is left of them when the known ones are taken out */
+export function refuseUnknown(options) {
+  for (const name of Object.keys(options)) throw new TypeError(`unknown option ${name}`);
+}
+
 /**
- * @param {readonly string[]} argv
- * @param {StreamOptions} options
- * @returns {Wire}
+ * @param {Wire} options
+ * @param {string[]} known those that are no limits
  */
-export function runParameters(argv, { input, openInput, ...options }) {
+function convert(options, known) {
   /** @type {Wire} */
-  const wire = { argv, id: randomUUID(), limits: {} };
+  const wire = { id: randomUUID(), limits: {} };
   for (const [name, value] of Object.entries(options)) {
     if (value == null || name === "signal") continue;
-    if (PLAIN.includes(name)) wire[name] = value;
-    else if (PATHS.includes(name)) wire[name] = absolute(value);
+    if (known.includes(name)) wire[name] = PATHS.includes(name) ? absolute(value) : value;
     else if (TIMES.includes(name)) wire.limits[`${name}Usec`] = finite(name, value, 1000);
     else if (COUNTS.includes(name)) wire.limits[name] = finite(name, value);
     else throw new TypeError(`unknown option ${name}`);
   }
+  if (known.includes("home") && process.env.HOME?.startsWith("/")) {
+    wire.callerHome = process.env.HOME;
+  }
+  return wire;
+}
+
+/**
+ * @param {readonly string[]} argv
+ * @param {api.StreamOptions} options
+ */
+export function runParameters(argv, options, known = RUN_OPTIONS) {
+  const { input, openInput, mergeOutput, ...rest } = options;
+  const wire = convert(rest, known);
+  wire.argv = mergeOutput && Array.isArray(argv) && argv.length ? [...MERGE_ARGV, ...argv] : argv;
   if (openInput && input != null) throw new TypeError("give input or openInput, not both");
   if (openInput) wire.stdin = { stream: true };
   if (input != null) wire.stdin = { base64: Buffer.from(input).toString("base64") };
-  if (process.env.HOME?.startsWith("/")) wire.callerHome = process.env.HOME;
+  return wire;
+}
+
+/** @param {api.SessionOptions} options */
+export function sessionParameters({ idleTimeout, ...options }) {
+  const wire = convert(options, SESSION_OPTIONS);
+  if (idleTimeout != null) wire.idleTimeoutUsec = finite("idleTimeout", idleTimeout, 1000);
+  return wire;
+}
+
+/**
+ * @param {string} session
+ * @param {readonly string[] | api.Script} argv
+ * @param {api.CommandStreamOptions} options
+ */
+export function commandParameters(session, argv, options) {
+  const wire = isScript(argv)
+    ? runParameters(SCRIPT_ARGV, { ...options, env: scriptEnvironment(argv, options) },
+      COMMAND_OPTIONS)
+    : runParameters(argv, options, COMMAND_OPTIONS);
+  wire.session = session;
   return wire;
 }
 
 /** @param {Wire} wire */
-export function parseBytes({ text, base64 }) {
-  return base64 == null ? Buffer.from(text ?? "") : Buffer.from(base64, "base64");
-}
-
-/**
- * @param {Wire} wire
- * @returns {Output}
- */
-function parseOutput(wire) {
-  const { bytes = null, truncated, headBytes = null } = wire;
-  const data = parseBytes(wire);
-  return { data, text: wire.text ?? data.toString(), bytes, truncated, headBytes };
-}
-
-/**
- * @param {Wire} wire
- * @returns {Receipt}
- */
-export function parseReceipt(wire) {
-  return {
-    .../** @type {Receipt} */ (wire),
-    ok: wire.outcome === "exited" && wire.exitCode === 0,
-    stdout: parseOutput(wire.stdout),
-    stderr: parseOutput(wire.stderr),
-  };
+export function closedInput(wire) {
+  if (wire.stdin?.stream) throw new TypeError("openInput needs stream(); run takes input");
+  return wire;
 }

@@ -1,7 +1,10 @@
 // Varlink framing and the pool of idle connections.
 //
-// A request is sent again only if writing it failed: the supervisor acts on a message's last byte,
-// so it cannot have acted. Once a request is written, a closed connection is ConnectionLost.
+// The supervisor acts on a message's last byte, so a request is sent again only if that was not
+// read: writing failed, or the kernel reports a reset, which on a Unix socket means that the other
+// end was closed with bytes unread. Any other closed connection is ConnectionLost.
+/** @typedef {{more?: boolean, upgrade?: boolean, signal?: AbortSignal}} Flags */
+/** @typedef {{parameters: Wire, continues: boolean}} Reply */
 /** @import { Wire } from "./request.js" */
 import { Buffer } from "node:buffer";
 import { once } from "node:events";
@@ -17,6 +20,8 @@ const IDLE_CONNECTIONS = 16;
 const MESSAGE_BYTES = 64 << 20;
 const RECONNECT_MS = 20;
 const PASSING = ["ENOENT", "ECONNREFUSED", "ECONNRESET", "EAGAIN"];
+const EVENTS = ["readable", "end", "close", "error"];
+const NOTHING = Buffer.alloc(0);
 
 const REFUSALS = new Map(Object.entries(errors).map(([name, kind]) =>
   [`${INTERFACE}.${name}`, /** @type {typeof errors.Refused} */ (kind)]));
@@ -35,8 +40,11 @@ export class Connection {
   #socket = new Socket();
   #pool;
   /** @type {Buffer} */
-  #rest = Buffer.alloc(0);
+  #rest = NOTHING;
   #wake = () => {};
+  #listener = () => this.#wake();
+  #reused = false;
+  #upgraded = false;
   #abort = () => this.close();
   /** @type {AbortSignal | undefined} */
   #signal;
@@ -51,9 +59,7 @@ export class Connection {
     this.#pool = pool;
     this.key = key;
     // Reading only on demand makes a slow reader hold the tool back. An error also closes.
-    for (const event of ["readable", "end", "close", "error"]) {
-      this.#socket.on(event, () => this.#wake());
-    }
+    for (const event of EVENTS) this.#socket.on(event, this.#listener);
   }
 
   /** @param {string} path */
@@ -72,33 +78,35 @@ export class Connection {
    * Resolves to false only if the message has certainly not arrived whole.
    * @param {Buffer} message
    * @param {string | undefined} id
-   * @param {AbortSignal | undefined} signal
+   * @param {Flags} flags
    */
-  async send(message, id, signal) {
+  async send(message, id, { upgrade = false, signal }) {
     if (signal?.aborted || !this.#socket.writable) {
       this.close();
       return false;
     }
     this.#id = id;
     this.#signal = signal;
+    this.#upgraded = upgrade;
     if (signal) watchAbort(signal, this.#abort);
-    /** @type {NodeJS.ErrnoException | null | undefined} */
-    const error = await new Promise((resolve) => this.#socket.ref().write(message, resolve));
+    this.#socket.ref();
+    const error = await this.#write(message);
     if (error) this.close();
     return error?.syscall !== "write";
   }
 
   /**
    * The next reply. Throws a refusal, ConnectionLost, or the reason of an abort.
-   * @returns {Promise<{parameters: Wire, continues: boolean}>}
+   * @returns {Promise<Reply>}
    */
   async receive() {
     try {
       const { parameters = {}, continues = false, error } = JSON.parse(await this.#readMessage());
       // Not reused: the supervisor closes a connection after some refusals.
       if (error) throw refusal(error, parameters);
-      if (!continues) {
-        if (this.#signal) unwatchAbort(this.#signal, this.#abort);
+      if (!continues && !this.#upgraded) {
+        this.#unwatch();
+        this.#reused = true;
         this.#socket.unref();
         this.#pool.keep(this);
       }
@@ -109,24 +117,79 @@ export class Connection {
     }
   }
 
+  /** Whether this was an idle connection that was closed just as a request was written to it. */
+  get wasUnread() {
+    const error = /** @type {NodeJS.ErrnoException | null} */ (this.#socket.errored);
+    return this.#reused && error?.code === "ECONNRESET";
+  }
+
+  /**
+   * After an upgrade: the next bytes, at least one.
+   * @param {number} most
+   */
+  async receiveBytes(most) {
+    await this.#fill();
+    const bytes = this.#rest.subarray(0, most);
+    this.#rest = this.#rest.subarray(most);
+    return bytes;
+  }
+
+  /**
+   * After an upgrade.
+   * @param {Uint8Array} bytes
+   */
+  async sendBytes(bytes) {
+    if (!(await this.#write(bytes))) return;
+    await this.receive(); // throws the supervisor's reason, if it left one
+    throw new errors.ConnectionLost(undefined);
+  }
+
+  /** After an upgrade: the socket, with what came after the reply still to be read from it. */
+  async detach() {
+    this.#unwatch();
+    if (this.#rest.length > 0) this.#socket.unshift(this.#rest);
+    this.#socket.off("readable", this.#listener);
+    // A stream notices in the next tick that it has lost its reader.
+    await new Promise((resolve) => process.nextTick(resolve));
+    for (const event of EVENTS) this.#socket.off(event, this.#listener);
+    return this.#socket;
+  }
+
   /** Cancels the call, if there is one. */
   close() {
-    if (this.#signal) unwatchAbort(this.#signal, this.#abort);
+    this.#unwatch();
     this.#socket.destroy();
+  }
+
+  #unwatch() {
+    if (this.#signal) unwatchAbort(this.#signal, this.#abort);
+  }
+
+  /**
+   * @param {Uint8Array} bytes
+   * @returns {Promise<NodeJS.ErrnoException | null | undefined>}
+   */
+  #write(bytes) {
+    return new Promise((resolve) => this.#socket.write(bytes, resolve));
   }
 
   async #readMessage() {
     const pieces = [];
     for (;;) {
-      this.#signal?.throwIfAborted();
+      await this.#fill();
       const end = this.#rest.indexOf(0);
       pieces.push(end < 0 ? this.#rest : this.#rest.subarray(0, end));
-      if (end >= 0) {
-        this.#rest = this.#rest.subarray(end + 1);
-        return Buffer.concat(pieces).toString();
-      }
-      this.#rest = this.#socket.read() ?? Buffer.alloc(0);
-      if (this.#rest.length > 0) continue;
+      this.#rest = end < 0 ? NOTHING : this.#rest.subarray(end + 1);
+      if (end >= 0) return Buffer.concat(pieces).toString();
+    }
+  }
+
+  /** Waits until #rest has something. */
+  async #fill() {
+    for (;;) {
+      this.#signal?.throwIfAborted();
+      if (this.#rest.length === 0) this.#rest = this.#socket.read() ?? NOTHING;
+      if (this.#rest.length > 0) return;
       if (!this.#socket.readable) throw new errors.ConnectionLost(this.#id);
       await new Promise((resolve) => (this.#wake = () => resolve(null)));
     }
@@ -149,26 +212,33 @@ export class Pool {
   }
 
   /**
-   * Sends a request, and returns the connection that its replies will come on.
    * @param {string} method
    * @param {Wire} parameters
-   * @param {{more?: boolean, signal?: AbortSignal}} options
+   * @param {AbortSignal} [signal]
    */
-  async send(method, parameters, { more, signal } = {}) {
-    const text = JSON.stringify({ method: `${INTERFACE}.${method}`, parameters, more });
+  async request(method, parameters, signal) {
+    return (await this.start(method, parameters, { signal })).reply.parameters;
+  }
+
+  /**
+   * Sends a request, and gives its connection and first reply.
+   * @param {string} method
+   * @param {Wire} parameters
+   * @param {Flags} flags
+   */
+  async start(method, parameters, flags) {
+    const { more, upgrade } = flags;
+    const text = JSON.stringify({ method: `${INTERFACE}.${method}`, parameters, more, upgrade });
     const message = Buffer.from(`${text}\0`);
     if (message.length > MESSAGE_BYTES) {
       throw new errors.InvalidRequest("the request is larger than 64 MiB");
     }
-    const deadline = performance.now() + this.#connectTimeout;
     for (;;) {
+      const connection = await this.#send(message, parameters.id, flags);
       try {
-        return await this.#trySend(message, parameters.id, signal);
+        return { connection, reply: await connection.receive() };
       } catch (error) {
-        signal?.throwIfAborted();
-        const passing = error instanceof errors.Unavailable && error.retry;
-        if (!passing || performance.now() >= deadline) throw error;
-        await sleep(RECONNECT_MS);
+        if (!(error instanceof errors.ConnectionLost && connection.wasUnread)) throw error;
       }
     }
   }
@@ -186,20 +256,39 @@ export class Pool {
   /**
    * @param {Buffer} message
    * @param {string | undefined} id
-   * @param {AbortSignal | undefined} signal
+   * @param {Flags} flags
    */
-  async #trySend(message, id, signal) {
-    signal?.throwIfAborted();
+  async #send(message, id, flags) {
+    const deadline = performance.now() + this.#connectTimeout;
+    for (;;) {
+      try {
+        return await this.#trySend(message, id, flags);
+      } catch (error) {
+        flags.signal?.throwIfAborted();
+        const passing = error instanceof errors.Unavailable && error.retry;
+        if (!passing || performance.now() >= deadline) throw error;
+        await sleep(RECONNECT_MS);
+      }
+    }
+  }
+
+  /**
+   * @param {Buffer} message
+   * @param {string | undefined} id
+   * @param {Flags} flags
+   */
+  async #trySend(message, id, flags) {
+    flags.signal?.throwIfAborted();
     const path = this.#path || process.env.TOOLJAIL_SOCKET || DEFAULT_SOCKET;
     // A connection keeps the identity that it was opened with, whatever the process becomes.
     const key = [path, process.geteuid?.(), process.getegid?.(), process.getgroups?.()].join("\0");
     for (let idle; (idle = this.#idle.pop()); ) {
       if (idle.key !== key) idle.close();
-      else if (await idle.send(message, id, signal)) return idle;
+      else if (await idle.send(message, id, flags)) return idle;
     }
     const connection = new Connection(this, key);
     await connection.open(path);
-    if (await connection.send(message, id, signal)) return connection;
+    if (await connection.send(message, id, flags)) return connection;
     throw new errors.Unavailable(
       "the supervisor closed the connection before the request was sent", true);
   }

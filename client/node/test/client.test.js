@@ -5,15 +5,12 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { getEventListeners } from "node:events";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import process from "node:process";
-import { test as nodeTest } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as tooljail from "../src/index.js";
+import { readAll, test, workspace } from "./support.js";
 
-const workspace = process.env.TOOLJAIL_TEST_WORKSPACE;
 const client = new tooljail.Client();
 const sh = (script) => ["sh", "-c", script];
-const timeout = 30_000 * Number(process.env.TOOLJAIL_TEST_SLOW ?? 1);
-const test = (name, body) => nodeTest(name, { timeout }, body);
 
 async function loggedOutcome(id) {
   for (let tries = 0; ; tries++) {
@@ -24,12 +21,6 @@ async function loggedOutcome(id) {
       await sleep(20);
     }
   }
-}
-
-async function readAll(call) {
-  const chunks = [];
-  for await (const chunk of call) chunks.push(chunk);
-  return chunks;
 }
 
 test("run returns the receipt", async () => {
@@ -46,6 +37,20 @@ test("bytes that are not text survive", async () => {
   const input = randomBytes(500_000);
   const receipt = await client.run(["cat"], { input });
   assert.ok(receipt.ok && receipt.stdout.data.equals(input));
+});
+
+test("the workspace can appear elsewhere", async () => {
+  const receipt = await client.run(["pwd"], { workspace, workspaceAt: "/workspace" });
+  assert.equal(receipt.stdout.text, "/workspace\n");
+});
+
+test("merged output is in order, and a cut is marked", async () => {
+  const script = sh("for n in 1 2 3; do echo out $n; echo err $n >&2; done");
+  const whole = await client.run(script, { mergeOutput: true });
+  assert.equal(whole.stdout.marked, "out 1\nerr 1\nout 2\nerr 2\nout 3\nerr 3\n");
+  const cut = await client.run(script, { mergeOutput: true, outputBytes: 16 });
+  assert.equal(cut.stdout.marked, "out 1\ner\n[20 bytes left out]\n3\nerr 3\n");
+  await assert.rejects(client.run([], { mergeOutput: true }), tooljail.InvalidRequest);
 });
 
 test("a limit ends the call with a receipt", async () => {

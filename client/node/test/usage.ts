@@ -1,5 +1,7 @@
 // Compiled by `npm run lint`, never run: the declarations accept real use and reject mistakes.
-import { Client, ConnectionLost, MAX, Refused, run, type Receipt } from "tooljail";
+import { createReadStream, createWriteStream } from "node:fs";
+import { pipeline } from "node:stream/promises";
+import { Client, ConnectionLost, MAX, NoSuchFile, Refused, run, type Receipt } from "tooljail";
 import type * as declared from "tooljail";
 import * as errors from "../src/errors.js";
 
@@ -20,6 +22,25 @@ export async function use(signal: AbortSignal): Promise<string> {
     if (error instanceof Refused && error.retry) return error.message;
     throw error;
   }
+}
+
+export async function useSession(client: Client): Promise<string> {
+  await using session = await client.session({ workspaceAt: "/workspace", idleTimeout: 60_000 });
+  const server = await session.spawn({ script: "npm run dev" }, { mergeOutput: true });
+  (await session.connect(3000)).end("GET / HTTP/1.0\r\n\r\n");
+  await session.files.write("in.tar", createReadStream("in.tar"), { mode: 0o600 });
+  await pipeline(session.files.readStream("out.tar"), createWriteStream("out.tar"));
+  await session.files.readText("absent").catch((error) => {
+    if (error instanceof NoSuchFile) error.code satisfies "ENOENT";
+  });
+  // @ts-expect-error: a session's grants are fixed when it opens
+  await session.run(["true"], { write: ["/srv"] });
+  // @ts-expect-error: a string is a script only for sh()
+  await session.run("true");
+  // @ts-expect-error: a session has no input
+  await client.session({ input: "" });
+  await (await client.reattach(session.id)).attach(server.id).kill();
+  return (await session.sh("ls")).stdout.marked + (await server.output()).marked;
 }
 
 // Every error class that exists is declared.

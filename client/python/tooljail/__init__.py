@@ -3,20 +3,32 @@
     receipt = tooljail.run(["git", "status"], workspace="/srv/jobs/a", timeout=30)
     print(receipt.outcome, receipt.stdout.text)
 """
-from ._async import AsyncCall, AsyncClient
+from ._async.call import AsyncCall, AsyncProcess
+from ._async.client import AsyncClient
+from ._async.files import AsyncFiles
+from ._async.session import AsyncSession
 from ._errors import (Busy, CallFailed, ConnectionLost, CursorExpired, DuplicateId, Error,
-                      InvalidRequest, NoSuchCall, NotPermitted, Refused, Unavailable)
-from ._receipt import Chunk, Denial, Enforced, HostTraffic, Limits, Output, Receipt, Usage
+                      FileDenied, FileFailed, InvalidRequest, IsAFolder, NoSuchCall, NoSuchFile,
+                      NoSuchSession, NotAFolder, NotPermitted, PortClosed, Refused, Unavailable)
+from ._receipt import (Chunk, Denial, Enforced, FileInfo, HostTraffic, Limits, Output, Receipt,
+                       SessionInfo, Usage)
 from ._request import MAX
-from ._sync import Call, Client
+from ._shell import Script
+from ._sync.call import Call, Process
+from ._sync.client import Client
+from ._sync.files import Files
+from ._sync.session import Session
 
 _client = Client()
 run = _client.run
 stream = _client.stream
+session = _client.session
 
 __all__ = [
-    "AsyncCall", "AsyncClient", "Busy", "Call", "CallFailed", "Chunk", "Client", "ConnectionLost",
-    "CursorExpired", "Denial", "DuplicateId", "Enforced", "Error", "HostTraffic", "InvalidRequest",
-    "Limits", "MAX", "NoSuchCall", "NotPermitted", "Output", "Receipt", "Refused", "Unavailable",
-    "Usage", "run", "stream",
+    "AsyncCall", "AsyncClient", "AsyncFiles", "AsyncProcess", "AsyncSession", "Busy", "Call",
+    "CallFailed", "Chunk", "Client", "ConnectionLost", "CursorExpired", "Denial", "DuplicateId",
+    "Enforced", "Error", "FileDenied", "FileFailed", "FileInfo", "Files", "HostTraffic",
+    "InvalidRequest", "IsAFolder", "Limits", "MAX", "NoSuchCall", "NoSuchFile", "NoSuchSession",
+    "NotAFolder", "NotPermitted", "Output", "PortClosed", "Process", "Receipt", "Refused", "Script",
+    "Session", "SessionInfo", "Unavailable", "Usage", "run", "session", "stream",
 ]

@@ -1,6 +1,7 @@
 """What can go wrong. A tool that fails is not an error here: its receipt says how it ended."""
 from __future__ import annotations
 
+import errno
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -47,6 +48,46 @@ class NoSuchCall(Refused):
 
 class CursorExpired(Refused):
     """The receipts after this cursor are no longer kept."""
+
+
+class NoSuchSession(Refused):
+    """The session has ended, or never was."""
+
+
+class NoSuchFile(Refused, FileNotFoundError):
+    """The jail has nothing at this path."""
+
+    errno = errno.ENOENT
+
+
+class IsAFolder(Refused, IsADirectoryError):
+    """The path names a folder where a file is needed."""
+
+    errno = errno.EISDIR
+
+
+class NotAFolder(Refused, NotADirectoryError):
+    """A part of the path is not a folder."""
+
+    errno = errno.ENOTDIR
+
+
+class FileDenied(Refused, PermissionError):
+    """The jail may not do this to the file."""
+
+    errno = errno.EACCES
+
+
+class FileFailed(Refused, OSError):
+    """Any other cause, such as a FIFO, a folder that is not empty or a full disk."""
+
+    errno = errno.EIO
+
+
+class PortClosed(Refused, ConnectionRefusedError):
+    """Nothing in the jail listens on this port."""
+
+    errno = errno.ECONNREFUSED
 
 
 class ConnectionLost(Error):

@@ -28,6 +28,16 @@ class Output:
         """`data` as UTF-8, with U+FFFD for what is not."""
         return self.data.decode(errors="replace")
 
+    @property
+    def marked(self) -> str:
+        """`text` for showing to a model: where bytes were left out, a line says how many."""
+        if not self.truncated:
+            return self.text
+        cut = self.head_bytes or 0
+        head, tail = (part.decode(errors="replace") for part in (self.data[:cut], self.data[cut:]))
+        newline = "\n" if head and not head.endswith("\n") else ""
+        return f"{head}{newline}[{(self.bytes or 0) - len(self.data)} bytes left out]\n{tail}"
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -111,6 +121,7 @@ class Receipt:
     enforced: Enforced
     raw: dict[str, Any] = dataclasses.field(repr=False, compare=False)
     own_policy: bool = False
+    session: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -126,11 +137,45 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Chunk:
-    """A piece of streamed output. A character split between two arrives in the later `text`."""
+    """A piece of streamed output. A character split between two arrives in the later `text`.
+
+    `dropped_bytes` counts a detached command's output just before it that is no longer kept.
+    """
 
     stream: Literal["stdout", "stderr"]
     data: bytes
     text: str
+    dropped_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class SessionInfo:
+    """`state` is opening, idle, running, paused or closing. `usage` is all of it so far."""
+
+    id: str
+    tenant: str
+    caller_uid: int
+    policy: str
+    labels: dict[str, str]
+    state: str
+    started_at: str
+    commands: int
+    idle_timeout_usec: int
+    limits: Limits
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """`kind` is file, folder, link or other. `name_base64` comes if the name is not UTF-8."""
+
+    name: str
+    name_base64: str | None
+    kind: str
+    bytes: int
+    mode: int
+    modified_at: str
+    target: str | None
 
 
 @functools.cache
@@ -160,6 +205,23 @@ def parse_receipt(wire: dict[str, Any]) -> Receipt:
         hosts=[_build(HostTraffic, host) for host in wire["hosts"]])
 
 
+def parse_session(wire: dict[str, Any]) -> SessionInfo:
+    return _build(SessionInfo, wire, limits=_build(Limits, wire["limits"]),
+                  usage=_build(Usage, wire["usage"]))
+
+
+def parse_file(wire: dict[str, Any]) -> FileInfo:
+    return _build(FileInfo, wire)
+
+
+def join_chunks(chunks: list[Chunk]) -> Output:
+    """What follows the last gap, as a tail."""
+    start = max((index for index, chunk in enumerate(chunks) if chunk.dropped_bytes), default=0)
+    data = b"".join(chunk.data for chunk in chunks[start:])
+    total = sum(chunk.dropped_bytes + len(chunk.data) for chunk in chunks)
+    return Output(data, total, total > len(data), 0 if total > len(data) else None)
+
+
 class ChunkParser:
     """Turns the replies of one streamed call into chunks."""
 
@@ -168,7 +230,14 @@ class ChunkParser:
     def __init__(self) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {stream: decoder("replace") for stream in self._STREAMS}
+        self._dropped = 0
 
     def parse(self, wire: dict[str, Any]) -> list[Chunk]:
-        pieces = [(name, _parse_bytes(wire[name])) for name in self._STREAMS if wire.get(name)]
-        return [Chunk(name, data, self._decoders[name].decode(data)) for name, data in pieces]
+        self._dropped += wire.get("droppedBytes") or 0
+        chunks = []
+        for name in self._STREAMS:
+            if wire.get(name):
+                data = _parse_bytes(wire[name])
+                chunks.append(Chunk(name, data, self._decoders[name].decode(data), self._dropped))
+                self._dropped = 0
+        return chunks

@@ -1,13 +1,16 @@
-"""From keyword arguments to the parameters of Run and Input."""
+"""From keyword arguments to the parameters of Run, OpenSession and Input."""
 from __future__ import annotations
 
 import base64
+import functools
 import inspect
 import math
 import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar, Union
+
+from ._shell import MERGE_ARGV, SCRIPT_ARGV, Script, script_environment
 
 MAX = -1
 """As a limit: the most that the caller's ceiling allows."""
@@ -19,6 +22,10 @@ Parameters = dict[str, Any]
 P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
+
+
+def _optional(convert: Callable[[Any], object], value: object) -> object:
+    return None if value is None else convert(value)
 
 
 def _strings(name: str, items: Sequence[Path] | None) -> list[str] | None:
@@ -53,6 +60,7 @@ def present(fields: Parameters) -> Parameters:
 def run_parameters(
     argv: Sequence[Path], *,
     workspace: Path | None = None,
+    workspace_at: Path | None = None,
     cwd: Path | None = None,
     home: Path | None = None,
     policy: str | None = None,
@@ -64,6 +72,7 @@ def run_parameters(
     input: str | bytes | None = None,
     open_input: bool = False,
     terminal: tuple[int, int] | None = None,
+    merge_output: bool = False,
     read: Sequence[Path] | None = None,
     write: Sequence[Path] | None = None,
     hide: Sequence[Path] | None = None,
@@ -79,38 +88,124 @@ def run_parameters(
     cpu_weight: int | None = None,
 ) -> Parameters:
     """Times are in seconds; `terminal` is (rows, columns). The supervisor checks the values."""
-    if open_input and input is not None:
-        raise ValueError("give input or open_input, not both")
+    options = locals()
+    return _common(options) | _jail(options) | _command(argv, options)
+
+
+def session_parameters(
+    *,
+    workspace: Path | None = None,
+    workspace_at: Path | None = None,
+    cwd: Path | None = None,
+    home: Path | None = None,
+    policy: str | None = None,
+    tenant: str | None = None,
+    id: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    env: Mapping[str, str] | None = None,
+    umask: int | None = None,
+    read: Sequence[Path] | None = None,
+    write: Sequence[Path] | None = None,
+    hide: Sequence[Path] | None = None,
+    allow_hosts: Sequence[str] | None = None,
+    idle_timeout: float | None = None,
+    timeout: float | None = None,
+    cpu_time: float | None = None,
+    grace: float | None = None,
+    memory_bytes: int | None = None,
+    memory_high_bytes: int | None = None,
+    output_bytes: int | None = None,
+    tasks: int | None = None,
+    cpu_percent: int | None = None,
+    cpu_weight: int | None = None,
+) -> Parameters:
+    options = locals()
+    return _common(options) | _jail(options) | present({"idleTimeoutUsec": _usec(idle_timeout)})
+
+
+def command_parameters(
+    argv: Sequence[Path] | Script, *,
+    cwd: Path | None = None,
+    id: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    env: Mapping[str, str] | None = None,
+    umask: int | None = None,
+    input: str | bytes | None = None,
+    open_input: bool = False,
+    terminal: tuple[int, int] | None = None,
+    merge_output: bool = False,
+    timeout: float | None = None,
+    cpu_time: float | None = None,
+    grace: float | None = None,
+    memory_bytes: int | None = None,
+    memory_high_bytes: int | None = None,
+    output_bytes: int | None = None,
+    tasks: int | None = None,
+    cpu_percent: int | None = None,
+    cpu_weight: int | None = None,
+) -> Parameters:
+    options = locals()
+    if isinstance(argv, Script):
+        options = options | {"env": script_environment(argv, env, cwd is not None, bool(terminal))}
+    return _common(options) | _command(SCRIPT_ARGV if isinstance(argv, Script) else argv, options)
+
+
+def _for_script(build: Callable[Concatenate[Sequence[Path] | Script, P], Parameters]) -> Callable[
+        Concatenate[str, P], Parameters]:
+    @functools.wraps(build)
+    def wrapper(script: str, /, *args: P.args, **kwargs: P.kwargs) -> Parameters:
+        return build(Script(script), *args, **kwargs)
+    return wrapper
+
+
+script_parameters = _for_script(command_parameters)
+
+
+def _common(options: Mapping[str, Any]) -> Parameters:
+    return present({
+        "cwd": _optional(os.fspath, options["cwd"]),
+        "id": str(uuid.uuid4()) if options["id"] is None else options["id"],
+        "labels": _optional(dict, options["labels"]),
+        "env": _optional(dict, options["env"]),
+        "umask": options["umask"],
+        "limits": present({
+            "timeoutUsec": _usec(options["timeout"]),
+            "cpuTimeUsec": _usec(options["cpu_time"]),
+            "graceUsec": _usec(options["grace"]),
+            "memoryBytes": options["memory_bytes"],
+            "memoryHighBytes": options["memory_high_bytes"],
+            "outputBytes": options["output_bytes"],
+            "tasks": options["tasks"],
+            "cpuPercent": options["cpu_percent"],
+            "cpuWeight": options["cpu_weight"],
+        }),
+    })
+
+
+def _jail(options: Mapping[str, Any]) -> Parameters:
     caller_home = os.environ.get("HOME", "")
     return present({
-        "argv": _strings("argv", argv),
-        "workspace": _absolute(workspace),
-        "cwd": None if cwd is None else os.fspath(cwd),
-        "home": _absolute(home),
+        "workspace": _absolute(options["workspace"]),
+        "workspaceAt": _optional(os.fspath, options["workspace_at"]),
+        "home": _absolute(options["home"]),
         "callerHome": caller_home if os.path.isabs(caller_home) else None,
-        "policy": policy,
-        "tenant": tenant,
-        "id": str(uuid.uuid4()) if id is None else id,
-        "labels": None if labels is None else dict(labels),
-        "env": None if env is None else dict(env),
-        "umask": umask,
-        "stdin": {"stream": True} if open_input else None if input is None else _encode(input),
+        "policy": options["policy"],
+        "tenant": options["tenant"],
+        "read": _strings("read", options["read"]),
+        "write": _strings("write", options["write"]),
+        "hide": _strings("hide", options["hide"]),
+        "allowHosts": _strings("allow_hosts", options["allow_hosts"]),
+    })
+
+
+def _command(argv: Sequence[Path], options: Mapping[str, Any]) -> Parameters:
+    input, terminal, words = options["input"], options["terminal"], _strings("argv", argv)
+    if options["open_input"] and input is not None:
+        raise ValueError("give input or open_input, not both")
+    return present({
+        "argv": MERGE_ARGV + words if words and options["merge_output"] else words,
+        "stdin": {"stream": True} if options["open_input"] else _optional(_encode, input),
         "terminal": None if terminal is None else {"rows": terminal[0], "columns": terminal[1]},
-        "read": _strings("read", read),
-        "write": _strings("write", write),
-        "hide": _strings("hide", hide),
-        "allowHosts": _strings("allow_hosts", allow_hosts),
-        "limits": present({
-            "timeoutUsec": _usec(timeout),
-            "cpuTimeUsec": _usec(cpu_time),
-            "graceUsec": _usec(grace),
-            "memoryBytes": memory_bytes,
-            "memoryHighBytes": memory_high_bytes,
-            "outputBytes": output_bytes,
-            "tasks": tasks,
-            "cpuPercent": cpu_percent,
-            "cpuWeight": cpu_weight,
-        }),
     })
 
 

@@ -1,7 +1,8 @@
 """Varlink framing and the pool of idle connections, for the blocking and the asyncio client.
 
-A request is sent again only if writing it failed: the supervisor acts on a message's last byte,
-so it cannot have acted. Once a request is written, a closed connection is ConnectionLost.
+The supervisor acts on a message's last byte, so a request is sent again only if that was not read:
+writing failed, or the kernel reports a reset, which on a Unix socket means that the other end was
+closed with bytes unread. Any other closed connection is ConnectionLost.
 """
 from __future__ import annotations
 
@@ -11,7 +12,7 @@ import os
 import socket
 import weakref
 from collections import deque
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Optional
 
 from ._errors import ConnectionLost, InvalidRequest, NotPermitted, Unavailable, refusal
 from ._request import Parameters, Path, present
@@ -22,15 +23,17 @@ MESSAGE_BYTES = 64 << 20
 READ_BYTES = 1 << 16
 RECONNECT_SECONDS = 0.02
 
+Flag = Optional[Literal["more", "upgrade"]]
+
 
 class Reply(NamedTuple):
     parameters: Parameters
     continues: bool
 
 
-def encode_request(method: str, parameters: Parameters, more: bool) -> bytes:
+def encode_request(method: str, parameters: Parameters, flag: Flag) -> bytes:
     message = {"method": f"io.tooljail.Supervisor.{method}", "parameters": present(parameters)}
-    data = json.dumps(message | {"more": True} if more else message).encode() + b"\0"
+    data = json.dumps(message | {flag: True} if flag else message).encode() + b"\0"
     if len(data) > MESSAGE_BYTES:
         raise InvalidRequest("the request is larger than 64 MiB")
     return data
@@ -70,6 +73,10 @@ class Connection:
             raise refusal(message["error"], reply.parameters)
         self.answered = not reply.continues
         return reply
+
+    def detach(self) -> socket.socket:
+        """The socket of an upgraded connection, which then is the caller's to close."""
+        return socket.socket(fileno=self.socket.detach())
 
     def hang_up(self) -> None:
         """Cancels the call, and wakes whoever is reading."""
@@ -137,6 +144,12 @@ def unsent(connection: Connection) -> Unavailable:
     except (OSError, ConnectionLost):
         pass
     return Unavailable("the supervisor closed the connection before the request was sent", True)
+
+
+def was_unread(connection: Connection, error: BaseException) -> bool:
+    """Whether an idle connection was closed just as a request was written to it."""
+    return (connection.reused and isinstance(error, ConnectionLost)
+            and isinstance(error.__cause__, ConnectionResetError))
 
 
 def _close_in_child() -> None:

@@ -11,6 +11,8 @@ import pytest
 
 import harness
 
+SESSION = "/workspace/src ada\n\nclosed\n"  # what the manual's example of one prints
+
 
 def run(*argv, cwd, **env):
     return subprocess.run(argv, cwd=cwd, env={**os.environ, **env}, text=True, check=True,
@@ -48,7 +50,7 @@ def test_python(source, repository, supervisor, scratch, workspace):
     assert (scratch / "site/tooljail/py.typed").exists()
     printed = run(sys.executable, "-Sc", documented("python"), cwd=workspace,
                   PYTHONPATH=str(scratch / "site"), TOOLJAIL_SOCKET=str(supervisor.socket))
-    assert printed == "exited a\nb\n\nHELLO\n0\nhi\n\n"
+    assert printed == "exited a\nb\n\nHELLO\n0\nhi\n\n" + SESSION
 
 
 @pytest.mark.parametrize("source", ["tarball", "git"])
@@ -64,7 +66,7 @@ def test_node(source, repository, supervisor, scratch, workspace):
     assert (installed / json.loads((installed / "package.json").read_text())["types"]).exists()
     printed = run("node", "--input-type=module", "--eval", documented("js"), cwd=workspace,
                   TOOLJAIL_SOCKET=str(supervisor.socket))
-    assert printed == "exited a\nb\n\nHELLO\n0\n"
+    assert printed == "exited a\nb\n\nHELLO\n0\n" + SESSION
 
 
 def test_versions_are_the_supervisors(supervisor):

@@ -3,15 +3,18 @@
 import os
 import subprocess
 
+import pytest
+
 import harness
 
 TESTS = harness.SOURCE / "client/node/test"
 
 
-def test_suite(supervisor, workspace):
+@pytest.mark.parametrize("name", ["client", "session"])
+def test_suite(name, supervisor, workspace):
     env = {**os.environ, "TOOLJAIL_SOCKET": str(supervisor.socket),
            "TOOLJAIL_TEST_WORKSPACE": str(workspace)}
-    result = subprocess.run(["node", TESTS / "client.test.js"], env=env, text=True,
+    result = subprocess.run(["node", TESTS / f"{name}.test.js"], env=env, text=True,
                             capture_output=True, timeout=2 * harness.TIMEOUT)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "fail 0" in result.stdout and "pass 0" not in result.stdout

@@ -7,18 +7,12 @@ import os
 import random
 import re
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import harness
-
-PACKAGE = harness.SOURCE / "client/python"
-sys.path.insert(0, str(PACKAGE))
-
-import tooljail  # noqa: E402
+from clients_support import PACKAGE, python, tooljail
 
 
 def sh(script):
@@ -85,14 +79,42 @@ def test_module_functions_follow_the_environment(supervisor, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["Receipt", "Usage", "Limits", "Enforced", "Denial",
-                                  "HostTraffic"])
+                                  "HostTraffic", "Session", "FileInfo"])
 def test_types_have_every_field_of_the_interface(name):
     interface = (harness.SOURCE / "proto/io.tooljail.Supervisor.varlink").read_text()
     wire = re.findall(r"(\w+):", re.search(rf"^type {name} \((.*?)\)", interface, re.M | re.S)[1])
-    fields = {field.name.replace("_", "") for field in dataclasses.fields(getattr(tooljail, name))}
+    kind = getattr(tooljail, "SessionInfo" if name == "Session" else name)
+    fields = {field.name.replace("_", "") for field in dataclasses.fields(kind)}
     assert fields - {"raw"} == {key.lower() for key in wire}
     declarations = (harness.SOURCE / "client/node/src/index.d.ts").read_text()
     assert [key for key in wire if not re.search(rf"\b{key}\??:", declarations)] == []
+
+
+def test_every_error_of_the_interface_has_a_class():
+    interface = (harness.SOURCE / "proto/io.tooljail.Supervisor.varlink").read_text()
+    classes = (harness.SOURCE / "client/node/src/errors.js").read_text()
+    for name in re.findall(r"^error (\w+)", interface, re.M):
+        assert issubclass(getattr(tooljail, name), tooljail.Refused)
+        assert f"class {name} extends Refused" in classes
+
+
+def test_the_workspace_can_appear_elsewhere(client, workspace):
+    receipt = client.run(["pwd"], workspace=workspace, workspace_at="/workspace")
+    assert (receipt.stdout.text, receipt.session) == ("/workspace\n", None)
+
+
+def test_merged_output_is_in_order_and_bounded(client):
+    script = sh("for n in $(seq 500); do echo out $n; echo err $n >&2; done; exit 3")
+    whole = "".join(f"out {n}\nerr {n}\n" for n in range(1, 501))
+    receipt = client.run(script, merge_output=True)
+    assert (receipt.stdout.marked, receipt.stderr.text, receipt.exit_code) == (whole, "", 3)
+    for size, newline in [(24, ""), (20, "\n")]:
+        cut = client.run(script, merge_output=True, output_bytes=size).stdout
+        assert cut.marked == (f"{whole[:size // 2]}{newline}[{len(whole) - size} bytes left out]\n"
+                              f"{whole[-size // 2:]}")
+    assert client.run(["printf", "%s|", "$PWD *", ""], merge_output=True).stdout.text == "$PWD *||"
+    with pytest.raises(tooljail.InvalidRequest):
+        client.run([], merge_output=True)
 
 
 def test_refusals_are_typed_and_say_whether_to_retry(make_run, start_supervisor, scratch):
@@ -239,12 +261,6 @@ def test_restarts_never_run_a_call_twice(make_run, start_supervisor, scratch, wo
         assert (type(error), error.id, error.retry) == (tooljail.ConnectionLost, "lost", False)
         assert send("echo after >> runs").result().ok
     assert (workspace / "runs").read_text().split() == ["before", "while-away", "lost", "after"]
-
-
-def python(supervisor, *args):
-    env = {**os.environ, "PYTHONPATH": str(PACKAGE), "TOOLJAIL_SOCKET": str(supervisor.socket)}
-    return subprocess.run([sys.executable, "-Werror", *args], env=env, text=True, check=True,
-                          stdout=subprocess.PIPE, timeout=harness.TIMEOUT).stdout
 
 
 FORK = """

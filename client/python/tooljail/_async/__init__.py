@@ -1,0 +1,1 @@
+"""The asyncio client. Each module has a twin in _sync."""

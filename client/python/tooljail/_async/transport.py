@@ -1,0 +1,84 @@
+"""Sends requests and receives replies."""
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+
+from .._errors import ConnectionLost, Unavailable
+from .._request import Parameters, Path
+from .._wire import (READ_BYTES, RECONNECT_SECONDS, Connection, Flag, Pool, Reply, encode_request,
+                     unsent, was_unread)
+
+
+class Transport:
+    def __init__(self, path: Path | None, connect_timeout: float) -> None:
+        self.pool = Pool(path)
+        self._connect_timeout = connect_timeout
+
+    async def request(self, method: str, parameters: Parameters) -> Parameters:
+        connection, reply = await self.start(method, parameters, None)
+        connection.release()
+        return reply.parameters
+
+    async def start(self, method: str, parameters: Parameters,
+                    flag: Flag) -> tuple[Connection, Reply]:
+        """Sends a request, and gives its connection and first reply."""
+        message = encode_request(method, parameters, flag)
+        while True:
+            connection = await self._send(message)
+            connection.call_id = parameters.get("id")
+            try:
+                # What follows the reply to an upgrade has to stay in the socket.
+                return connection, await receive(connection, 1 if flag == "upgrade" else READ_BYTES)
+            except BaseException as error:
+                connection.socket.close()
+                if not was_unread(connection, error):
+                    raise
+
+    async def _send(self, message: bytes) -> Connection:
+        deadline = time.monotonic() + self._connect_timeout
+        while True:
+            try:
+                if connection := await self._try_send(message):
+                    return connection
+            except Unavailable as error:
+                if not error.retry or time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(RECONNECT_SECONDS)
+
+    async def _try_send(self, message: bytes) -> Connection | None:
+        """None if the connection was an idle one that the supervisor has closed."""
+        connection = self.pool.take()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(connection.release)
+            try:
+                await asyncio.get_running_loop().sock_sendall(connection.socket, message)
+            except ConnectionError:
+                if connection.reused:
+                    return None
+                raise unsent(connection) from None
+            on_failure.pop_all()
+        return connection
+
+
+async def receive(connection: Connection, size: int = READ_BYTES) -> Reply:
+    await asyncio.sleep(0)  # sock_recv never yields while a tool keeps the socket full
+    while (reply := connection.take_reply()) is None:
+        connection.feed(await receive_bytes(connection, size))
+    return reply
+
+
+async def receive_bytes(connection: Connection, size: int) -> bytes:
+    try:
+        return await asyncio.get_running_loop().sock_recv(connection.socket, size)
+    except OSError as error:
+        raise ConnectionLost(connection.call_id) from error
+
+
+async def send_bytes(connection: Connection, data: bytes | memoryview) -> None:
+    try:
+        await asyncio.get_running_loop().sock_sendall(connection.socket, data)
+    except OSError as error:
+        await receive(connection)  # raises the supervisor's reason, if it left one
+        raise ConnectionLost(None) from error

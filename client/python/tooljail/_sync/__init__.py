@@ -1,0 +1,1 @@
+"""The blocking client. Each module has a twin in _async."""
