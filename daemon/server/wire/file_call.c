@@ -52,7 +52,6 @@ static int refuse_size(const struct file_call *call, struct error *err)
 static bool on_output(void *data, const char *name, const void *bytes, size_t size)
 {
     struct file_call *call = data;
-    size_t most = call->answer == ANSWER_BYTES ? VARLINK_BYTES_MAX : FILE_RECORDS_BYTES_MAX;
 
     if (call->refusal.code || call->answer == ANSWER_EMPTY || !str_equal(name, "stdout"))
         return true;
@@ -62,7 +61,7 @@ static bool on_output(void *data, const char *name, const void *bytes, size_t si
         connection_continue(call->connection, piece);
         return !connection_congested(call->connection);
     }
-    if (call->output.size + size > most)
+    if (call->output.size + size > VARLINK_BYTES_MAX)
         refuse_size(call, &call->refusal);
     else if (account_is_full(call->tenant))
         account_refuse_full(&call->refusal);

@@ -7,7 +7,6 @@
 #include <jansson.h>
 
 #define FILE_RECORDS_MAX 100000
-#define FILE_RECORDS_BYTES_MAX (16 * MIB)
 
 /* How many records there are, or -EBADMSG if the bytes are not records. */
 ssize_t file_records_count(const char *data, size_t size);

@@ -330,11 +330,12 @@ def test_unread_files_count_against_their_tenant(supervisor, workspace):
     with contextlib.ExitStack() as stack:
         greedy, modest = (stack.enter_context(Session(supervisor, workspace=workspace, tenant=name))
                           for name in ("greedy", "modest"))
-        for _ in range(9):
+
+        def is_refused():
             connection = stack.enter_context(supervisor.connect())
             connection.send("ReadFile", {"session": greedy.id, "path": "file"})
-            start = connection.socket.recv(100, socket.MSG_PEEK)
-        assert b".Busy" in start
+            return b".Busy" in connection.socket.recv(100)
+        assert not is_refused() and any(is_refused() for _ in range(9))
         assert names(modest, ".") == ["file"]
 
 
