@@ -142,12 +142,12 @@ static int handle(const struct method *method, struct connection *connection,
         return error_set(err, EINVAL, "only Run takes descriptors");
     if (method->large && account_is_full(connection_caller(connection)->account))
         return account_refuse_full(err);
-    if (method->needs_more && !call->more)
-        return error_set(err, EINVAL, "this method streams its replies, so it needs \"more\"");
     if (method->asks_log && call->size > LOG_REQUEST_MAX)
         return error_set(err, EINVAL, "a request to read the log is larger than 16 KiB");
     if (method->fields && fields_check(call->parameters, method->fields, "", err) < 0)
         return -EINVAL;
+    if (method->needs_more && !call->more)
+        return error_set(err, EINVAL, "this method streams its replies, so it needs \"more\"");
     if (call->upgrade && (call->more || call->oneway))
         return error_set(err, EINVAL, "\"upgrade\" excludes \"more\" and \"oneway\"");
     return method->upgrades ? method->upgrades(connection, call, err)
