@@ -92,7 +92,7 @@ int ask_find_session(struct ask *ask, const char *tenant, json_t **ret_session)
 {
     json_auto_t *parameters = must(json_pack("{s:s*}", "tenant", tenant));
     json_auto_t *reply = NULL;
-    json_t *session = NULL;
+    json_t *session = NULL, *found = NULL;
     size_t i = 0;
 
     *ret_session = NULL;
@@ -100,13 +100,13 @@ int ask_find_session(struct ask *ask, const char *tenant, json_t **ret_session)
         link_call(ask->link, "ListSessions", parameters, &reply, &ask->err) < 0)
         return -ask->err.code;
     json_array_foreach (json_object_get(reply, "sessions"), i, session) {
+        bool is_named = json_integer_value(json_object_get(session, "callerUid")) == ask_uid(ask);
         if (json_equal(json_object_get(session, "id"),
                        json_object_get(ask->parameters, "session")) &&
-            json_integer_value(json_object_get(session, "callerUid")) == ask_uid(ask)) {
-            *ret_session = json_incref(session);
-            break;
-        }
+            (is_named || (!found && !json_object_get(ask->parameters, "callerUid"))))
+            found = session;
     }
+    *ret_session = json_incref(found);
     return 0;
 }
 

@@ -31,7 +31,8 @@ void ask_done(struct ask *ask);
 int64_t ask_uid(const struct ask *ask);
 
 /* The list's entry for the session that the parameters name, which the caller owns; NULL if it is
- * not open. `tenant`, unless NULL, keeps the list short. */
+ * not open. For root without --uid it may be another caller's, which the supervisor need not accept
+ * under that name. `tenant`, unless NULL, keeps the list short. */
 int ask_find_session(struct ask *ask, const char *tenant, json_t **ret_session);
 
 /* A whole subcommand with --tenant and --json, which prints the array `key` of `method`'s reply.

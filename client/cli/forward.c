@@ -269,17 +269,28 @@ static int watch(struct ask *ask, const char *tenant)
     return -ask->err.code;
 }
 
+/* Only the supervisor knows whether this caller may use the session, and a Connect to find out
+ * would disturb the server there. A session that is paused or busy will do. */
+static int check_access(struct ask *ask)
+{
+    json_auto_t *parameters = must(json_copy(ask->parameters));
+    json_auto_t *reply = NULL;
+
+    json_object_del(parameters, "port");
+    json_object_set_new(parameters, "path", json_string("/"));
+    int r = link_call(ask->link, "StatFile", parameters, &reply, &ask->err);
+    return r == -EAGAIN ? 0 : r;
+}
+
 static int forward(struct ask *ask, const char *host, bool json)
 {
     json_auto_t *session = NULL;
     int local = take_operands(ask);
 
-    if (local < 0 || ask_find_session(ask, NULL, &session) < 0)
+    if (local < 0 || ask_find_session(ask, NULL, &session) < 0 || check_access(ask) < 0)
         return -ask->err.code;
-    if (!session)
-        return error_set(&ask->err, ESRCH,
-                         "you have no open session %s; see `tooljail session list`",
-                         ask->operands[0]);
+    if (session)
+        json_object_set(ask->parameters, "callerUid", json_object_get(session, "callerUid"));
     if (listen_at(host, local, json, &ask->err) < 0 || ask_flush(ask) < 0 ||
         start_accepting(ask) < 0)
         return -ask->err.code;

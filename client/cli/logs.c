@@ -74,6 +74,9 @@ int command_logs(int argc, char **argv)
         terminal_lend();
     r = print_replies(&ask, json);
     terminal_take_back(!report_has_outcome(ask.reply, "exited"));
+    if (follow && (r == -ECONNRESET || (r == 0 && !json_object_get(ask.reply, "outcome"))))
+        return complain("lost the supervisor before the command had ended; if it was only "
+                        "restarted, the command goes on and can be followed again");
     if (r < 0 || !follow)
         return ask_finish(&ask, r);
     report_ending(ask.reply, NULL);

@@ -317,6 +317,10 @@ static int finish(struct run *run, const struct error *failure)
 
     if (run->receipt)
         status = report(run);
+    else if (!run->hung_up && run->in_session && run->id && failure->code == ECONNRESET)
+        complain("%s; if it was only restarted, the call %s goes on as a detached one, for "
+                 "`tooljail logs --follow` and `tooljail kill`",
+                 failure->message, run->id);
     else if (!run->hung_up)
         complain("%s", failure->message);
     if (stream_err.code)

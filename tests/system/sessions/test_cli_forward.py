@@ -139,6 +139,6 @@ def test_bad_ports(caller, ports):
 
 
 def test_other_mistakes(caller, session):
-    assert "no open session missing" in refusal(caller.command("forward", "missing", "0:1"))
+    assert "missing" in refusal(caller.command("forward", "missing", "0:1"))
     assert "name a session and a port" in refusal(caller.command("forward", session))
     assert "IP address" in refusal(caller.command("forward", "--bind", "here", session, "0:1"))

@@ -70,10 +70,11 @@ def test_pause_and_resume(caller, session):
 
 def test_root_names_anothers_session_and_goes_on_after_a_missing_one(caller, cli):
     caller.become(USER)
-    with caller.session() as session:
+    with caller.session("--id", "theirs") as session:
         call = detach(caller, session, "echo theirs")
         assert printed(cli("logs", "--follow", "--uid", USER, call)) == "theirs\n"
         refusal(cli("session", "close", session))
+        refusal(cli("forward", session, "0:1"))
         done = cli("session", "close", "--uid", USER, "missing", session)
         assert done.returncode == 125 and "missing" in done.stderr and session in done.stdout
         assert session not in listed(caller)
@@ -161,6 +162,22 @@ def test_signals_reach_the_command_while_nobody_reads(caller, session, workspace
         wait_until((workspace / "caught").exists)
         process.communicate(timeout=harness.TIMEOUT)
         assert process.returncode == 5
+
+
+def test_a_restart_of_the_supervisor_leaves_the_command_to_logs(start_supervisor, scratch,
+                                                                workspace):
+    supervisor = start_supervisor()
+    caller = Caller(supervisor.socket, scratch, workspace)
+    text = "echo early; until [ -e go ]; do sleep 0.01; done; echo late; exit 3"
+    with caller.session() as session, caller.start("--session", session, "--id", "long", "sh", "-c",
+                                                   text) as process:
+        assert process.stdout.readline() == "early\n"
+        os.kill(supervisor.server(), signal.SIGKILL)
+        assert process.wait(harness.TIMEOUT) == 125
+        assert "the call long goes on" in process.stderr.read()
+        (workspace / "go").touch()
+        done = caller.command("logs", "--follow", "long")
+        assert (done.returncode, done.stdout) == (3, "late\n")
 
 
 def test_logs_print_what_a_detached_command_has_printed(caller, session, workspace):
