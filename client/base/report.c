@@ -89,6 +89,12 @@ bool report_has_outcome(const json_t *receipt, const char *outcome)
     return str_equal(text_of(receipt, "outcome"), outcome);
 }
 
+/* What follows the name of a flag that helps. */
+static const char *flag_place(const json_t *receipt)
+{
+    return *text_of(receipt, "session") ? " (for the whole session, on `session open`)" : "";
+}
+
 /* The tool ended by itself, but failed. */
 static void report_likely_cause(const json_t *receipt)
 {
@@ -97,11 +103,12 @@ static void report_likely_cause(const json_t *receipt)
     if (hit_budget(receipt, "tasks"))
         complain("%s", text_of(receipt, "message"));
     else if (find_denial(receipt, "limit", "tasks"))
-        complain("the call reached its limit on tasks (%s); raise it with --%s",
-                 limit_of(receipt, LIMIT_TASKS).text, limit_infos[LIMIT_TASKS].flag);
+        complain("the call reached its limit on tasks (%s); raise it with --%s%s",
+                 limit_of(receipt, LIMIT_TASKS).text, limit_infos[LIMIT_TASKS].flag,
+                 flag_place(receipt));
     else if (host)
-        complain("the call was refused the host %s; --allow-host grants hosts",
-                 text_of(host, "target"));
+        complain("the call was refused the host %s; --allow-host grants hosts%s",
+                 text_of(host, "target"), flag_place(receipt));
 }
 
 void report_ending(const json_t *receipt, const char *explanation)
@@ -113,12 +120,13 @@ void report_ending(const json_t *receipt, const char *explanation)
     if (explanation)
         complain("%s", explanation);
     else if (ending && !hit_budget(receipt, outcome))
-        complain("the call was ended by its %s (%s); raise it with --%s", ending->what,
-                 limit_of(receipt, ending->limit).text, limit_infos[ending->limit].flag);
+        complain("the call was ended by its %s (%s); raise it with --%s%s", ending->what,
+                 limit_of(receipt, ending->limit).text, limit_infos[ending->limit].flag,
+                 flag_place(receipt));
     else if (str_equal(outcome, "syscall") && syscall)
         complain("the call was ended for the system call %s, which the policy %s forbids; choose "
-                 "another with --policy",
-                 text_of(syscall, "target"), text_of(receipt, "policy"));
+                 "another with --policy%s",
+                 text_of(syscall, "target"), text_of(receipt, "policy"), flag_place(receipt));
     else if (!str_equal(outcome, "exited") && !str_equal(outcome, "signaled"))
         complain("%s", text_of(receipt, "message"));
     else if (report_exit_status(receipt) != 0)

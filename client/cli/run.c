@@ -28,6 +28,7 @@ static const char help[] =
     "  --session ID              run it in that session's jail (see `tooljail session --help`)\n"
     "  --detach                  with --session: print the call's id and return; see `tooljail "
     "logs`\n"
+    "  --uid UID                 with --session, for root: the session is this caller's\n"
     "  --json                    with --detach: print {\"started\": true, \"id\": ID}\n\n"
     "Example:\n"
     "  tooljail run --read ~/data --memory 512M --stats -- python3 report.py\n\n"
@@ -89,6 +90,18 @@ static void suffer(int number)
     pthread_sigmask(SIG_BLOCK, &one, NULL);
 }
 
+/* A command that root runs in another caller's session is that caller's. */
+static int64_t find_owner(const struct run *run)
+{
+    AUTO_ASK struct ask ask = { .socket = run->options.socket,
+                                .parameters = json_incref(run->options.request) };
+    json_auto_t *session = NULL;
+
+    if (run->in_session && geteuid() == 0)
+        ask_find_session(&ask, NULL, &session);
+    return session ? json_integer_value(json_object_get(session, "callerUid")) : ask_uid(&ask);
+}
+
 /* Calls a method about the running call, on a second connection. Takes `parameters`. Returns 1 if
  * the call has just ended. */
 static int tell(const struct run *run, const char *method, json_t *parameters, struct error *err)
@@ -101,6 +114,10 @@ static int tell(const struct run *run, const char *method, json_t *parameters, s
         return 0;
     if (link_connect(run->endpoint, &link, err) < 0)
         return -err->code;
+
+    int64_t owner = find_owner(run);
+    if (owner != geteuid())
+        json_object_set_new(owned, "callerUid", json_integer(owner));
     json_object_set_new(owned, "id", json_string(run->id));
     int r = link_call(link, method, owned, &reply, err);
     link_free(link);
@@ -266,7 +283,9 @@ static int call(struct run *run, struct error *err)
     json_auto_t *requests = must(json_pack("[OO*]", run->options.request, run->options.fallback));
     struct error ignored;
 
-    if (streams_init(&run->streams, terminal_wanted(), run->in_session, err) < 0 ||
+    /* Only a call's owner can type into it. */
+    bool terminal = terminal_wanted() && find_owner(run) == geteuid();
+    if (streams_init(&run->streams, terminal, run->in_session, err) < 0 ||
         watch_signals(run, err) < 0)
         return -err->code;
     if (connect_run(run, err) < 0) { /* an old receipt must still go */
@@ -361,10 +380,12 @@ static int run_detached(const struct options *options, bool json)
     return ask_finish(&ask, 0);
 }
 
-static const char *find_mistake(const struct run *run, bool detach, bool json)
+static const char *find_mistake(const struct run *run, const char *uid, bool detach, bool json)
 {
     if (!run->options.operands[0])
         return "no command given; try `tooljail run -- git status`";
+    if (uid && !run->in_session)
+        return "--uid needs --session: it says whose session that is";
     if (detach && !run->in_session)
         return "--detach needs --session, since any other jail ends with this command; see "
                "`tooljail session --help`";
@@ -382,14 +403,22 @@ int command_run(int argc, char **argv)
     struct run run = { .signals = -1, .file.stream = -1 };
     struct error err = { 0 };
     bool detach = false, json = false;
-    const struct flag flags[] = { { "detach", .set = &detach }, { "json", .set = &json }, { 0 } };
+    const char *uid = NULL;
+    const struct flag flags[] = {
+        { "detach", .set = &detach },
+        { "json", .set = &json },
+        { "uid", .value = &uid },
+        { 0 },
+    };
     int r = options_parse_run(argc, argv, flags, help, &run.options, &err);
 
     if (r != 0)
         return r < 0 ? complain("%s", err.message) : 0;
     run.in_session = json_object_get(run.options.request, "session");
 
-    const char *mistake = find_mistake(&run, detach, json);
+    struct ask named = { .parameters = run.options.request };
+    const char *mistake =
+        ask_set_uid(&named, uid) < 0 ? named.err.message : find_mistake(&run, uid, detach, json);
     if (mistake || detach) {
         r = mistake ? complain("%s", mistake) : run_detached(&run.options, json);
         options_done(&run.options);

@@ -50,6 +50,8 @@ static int open_with(struct ask *ask, const struct options *options, const char 
                          "a summary, or with --json the receipt");
     if (idle && limit_parse(LIMIT_TIMEOUT, idle, &idle_usec, &ask->err) < 0)
         return error_set(&ask->err, EINVAL, "--idle-timeout: %s", ask->err.message);
+    if (idle_usec == LIMIT_CEILING)
+        idle_usec = limit_infos[LIMIT_TIMEOUT].most;
     ask->socket = options->socket;
     if (ask_connect(ask) < 0)
         return endpoint_blame_session(&ask->err);

@@ -26,7 +26,7 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *logs*,
 *run* [_options_] -- _command_ [_argument_...]
 	Run a command in a jail.
 
-*run* *--session* _id_ [*--detach*] [_options_] -- _command_ [_argument_...]
+*run* *--session* _id_ [*--detach*] [*--uid* _uid_] [_options_] -- _command_ [_argument_...]
 	Run a command in a session's jail. It takes *--cwd*, *--env*, the limits,
 	*--id*, *--label*, *--receipt* and *--stats*. With *--detach*, print the
 	call's id and return.

@@ -80,6 +80,17 @@ def test_root_names_anothers_session_and_goes_on_after_a_missing_one(caller, cli
         assert session not in listed(caller)
 
 
+@pytest.mark.parametrize("named, uid_flag", [([], []), (["--id", "chosen"], ["--uid", USER])])
+def test_roots_signals_reach_its_command_in_anothers_session(caller, named, uid_flag):
+    caller.become(USER)
+    with caller.session(*named) as session, caller.start(
+            "--session", session, *uid_flag, "sh", "-c", "echo ready; exec sleep 600",
+            user=0, group=0) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(signal.SIGUSR1)
+        assert process.wait(harness.TIMEOUT) == 128 + signal.SIGUSR1
+
+
 @pytest.mark.parametrize("args", [["session", "open"], ["run", "--session", "s", "true"],
                                   ["run", "--session", "s", "--detach", "true"]])
 def test_a_session_is_never_embedded(scratch, workspace, args):
@@ -98,6 +109,7 @@ def test_a_session_is_never_embedded(scratch, workspace, args):
     ("session close", "name a session"),
     ("session close --uid me s", "--uid takes a number"),
     ("run --detach true", "needs --session"),
+    ("run --uid 1 true", "needs --session"),
     ("run --json true", "--receipt"),
     ("run --session s --detach --stats true", "logs --follow --json"),
     ("logs", "name one call"),
