@@ -10,6 +10,7 @@ import sys
 import pytest
 
 import harness
+from clients_support import documented
 
 SESSION = "/workspace/src ada\n\nclosed\n"  # what the manual's example of one prints
 
@@ -17,12 +18,6 @@ SESSION = "/workspace/src ada\n\nclosed\n"  # what the manual's example of one p
 def run(*argv, cwd, **env):
     return subprocess.run(argv, cwd=cwd, env={**os.environ, **env}, text=True, check=True,
                           stdout=subprocess.PIPE, timeout=harness.TIMEOUT).stdout
-
-
-def documented(language):
-    """The examples in the manual, as one program."""
-    page = (harness.SOURCE / "docs/clients.md").read_text()
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.M | re.S))
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +43,7 @@ def test_python(source, repository, supervisor, scratch, workspace):
         [package] = scratch.glob("tooljail-*.whl")
     run(*pip, "install", *offline, "--target", "site", package, cwd=scratch)
     assert (scratch / "site/tooljail/py.typed").exists()
-    printed = run(sys.executable, "-Sc", documented("python"), cwd=workspace,
+    printed = run(sys.executable, "-Sc", documented("clients.md", "python"), cwd=workspace,
                   PYTHONPATH=str(scratch / "site"), TOOLJAIL_SOCKET=str(supervisor.socket))
     assert printed == "exited a\nb\n\nHELLO\n0\nhi\n\n" + SESSION
 
@@ -64,8 +59,8 @@ def test_node(source, repository, supervisor, scratch, workspace):
     run(*npm, "install", package, cwd=workspace)
     installed = workspace / "node_modules/tooljail"
     assert (installed / json.loads((installed / "package.json").read_text())["types"]).exists()
-    printed = run("node", "--input-type=module", "--eval", documented("js"), cwd=workspace,
-                  TOOLJAIL_SOCKET=str(supervisor.socket))
+    printed = run("node", "--input-type=module", "--eval", documented("clients.md", "js"),
+                  cwd=workspace, TOOLJAIL_SOCKET=str(supervisor.socket))
     assert printed == "exited a\nb\n\nHELLO\n0\n" + SESSION
 
 

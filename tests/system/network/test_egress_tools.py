@@ -1,14 +1,11 @@
 """Real tools find the proxy by themselves, over HTTP and TLS. Each is also refused without its
 grant. They are told the test's registry and certificate, and nothing about a proxy."""
 
-import base64
 import hashlib
 import io
-import json
 import os
 import shutil
 import subprocess
-import tarfile
 import zipfile
 from pathlib import Path
 
@@ -16,7 +13,7 @@ import pytest
 
 import harness
 import network
-from network import ADDRESS, denied, reached
+from network import ADDRESS, denied, publish, reached, tarball
 from surroundings import HOST_ENV
 
 JAVA_FETCH = """
@@ -70,22 +67,6 @@ def fetch(jails, web, workspace):
     return run
 
 
-def publish(web, path, data):
-    file = web.folder / path
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(data if isinstance(data, bytes) else json.dumps(data).encode())
-
-
-def tarball(files):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for name, text in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text.encode()))
-    return buffer.getvalue()
-
-
 def test_curl(fetch, web):
     assert fetch('curl -fsS --cacert certificate.pem "$1"', web.url()) == "hello"
 
@@ -118,13 +99,7 @@ def test_pip(fetch, web):
 
 def test_npm(fetch, web):
     need("npm")
-    about = {"name": "demo", "version": "1.0.0"}
-    package = tarball({"package/package.json": json.dumps(about),
-                       "package/index.js": "console.log('hello')"})
-    digest = base64.b64encode(hashlib.sha512(package).digest()).decode()
-    publish(web, "demo.tgz", package)
-    publish(web, "demo", {"name": "demo", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {
-        **about, "dist": {"tarball": web.url("/demo.tgz"), "integrity": f"sha512-{digest}"}}}})
+    network.publish_to_npm(web, "demo", "console.log('hello')")
     assert fetch("""npm install --no-audit --no-fund --no-update-notifier --fetch-retries 0 \
                     --cafile certificate.pem --registry "$1" demo >&2 && node node_modules/demo""",
                  web.url("/")) == "hello"

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import os
+import re
 import subprocess
 import sys
 
@@ -17,11 +18,17 @@ import tooljail  # noqa: E402
 KINDS = ["blocking", "asyncio"]
 
 
-def python(supervisor, *args, cwd=None):
+def documented(page, language):
+    """The examples of a page of the manual, as one program."""
+    text = (harness.SOURCE / "docs" / page).read_text()
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S))
+
+
+def python(supervisor, *args, cwd=None, timeout=harness.TIMEOUT):
     """What a Python program prints that finds the package and this supervisor."""
     env = {**os.environ, "PYTHONPATH": str(PACKAGE), "TOOLJAIL_SOCKET": str(supervisor.socket)}
     return subprocess.run([sys.executable, "-Werror", *args], env=env, text=True, check=True,
-                          stdout=subprocess.PIPE, timeout=harness.TIMEOUT, cwd=cwd).stdout
+                          stdout=subprocess.PIPE, timeout=timeout, cwd=cwd).stdout
 
 
 def node(socket, script, *args):

@@ -1,15 +1,19 @@
 """Servers on loopback for the tests of granted hosts, and a supervisor that asks no other DNS."""
 
+import base64
 import contextlib
 import ctypes
 import hashlib
 import http.server
+import io
 import ipaddress
+import json
 import socket
 import socketserver
 import ssl
 import struct
 import subprocess
+import tarfile
 import threading
 from pathlib import Path
 
@@ -119,6 +123,32 @@ class Web(http.server.ThreadingHTTPServer):
 
     def url(self, path="/hello", name="www.mirror.test"):
         return f"{'https' if self.tls else 'http'}://{self.target(name)}{path}"
+
+
+def publish(web, path, data):
+    file = web.folder / path
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(data if isinstance(data, bytes) else json.dumps(data).encode())
+
+
+def tarball(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+def publish_to_npm(web, name, code):
+    """Makes `web` a registry that has a package of one file."""
+    about = {"name": name, "version": "1.0.0"}
+    package = tarball({"package/package.json": json.dumps(about), "package/index.js": code})
+    digest = base64.b64encode(hashlib.sha512(package).digest()).decode()
+    publish(web, f"{name}.tgz", package)
+    publish(web, name, {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {
+        **about, "dist": {"tarball": web.url(f"/{name}.tgz"), "integrity": f"sha512-{digest}"}}}})
 
 
 def make_tls(folder):

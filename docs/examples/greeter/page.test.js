@@ -1,0 +1,6 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { page } from "./page.js";
+
+test("greets by name", () => assert.match(page("Ada"), /Hello, Ada!/));
+test("a name is not markup", () => assert.match(page("<Ada>"), /Hello, &lt;Ada&gt;!/));
