@@ -35,7 +35,8 @@ struct job_order {
     uint64_t number;
     uint64_t memory_bytes, tasks; /* for the watchdog */
     int32_t signal;
-    uint32_t is_errand;
+    uint16_t is_errand;
+    uint16_t has_owners_pipes; /* which are then opened to the jail's uid */
 };
 
 enum job_phase {

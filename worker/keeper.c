@@ -35,14 +35,16 @@ static void keep(struct jail *jail, int socket)
     keeper.for_good = true;
     if (close_all_but(&socket, 1) < 0 || credentials_become(&keeper, &err) < 0)
         return;
-    while (message_receive_small(socket, &jail->start) == 0) {
+    for (err = (struct error){ 0 };;) { /* the first answer says that it is ready */
+        if (message_send(socket, 0, &err, sizeof(err), NULL, 0) < 0 ||
+            message_receive_small(socket, &jail->start) < 0)
+            return;
         err = (struct error){ 0 };
         if (jail->start.type == KEEPER_SHARE_PIPES)
             share_passed_pipes(jail, &err);
         else
             cover(jail->start.fds[0], jail->start.type, &err);
         message_done(&jail->start);
-        message_send(socket, 0, &err, sizeof(err), NULL, 0);
     }
 }
 
@@ -59,5 +61,8 @@ int start_keeper(struct jail *jail, struct error *err)
     }
     close(link[1]);
     jail->keeper_fd = link[0];
-    return 0;
+
+    AUTO_MESSAGE struct message ready;
+    int r = message_receive_small(link[0], &ready);
+    return r < 0 ? error_system(err, -r, "wait for it to drop its privilege") : 0;
 }

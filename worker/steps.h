@@ -30,9 +30,6 @@ step_fn fork_jobs, confine_job, drop_job_uid, announce_job, run_errand;
 
 /* The start of a seccomp program: it decides clone3, and leaves every other call to what follows.
  */
-#define FILTER_CLONE3(action, ...)                                                                 \
-    {                                                                                              \
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),                     \
-            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone3, 0, 1),                                 \
-            BPF_STMT(BPF_RET | BPF_K, action), __VA_ARGS__                                         \
-    }
+#define FILTER_CLONE3(action)                                                                      \
+    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),                         \
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone3, 0, 1), BPF_STMT(BPF_RET | BPF_K, action)

@@ -213,7 +213,7 @@ static bool reaches_root_group(const struct jail *jail)
 int apply_seccomp(struct jail *jail, struct error *err)
 {
     /* The resident needs clone3, and each of its jobs takes that away again. */
-    static const struct sock_filter for_resident[] = FILTER_CLONE3(SECCOMP_RET_ALLOW);
+    static const struct sock_filter for_resident[] = { FILTER_CLONE3(SECCOMP_RET_ALLOW) };
     static struct sock_filter code[BPF_MAXINSNS + ARRAY_LEN(for_resident)];
     size_t ahead = jail->spec.n.is_session ? ARRAY_LEN(for_resident) : 0;
     int source = jail->spec_message

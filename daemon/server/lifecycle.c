@@ -95,26 +95,29 @@ static bool stop_commands(bool is_drained)
     return waits;
 }
 
-/* Returns how many stay open for the next server, or -1 while any is still to end. */
-static ssize_t stop_sessions(void)
+/* Returns how many stay for the next server, or -1 while any is still to end. Once the drain is
+ * over, the next server can finish a close too. */
+static ssize_t stop_sessions(bool is_drained)
 {
+    enum session_state last_to_stay = leaves_sessions && is_drained ? SESSION_KILLED : SESSION_OPEN;
     struct session *session;
-    ssize_t open = 0;
+    ssize_t staying = 0;
 
     TAILQ_FOREACH (session, &sessions, link) {
         if (!leaves_sessions || session->state == SESSION_OPENING)
             session_stop(session, STOP_INTERRUPTED, -1);
-        open = open < 0 || session->state != SESSION_OPEN ? -1 : open + 1;
+        staying = staying < 0 || session->state > last_to_stay ? -1 : staying + 1;
     }
-    return open;
+    return staying;
 }
 
 static void watch_stop(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
 {
     uint64_t now = now_usec();
-    ssize_t open = stop_commands(now >= drain_end_usec) ? -1 : stop_sessions();
+    bool is_drained = now >= drain_end_usec, has_commands = stop_commands(is_drained);
+    ssize_t open = has_commands && !is_drained ? -1 : stop_sessions(is_drained);
 
-    if (open < 0) {
+    if (has_commands || open < 0) {
         timer_set(stop_timer, DRAIN_POLL_USEC);
         return;
     }

@@ -44,6 +44,7 @@ struct jail {
     uint64_t started_usec;
 
     /* In a session, the tool's process stays as the resident, and forks each job. */
+    pid_t resident;
     uid_t cgroup_owner;
     int keeper_fd;
 };

@@ -161,23 +161,35 @@ struct job *job_of_main_process(pid_t pid)
     return NULL;
 }
 
-size_t job_visit_processes(const struct job *job, void (*visit)(const char *pid, void *data),
-                           void *data)
+static FILE *open_pids(const struct job *job)
 {
     AUTO_FREE char *path =
         must_printf("/sys/fs/cgroup/" JOB_CGROUP "/cgroup.procs", job->news.number);
-    AUTO_FCLOSE FILE *pids = fopen(path, "re");
-    size_t count = 0;
-    char pid[16];
+    FILE *pids = fopen(path, "re");
 
     if (!pids && errno != ENOENT && errno != ENODEV)
         _exit(1); /* a session that cannot be watched does not go on */
-    for (; pids && fgets(pid, sizeof(pid), pids); count++) {
+    return pids;
+}
+
+bool job_has_processes(const struct job *job)
+{
+    AUTO_FCLOSE FILE *pids = open_pids(job);
+    char first;
+
+    return pids && read(fileno(pids), &first, 1) == 1;
+}
+
+void job_visit_processes(const struct job *job, void (*visit)(const char *pid, void *data),
+                         void *data)
+{
+    AUTO_FCLOSE FILE *pids = open_pids(job);
+    char pid[16];
+
+    while (pids && fgets(pid, sizeof(pid), pids)) {
         pid[strcspn(pid, "\n")] = '\0';
-        if (visit)
-            visit(pid, data);
+        visit(pid, data);
     }
-    return count;
 }
 
 static void signal_one(const char *text, void *number)

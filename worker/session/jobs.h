@@ -39,10 +39,9 @@ void job_call_off(struct job *job); /* unless it has started */
 /* The running job whose main process this was, or NULL. */
 struct job *job_of_main_process(pid_t pid);
 
-/* Calls `visit`, which may be NULL, with the pid of each process, and returns how many there are.
- */
-size_t job_visit_processes(const struct job *job, void (*visit)(const char *pid, void *data),
-                           void *data);
+bool job_has_processes(const struct job *job);
+void job_visit_processes(const struct job *job, void (*visit)(const char *pid, void *data),
+                         void *data);
 void job_signal_all(const struct job *job, int number);
 
 /* Tells the server all that is known. This and job_release free a job that is released and empty.

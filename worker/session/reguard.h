@@ -3,22 +3,17 @@
  * out what is needed, and the keeper mounts it. */
 #pragma once
 
-#include "worker/base/jail.h"
-
-#include <poll.h>
+#include "worker/session/changes.h"
+#include "worker/session/guard_list.h"
 
 struct reguard {
     const struct jail *jail;
-    struct guard *guards;
-    size_t count;
-    int root_fd, mounts_fd, folders_fd;
-    struct strv names; /* that matter in a watched folder */
-    struct found hidden[2];
-
-    bool has_changed;
-    bool has_waiting;     /* a new protected path, which a running command may be writing */
-    bool is_blind;        /* a change may not be reported */
-    uint64_t rests_until; /* after a look that found nothing */
+    struct guard_list guards;
+    struct changes changes;
+    struct found hidden[2]; /* what stands in for a file, and for a folder */
+    struct found *covered;  /* the folders below the pins that were added */
+    size_t covered_count;
+    bool has_waiting; /* a new protected path, which a running command may be writing */
     struct exit_report lapses;
 };
 
@@ -29,10 +24,6 @@ struct occasion {
 };
 
 int reguard_init(struct reguard *reguard, const struct jail *jail, struct error *err);
-
-/* Sets two entries for poll, and returns the longest that it may wait, or -1. */
-int reguard_prepare_poll(const struct reguard *reguard, struct pollfd *events);
-void reguard_note_events(struct reguard *reguard, const struct pollfd *events);
 
 /* Puts back what is missing. After EAGAIN the paths kept changing, and it will try again; after any
  * other failure the session has to end. */

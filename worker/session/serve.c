@@ -16,24 +16,34 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { ON_GUARDS, ON_CHILD = 2, ON_ORDER, ON_RESIDENT, ON_KEEPER, ON_FIRST_JOB };
+#define REAPS_A_TURN 64
+
+enum { ON_GUARDS, ON_CHILD = CHANGES_EVENTS, ON_ORDER, ON_RESIDENT, ON_KEEPER, ON_FIRST_JOB };
 
 struct session {
     struct jail *jail;
     struct exit_report report;
     struct reguard reguard;
     struct session_watch watch;
+    bool has_more_to_reap, has_reaped_orphan;
+    uint64_t next_sweep_usec;
 };
+
+static bool has_job_up_to(enum job_phase phase)
+{
+    const struct job *job;
+
+    LIST_FOREACH (job, &jobs, link)
+        if (job->news.phase > JOB_WAITING && job->news.phase <= phase)
+            break;
+    return job != NULL;
+}
 
 static int check_guards(struct session *session, bool is_boundary, struct error *err)
 {
-    struct occasion occasion = { .is_boundary = is_boundary };
-    const struct job *job;
-
-    LIST_FOREACH (job, &jobs, link) {
-        occasion.has_processes |= job_is_alive(job);
-        occasion.has_command |= job_is_alive(job) && job->news.phase <= JOB_RUNNING;
-    }
+    struct occasion occasion = { .is_boundary = is_boundary,
+                                 .has_command = has_job_up_to(JOB_RUNNING),
+                                 .has_processes = has_job_up_to(JOB_EXITED) };
     int r = session->report.unhidden ? error_set(err, EIO, "the session is ending")
                                      : reguard_check(&session->reguard, occasion, err);
     session->report.unhidden |= r < 0 && r != -EAGAIN;
@@ -42,7 +52,7 @@ static int check_guards(struct session *session, bool is_boundary, struct error 
 
 static void start_job(struct session *session, struct job *job, const struct message *command)
 {
-    bool has_pipes = !job->order.is_errand && !message_has_fds(command, 0);
+    bool has_pipes = job->order.has_owners_pipes && !message_has_fds(command, 0);
     struct error err;
 
     if (check_guards(session, true, &err) < 0 ||
@@ -110,35 +120,56 @@ static void note_exit(struct session *session, struct job *job, int status,
     check_guards(session, true, &ignored);
     if (!job->order.is_errand)
         reguard_take_lapses(&session->reguard, report);
-    job->news.phase = job_visit_processes(job, NULL, NULL) > 0 ? JOB_EXITED : JOB_EMPTY;
+    job->news.phase = job_has_processes(job) ? JOB_EXITED : JOB_EMPTY;
     job_tell(job);
 }
 
-/* The last process of a job's tree has no parent left there, so it is reaped here. */
 static void reap(struct session *session, int options)
 {
-    bool had_orphan = false;
     struct rusage usage;
-    int status;
+    int status, count = 0;
 
-    for (pid_t pid; (pid = reap_one(options, &status, &usage)) > 0;) {
+    for (pid_t pid; count < REAPS_A_TURN && (pid = reap_one(options, &status, &usage)) > 0;
+         count++) {
         struct job *job = job_of_main_process(pid);
-        had_orphan |= !job;
+        session->has_reaped_orphan |= !job;
         if (job)
             note_exit(session, job, status, &usage);
     }
-    for (struct job *job = LIST_FIRST(&jobs), *next; had_orphan && job; job = next) {
+    session->has_more_to_reap = count == REAPS_A_TURN;
+}
+
+/* The last process of a job's tree has no parent left there, so it is reaped here. A tool can make
+ * orphans at will, so this gets at most a twentieth of a core. */
+static void sweep(struct session *session)
+{
+    uint64_t begin = now_usec();
+    struct error ignored;
+
+    session->has_reaped_orphan = false;
+    for (struct job *job = LIST_FIRST(&jobs), *next; job; job = next) {
         next = LIST_NEXT(job, link);
-        if (job->news.phase == JOB_EXITED && job_visit_processes(job, NULL, NULL) == 0) {
+        if (job->news.phase == JOB_EXITED && !job_has_processes(job)) {
+            check_guards(session, !has_job_up_to(JOB_RUNNING),
+                         &ignored); /* while it still counts as running */
             job->news.phase = JOB_EMPTY;
             job_tell(job);
         }
     }
+    session->next_sweep_usec = begin + 20 * (now_usec() - begin);
 }
 
-static int shorter_wait(int a, int b)
+/* A time of 0 is never. */
+static int wait_msec(const struct session *session, uint64_t guards_usec)
 {
-    return a < 0 || b < 0 ? MAX(a, b) : MIN(a, b);
+    const uint64_t times[] = { guards_usec, session->watch.pace.next_usec,
+                               session->has_more_to_reap,
+                               session->has_reaped_orphan ? session->next_sweep_usec : 0 };
+    uint64_t first = UINT64_MAX;
+
+    for (size_t i = 0; i < ARRAY_LEN(times); i++)
+        first = times[i] ? MIN(first, times[i]) : first;
+    return pace_wait_msec(&(struct pace){ .next_usec = first == UINT64_MAX ? 0 : first });
 }
 
 /* Returns false once the session has to end. */
@@ -161,18 +192,20 @@ static bool take_turn(struct session *session)
             polled[count] = job;
             events[count++] = (struct pollfd){ .fd = job->link_fd };
         }
-    int wait_msec = shorter_wait(reguard_prepare_poll(&session->reguard, events + ON_GUARDS),
-                                 pace_wait_msec(&session->watch.pace));
-    if (poll(events, count, wait_msec) < 0 && errno != EINTR)
+    uint64_t guards_usec = changes_prepare_poll(&session->reguard.changes, events + ON_GUARDS);
+    if (poll(events, count, wait_msec(session, guards_usec)) < 0 && errno != EINTR)
         _exit(1);
 
-    reguard_note_events(&session->reguard, events + ON_GUARDS);
+    changes_note(&session->reguard.changes, events + ON_GUARDS);
     check_guards(session, false, &ignored);
     for (size_t i = ON_FIRST_JOB; i < count; i++)
         if (events[i].revents)
             job_hear(polled[i]);
-    if (events[ON_CHILD].revents && read(jail->signal_fd, &info, sizeof(info)) > 0)
+    if ((events[ON_CHILD].revents && read(jail->signal_fd, &info, sizeof(info)) > 0) ||
+        session->has_more_to_reap)
         reap(session, WNOHANG);
+    if (session->has_reaped_orphan && now_usec() >= session->next_sweep_usec)
+        sweep(session);
     if (events[ON_ORDER].revents)
         obey(session);
     watch_check(&session->watch);
@@ -201,14 +234,16 @@ int serve_session(struct jail *jail, struct error *err)
         ;
 
     check_guards(&session, true, &ignored); /* the last, while there is a keeper */
-    session.reguard.count = 0;
+    session.reguard.guards.count = 0;
     LIST_FOREACH (job, &jobs, link) {
         job->news.report.unhidden = session.report.unhidden;
         job->news.report.lost_session = job->news.phase <= JOB_RUNNING;
     }
-    fd_close(&jail->keeper_fd); /* one that is still root cannot be killed, and ends by this */
     kill(-1, SIGKILL);
-    reap(&session, 0);
+    do
+        reap(&session, 0);
+    while (session.has_more_to_reap);
+    sweep(&session);
     reguard_take_lapses(&session.reguard, &session.report);
     report_end(&session.report);
     return 0;

@@ -35,6 +35,8 @@ struct account {
     uint64_t admitted;                 /* calls that have got a slot, here and below */
     double pass, clock;                /* see queue.c */
     uint64_t last_turn;
+    uint64_t denials_rest_usec;            /* of a tenant: see denials.c */
+    size_t ended_bytes;                    /* see kept.c */
     TAILQ_HEAD(, ticket) waiting;          /* of a tenant */
     TAILQ_HEAD(, account) queued_children; /* those with `queued` calls */
     TAILQ_ENTRY(account) queued_link;

@@ -11,7 +11,7 @@
 #define TENANT_MARK "{tenant}"
 #define LIFETIME_DEFAULT_USEC (USEC_PER_SEC * 3600 * 24)
 
-static int check_tenant(const struct ceiling *ceiling, const char *tenant, struct error *err)
+int permit_check_tenant(const struct ceiling *ceiling, const char *tenant, struct error *err)
 {
     if (ceiling_allows_tenant(ceiling, tenant))
         return 0;
@@ -123,7 +123,7 @@ static int choose_policy(const struct request *request, struct permit *permit, s
 
 /* What the caller asked for is refused above the ceiling. What it did not ask for, an installed
  * policy's default, comes down to the ceiling. */
-static int choose_limits(const struct request *request, struct permit *permit, struct error *err)
+int permit_choose_limits(const struct request *request, struct permit *permit, struct error *err)
 {
     int64_t *chosen = permit->limits.value;
 
@@ -148,13 +148,17 @@ static int choose_limits(const struct request *request, struct permit *permit, s
     return 0;
 }
 
+bool permit_covers_host(const struct ceiling *ceiling, const char *host)
+{
+    STRV_FOREACH (allowed, &ceiling->hosts)
+        if (host_pattern_covers(*allowed, host))
+            return true;
+    return false;
+}
+
 static int add_host(struct permit *permit, const char *host, const char *origin, struct error *err)
 {
-    bool covered = false;
-
-    STRV_FOREACH (allowed, &permit->ceiling->hosts)
-        covered = covered || host_pattern_covers(*allowed, host);
-    if (!covered)
+    if (!permit_covers_host(permit->ceiling, host))
         return error_set(err, EPERM,
                          "%s: your ceiling does not allow the host %s; the operator can add it to "
                          "\"hosts\" in the configuration",
@@ -251,7 +255,7 @@ static int choose_rules(const struct request *request, struct permit *permit, st
     return r;
 }
 
-static void fill_roots(const struct strv *roots, const char *tenant, struct strv *filled)
+void permit_fill_roots(const struct strv *roots, const char *tenant, struct strv *filled)
 {
     STRV_FOREACH (root, roots) {
         char *path = must_strdup(*root);
@@ -282,8 +286,8 @@ static void fill_spec(struct permit *permit, bool is_session)
         .tasks = (uint64_t)permit->limits.value[LIMIT_TASKS],
     };
     spec->socket = must_strdup(platform.socket_path);
-    fill_roots(&permit->ceiling->read, permit->tenant_name, &spec->read_roots);
-    fill_roots(&permit->ceiling->write, permit->tenant_name, &spec->write_roots);
+    permit_fill_roots(&permit->ceiling->read, permit->tenant_name, &spec->read_roots);
+    permit_fill_roots(&permit->ceiling->write, permit->tenant_name, &spec->write_roots);
     jail_spec_pack(spec, &permit->packed_spec);
 }
 
@@ -297,78 +301,13 @@ int permit_new(struct caller *caller, const struct request *request, struct perm
     snprintf(permit->tenant_name, sizeof(permit->tenant_name), "%s", request->tenant);
     permit->settings = settings_ref(current_settings);
     permit->ceiling = permit_find_ceiling(caller, err);
-    if (!permit->ceiling || check_tenant(permit->ceiling, request->tenant, err) < 0 ||
-        choose_policy(request, permit, err) < 0 || choose_limits(request, permit, err) < 0 ||
+    if (!permit->ceiling || permit_check_tenant(permit->ceiling, request->tenant, err) < 0 ||
+        choose_policy(request, permit, err) < 0 || permit_choose_limits(request, permit, err) < 0 ||
         choose_hosts(request, permit, err) < 0 || choose_rules(request, permit, err) < 0) {
         permit_unref(permit);
         return -err->code;
     }
     fill_spec(permit, request->opens_session);
-    *ret_permit = permit;
-    return 0;
-}
-
-struct permit *permit_inherit(struct permit *session)
-{
-    struct permit *permit = must_calloc(1, sizeof(*permit));
-    struct error ignored;
-
-    *permit = (struct permit){ .references = 1,
-                               .caller = caller_ref(session->caller),
-                               .tenant = account_ref(session->tenant),
-                               .settings = settings_ref(current_settings),
-                               .ceiling = permit_find_ceiling(session->caller, &ignored),
-                               .policy = session->policy,
-                               .is_own_policy = session->is_own_policy,
-                               .limits = session->limits,
-                               .spec.n = session->spec.n,
-                               .session = permit_ref(session) };
-    memcpy(permit->tenant_name, session->tenant_name, sizeof(permit->tenant_name));
-    return permit;
-}
-
-int permit_check_owner(const struct permit *session, struct error *err)
-{
-    const struct ceiling *ceiling = permit_find_ceiling(session->caller, err);
-
-    return ceiling ? check_tenant(ceiling, session->tenant_name, err) : -err->code;
-}
-
-/* A command may ask for more time than its session has left, but for no more of the rest. */
-static int fit_into_session(const struct request *request, struct permit *permit, struct error *err)
-{
-    static const enum limit shared[] = { LIMIT_MEMORY, LIMIT_TASKS, LIMIT_CPU, LIMIT_CPU_TIME,
-                                         LIMIT_TIMEOUT };
-    const int64_t *most = permit->session->limits.value, *asked = request->limits.value;
-    int64_t *chosen = permit->limits.value;
-
-    for (size_t k = 0; k < ARRAY_LEN(shared); k++) {
-        enum limit i = shared[k];
-        if (most[i] == LIMIT_UNSET)
-            continue;
-        if (asked[i] > most[i] && i != LIMIT_TIMEOUT)
-            return error_set(err, EPERM, "%s (%s) %s is above the session's %s", limit_infos[i].key,
-                             limit_infos[i].wire_name,
-                             unit_format(limit_infos[i].unit, asked[i]).text,
-                             unit_format(limit_infos[i].unit, most[i]).text);
-        chosen[i] = chosen[i] == LIMIT_UNSET ? most[i] : MIN(chosen[i], most[i]);
-    }
-    return 0;
-}
-
-int permit_in_session(struct permit *session, const struct request *request,
-                      struct permit **ret_permit, struct error *err)
-{
-    struct permit *permit = permit_inherit(session);
-    struct request wanted = *request;
-
-    if (request->detaches && request->limits.value[LIMIT_TIMEOUT] == LIMIT_UNSET)
-        wanted.limits.value[LIMIT_TIMEOUT] = LIMIT_CEILING;
-    if (permit_check_owner(session, err) < 0 || choose_limits(&wanted, permit, err) < 0 ||
-        fit_into_session(&wanted, permit, err) < 0) {
-        permit_unref(permit);
-        return -err->code;
-    }
     *ret_permit = permit;
     return 0;
 }

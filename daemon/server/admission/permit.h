@@ -33,18 +33,6 @@ const struct ceiling *permit_find_ceiling(const struct caller *caller, struct er
 /* Fails with EPERM or EINVAL. */
 int permit_new(struct caller *caller, const struct request *request, struct permit **ret_permit,
                struct error *err);
-
-/* For a command in the session whose permit that is. Its limits lie within the session's, and
- * within the ceiling that the session's owner has now. */
-int permit_in_session(struct permit *session, const struct request *request,
-                      struct permit **ret_permit, struct error *err);
-
-/* The same with nothing checked, and the session's limits. `ceiling` may then be NULL. */
-struct permit *permit_inherit(struct permit *session);
-
-/* Whether the present configuration still lets the session's owner use its tenant. */
-int permit_check_owner(const struct permit *session, struct error *err);
-
 struct permit *permit_ref(struct permit *permit);
 void permit_unref(struct permit *permit); /* accepts NULL */
 
@@ -53,3 +41,9 @@ void permit_apply_budgets(const struct permit *permit);
 
 /* Whether a jail made for one serves for the other, if their callers see the same mounts. */
 bool permit_same_jail(const struct permit *a, const struct permit *b);
+
+/* The parts of permit_new that a session's commands are held to as well. */
+int permit_check_tenant(const struct ceiling *ceiling, const char *tenant, struct error *err);
+bool permit_covers_host(const struct ceiling *ceiling, const char *host);
+void permit_fill_roots(const struct strv *roots, const char *tenant, struct strv *filled);
+int permit_choose_limits(const struct request *request, struct permit *permit, struct error *err);

@@ -62,6 +62,7 @@ struct command {
 
     /* In a session. */
     struct session *session;
+    bool is_roots_visit; /* root runs it in another caller's session */
     struct session_user user;
     struct saved_command *saved;
     bool detaches; /* its subscriber hears only of its start, and `kept` gets the output */

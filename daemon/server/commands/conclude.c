@@ -95,11 +95,16 @@ static void take_back(struct command *command)
     }
 }
 
-void command_conclude(struct command *command)
+bool command_is_refused(const struct command *command)
 {
     const struct result *result = &command->result;
 
-    if (result->failed && result->failure.kind == FAILURE_REFUSED && !result->jail.may_have_run) {
+    return result->failed && result->failure.kind == FAILURE_REFUSED && !result->jail.may_have_run;
+}
+
+void command_conclude(struct command *command)
+{
+    if (command_is_refused(command)) {
         take_back(command);
         return;
     }

@@ -3,6 +3,8 @@
 
 #include "daemon/server/commands/command.h"
 
+bool command_is_refused(const struct command *command); /* once it has left its jail */
+
 /* Its result has all but the sizes of the output. It is freed when it has been answered, which may
  * be before this returns. */
 void command_conclude(struct command *command);

@@ -27,7 +27,7 @@ static void on_session_stop(void *data, const struct result *of_session)
         return;
     command->result.is_sessions_stop = true;
     command->result.canceled_by = of_session->canceled_by;
-    command_stop(command, of_session->stop == STOP_NONE ? STOP_INTERRUPTED : of_session->stop);
+    command_stop(command, of_session->stop == STOP_NONE ? STOP_CANCELED : of_session->stop);
 }
 
 static void log_usage(void *data)

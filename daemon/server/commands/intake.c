@@ -112,10 +112,10 @@ static int take_request(struct command *command, struct caller *caller, struct r
         return -err->code;
 
     struct account *tenant = command->ticket.tenant;
-    kept_make_room(tenant);
     if (account_is_full(tenant))
         return account_refuse_full(err);
-    if (streams_init(&command->streams, tenant, command->name.uid, request, passed, watch, err) < 0)
+    if (streams_init(&command->streams, tenant, caller->identity.uid, request, passed, watch, err) <
+        0)
         return -err->code;
     take_room(command, request);
     return 0;
@@ -130,6 +130,7 @@ int command_intake(struct command *command, struct caller *caller, json_t *param
         (struct name){ command->session ? command->session->name.uid : caller->identity.uid,
                        command->result.id };
     command->result.session = command->session ? command->session->name.id : NULL;
+    command->is_roots_visit = command->name.uid != caller->identity.uid;
     command->ticket.owner = command;
     command->result.canceled_by = -1;
     command->result.received_usec = now_usec();

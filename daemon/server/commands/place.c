@@ -1,5 +1,6 @@
 #include "daemon/server/commands/place.h"
 
+#include "daemon/server/commands/conclude.h"
 #include "daemon/server/commands/in_session.h"
 #include "daemon/server/sessions/billing.h"
 
@@ -30,12 +31,18 @@ int place_take(struct command *command, bool may_be_standby, struct error *err)
 int place_run(struct command *command, struct error *err)
 {
     const int *passed_fds = command->streams.passed_fds;
+    const int64_t *limits = command->result.permit->limits.value;
 
     if (command->jail)
         return jail_run(command->jail, &command->spec, passed_fds, err);
     if (in_session_save(command, err) < 0)
         return -err->code;
-    return job_run(command->job, &command->spec, passed_fds, &command->result.permit->limits, err);
+    job_run(command->job,
+            (struct job_order){ .memory_bytes = (uint64_t)limits[LIMIT_MEMORY],
+                                .tasks = (uint64_t)limits[LIMIT_TASKS],
+                                .has_owners_pipes = !command->is_roots_visit },
+            &command->spec, passed_fds);
+    return 0;
 }
 
 int place_signal(struct command *command, int number)
@@ -117,9 +124,12 @@ void place_leave(struct command *command)
     }
     command->streams.out.has_later_writers = command->job->phase != JOB_EMPTY;
     command->streams.err.has_later_writers = command->job->phase != JOB_EMPTY;
-    if (!command->saved)
-        return;
-    billing_charge(command->session, command->saved, result);
+    if (!command->saved) { /* its job never had it, and what that has used is the session's */
+        cgroup_read_counters(-1, &result->jail.counters);
+        result->jail.denials = (struct denial_counts){ 0 };
+    } else if (!command_is_refused(command)) {
+        billing_charge(command->session, command->saved, result);
+    }
     if (result->jail.may_have_run)
         billing_take_traffic(command->session, &result->jail.proxy);
 }

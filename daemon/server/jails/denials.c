@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#define ANSWER_USEC 10
+#define ANSWER_USEC 30
 
 static void count(struct denial_counts *counts, const struct seccomp_data *data)
 {
@@ -47,7 +47,8 @@ static void on_rested(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
         event_add(denials->on_denial, NULL);
 }
 
-/* Since there is no end to listening, a session gets at most a tenth of the loop's time for it. */
+/* Since there is no end to listening, a tenant's sessions get at most a tenth of the loop's time
+ * for it. */
 static struct denial_counts *route(struct denials *denials, pid_t thread)
 {
     uint64_t begin = now_usec();
@@ -56,7 +57,8 @@ static struct denial_counts *route(struct denials *denials, pid_t thread)
     if (!denials->rest)
         denials->rest = timer_new(on_rested, denials);
     event_del(denials->on_denial);
-    timer_set(denials->rest, 10 * (now_usec() - begin + ANSWER_USEC));
+    *denials->rest_usec = MAX(*denials->rest_usec, begin) + 10 * (now_usec() - begin + ANSWER_USEC);
+    timer_set(denials->rest, *denials->rest_usec - begin);
     return counts;
 }
 

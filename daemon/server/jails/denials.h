@@ -30,6 +30,7 @@ struct denials {
 
     /* A session listens for as long as it lasts. This says whose count a thread's call goes to. */
     struct denial_counts *(*route)(void *data, pid_t thread);
+    uint64_t *rest_usec; /* its tenant's */
     struct event *rest;
 };
 

@@ -111,9 +111,9 @@ void leaf_print_path(const struct leaf *leaf, char *path, size_t size)
     snprintf(path, size, "%s/%s", leaf->tenant->name, leaf->name);
 }
 
-void leaf_kill(const struct leaf *leaf)
+int leaf_kill(const struct leaf *leaf)
 {
-    file_write(leaf->fd, "cgroup.kill", "1");
+    return file_write(leaf->fd, "cgroup.kill", "1");
 }
 
 static void list_cgroups(int parent_fd, const char *path, struct strv *names)

@@ -29,8 +29,8 @@ struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t numbe
                         struct error *err);
 
 void leaf_print_path(const struct leaf *leaf, char *path,
-                     size_t size); /* below its caller's cgroup */
-void leaf_kill(const struct leaf *leaf);
+                     size_t size);      /* below its caller's cgroup */
+int leaf_kill(const struct leaf *leaf); /* a negative errno */
 
 /* After its processes have been reaped. Accepts NULL. */
 void leaf_free(struct leaf *leaf);

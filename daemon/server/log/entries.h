@@ -9,8 +9,9 @@
 struct log_entry {
     TAILQ_ENTRY(log_entry) link;
     LIST_ENTRY(log_entry) by_id, by_number;
-    uint64_t position;   /* of its last BEGIN */
-    uint64_t end_bytes;  /* reserved for its END */
+    uint64_t position;  /* of its last BEGIN */
+    uint64_t end_bytes; /* reserved for its END */
+    bool is_session;
     bool may_have_ended; /* recovery has met damage where its END may have been */
     struct record begin;
     char receipt[]; /* what `begin` points to, if it has one */

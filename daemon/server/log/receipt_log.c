@@ -34,9 +34,9 @@ struct receipt_log {
     struct used_ids ids;
     struct queries queries;
     struct entries open;
-    uint64_t end_bytes;   /* reserved for all of them */
-    uint64_t begin_bytes; /* of their receipts so far */
-    bool damaged;         /* and what recovery needs has not been appended again yet */
+    uint64_t end_bytes;                  /* reserved for all of them */
+    uint64_t begin_bytes, session_bytes; /* of their receipts so far; the sessions' part of that */
+    bool damaged; /* and what recovery needs has not been appended again yet */
     char receipt_text[RECORD_MAX - RECORD_HEAD_MAX];
 };
 
@@ -51,10 +51,17 @@ static struct log_entry *entry_new(struct receipt_log *log, const struct record 
     return entry;
 }
 
+static void entry_mark_session(struct receipt_log *log, struct log_entry *entry, bool is_session)
+{
+    entry->is_session = is_session;
+    log->session_bytes += is_session ? entry->begin.receipt_size : 0;
+}
+
 static void entry_free(struct receipt_log *log, struct log_entry *entry)
 {
     log->end_bytes -= entry->end_bytes;
     log->begin_bytes -= entry->begin.receipt_size;
+    log->session_bytes -= entry->is_session ? entry->begin.receipt_size : 0;
     entries_remove(&log->open, entry);
 }
 
@@ -202,6 +209,7 @@ static int log_recover(struct receipt_log *log, const struct log_claims *claims,
         struct log_entry *entry = entries_find(&log->open, claim->uid, claim->id);
         if (entry && entry->end_bytes == 0) {
             claim->entry = entry;
+            entry_mark_session(log, entry, claim->is_session);
             entry->end_bytes = RECORD_MAX;
             log->end_bytes += RECORD_MAX;
         }
@@ -283,6 +291,10 @@ static int log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_id
 
     if (!id || !record_id_valid(id) || !json_is_integer(uid))
         return error_set(err, EINVAL, "a receipt needs an id and a callerUid");
+    bool is_session =
+        json_equal(json_object_get(if_crashed, "session"), json_object_get(if_crashed, "id"));
+    if (is_session && !*entry && log->session_bytes > log->log_bytes / OPEN_SHARE)
+        return error_set(err, EAGAIN, "the receipt log has no room for more sessions; see logSize");
     snprintf(begin.id, sizeof(begin.id), "%s", id);
     begin.uid = (uid_t)json_integer_value(uid);
 
@@ -300,6 +312,7 @@ static int log_begin(struct receipt_log *log, json_t *if_crashed, bool chosen_id
     if (*entry)
         entry_free(log, *entry);
     *entry = entry_new(log, &begin, position, end_bytes);
+    entry_mark_session(log, *entry, is_session);
     return 0;
 }
 
@@ -307,7 +320,7 @@ int receipt_log_queue(struct receipt_log *log, json_t *if_crashed, bool chosen_i
                       struct log_entry **entry, struct error *err)
 {
     /* Open calls are never rotated away, so a long queue would push every receipt out. */
-    if (log->begin_bytes > log->log_bytes / OPEN_SHARE)
+    if (log->begin_bytes - log->session_bytes > log->log_bytes / OPEN_SHARE)
         return error_set(err, EAGAIN,
                          "the receipt log has no room for more waiting calls; see logSize");
     return log_begin(log, if_crashed, chosen_id, true, entry, err);

@@ -19,6 +19,7 @@ typedef int log_folder_fn(enum log_folder folder, struct error *err);
 struct log_claim {
     uid_t uid;
     const char *id;
+    bool is_session;
     struct log_entry *entry;
 };
 

@@ -150,13 +150,12 @@ static json_t *make(const struct result *result, const json_t *labels,
         { "warnings", json_array() },
         { "enforced", make_enforced(result) },
         { "ownPolicy", json_boolean(permit->is_own_policy) },
+        { "session", result->session ? json_string(result->session) : json_null() },
     };
     json_t *receipt = must(json_object());
 
     for (size_t i = 0; i < ARRAY_LEN(fields); i++)
         json_object_set_new_nocheck(receipt, fields[i].name, must(fields[i].value));
-    if (result->session)
-        json_object_set_new_nocheck(receipt, "session", must(json_string(result->session)));
     return receipt;
 }
 
@@ -226,8 +225,9 @@ static void warn_of_guards(const struct result *result, json_t *warnings)
         [LAPSE_UNFOLLOWED] = "The guarded path %.255s is reached by a link that was not followed "
                              "to its end, so what it leads to may have been left unguarded.",
         [LAPSE_LIFTED] =
-            "The guarded path %.255s was replaced outside the jail while processes ran "
-            "in it. Its guard is back, but they had a moment to open it.",
+            "The guarded path %.255s was replaced or removed outside the jail while "
+            "processes ran in it. It is guarded again, but what they opened, linked or "
+            "moved in that moment stays theirs.",
     };
     const struct exit_report *report = &result->jail.report;
 

@@ -100,7 +100,9 @@ static void log_usage(struct session *session, bool even_if_same)
     struct session_user *user;
     struct result result;
 
-    if (cpu_usec == session->logged_cpu_usec && !even_if_same)
+    /* Many sessions that merely tick would push the receipts out of the log. */
+    if (cpu_usec - session->logged_cpu_usec < current_settings->config->usage_interval_usec / 100 &&
+        !even_if_same)
         return;
     session->logged_cpu_usec = cpu_usec;
     LIST_FOREACH (user, &session->users, link)

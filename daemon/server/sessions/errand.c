@@ -83,7 +83,7 @@ static void on_input_closed(void *job)
     job_end_input(job);
 }
 
-static int run(struct errand *errand, const struct session *session, struct error *err)
+static void run(struct errand *errand, const struct session *session)
 {
     int socket = errand->setup.socket;
     struct command_spec spec = { .n = { .umask = session->saved.session->umask,
@@ -94,9 +94,9 @@ static int run(struct errand *errand, const struct session *session, struct erro
     struct pack packed = { 0 };
 
     command_spec_pack(&spec, &packed);
-    int r = job_run(errand->job, &packed, (int[]){ socket, socket, -1 }, NULL, err);
+    job_run(errand->job, (struct job_order){ .is_errand = true }, &packed,
+            (int[]){ socket, socket, -1 });
     free(packed.data);
-    return r;
 }
 
 int errand_start(struct session *session, struct errand_setup setup, struct errand **ret_errand,
@@ -111,10 +111,11 @@ int errand_start(struct session *session, struct errand_setup setup, struct erra
     if (streams_init(&errand->streams, session->permit->tenant, session->name.uid, &request,
                      &(struct passed_fds){ 0 },
                      (struct output_watch){ on_output, conclude, errand }, err) < 0 ||
-        job_take(session, NULL, &errand->job, err) < 0 || run(errand, session, err) < 0) {
+        job_take(session, NULL, &errand->job, err) < 0) {
         errand_free(errand);
         return -err->code;
     }
+    run(errand, session);
     errand->job->tell = on_event;
     errand->job->owner = errand;
     errand->streams.in.closed = on_input_closed;

@@ -2,37 +2,16 @@
 #include "daemon/server/sessions/job.h"
 
 #include "daemon/server/base/loop.h"
+#include "daemon/server/sessions/orders.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #define RETRY_USEC (10 * USEC_PER_MSEC)
-#define BIT(type) (1U << ((type)-JOB_FORK))
 
-static int send_order(const struct session *session, enum job_message_type type,
-                      const struct job_order *order, const int *fds, size_t fd_count)
+static void send_order(struct job *job, enum job_message_type type)
 {
-    return message_send(session->jail->control_fd, type, order, sizeof(*order), fds, fd_count);
-}
-
-/* For an order that must not be lost. */
-static void insist(struct job *job, enum job_message_type type)
-{
-    int r = send_order(job->session, type, &(struct job_order){ .number = job->number }, NULL, 0);
-
-    job->unsent &= ~BIT(type);
-    if (r < 0 && r != -EPIPE && r != -ECONNRESET && job->session->state < SESSION_EMPTY) {
-        job->unsent |= BIT(type);
-        timer_set(job->session->turn, RETRY_USEC);
-    }
-}
-
-static int refuse_order(int r, struct error *err)
-{
-    if (r != -EPIPE && r != -ECONNRESET)
-        return error_system(err, -r, "reach the session's jail");
-    error_set(err, ESRCH, "the session has ended");
-    return error_of_kind(err, ERROR_NO_SESSION);
+    orders_send(job->session, type, (struct job_order){ .number = job->number }, NULL, NULL);
 }
 
 static struct job *job_new(struct session *session, uint64_t number, struct leaf *leaf)
@@ -66,6 +45,7 @@ static void job_free(struct job *job)
 
     if (session->last_denied == job)
         session->last_denied = NULL;
+    orders_forget(session, JOB_FORK, job->number);
     LIST_REMOVE(job, link);
     session->job_count--;
     close_streams(job);
@@ -87,12 +67,8 @@ static struct job *order_job(struct session *session, struct error *err)
     }
     if (leaf_new_job(session->jail->leaf, number, &leaf, err) < 0)
         return NULL;
-    int r = send_order(session, JOB_FORK, &(struct job_order){ .number = number }, &leaf->fd, 1);
-    if (r < 0) {
-        refuse_order(r, err);
-        leaf_free(leaf);
-        return NULL;
-    }
+    orders_send(session, JOB_FORK, (struct job_order){ .number = number }, NULL,
+                (int[]){ leaf->fd, -1, -1 });
     return job_new(session, number, leaf);
 }
 
@@ -144,52 +120,44 @@ struct job *job_adopt(struct session *session, uint64_t number)
     return job;
 }
 
-int job_run(struct job *job, const struct pack *command, const int *passed_fds,
-            const struct limits *limits, struct error *err)
+void job_run(struct job *job, struct job_order order, const struct pack *command,
+             const int *passed_fds)
 {
-    struct job_order order = { .number = job->number, .is_errand = !limits };
-    struct pack body = { 0 };
-
-    if (limits) {
-        order.memory_bytes = (uint64_t)limits->value[LIMIT_MEMORY];
-        order.tasks = (uint64_t)limits->value[LIMIT_TASKS];
-    }
-    pack_bytes(&body, &order, sizeof(order));
-    pack_bytes(&body, command->data, command->size);
-    int r = message_send(job->session->jail->control_fd, JOB_COMMAND, body.data, body.size,
-                         passed_fds, 3);
-    free(body.data);
-    if (r < 0)
-        return refuse_order(r, err);
+    order.number = job->number;
+    orders_send(job->session, JOB_COMMAND, order, command, passed_fds);
     job->phase = JOB_STARTING;
     job->facts.may_have_run = true;
-    return 0;
 }
 
 int job_signal(struct job *job, int number)
 {
-    return send_order(job->session, JOB_SIGNAL,
-                      &(struct job_order){ .number = job->number, .signal = number }, NULL, 0);
+    if (!orders_flush(job->session))
+        return -EAGAIN;
+    orders_send(job->session, JOB_SIGNAL,
+                (struct job_order){ .number = job->number, .signal = number }, NULL, NULL);
+    return 0;
 }
 
 void job_terminate(struct job *job)
 {
     job->must_empty |= job->tell != NULL;
-    insist(job, JOB_TERMINATE);
+    send_order(job, JOB_TERMINATE);
 }
 
 /* One that is not running yet may not even have been forked. */
 void job_kill(struct job *job)
 {
+    if (job->phase < JOB_RUNNING && !job->must_empty)
+        send_order(job, JOB_TERMINATE);
     job->must_empty = true;
-    if (job->phase < JOB_RUNNING)
-        insist(job, JOB_TERMINATE);
-    leaf_kill(job->leaf);
+    job->must_kill = leaf_kill(job->leaf) < 0;
+    if (job->must_kill)
+        timer_set(job->session->turn, RETRY_USEC);
 }
 
 void job_end_input(struct job *job)
 {
-    insist(job, JOB_END_INPUT);
+    send_order(job, JOB_END_INPUT);
 }
 
 /* The session's limits are the nearest budget above a job. */
@@ -201,6 +169,7 @@ void job_close(struct job *job, const struct limits *limits)
     int64_t tasks = permit->limits.value[LIMIT_TASKS];
 
     job->has_ended = true;
+    orders_forget(job->session, JOB_COMMAND, job->number);
     cgroup_read_counters(job->leaf->fd, &facts->counters);
     facts->denials = *job->denials;
     budgets_finish(&job->budgets, permit->tenant, counters, limits->value[LIMIT_TASKS],
@@ -220,10 +189,13 @@ void job_close(struct job *job, const struct limits *limits)
 
 void job_release(struct job *job)
 {
+    if (job->is_released)
+        return;
     job->tell = NULL;
     job->is_released = true;
     job->denials = &job->session->saved.session->result.denials;
-    job->unsent |= BIT(JOB_RELEASE);
+    orders_forget(job->session, JOB_COMMAND, job->number);
+    send_order(job, JOB_RELEASE);
     if (job->phase == JOB_WAITING)
         job->phase = JOB_EMPTY;
     if (job->session->spare == job)
@@ -242,22 +214,26 @@ void jobs_init(struct session *session)
     denials->route = jobs_route_denial;
     denials->fatal = jobs_on_forbidden;
     denials->data = session;
+    denials->rest_usec = &session->permit->tenant->denials_rest_usec;
 }
 
-/* If pid 1 does not take even this, it cannot be told apart from a dead one. */
+/* A forbidden call waits until it is known which jobs there are. */
 void jobs_recall(struct session *session)
 {
     session->recall_mark = ++session->saved.session->last_job;
-    if (send_order(session, JOB_RECALL, &(struct job_order){ .number = session->recall_mark }, NULL,
-                   0) < 0)
-        child_kill(&session->jail->worker);
+    session->has_logged_traffic = true; /* it may have */
+    event_del(session->jail->denials.on_denial);
+    orders_send(session, JOB_RECALL, (struct job_order){ .number = session->recall_mark }, NULL,
+                NULL);
 }
 
 bool jobs_keep_up(struct session *session)
 {
-    bool has_processes = false;
+    bool has_processes = session->recall_mark != 0 || session->is_recalling; /* it may have */
     struct error ignored;
 
+    if (!orders_flush(session))
+        timer_set(session->turn, RETRY_USEC);
     if (session->wants_spare && !session->spare && session->state == SESSION_OPEN &&
         !session->saved.session->is_paused) {
         session->wants_spare = false; /* a failure is left for the next command to meet */
@@ -265,11 +241,10 @@ bool jobs_keep_up(struct session *session)
     }
     for (struct job *job = LIST_FIRST(&session->jobs), *next; job; job = next) {
         next = LIST_NEXT(job, link);
-        for (enum job_message_type type = JOB_FORK; job->unsent && type <= JOB_RELEASE; type++)
-            if (job->unsent & BIT(type))
-                insist(job, type);
+        if (job->must_kill && job->phase != JOB_EMPTY)
+            job_kill(job);
         has_processes |= job->phase != JOB_WAITING && job->phase != JOB_EMPTY;
-        if (job->is_released && job->phase == JOB_EMPTY && !job->unsent)
+        if (job->is_released && job->phase == JOB_EMPTY)
             job_free(job);
     }
     return has_processes;
@@ -299,4 +274,5 @@ void jobs_free_all(struct session *session)
         job_free(job);
     }
     session->spare = NULL;
+    orders_forget_all(session);
 }

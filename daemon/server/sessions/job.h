@@ -13,7 +13,7 @@ struct job {
     bool must_empty;             /* its whole tree goes before it has ended */
     bool is_unheard;             /* it was an earlier server's, and pid 1 has yet to tell of it */
     bool is_released;
-    unsigned unsent; /* a bit for each order that the socket had no room for */
+    bool must_kill; /* the server lacked a descriptor to do so */
 
     /* As in a struct jail. */
     int pipes[3], terminal[2];
@@ -38,8 +38,9 @@ int job_take(struct session *session, const struct limits *limits, struct job **
 /* The job of an earlier server's command. NULL if there is no room for it. */
 struct job *job_adopt(struct session *session, uint64_t number);
 
-int job_run(struct job *job, const struct pack *command, const int *passed_fds,
-            const struct limits *limits, struct error *err);
+/* The three `passed_fds` are borrowed until the job has started, or is closed or released. */
+void job_run(struct job *job, struct job_order order, const struct pack *command,
+             const int *passed_fds);
 int job_signal(struct job *job, int number); /* its main process's group; a negative errno */
 void job_terminate(struct job *job);         /* SIGTERM for its whole tree */
 void job_kill(struct job *job);

@@ -110,6 +110,8 @@ static void end_recall(struct session *session)
     struct job *job;
 
     session->is_recalling = false;
+    if (session->jail->denials.on_denial)
+        event_add(session->jail->denials.on_denial, NULL);
     LIST_FOREACH (job, &session->jobs, link)
         if (job->is_unheard)
             job_lose(job, "the supervisor was replaced");

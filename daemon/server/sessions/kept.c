@@ -8,7 +8,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define RING_LEAST (32 * KIB) /* also for a tenant that holds too much */
+/* Of what a caller may hold, ended commands take so little that they crowd no other call out. */
+#define ENDED_BYTES_MAX (64 * MIB)
+#define ENDED_BYTES_LITTLE (4 * MIB) /* a tenant with no more loses them last */
+#define RING_LEAST (32 * KIB)        /* also for a tenant that holds too much */
 
 struct kept {
     struct name name;
@@ -61,6 +64,8 @@ static void drop(struct kept *kept)
     if (kept->is_listed) {
         names_remove(&by_name, &kept->name);
         TAILQ_REMOVE(&ended, kept, ended_link);
+        kept->tenant->ended_bytes -= kept->charged_bytes;
+        kept->tenant->parent->ended_bytes -= kept->charged_bytes;
     }
     kept->is_listed = false;
     free_if_done(kept);
@@ -105,24 +110,11 @@ static void wake_readers(const struct kept *kept)
         reader->wake(reader->data);
 }
 
-void kept_make_room(const struct account *tenant)
-{
-    for (struct kept *kept = TAILQ_FIRST(&ended), *next; kept && account_is_full(tenant);
-         kept = next) {
-        next = TAILQ_NEXT(kept, ended_link);
-        if (kept->tenant == tenant ||
-            (kept->tenant->parent == tenant->parent && account_is_full(kept->tenant)))
-            drop(kept);
-    }
-}
-
 /* A tenant that holds too much keeps no more than it has. */
 void kept_add(struct kept *kept, const char *name, const void *bytes, size_t size)
 {
     bool is_stderr = str_equal(name, "stderr");
 
-    if (kept->end < kept->size)
-        kept_make_room(kept->tenant);
     if (kept->end < kept->size && account_is_full(kept->tenant))
         kept->saved->kept_size = kept->size = MIN(kept->size, MAX(kept->end, RING_LEAST));
     for (size_t done = 0, part; done < size; done += part, kept->end += part) {
@@ -136,24 +128,47 @@ void kept_add(struct kept *kept, const char *name, const void *bytes, size_t siz
     wake_readers(kept);
 }
 
+/* Drops the oldest of this caller's, of tenants that hold more than `spared_bytes`. */
+static void trim_caller(const struct account *caller, size_t spared_bytes)
+{
+    for (struct kept *kept = TAILQ_FIRST(&ended), *next;
+         kept && caller->ended_bytes > ENDED_BYTES_MAX; kept = next) {
+        next = TAILQ_NEXT(kept, ended_link);
+        if (kept->tenant->parent == caller && kept->tenant->ended_bytes > spared_bytes)
+            drop(kept);
+    }
+}
+
+/* Its list has them in the order in which they ended, the last first. */
+static void trim_session(const struct session *session)
+{
+    size_t count = 0;
+
+    for (struct kept *kept = LIST_FIRST(&session->kept), *next; kept; kept = next) {
+        next = LIST_NEXT(kept, link);
+        if (kept->has_ended && kept->is_listed && ++count > KEPT_ENDED_MAX)
+            drop(kept);
+    }
+}
+
 void kept_end(struct kept *kept, bool has_receipt)
 {
-    const struct session *session = kept->session;
-    struct kept *other;
-    size_t count = 0;
+    struct session *session = kept->session;
+    struct account *caller = kept->tenant->parent;
 
     kept->has_ended = true;
     kept->saved->state = SAVED_ENDED;
+    kept->tenant->ended_bytes += kept->charged_bytes;
+    caller->ended_bytes += kept->charged_bytes;
     TAILQ_INSERT_TAIL(&ended, kept, ended_link);
+    LIST_REMOVE(kept, link);
+    LIST_INSERT_HEAD(&session->kept, kept, link);
     wake_readers(kept);
     if (!has_receipt)
         drop(kept);
-    LIST_FOREACH (other, &session->kept, link)
-        count += other->has_ended && other->is_listed;
-    for (other = TAILQ_FIRST(&ended); count > KEPT_ENDED_MAX && other->session != session;)
-        other = TAILQ_NEXT(other, ended_link);
-    if (count > KEPT_ENDED_MAX)
-        drop(other);
+    trim_session(session);
+    trim_caller(caller, ENDED_BYTES_LITTLE);
+    trim_caller(caller, 0);
 }
 
 void kept_restore_ended(struct session *session, struct saved_command *saved)

@@ -33,8 +33,6 @@ void kept_end(struct kept *kept, bool has_receipt);
 /* For a command that had ended under an earlier server. */
 void kept_restore_ended(struct session *session, struct saved_command *saved);
 
-/* Drops the oldest output of ended commands, while the tenant or its caller holds too much. */
-void kept_make_room(const struct account *tenant);
 void kept_forget_all(struct session *session);
 
 /* Returns false if nothing is kept under this id. A reader may outlast the session. */

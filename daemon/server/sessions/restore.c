@@ -31,6 +31,10 @@ int session_save(struct session *session, const struct request *request, const s
 
     pack_string(&texts, permit->policy->name);
     pack_string(&texts, permit->policy->digest);
+    pack_string(&texts, permit->policy->base ? permit->policy->base : "");
+    pack_strv(&texts, &permit->hosts.values);
+    pack_strv(&texts, &permit->spec.read_roots);
+    pack_strv(&texts, &permit->spec.write_roots);
     pack_string(&texts, request->cwd);
     pack_strv(&texts, env);
     int r = saved_write_texts(&session->saved, &texts, err);
@@ -40,7 +44,7 @@ int session_save(struct session *session, const struct request *request, const s
                : saved_write_result(&session->saved, NULL, &session->result, session->labels, err);
 }
 
-/* It has no paths, and no caller's process: the jail is built. Its policy has the defaults of the
+/* It has no grants, and no caller's process: the jail is built. Its policy has the defaults of the
  * session's commands. */
 static struct permit *restore_permit(const struct saved_session *saved, const struct limits *limits,
                                      struct unpack *texts)
@@ -51,6 +55,10 @@ static struct permit *restore_permit(const struct saved_session *saved, const st
 
     policy->name = must_strdup(unpack_string(texts));
     snprintf(policy->digest, sizeof(policy->digest), "%s", unpack_string(texts));
+    policy->base = must_strdup(unpack_string(texts));
+    unpack_strv(texts, &permit->hosts.values);
+    unpack_strv(texts, &permit->spec.read_roots);
+    unpack_strv(texts, &permit->spec.write_roots);
     policy->limits = *limits;
     policy->limits.value[LIMIT_TIMEOUT] = saved->command_timeout_usec;
     memcpy(permit->tenant_name, saved->tenant, REQUEST_TENANT_MAX);
@@ -137,6 +145,7 @@ static void claim_all(struct session *session, struct log_claims *claims)
     struct saved_session *saved = session->saved.session;
 
     add_claim(claims, session->name.uid, &saved->result);
+    claims->items[claims->count - 1].is_session = true;
     for (size_t i = 0; i < saved->commands_used; i++)
         if (saved->commands[i].state == SAVED_RUNNING)
             add_claim(claims, session->name.uid, &saved->commands[i].result);
@@ -197,8 +206,10 @@ resume_session(struct session *session, const struct log_claim *claim, command_r
         else if (command->state != SAVED_FREE)
             kept_restore_ended(session, command);
     }
-    if (before.stop != STOP_NONE || !is_logged) /* it was closing, or can have no receipt */
-        session_stop(session, is_logged ? before.stop : STOP_INTERRUPTED, before.canceled_by);
+    if (before.stop != STOP_NONE)
+        session_stop(session, before.stop, before.canceled_by);
+    else if (!is_logged || !session->permit->ceiling) /* it can have no receipt, or no budget */
+        session_stop(session, STOP_INTERRUPTED, -1);
     return claim;
 }
 

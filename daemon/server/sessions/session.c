@@ -65,6 +65,7 @@ static void conclude(struct session *session)
 {
     billing_close(session);
     jobs_free_all(session);
+    denials_done(&session->jail->denials);
     jail_discard(session->jail);
     session->jail = NULL;
     session->state = SESSION_LOGGING;
@@ -249,6 +250,7 @@ struct session *session_new(void)
     struct session *session = must_calloc(1, sizeof(*session));
 
     session->saved.fd = -1;
+    TAILQ_INIT(&session->orders);
     session->result.is_session = true;
     session->result.session = session->name.id = session->result.id;
     session->deadline = timer_new(on_deadline, session);

@@ -1,6 +1,7 @@
 /* A jail that lasts, from OpenSession to its receipt. Its commands and errands are jobs (job.h). */
 #pragma once
 
+#include "daemon/server/admission/session_permit.h"
 #include "daemon/server/base/names.h"
 #include "daemon/server/jails/checks.h"
 #include "daemon/server/jails/jail.h"
@@ -55,6 +56,7 @@ struct session {
 
     /* job.c's. */
     LIST_HEAD(, job) jobs;
+    TAILQ_HEAD(, order) orders;
     size_t job_count;
     struct job *spare, *last_denied;
     bool wants_spare, is_recalling;

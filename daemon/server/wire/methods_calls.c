@@ -39,6 +39,10 @@ static struct command *command_named(struct connection *connection, const json_t
     if (owner_named(connection, parameters, &uid, err) < 0)
         return NULL;
     struct command *command = commands_find(uid, id);
+    if (!command && uid == 0) /* root's own, in another's session */
+        TAILQ_FOREACH (command, &commands, link)
+            if (command->is_roots_visit && str_equal(command->name.id, id))
+                break;
     if (!command)
         error_set(err, ESRCH, "no call with the id \"%.128s\" is under way", id);
     return command;

@@ -1,15 +1,17 @@
 """One jail, many commands."""
 
 import base64
+import contextlib
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import harness
+import meddling
 import varlink_types
 from harness import MIB, SECOND, output, wait_until
-from sessions_support import Session, attached, receipt_of
+from sessions_support import Session, attached, init_of, receipt_of
 from tenants_support import SLEEP, refused, states
 
 SERVER = "cd /tmp; echo hello >page; exec python3 -m http.server 8000 --bind 127.0.0.1"
@@ -55,7 +57,7 @@ def test_replies_have_the_declared_types(session):
     varlink_types.check(closed, "Receipt")
     assert (closed["id"], closed["session"], closed["outcome"], closed["exitCode"]) == (
         session.id, session.id, "closed", None)
-    assert "session" not in session.supervisor.run(["true"])
+    assert session.supervisor.run(["true"])["session"] is None
 
 
 def test_commands_run_at_once_with_streams_of_their_own(session):
@@ -65,6 +67,18 @@ def test_commands_run_at_once_with_streams_of_their_own(session):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(meet, range(8))) == [f"input {number}" for number in range(8)]
+
+
+def test_a_burst_of_large_commands_waits_for_pid_1(start_supervisor):
+    supervisor = start_supervisor({"pool": 0})
+    session = Session(supervisor, env={"LARGE": "x" * 12_000})
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(supervisor.connect()) for _ in range(60)]
+        with meddling.stopped(init_of(supervisor)):
+            for connection in connections:
+                connection.send("Run", {"argv": ["true"], "session": session.id})
+            wait_until(lambda: len(states(supervisor)) == 60, "all to be accepted")
+        assert [connection.reply()["exitCode"] for connection in connections] == [0] * 60
 
 
 def test_the_sessions_env_cwd_and_umask_are_defaults(supervisor, workspace):

@@ -3,12 +3,14 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import harness
+import meddling
 from harness import wait_until
-from sessions_support import Session
+from sessions_support import Session, init_of
 
 APPEND = 'echo evil >>"$1"'
 
@@ -98,7 +100,7 @@ def test_a_guard_comes_back_while_a_command_runs(supervisor, workspace):
             stream.expect(b"back")
             told = warnings(stream.finish())
         assert stream.receipt["outcome"] == "exited"
-        assert sorted("replaced outside" in warning for warning in told) == [True, True]
+        assert ["outside the jail" in warning for warning in told] == [True, True]
         assert warnings(session.run(["true"])) == []
 
 
@@ -152,6 +154,62 @@ def test_links_that_a_command_plants_do_not_take_the_workspace_away(supervisor, 
         assert session.out("echo fine | tee file /tmp/file; ls /usr/bin/sh") == "fine\n/usr/bin/sh"
 
 
+def test_a_folder_that_cannot_be_watched_is_still_guarded(supervisor, workspace):
+    with Session(supervisor, workspace=workspace) as session:
+        session.out("mkdir -m 311 .git .cargo")
+        assert warnings(session.sh("mkdir .git/hooks")) != []
+        assert session.sh("touch .git/hooks/pre-commit")["exitCode"] == 1
+        script = ("echo up; until [ -e .cargo/credentials.toml ]; do sleep 0.01; done; "
+                  "while [ -r .cargo/credentials.toml ]; do sleep 0.01; done; echo hidden")
+        with session.start(["sh", "-c", script]) as stream:
+            stream.expect(b"up")
+            (workspace / ".cargo/credentials.toml").write_text("secret")
+            stream.expect(b"hidden")
+
+
+def test_a_closed_folder_cannot_be_opened_by_the_next_command(supervisor, workspace):
+    with Session(supervisor, workspace=workspace) as session:
+        receipt = session.sh("mkdir -p .git/hooks plain; chmod 0 .git plain")
+        assert any(".git/hooks" in warning for warning in warnings(receipt))
+        assert [session.sh("chmod 755 $1", name)["exitCode"] for name in (".git", "plain")] == [1, 0]
+
+
+def test_a_process_that_was_in_a_folder_before_its_pin_is_held_too(supervisor, workspace):
+    (workspace / ".cargo").mkdir()
+    secret = workspace / ".cargo/credentials.toml"
+    with Session(supervisor, workspace=workspace) as session:
+        session.sh("cd .cargo; (until [ -e /tmp/go ]; do sleep 0.01; done; "
+                   "cat credentials.toml other >/tmp/read; mv /tmp/read /tmp/done) &")
+        for text in ("first", "second"):
+            replace(secret, text)
+            replace(secret.with_name("other"), "open")
+            session.run(["true"])
+        session.run(["touch", "/tmp/go"])
+        session.await_file("/tmp/done")
+        assert session.out("cat /tmp/done") == "open"
+
+
+def test_what_is_taken_away_while_a_guard_is_lifted_gets_a_warning(start_supervisor, workspace):
+    supervisor = start_supervisor({"pool": 0})
+    (workspace / ".netrc").write_text("old")
+    with Session(supervisor, workspace=workspace) as session:
+        session.sh("until mv .netrc loot 2>/dev/null; do sleep 0.01; done &")
+        with meddling.stopped(init_of(supervisor)):
+            replace(workspace / ".netrc", "secret")
+            wait_until((workspace / "loot").exists, "the process to win its race")
+        [warning] = warnings(session.run(["true"]))
+        assert ".netrc was replaced or removed" in warning
+
+
+def test_folders_that_are_moved_away_are_no_longer_watched(start_supervisor, workspace):
+    supervisor = start_supervisor({"pool": 0})
+    with Session(supervisor, workspace=workspace) as session:
+        for number in range(20):
+            session.out(f"test ! -d .git || mv .git old-{number}; mkdir .git")
+        notes = Path(f"/proc/{init_of(supervisor)}/fdinfo").iterdir()
+        assert sum(note.read_text().count("inotify wd") for note in notes) == 2
+
+
 def test_a_busy_folder_does_not_hold_commands_up(supervisor, workspace):
     (workspace / ".envrc").write_text("old\n")
     with Session(supervisor, workspace=workspace) as session:
@@ -166,7 +224,7 @@ def test_a_session_ends_when_it_can_no_longer_guard(start_supervisor, workspace)
     supervisor = start_supervisor({"pool": 0})
     session = Session(supervisor, workspace=workspace)
     call = session.detach("sleep 600")
-    [init] = supervisor.children()
+    init = init_of(supervisor)
     with open(f"/proc/{init}/task/{init}/children") as children:
         [keeper] = [pid for pid in map(int, children.read().split())
                     if int(harness.status(pid)["CapPrm"], 16)]

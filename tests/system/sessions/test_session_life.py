@@ -2,13 +2,14 @@
 
 import os
 import signal
+import time
 
 import pytest
 
 import harness
 import meddling
 from harness import SECOND, wait_until
-from sessions_support import Session, attached, cgroups, crash_server, receipt_of
+from sessions_support import Session, attached, cgroups, crash_server, receipt_of, reconfigure
 from tenants_support import SLEEP, logged, refused, states
 
 SHORT = int(0.3 * SECOND * harness.SLOW)
@@ -109,21 +110,65 @@ def test_a_paused_session_stands_still(supervisor, workspace):
         assert (session.out("echo on"), session.listed()["state"]) == ("on", "idle")
 
 
-def test_a_session_outlasts_a_reload_and_its_owner_is_held_to_the_new_ceiling(start_supervisor):
-    def allow(tenant):
-        supervisor.write_config({"callers": [{"user": harness.USER, "tenants": [tenant]}]})
-        reloads = supervisor.log().count("reloaded")
-        supervisor.reload()
-        wait_until(lambda: supervisor.log().count("reloaded") > reloads, "the reload")
-
-    supervisor = start_supervisor()
-    with Session(supervisor, harness.USER, tenant="a") as session:
+@pytest.mark.parametrize("key, value, saying", [
+    ("tenants", ["b"], "tenant"), ("policies", ["strict"], "policies"), ("hosts", [], "hosts"),
+    ("write", ["/srv"], "folders")])
+def test_a_session_outlasts_a_reload_and_new_work_is_held_to_the_new_ceiling(
+        start_supervisor, workspace, key, value, saying):
+    ceiling = {"user": harness.USER, "hosts": ["a.test"], "write": [workspace]}
+    supervisor = start_supervisor({"callers": [ceiling]})
+    with Session(supervisor, harness.USER, workspace=workspace, allowHosts=["a.test"]) as session:
         pid = session.background("sleep 600")
-        allow("b")
-        with refused("NotPermitted", "tenant"):
+        reconfigure(supervisor, {"callers": [{**ceiling, key: value}]})
+        with refused("NotPermitted", saying):
             session.run(["true"])
-        allow("a")
+        reconfigure(supervisor, {"callers": [{"user": harness.USER, "hosts": ["*"]}]})
         assert session.has_process(pid)
+
+
+def test_a_session_whose_owner_has_no_ceiling_ends_with_the_server(start_supervisor):
+    supervisor = start_supervisor()
+    lost, kept = Session(supervisor, harness.USER), Session(supervisor)
+    reconfigure(supervisor, {"callers": []})
+    crash_server(supervisor)
+    wait_until(lambda: lost.id in logged(supervisor), "its receipt")
+    assert kept.out("echo on") == "on"
+
+
+@pytest.mark.parametrize("way", ["crash", "renewal"])
+def test_the_next_server_finishes_a_close_with_its_grace(start_supervisor, workspace, way):
+    supervisor = start_supervisor({"drainTimeout": "0s"})
+    session = Session(supervisor, workspace=workspace, limits={"graceUsec": 60 * SECOND})
+    session.sh("(trap '>asked; until [ -e go ]; do sleep 0.01; done; >saved; exit' TERM; "
+               ">/tmp/up; while :; do sleep 0.01; done) &")
+    session.await_file("/tmp/up")
+    with supervisor.connect() as closer:
+        closer.send("CloseSession", {"session": session.id})
+        wait_until((workspace / "asked").exists, "SIGTERM")
+    old = supervisor.server()
+    if way == "crash":
+        crash_server(supervisor)
+    else:
+        supervisor.process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: supervisor.server() not in (None, old), "the next server")
+    assert session.listed()["state"] == "closing"
+    (workspace / "go").touch()
+    assert session.await_end()["outcome"] == "closed" and (workspace / "saved").exists()
+
+
+def test_a_kill_that_lacked_a_descriptor_is_repeated(start_supervisor):
+    supervisor = start_supervisor()
+    session, server = Session(supervisor), supervisor.server()
+    with session.start(["sh", "-c", "trap 'echo asked' TERM; echo up; while :; do sleep 1; done"],
+                       limits={"graceUsec": 1000}) as stream, supervisor.connect() as canceler:
+        stream.expect(b"up")
+        canceler.call("List")
+        harness.limit_descriptors(server, 0)
+        canceler.call("Cancel", id=stream.id)
+        stream.expect(b"asked")
+        time.sleep(0.05)  # the grace ends meanwhile
+        harness.limit_descriptors(server, 1024)
+        assert stream.finish()["signal"] == signal.SIGKILL
 
 
 @pytest.mark.guest

@@ -105,6 +105,13 @@ def test_a_command_cannot_end_or_look_into_the_sessions_own_processes(session):
     assert session.out("echo on") == "on"
 
 
+def test_a_command_cannot_slow_the_resident_that_forks_the_next(session):
+    script = 'renice 19 $1; chrt -i -p 0 $1; taskset -p 1 $1; ionice -c 3 -p $1'
+    resident = session.out("cat /sys/fs/cgroup/resident/cgroup.procs")
+    assert session.sh(script, session.background("sleep 600"))["stderr"]["text"] == ""
+    assert session.sh(script, resident)["stderr"]["text"].count("not permitted") == 4
+
+
 def test_a_command_has_nothing_of_the_residents(session):
     status = session.out("cat /proc/self/status")
     assert len(set(re.search(r"Uid:(.*)", status)[1].split())) == 1

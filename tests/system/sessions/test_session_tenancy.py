@@ -6,9 +6,9 @@ import harness
 import network
 from harness import OTHER_USER, USER, wait_until
 from sessions_support import Session, cgroups, crash_server, receipt_of
-from tenants_support import SLEEP, read_log, refused, states, submit  # noqa: F401
+from tenants_support import SLEEP, read_log, refused, stalled_log, states, submit  # noqa: F401
 
-WORK = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done"
+WORK = f"i=0; while [ $i -lt {int(30000 / harness.SLOW**2) + 100} ]; do i=$((i+1)); done"
 SPIN = "while :; do :; done"
 
 
@@ -40,6 +40,14 @@ def test_only_its_caller_and_root_reach_a_session(supervisor):
         with refused("NoSuchSession"):  # a user could have planted this name
             supervisor.run(["true"], session=named.id)
         assert supervisor.run(["true"], session=named.id, callerUid=USER)["exitCode"] == 0
+
+
+def test_root_feeds_a_command_in_a_users_session(supervisor, cli):
+    with Session(supervisor, USER) as session:
+        assert cli("run", "--session", session.id, "--", "cat", input="piped").stdout == "piped"
+        with supervisor.start(["cat"], session=session.id, stdin={"stream": True}) as stream:
+            supervisor.call("Input", id=stream.id, text="fed")
+            stream.expect(b"fed")
 
 
 def test_a_process_without_the_openers_groups_cannot_work_in_its_session(supervisor):
@@ -112,6 +120,33 @@ def test_the_receipts_add_up_to_the_cgroups_total(start_supervisor, crashes):
     assert billed(supervisor) == pytest.approx(cpu_of(own) - cpu_of(other), rel=0.01)
     [usage] = supervisor.call("GetUsage")["tenants"]
     assert usage["cpuUsec"] == billed(supervisor)
+
+
+def test_a_command_that_never_got_to_its_job_is_billed_nothing(start_supervisor):
+    supervisor = start_supervisor()
+    session = Session(supervisor)
+    session.sh("(until [ -e /tmp/go ]; do sleep 0.01; done; unshare --user true; >/tmp/done) &")
+    session.run(["touch", "/tmp/go"])
+    session.await_file("/tmp/done")
+    with supervisor.connect() as connection:
+        with stalled_log(supervisor):
+            connection.send("Run", {"argv": ["true"], "session": session.id, "id": "early"})
+            wait_until(lambda: "early" in states(supervisor), "the call")
+            supervisor.call("Cancel", id="early")
+        receipt = connection.reply()
+    assert (receipt["outcome"], receipt["usage"]["cpuUsec"], receipt["denials"]) == (
+        "canceled", None, [])
+
+
+def test_sessions_do_not_take_the_queues_share_of_the_log(start_supervisor, submit):  # noqa: F811
+    supervisor = start_supervisor({"logSize": "256K", "budget": {"running": 1}})
+    labels = {f"key-{number}": "x" * 256 for number in range(32)}
+    with refused("Busy", "no room for more sessions", retry=True):
+        for _ in range(10):
+            Session(supervisor, labels=labels)
+    with supervisor.start(SLEEP):
+        waiting = submit(supervisor, "queued", ["true"])
+    assert waiting.reply()["exitCode"] == 0
 
 
 def test_a_crash_of_the_monitor_loses_only_the_last_interval(start_supervisor, scratch):

@@ -93,3 +93,16 @@ def crash_server(supervisor):
     os.kill(old, signal.SIGKILL)
     wait_until(lambda: supervisor.server() not in (None, old), "the next server")
     wait_until(supervisor._answers, "the next server to answer")
+
+
+def reconfigure(supervisor, config):
+    reloads = supervisor.log().count("reloaded")
+    supervisor.write_config(config)
+    supervisor.reload()
+    wait_until(lambda: supervisor.log().count("reloaded") > reloads, "the reload")
+
+
+def init_of(supervisor):
+    """The pid 1 of the one session of a supervisor without a pool."""
+    wait_until(lambda: len(supervisor.children()) == 1, "other jails to go")
+    return supervisor.children()[0]

@@ -37,7 +37,7 @@ def test_a_caller_without_an_entry_gets_no_method(bounded, method):
     with refused("NotPermitted", f"no entry for uid {OTHER_USER}"):
         bounded.call(method, uid=OTHER_USER)
     try:
-        bounded.call(method, uid=USER)
+        bounded.call(method, uid=USER, **{"policy": "readonly"} if method == "OpenSession" else {})
     except harness.Refused as refusal:
         assert refusal.name == "InvalidRequest"  # for the fields that it lacks
 

@@ -49,6 +49,8 @@ static void a_call_goes_through_its_states(UNUSED void **state)
     assert_int_equal(after(JAIL_CONFINED, make(MESSAGE_EXECUTING, 0)), JAIL_EXECUTING);
     assert_int_equal(after(JAIL_EXECUTING, make(MESSAGE_STARTED, 0)), JAIL_RUNNING);
     assert_int_equal(after(JAIL_RUNNING, make(MESSAGE_ENDED, 0)), JAIL_OVER);
+    assert_int_equal(after(JAIL_CONFINED, make(MESSAGE_OPENED, 0)), JAIL_OPEN);
+    assert_int_equal(after(JAIL_OPEN, make(MESSAGE_ENDED, 0)), JAIL_OVER);
 }
 
 static void nothing_else_is_taken_in_any_state(UNUSED void **state)
@@ -56,9 +58,9 @@ static void nothing_else_is_taken_in_any_state(UNUSED void **state)
     int taken = 0;
 
     for (enum jail_state from = JAIL_PREPARED; from <= JAIL_OVER; from++)
-        for (int type = 0; type <= MESSAGE_ENDED + 1; type++)
+        for (int type = 0; type <= MESSAGE_OPENED + 1; type++)
             taken += type != MESSAGE_FAILED && after(from, make(type, 0)) != REFUSED;
-    assert_int_equal(taken, 6);
+    assert_int_equal(taken, 8);
 }
 
 static void no_failure_can_take_back_a_call_that_ran(UNUSED void **state)
@@ -71,6 +73,7 @@ static void no_failure_can_take_back_a_call_that_ran(UNUSED void **state)
         assert_int_equal(after(JAIL_EXECUTING, make(MESSAGE_FAILED, kind)),
                          kind == FAILURE_EXEC ? JAIL_OVER : REFUSED);
         assert_int_equal(after(JAIL_RUNNING, make(MESSAGE_FAILED, kind)), REFUSED);
+        assert_int_equal(after(JAIL_OPEN, make(MESSAGE_FAILED, kind)), REFUSED);
         assert_int_equal(after(JAIL_OVER, make(MESSAGE_FAILED, kind)), REFUSED);
     }
 }

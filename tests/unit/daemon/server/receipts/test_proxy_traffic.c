@@ -15,7 +15,7 @@ static void test_a_corrupt_table_gives_bounded_plain_rows(UNUSED void **state)
     memset(&traffic, 0xff, sizeof(traffic));
     traffic.denied[0] = (struct traffic_row){ .target = "A.test.:443", .count = 2 };
     traffic.denied[1] = (struct traffic_row){ .target = "\033[2J:443", .count = 1 };
-    traffic.reached[0].count = 0;
+    traffic.reached[0] = (struct traffic_row){ .target = "unused.test:443" };
     proxy_traffic_report(&traffic, denials, hosts);
 
     assert_int_equal(json_array_size(denials), TRAFFIC_TARGETS + 2);

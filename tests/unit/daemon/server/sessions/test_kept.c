@@ -83,32 +83,54 @@ static void a_reader_gets_every_byte_in_order_or_is_told_of_the_gap(void **state
     }
 }
 
-static void a_tenant_that_holds_too_much_loses_ended_output_first(void **state UNUSED)
+static bool is_kept(const char *id)
+{
+    struct kept_reader reader = { .wake = ignore };
+    bool found = kept_attach(0, id, &reader);
+
+    if (found)
+        kept_detach(&reader);
+    return found;
+}
+
+static void a_tenant_that_holds_too_much_keeps_no_more(void **state UNUSED)
 {
     AUTO_FREE char *bytes = must_calloc(MIB, 1);
-    struct kept *old = keep("old", 8 * MIB), *new = keep("new", 8 * MIB);
-    struct kept_reader reader = { .wake = ignore };
+    struct kept *kept = keep("call", 8 * MIB);
     size_t other = 0;
 
-    kept_add(old, "stdout", bytes, MIB);
-    kept_end(old, true);
-    kept_add(new, "stdout", bytes, MIB);
-    assert_true(kept_attach(0, "old", &reader));
-    kept_detach(&reader);
-
+    kept_add(kept, "stdout", bytes, MIB);
     account_charge(permit.tenant, &other, 200 * MIB);
-    kept_add(new, "stdout", bytes, MIB);
-    assert_false(kept_attach(0, "old", &reader));
+    kept_add(kept, "stdout", bytes, MIB);
     assert_int_equal(permit.tenant->buffered_bytes, other + 2 * MIB);
     account_charge(permit.tenant, &other, 0);
-    kept_end(new, false);
+    kept_end(kept, false);
+}
+
+static void ended_output_has_a_share_and_a_modest_tenant_keeps_its_own(void **state UNUSED)
+{
+    static const char *const ids[] = { "modest", "first", "second", "third" };
+    AUTO_FREE char *bytes = must_calloc(KEPT_BYTES_MAX, 1);
+    struct account *greedy = permit.tenant, *modest = account_of_tenant(greedy->parent, "b");
+
+    for (size_t i = 0; i < ARRAY_LEN(ids); i++) {
+        permit.tenant = i == 0 ? modest : greedy;
+        struct kept *kept = keep(ids[i], KEPT_BYTES_MAX);
+        kept_add(kept, "stdout", bytes, i == 0 ? KIB : 12 * MIB);
+        kept_end(kept, true);
+    }
+    assert_true(is_kept("modest") && !is_kept("first") && is_kept("second") && is_kept("third"));
+    kept_forget_all(&session);
+    assert_int_equal(greedy->parent->buffered_bytes + greedy->parent->ended_bytes, 0);
+    account_unref(modest);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_reader_gets_every_byte_in_order_or_is_told_of_the_gap),
-        cmocka_unit_test(a_tenant_that_holds_too_much_loses_ended_output_first),
+        cmocka_unit_test(a_tenant_that_holds_too_much_keeps_no_more),
+        cmocka_unit_test(ended_output_has_a_share_and_a_modest_tenant_keeps_its_own),
     };
 
     return cmocka_run_group_tests(tests, set_up, NULL);

@@ -1,0 +1,106 @@
+#include "daemon/server/admission/session_permit.h"
+
+#include <errno.h>
+#include <string.h>
+
+struct permit *permit_inherit(struct permit *session)
+{
+    struct permit *permit = must_calloc(1, sizeof(*permit));
+    struct error ignored;
+
+    *permit = (struct permit){ .references = 1,
+                               .caller = caller_ref(session->caller),
+                               .tenant = account_ref(session->tenant),
+                               .settings = settings_ref(current_settings),
+                               .ceiling = permit_find_ceiling(session->caller, &ignored),
+                               .policy = session->policy,
+                               .is_own_policy = session->is_own_policy,
+                               .limits = session->limits,
+                               .spec.n = session->spec.n,
+                               .session = permit_ref(session) };
+    memcpy(permit->tenant_name, session->tenant_name, sizeof(permit->tenant_name));
+    return permit;
+}
+
+static bool lie_within(const struct strv *paths, const struct strv *roots)
+{
+    STRV_FOREACH (path, paths)
+        if (!path_within_any(*path, roots))
+            return false;
+    return true;
+}
+
+/* Only the worker knows where a grant has led, so the roots that it was held to stand for it. */
+static bool has_its_roots(const struct permit *session, const struct ceiling *ceiling)
+{
+    const struct jail_spec *spec = &session->spec;
+    AUTO_STRV struct strv roots = { 0 };
+
+    if (ceiling->any_path || spec->n.any_path)
+        return ceiling->any_path;
+    permit_fill_roots(&ceiling->write, session->tenant_name, &roots);
+    bool writes_within = lie_within(&spec->write_roots, &roots);
+    permit_fill_roots(&ceiling->read, session->tenant_name, &roots);
+    return writes_within && lie_within(&spec->read_roots, &roots);
+}
+
+int permit_check_owner(const struct permit *session, struct error *err)
+{
+    const struct ceiling *ceiling = permit_find_ceiling(session->caller, err);
+    const char *lost = NULL;
+
+    if (!ceiling || permit_check_tenant(ceiling, session->tenant_name, err) < 0)
+        return -err->code;
+    STRV_FOREACH (host, &session->hosts.values)
+        lost = permit_covers_host(ceiling, *host) ? lost : "hosts";
+    if (!has_its_roots(session, ceiling))
+        lost = "folders";
+    if (!ceiling_allows_policy(ceiling, session->policy->base) ||
+        (session->is_own_policy && !ceiling->own_policies))
+        lost = "policies";
+    if (lost)
+        return error_set(err, EPERM,
+                         "your ceiling allows fewer %s than when the session was opened; close it, "
+                         "and open another",
+                         lost);
+    return 0;
+}
+
+/* A command may ask for more time than its session has left, but for no more of the rest. */
+static int fit_into_session(const struct request *request, struct permit *permit, struct error *err)
+{
+    static const enum limit shared[] = { LIMIT_MEMORY, LIMIT_TASKS, LIMIT_CPU, LIMIT_CPU_TIME,
+                                         LIMIT_TIMEOUT };
+    const int64_t *most = permit->session->limits.value, *asked = request->limits.value;
+    int64_t *chosen = permit->limits.value;
+
+    for (size_t k = 0; k < ARRAY_LEN(shared); k++) {
+        enum limit i = shared[k];
+        if (most[i] == LIMIT_UNSET)
+            continue;
+        if (asked[i] > most[i] && i != LIMIT_TIMEOUT)
+            return error_set(err, EPERM, "%s (%s) %s is above the session's %s", limit_infos[i].key,
+                             limit_infos[i].wire_name,
+                             unit_format(limit_infos[i].unit, asked[i]).text,
+                             unit_format(limit_infos[i].unit, most[i]).text);
+        chosen[i] = chosen[i] == LIMIT_UNSET ? most[i] : MIN(chosen[i], most[i]);
+    }
+    return 0;
+}
+
+int permit_in_session(struct permit *session, const struct request *request,
+                      struct permit **ret_permit, struct error *err)
+{
+    struct permit *permit = permit_inherit(session);
+    struct request wanted = *request;
+
+    if (request->detaches && request->limits.value[LIMIT_TIMEOUT] == LIMIT_UNSET)
+        wanted.limits.value[LIMIT_TIMEOUT] = LIMIT_CEILING;
+    if (permit_check_owner(session, err) < 0 || permit_choose_limits(&wanted, permit, err) < 0 ||
+        fit_into_session(&wanted, permit, err) < 0) {
+        permit_unref(permit);
+        return -err->code;
+    }
+    *ret_permit = permit;
+    return 0;
+}

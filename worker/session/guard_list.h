@@ -1,0 +1,22 @@
+/* The paths that a session has to keep protected or hidden, whether or not they exist. */
+#pragma once
+
+#include "worker/base/jail.h"
+
+#define AUTO_FOUND __attribute__((cleanup(found_done)))
+
+struct guard {
+    char *path;
+    bool hides;
+    bool was_held, is_held; /* at some time; at the last look */
+    bool has_links;         /* where they lead is guarded too */
+    bool has_warned;        /* that this cannot be done */
+};
+
+struct guard_list {
+    int root_fd; /* the jail's */
+    struct guard *items;
+    size_t count;
+};
+
+void guard_list_make(struct guard_list *list, const struct jail *jail); /* needs `root_fd` */
