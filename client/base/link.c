@@ -11,6 +11,7 @@
 #define INTERFACE "io.tooljail.Supervisor."
 #define REQUEST_FDS_MAX 3
 #define READ_BYTES (64 * KIB)
+#define RAW_BUFFER_BYTES MIB /* the kernel may give less, which is only slower */
 #define REPLY_MAX (256 * MIB) /* two full captures in which every byte needs an escape */
 
 struct link {
@@ -218,6 +219,7 @@ int link_upgrade(struct link *link, const char *method, json_t *parameters, stru
     json_auto_t *reply = NULL;
     int r = send_call(link, method, parameters, "upgrade", NULL, 0, err);
 
+    setsockopt(link->fd, SOL_SOCKET, SO_SNDBUF, &(int){ RAW_BUFFER_BYTES }, sizeof(int));
     return r < 0 ? r : link_receive(link, true, &reply, err);
 }
 

@@ -20,7 +20,8 @@
 #define CONNECTION_FDS 6
 #define OTHER_FDS 32
 #define STACK_BYTES (256 * KIB)
-#define SPLICE_BYTES (256 * KIB)
+#define BULK_BYTES (32 * KIB) /* a user's pipes share a quota, so only such a flow gets a wide one */
+#define SPLICE_BYTES MIB
 #define RETRY_USEC (100 * USEC_PER_MSEC)
 #define WATCH_USEC USEC_PER_SEC
 #define ABSENCE_USEC (120 * USEC_PER_SEC) /* a supervisor that is away for longer has stopped */
@@ -74,10 +75,15 @@ static void *relay(void *argument)
     const struct direction *way = argument;
     ssize_t held = 0;
 
-    while ((held = splice_some(way->from, way->pipe[1], SPLICE_BYTES)) > 0)
+    for (bool wide = false; (held = splice_some(way->from, way->pipe[1], SPLICE_BYTES)) > 0;) {
+        if (!wide && held >= (ssize_t)BULK_BYTES) {
+            fcntl(way->pipe[0], F_SETPIPE_SZ, (int)SPLICE_BYTES);
+            wide = true;
+        }
         for (ssize_t n = 0; held > 0; held -= n)
             if ((n = splice_some(way->pipe[0], way->to, (size_t)held)) <= 0)
                 return NULL;
+    }
     shutdown(way->to, held == 0 ? SHUT_WR : SHUT_RDWR);
     return NULL;
 }
