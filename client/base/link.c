@@ -11,7 +11,7 @@
 #define INTERFACE "io.tooljail.Supervisor."
 #define REQUEST_FDS_MAX 3
 #define READ_BYTES (64 * KIB)
-#define RAW_BUFFER_BYTES MIB /* the kernel may give less, which is only slower */
+#define RAW_BUFFER_BYTES MIB  /* the kernel may give less, which is only slower */
 #define REPLY_MAX (256 * MIB) /* two full captures in which every byte needs an escape */
 
 struct link {

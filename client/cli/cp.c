@@ -89,6 +89,24 @@ char *copy_name(const char *path)
     return must_strdup(str_equal(name, "/") || str_equal(name, "..") ? "." : name);
 }
 
+char *copy_draft_name(void)
+{
+    return must_printf(".tooljail-cp-%08x%08x", arc4random(), arc4random());
+}
+
+bool copy_suspects(const struct copy *copy, const char *folder)
+{
+    AUTO_FREE char *name = copy_name(folder);
+    AUTO_FREE char *top_name = copy_name(copy->top);
+
+    return str_equal(name, top_name);
+}
+
+int copy_refuse_itself(struct copy *copy, const char *folder)
+{
+    return error_set(&copy->ask.err, EINVAL, "left out %s: it is the copy itself", folder);
+}
+
 bool copy_ends_in_slash(const char *path)
 {
     return *path && path[strlen(path) - 1] == '/';

@@ -7,9 +7,11 @@
 #define CP_CHUNK_BYTES (256 * KIB)
 
 struct copy {
-    struct ask ask; /* its parameters name the session */
-    char *chunk;    /* room for a frame's length and CP_CHUNK_BYTES */
-    bool skipped;   /* something in a folder could not be copied */
+    struct ask ask;  /* its parameters name the session */
+    char *chunk;     /* room for a frame's length and CP_CHUNK_BYTES */
+    const char *top; /* the path of the folder that is being copied to */
+    int top_fd;      /* the same, if it is the host's */
+    bool skipped;    /* something in a folder could not be copied */
 };
 
 /* A name on the host, which is only ever used below `folder` and never followed. */
@@ -45,5 +47,14 @@ int copy_resolve(struct copy *copy, const char *path);
  * "." and "..", whose contents are copied. */
 char *copy_name(const char *path);
 char *copy_join(const char *folder, const char *name);
+
+/* A name for a temporary file, which the caller frees. */
+char *copy_draft_name(void);
+
+/* The workspace is on both sides, so a folder in the source can be the target itself, and copying
+ * it would never end. One of the same name is a suspect. The two sides share no inode numbers, so a
+ * mark that is made in the target for a moment decides. */
+bool copy_suspects(const struct copy *copy, const char *folder);
+int copy_refuse_itself(struct copy *copy, const char *folder);
 
 bool copy_ends_in_slash(const char *path);

@@ -5,7 +5,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <poll.h>
 #include <string.h>
 #include <unistd.h>
@@ -46,6 +45,19 @@ static int send_file(struct copy *copy, int fd, const char *shown, const char *p
     return r;
 }
 
+static bool is_target(struct copy *copy, int folder, const char *shown)
+{
+    AUTO_FREE char *mark = copy_draft_name();
+    AUTO_FREE char *in_jail = copy_join(copy->top, mark);
+
+    if (!copy_suspects(copy, shown) || copy_ask(copy, "MakeFolder", in_jail) < 0)
+        return false;
+
+    bool is_seen = faccessat(folder, mark, F_OK, 0) == 0;
+    copy_ask(copy, "RemoveFile", in_jail);
+    return is_seen;
+}
+
 static int send_found(struct copy *copy, int found, const char *shown, const char *path, int depth);
 
 /* Takes `fd`. */
@@ -57,6 +69,8 @@ static int send_folder(struct copy *copy, int *fd, const char *shown, const char
     if (depth == CP_DEPTH_MAX)
         return error_set(&copy->ask.err, ELOOP, "left out what lies more than %d folders deep: %s",
                          CP_DEPTH_MAX, shown);
+    if (depth > 0 && is_target(copy, dirfd(folder), shown))
+        return copy_refuse_itself(copy, shown);
 
     int r = copy_ask(copy, "MakeFolder", path);
     while (r == 0) {
@@ -124,5 +138,6 @@ int copy_in(struct copy *copy, const char *local, const char *path)
 
     AUTO_FREE char *name = copy_name(local);
     AUTO_FREE char *target = copy_join(path, into_folder ? name : ".");
+    copy->top = target;
     return send_found(copy, found, local, target, 0);
 }

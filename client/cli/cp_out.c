@@ -59,11 +59,6 @@ static int receive(struct copy *copy, const char *path, int fd, const char *show
     return r;
 }
 
-static char *draft_name(void)
-{
-    return must_printf(".tooljail-cp-%08x%08x", arc4random(), arc4random());
-}
-
 /* Puts the draft in the target's place if `r` is 0, and otherwise removes it. */
 static int settle(struct copy *copy, const char *draft, const struct local *to, int r)
 {
@@ -90,7 +85,7 @@ static int inherit(int fd, const struct local *to, mode_t mode)
  * is killed leaves nothing. */
 static int fetch_file(struct copy *copy, const char *path, mode_t mode, const struct local *to)
 {
-    AUTO_FREE char *draft = draft_name();
+    AUTO_FREE char *draft = copy_draft_name();
     AUTO_CLOSE int fd = openat(to->folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
     AUTO_FREE char *unnamed = fd < 0 ? NULL : must_printf("/proc/self/fd/%d", fd);
 
@@ -127,7 +122,7 @@ static bool stays_inside(const char *target, int depth)
 static int fetch_link(struct copy *copy, const char *path, const char *target,
                       const struct local *to, int depth)
 {
-    AUTO_FREE char *draft = draft_name();
+    AUTO_FREE char *draft = copy_draft_name();
 
     if (!stays_inside(target, depth))
         return error_set(&copy->ask.err, EXDEV,
@@ -136,6 +131,19 @@ static int fetch_link(struct copy *copy, const char *path, const char *target,
     if (symlinkat(target, to->folder, draft) < 0)
         return cannot_write(copy, errno, to->shown);
     return settle(copy, draft, to, 0);
+}
+
+static bool is_target(struct copy *copy, const char *path)
+{
+    AUTO_FREE char *mark = copy_draft_name();
+    AUTO_FREE char *in_jail = copy_join(path, mark);
+
+    if (!copy_suspects(copy, path) || mkdirat(copy->top_fd, mark, 0) < 0)
+        return false;
+
+    bool is_seen = copy_ask(copy, "StatFile", in_jail) == 0;
+    unlinkat(copy->top_fd, mark, AT_REMOVEDIR);
+    return is_seen;
 }
 
 static int fetch(struct copy *copy, const char *path, const json_t *info, const struct local *to,
@@ -164,6 +172,8 @@ static int fetch_folder(struct copy *copy, const char *path, mode_t mode, const 
     if (depth == CP_DEPTH_MAX)
         return error_set(&copy->ask.err, ELOOP, "left out what lies more than %d folders deep: %s",
                          CP_DEPTH_MAX, path);
+    if (depth > 0 && is_target(copy, path))
+        return copy_refuse_itself(copy, path);
     if (copy_ask(copy, "ListFiles", path) < 0)
         return -copy->ask.err.code;
     if (mkdirat(to->folder, to->name, mode | S_IRWXU) < 0 && errno != EEXIST)
@@ -174,6 +184,10 @@ static int fetch_folder(struct copy *copy, const char *path, mode_t mode, const 
     const struct local inside = { fd, ".", to->shown };
     int r = fd < 0 ? cannot_write(copy, errno, to->shown) : 0;
 
+    if (depth == 0) {
+        copy->top = to->shown;
+        copy->top_fd = fd;
+    }
     for (size_t i = 0; r == 0 && i < json_array_size(files); i++)
         r = copy_go_on(copy, fetch_entry(copy, path, json_array_get(files, i), &inside, depth + 1));
     return r;

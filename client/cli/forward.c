@@ -20,7 +20,8 @@
 #define CONNECTION_FDS 6
 #define OTHER_FDS 32
 #define STACK_BYTES (256 * KIB)
-#define BULK_BYTES (32 * KIB) /* a user's pipes share a quota, so only such a flow gets a wide one */
+#define BULK_BYTES                                                                                 \
+    (32 * KIB) /* a user's pipes share a quota, so only such a flow gets a wide one */
 #define SPLICE_BYTES MIB
 #define RETRY_USEC (100 * USEC_PER_MSEC)
 #define WATCH_USEC USEC_PER_SEC

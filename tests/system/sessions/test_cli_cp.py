@@ -122,6 +122,14 @@ def test_what_cannot_be_copied_out_is_named_and_the_rest_is_copied(cp, sh, scrat
         "inside": "../z", "up": ".."}
 
 
+@pytest.mark.parametrize("source, target", [("@:.", "sub/copy"), (".", "@:sub/copy")])
+def test_a_folder_is_not_copied_into_itself_for_ever(cp, workspace, source, target):
+    script(workspace / "other/copy/file", "of the same name")
+    (workspace / "sub").mkdir()
+    assert refusal(cp(source, target)).count("sub/copy: it is the copy itself") == 1
+    assert tree(workspace / "sub/copy") == ["other", "other/copy", "other/copy/file", "sub"]
+
+
 def test_depth_is_limited(cp, sh, scratch):
     sh("mkdir -p /tmp/top/" + "d/" * 130)
     assert "128 folders deep" in refusal(cp("@:/tmp/top", scratch))

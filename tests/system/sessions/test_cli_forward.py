@@ -117,12 +117,15 @@ def test_it_outlasts_the_server_but_not_the_session(caller, session):
         assert process.stderr.read() == f"tooljail: the session {session} has ended\n"
 
 
-def test_it_outlasts_a_restart_of_the_supervisor(start_supervisor, scratch, workspace):
+@pytest.mark.parametrize("upgrade", [False, True], ids=["crash", "upgrade"])
+def test_it_outlasts_a_restart_of_the_supervisor(start_supervisor, scratch, workspace, upgrade):
     supervisor = start_supervisor()
     caller = Caller(supervisor.socket, scratch, workspace)
     with caller.session() as session, forward(caller, session) as (process, address):
         serve(caller, session)
-        os.kill(supervisor.server(), signal.SIGKILL)
+        old = supervisor.server()
+        os.kill(*((supervisor.pid, signal.SIGUSR2) if upgrade else (old, signal.SIGKILL)))
+        wait_until(lambda: supervisor.server() not in (old, None))
         wait_until(lambda: greeting(address) == b"hello")
         printed(caller.command("session", "close", session))
         assert process.wait(harness.TIMEOUT) == 125
