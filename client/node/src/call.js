@@ -89,7 +89,6 @@ export class Call extends Controls {
   #decoders = { stdout: new StringDecoder(), stderr: new StringDecoder() };
   /** @type {api.Chunk[]} */
   #chunks = [];
-  #dropped = 0;
   /** @type {api.Receipt | null | undefined} null at the end of an Attach that does not follow */
   #receipt;
   /** @type {Promise<void> | undefined} the one read under way; it stays if it failed */
@@ -154,15 +153,14 @@ export class Call extends Controls {
 
   /** @param {Wire} parameters */
   #addChunks(parameters) {
-    this.#dropped += parameters.droppedBytes ?? 0;
+    const { droppedBytes } = parameters;
+    if (droppedBytes) {
+      this.#chunks.push({ stream: "stdout", data: Buffer.alloc(0), text: "", droppedBytes });
+    }
     for (const name of /** @type {const} */ (["stdout", "stderr"])) {
       if (!parameters[name]) continue;
       const data = parseBytes(parameters[name]);
-      /** @type {api.Chunk} */
-      const chunk = { stream: name, data, text: this.#decoders[name].write(data) };
-      if (this.#dropped) chunk.droppedBytes = this.#dropped;
-      this.#dropped = 0;
-      this.#chunks.push(chunk);
+      this.#chunks.push({ stream: name, data, text: this.#decoders[name].write(data) });
     }
   }
 }

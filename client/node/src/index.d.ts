@@ -154,7 +154,7 @@ export interface Chunk {
   stream: "stdout" | "stderr";
   data: Buffer;
   text: string;
-  /** A detached command's output just before it that is no longer kept. */
+  /** In an empty chunk that stands for a detached command's output that is no longer kept. */
   droppedBytes?: number;
 }
 

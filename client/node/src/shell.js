@@ -6,7 +6,7 @@ export const MERGE_ARGV = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"];
 
 // One line, so that the shell's messages give the script's own line numbers. It saves after the
 // script as well as in shell.sh's trap, which the script may have replaced.
-const RUN = 'eval "$_tj_main"; eval "$_tj_script"; { _tj_status=$?; set +aeuvx; } 2>/dev/null; ' +
+const RUN = 'eval "$_tj_main"; eval " $_tj_script"; { _tj_status=$?; set +aeuvx; } 2>/dev/null; ' +
   "_tj_finish; exit $_tj_status";
 const CHOOSE = '[ -x /bin/bash ] && exec /bin/bash -c "$1" bash; exec /bin/sh -c "$1" sh';
 export const SCRIPT_ARGV = ["/bin/sh", "-c", CHOOSE, "sh", RUN];

@@ -14,12 +14,12 @@ _tj_is_name() {
     case $1 in '' | _ | _tj_* | [0-9]* | *[!A-Za-z0-9_]*) return 1 ;; esac
 }
 
-# Sets _tj_names to the exported names, with a space on both sides of each.
+# Sets _tj_names to the names in $_tj_exports, with a space on both sides of each.
 _tj_list() {
     local IFS="$_tj_newline" _tj_line
     _tj_names=' '
     set -f
-    for _tj_line in $(export -p); do
+    for _tj_line in $_tj_exports; do
         case $_tj_line in 'export '* | 'declare -'*) ;; *) continue ;; esac
         _tj_line=${_tj_line%%=*}
         _tj_is_name "${_tj_line##* }" && _tj_names="$_tj_names${_tj_line##* } "
@@ -29,13 +29,11 @@ _tj_list() {
 
 # Sets _tj_value to what is kept for the name $1. Fails if nothing is, or if the name was given.
 _tj_read() {
-    local _tj_line LC_ALL=C
     case " $_tj_given " in *" $1 "*) return 1 ;; esac
     _tj_is_name "$1" && [ -f "$_tj_kept/$1" ] || return
     _tj_value=
-    while IFS= read -r _tj_line; do
-        _tj_value=$_tj_value$_tj_line$_tj_newline
-    done <"$_tj_kept/$1" && _tj_value=$_tj_value$_tj_line
+    IFS= read -r _tj_value <"$_tj_kept/$1" || return 0 # it has just one line
+    _tj_value=$(command -p cat "$_tj_kept/$1" && echo .) && _tj_value=${_tj_value%.}
 }
 
 _tj_load() {
@@ -53,8 +51,9 @@ _tj_load() {
         fi
     done
     export PWD
+    _tj_exports=$(export -p)
     _tj_list
-    _tj_names_before=$_tj_names
+    _tj_exports_before=$_tj_exports _tj_names_before=$_tj_names
     eval "set -- $_tj_names"
     for _tj_name; do eval "_tj_before_$_tj_name=\${$_tj_name+=\$$_tj_name}"; done
 }
@@ -85,7 +84,9 @@ _tj_save() (
 _tj_finish() {
     [ ! "$_tj_finished" ] && [ "${BASHPID:-$$}" = $$ ] || return 0
     _tj_finished=yes
-    _tj_save >/dev/null 2>&1 || echo "tooljail: the folder and variables could not be kept" >&2
+    _tj_exports=$(export -p)
+    [ "$_tj_exports" = "$_tj_exports_before" ] || _tj_save >/dev/null 2>&1 ||
+        echo "tooljail: the folder and variables could not be kept" >&2
 }
 
 # shellcheck disable=SC2154 # these come in the environment, and are taken out of it

@@ -139,7 +139,7 @@ class Receipt:
 class Chunk:
     """A piece of streamed output. A character split between two arrives in the later `text`.
 
-    `dropped_bytes` counts a detached command's output just before it that is no longer kept.
+    An empty one with `dropped_bytes` stands for a detached command's output that is no longer kept.
     """
 
     stream: Literal["stdout", "stderr"]
@@ -230,14 +230,8 @@ class ChunkParser:
     def __init__(self) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {stream: decoder("replace") for stream in self._STREAMS}
-        self._dropped = 0
 
     def parse(self, wire: dict[str, Any]) -> list[Chunk]:
-        self._dropped += wire.get("droppedBytes") or 0
-        chunks = []
-        for name in self._STREAMS:
-            if wire.get(name):
-                data = _parse_bytes(wire[name])
-                chunks.append(Chunk(name, data, self._decoders[name].decode(data), self._dropped))
-                self._dropped = 0
-        return chunks
+        gap = [Chunk("stdout", b"", "", wire["droppedBytes"])] if wire.get("droppedBytes") else []
+        pieces = [(name, _parse_bytes(wire[name])) for name in self._STREAMS if wire.get(name)]
+        return gap + [Chunk(name, data, self._decoders[name].decode(data)) for name, data in pieces]

@@ -10,7 +10,7 @@ MERGE_ARGV = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"]
 
 # One line, so that the shell's messages give the script's own line numbers. It saves after the
 # script as well as in shell.sh's trap, which the script may have replaced.
-_RUN = ('eval "$_tj_main"; eval "$_tj_script"; { _tj_status=$?; set +aeuvx; } 2>/dev/null; '
+_RUN = ('eval "$_tj_main"; eval " $_tj_script"; { _tj_status=$?; set +aeuvx; } 2>/dev/null; '
         "_tj_finish; exit $_tj_status")
 _CHOOSE = '[ -x /bin/bash ] && exec /bin/bash -c "$1" bash; exec /bin/sh -c "$1" sh'
 SCRIPT_ARGV = ["/bin/sh", "-c", _CHOOSE, "sh", _RUN]

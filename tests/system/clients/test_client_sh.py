@@ -37,18 +37,25 @@ def test_a_script_sees_nothing_of_the_bookkeeping(session, shell):
     assert "2: " in session.sh("true\nno-such-tool").stderr.text
     traced = session.sh("set -x; cd /").stderr.text
     assert traced.lstrip("+") == " cd /\n"
+    assert session.sh("-x").exit_code == 127
     assert session.sh("cat <<END\nunfinished \\").exit_code == 0
 
 
 def test_the_folder_and_exported_variables_are_kept(session):
-    said(session, """cd a*; A=$(cat; echo .); export A="${A%.}" EMPTY= RAW="$(printf '\\377\\1')"
+    said(session, """cd a*; A=$(cat; echo .); export A="${A%.}" EMPTY=
                      unset BASE; PLAIN=1""", input=AWKWARD)
     script = """printf '%s|' "$PWD" "$A" "${EMPTY-no}" "${BASE-no}" "${PLAIN-no}" "${B-none}" """
     assert said(session, script) == f"/w/a b\n|{AWKWARD}||no|no|none|"
-    assert session.sh("printenv RAW").stdout.data == b"\xff\x01\n"
     assert said(session, "cd -; export BASE=again; unset A") == "/w\n"
     assert said(session, "printenv BASE; echo ${A-gone}; ls a*") == "again\ngone\n"
     assert session.run(["printenv", "BASE"]).stdout.text == "base\n"
+
+
+def test_any_bytes_are_kept(session):
+    values = [b"\xc3", b"\xc3\n", b"\xe2\x82\x01\x7f\\", b" \x01 ", bytes(range(1, 256))]
+    for value in values:
+        said(session, 'A=$(cat; echo .); export A="${A%.}"', input=value)
+        assert session.sh("printenv A").stdout.data == value + b"\n"
 
 
 @pytest.mark.parametrize("ending, status", [

@@ -12,9 +12,9 @@ import harness
 from clients_support import KINDS, client_of, node, tooljail
 
 
-def message(error=None, **parameters):
+def message(error=None, continues=False, **parameters):
     failure = {"error": f"{harness.INTERFACE}.{error}"} if error else {}
-    return json.dumps({"parameters": parameters, **failure}).encode() + b"\0"
+    return json.dumps({"parameters": parameters, "continues": continues, **failure}).encode() + b"\0"
 
 
 def frame(data):
@@ -97,6 +97,25 @@ def test_an_upload_that_is_cut_off_fails(kind, scratch):
     with stand_in(scratch, after_opening(message())) as path:
         assert outcome(kind, path, lambda _, session: session.files.write("f", bytes(9 << 20)),
                        "session.files.write('f', Buffer.alloc(9 << 20))") == "ConnectionLost"
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "node"])
+def test_output_that_was_all_dropped_is_marked(kind, scratch):
+    script = after_opening(message(continues=True, stdout={"text": "ab"}),
+                           message(continues=True, droppedBytes=5), message())
+    with stand_in(scratch, script) as path:
+        assert outcome(kind, path, lambda _, session: session.attach("a").output().marked,
+                       "session.attach('a').output().then((output) => output.marked)"
+                       ) == "[7 bytes left out]\n"
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "node"])
+def test_waiting_for_a_detached_command_outlasts_its_connection(kind, supervisor, scratch):
+    receipt = message(**supervisor.run(["true"]))
+    with stand_in(scratch, after_opening(message(continues=True, started=True)),
+                  lambda link: answer(link, receipt)) as path:
+        assert outcome(kind, path, lambda _, session: session.attach("a").wait().outcome,
+                       "session.attach('a').wait().then(({ outcome }) => outcome)") == "exited"
 
 
 def read_blocking(path):

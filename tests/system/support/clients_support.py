@@ -34,7 +34,8 @@ def python(supervisor, *args, cwd=None, timeout=harness.TIMEOUT):
 def node(socket, script, *args):
     """What a module prints that has a `client` of that socket, and `args`."""
     head = (f'import {{ Client }} from "{harness.SOURCE}/client/node/src/index.js";'
-            "const [socket, ...args] = process.argv.slice(1), client = new Client({ socket });")
+            "const [socket, ...args] = process.argv.slice(1);"
+            f"const client = new Client({{ socket, connectTimeout: {harness.TIMEOUT * 1000} }});")
     return subprocess.run(["node", "--input-type=module", "--eval", head + script, socket, *args],
                           text=True, check=True, stdout=subprocess.PIPE,
                           timeout=harness.TIMEOUT).stdout
