@@ -14,7 +14,8 @@ from clients_support import KINDS, client_of, node, tooljail
 
 def message(error=None, continues=False, **parameters):
     failure = {"error": f"{harness.INTERFACE}.{error}"} if error else {}
-    return json.dumps({"parameters": parameters, "continues": continues, **failure}).encode() + b"\0"
+    reply = {"parameters": parameters, "continues": continues, **failure}
+    return json.dumps(reply).encode() + b"\0"
 
 
 def frame(data):

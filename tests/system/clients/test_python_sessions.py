@@ -82,6 +82,15 @@ def test_closing_one_that_has_ended_gives_its_receipt(client):
     assert session.receipt.outcome == "closed"
 
 
+def test_closing_one_that_is_ending_waits_for_its_receipt(client, supervisor):
+    with client.session(grace=0.5) as session, supervisor.connect() as other:
+        session.sh("trap '' TERM; sleep 600 &")
+        other.send("CloseSession", {"session": session.id})
+        harness.wait_until(lambda: (session.id, "idle") not in [
+            (info.id, info.state) for info in client.sessions()])
+    assert session.receipt.outcome == "closed"
+
+
 def test_pause_and_resume(session):
     session.pause()
     assert session.info().state == "paused"
