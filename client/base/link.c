@@ -1,5 +1,6 @@
 #include "client/base/link.h"
 
+#include "client/base/pump.h"
 #include "lib/base/fds.h"
 
 #include <errno.h>
@@ -80,7 +81,7 @@ void link_free(struct link *link)
     free(link);
 }
 
-static int lost(struct error *err)
+int link_lost(struct error *err)
 {
     return error_set(err, ECONNRESET, "lost the connection to the supervisor");
 }
@@ -91,24 +92,7 @@ static int explain_hang_up(struct link *link, struct error *err)
     json_auto_t *reply = NULL;
     int r = link_receive(link, false, &reply, err);
 
-    return r < 0 ? r : lost(err);
-}
-
-static int send_all(struct link *link, const char *data, size_t size, const int *fds,
-                    size_t fd_count, struct error *err)
-{
-    for (size_t done = 0; done < size;) {
-        struct iovec rest = { (char *)data + done, size - done };
-        ssize_t n = fds_send(link->fd, &rest, 1, fds, done ? 0 : fd_count, 0);
-        if (n == -EINTR)
-            continue;
-        if (n == -EPIPE || n == -ECONNRESET)
-            return explain_hang_up(link, err);
-        if (n < 0)
-            return error_system(err, (int)-n, "cannot write to the supervisor");
-        done += (size_t)n;
-    }
-    return 0;
+    return r < 0 ? r : link_lost(err);
 }
 
 /* `flag` is one of Varlink's, or NULL. */
@@ -124,7 +108,18 @@ static int send_call(struct link *link, const char *method, json_t *parameters, 
         json_object_set_new(call, flag, json_true());
 
     AUTO_FREE char *text = must(json_dumps(call, JSON_COMPACT));
-    return send_all(link, text, strlen(text) + 1, fds, fd_count, err);
+    for (size_t done = 0, size = strlen(text) + 1; done < size;) {
+        struct iovec rest = { text + done, size - done };
+        ssize_t n = fds_send(link->fd, &rest, 1, fds, done ? 0 : fd_count, 0);
+        if (n == -EINTR)
+            continue;
+        if (n == -EPIPE || n == -ECONNRESET)
+            return explain_hang_up(link, err);
+        if (n < 0)
+            return error_system(err, (int)-n, "cannot write to the supervisor");
+        done += (size_t)n;
+    }
+    return 0;
 }
 
 int link_send(struct link *link, const char *method, json_t *parameters, bool more, const int *fds,
@@ -154,7 +149,7 @@ static int read_more(struct link *link, bool wait, struct error *err)
     if (n < 0 && errno == EAGAIN && !wait)
         return 0;
     if (n <= 0)
-        return lost(err);
+        return link_lost(err);
     link->end += (size_t)n;
     return 1;
 }
@@ -232,23 +227,19 @@ int link_read(struct link *link, void *data, size_t size, struct error *err)
     while (done < size) {
         ssize_t n = TEMP_FAILURE_RETRY(recv(link->fd, (char *)data + done, size - done, 0));
         if (n <= 0)
-            return lost(err);
+            return link_lost(err);
         done += (size_t)n;
     }
     return 0;
 }
 
-int link_write(struct link *link, const void *data, size_t size, struct error *err)
+ssize_t link_pass_on(struct link *link, int fd, size_t most)
 {
-    return send_all(link, data, size, NULL, 0, err);
-}
+    size_t size = MIN(most, link->end - link->start);
+    int r = write_waiting(fd, link->buffer + link->start, size);
 
-int link_pass_on(struct link *link, int fd)
-{
-    int r = write_all(fd, link->buffer + link->start, link->end - link->start);
-
-    link->scanned = link->start = link->end;
-    return r;
+    link->scanned = link->start += size;
+    return r < 0 ? r : (ssize_t)size;
 }
 
 int link_explain(struct link *link, json_t *request, json_t **ret_plan, struct error *err)

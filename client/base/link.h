@@ -43,13 +43,15 @@ int link_call(struct link *link, const char *method, json_t *parameters, json_t 
 /* Calls a method with "upgrade". Once that has succeeded, the connection carries raw bytes. */
 int link_upgrade(struct link *link, const char *method, json_t *parameters, struct error *err);
 
-/* Both move all of `size` raw bytes. */
+/* Reads all of `size` raw bytes. */
 int link_read(struct link *link, void *data, size_t size, struct error *err);
-int link_write(struct link *link, const void *data, size_t size, struct error *err);
 
-/* Writes to `fd` the raw bytes that came with the reply; after that link_fd() may be read directly.
- * Returns a negative errno on failure. */
-int link_pass_on(struct link *link, int fd);
+/* Writes to `fd` up to `most` of the raw bytes that came with the reply. Once those are gone,
+ * link_fd() may be read directly. Returns how many, or a negative errno. */
+ssize_t link_pass_on(struct link *link, int fd, size_t most);
+
+/* The error for a connection that has ended too early. */
+int link_lost(struct error *err);
 
 /* The plan that Run's parameters would get. Fails if the supervisor would refuse them. */
 int link_explain(struct link *link, json_t *request, json_t **ret_plan, struct error *err);

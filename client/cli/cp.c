@@ -158,15 +158,16 @@ static int copy_operands(struct copy *copy, const char *session)
 
 int command_cp(int argc, char **argv)
 {
-    AUTO_FREE char *chunk = must(malloc(sizeof(uint32_t) + CP_CHUNK_BYTES));
-    struct copy copy = { .chunk = chunk };
+    struct copy copy = { 0 };
     const char *session = NULL, *uid = NULL;
     const struct flag flags[] = { { "session", .value = &session },
                                   { "uid", .value = &uid },
                                   { 0 } };
 
     signal(SIGXFSZ, SIG_IGN);
-    int r = ask_parse(&copy.ask, argc, argv, flags, help, true);
+    int r = conduit_init(&copy.conduit);
+    r = r < 0 ? error_system(&copy.ask.err, -r, "cannot make a pipe")
+              : ask_parse(&copy.ask, argc, argv, flags, help, true);
     if (r == 0)
         r = ask_set_uid(&copy.ask, uid);
     if (r == 0)
@@ -174,5 +175,6 @@ int command_cp(int argc, char **argv)
 
     int status = ask_finish(&copy.ask, r);
     ask_done(&copy.ask);
+    conduit_done(&copy.conduit);
     return copy.skipped ? EXIT_REFUSED : status;
 }

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "client/cli/ask.h"
+#include "client/cli/conduit.h"
 
 #define CP_DEPTH_MAX 128
-#define CP_CHUNK_BYTES (256 * KIB)
 
 struct copy {
-    struct ask ask;  /* its parameters name the session */
-    char *chunk;     /* room for a frame's length and CP_CHUNK_BYTES */
+    struct ask ask; /* its parameters name the session */
+    struct conduit conduit;
     const char *top; /* the path of the folder that is being copied to */
     int top_fd;      /* the same, if it is the host's */
     bool skipped;    /* something in a folder could not be copied */

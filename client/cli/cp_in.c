@@ -5,8 +5,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
-#include <string.h>
+#include <signal.h>
 #include <unistd.h>
 
 static int cannot_read(struct copy *copy, const char *shown)
@@ -18,18 +17,14 @@ static int cannot_read(struct copy *copy, const char *shown)
 static int send_frames(struct copy *copy, struct link *link, int fd, const char *shown)
 {
     for (ssize_t n = 1; n != 0;) {
-        n = read(fd, copy->chunk + sizeof(uint32_t), CP_CHUNK_BYTES);
-        if (n < 0 && errno != EAGAIN)
-            return cannot_read(copy, shown);
-        if (n < 0) {
-            poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, -1);
-            continue;
-        }
+        n = conduit_fill(&copy->conduit, fd, SIZE_MAX);
+        if (n < 0)
+            return error_system(&copy->ask.err, (int)-n, "cannot read %s", shown);
 
         uint32_t length = htonl((uint32_t)n);
-        memcpy(copy->chunk, &length, sizeof(length));
-        if (link_write(link, copy->chunk, sizeof(length) + (size_t)n, &copy->ask.err) < 0)
-            return -copy->ask.err.code;
+        int r = write_all(link_fd(link), &length, sizeof(length));
+        if (r < 0 || conduit_empty(&copy->conduit, link_fd(link), (size_t)n) < 0)
+            return link_lost(&copy->ask.err); /* that ends the whole copy */
     }
     return copy_conclude(copy, link);
 }
@@ -118,6 +113,7 @@ int copy_in(struct copy *copy, const char *local, const char *path)
 {
     struct stat status;
 
+    signal(SIGPIPE, SIG_IGN);
     if (str_equal(local, "-"))
         return send_file(copy, STDIN_FILENO, "stdin", path, -1);
 

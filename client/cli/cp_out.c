@@ -1,6 +1,5 @@
 /* Copies out of a session. Its names, kinds and links are a tool's choice, and so may be whatever
  * already lies at the target. */
-#include "client/base/pump.h"
 #include "client/cli/cp.h"
 #include "client/cli/terminal.h"
 
@@ -29,23 +28,28 @@ static int cannot_write(struct copy *copy, int code, const char *shown)
     return error_system(&copy->ask.err, code, "cannot write %s", shown);
 }
 
+static int receive_frame(struct copy *copy, struct link *link, size_t length, int fd,
+                         const char *shown)
+{
+    ssize_t n = link_pass_on(link, fd, length);
+    int r = (int)MIN(n, 0);
+
+    while (r == 0 && (length -= (size_t)n) > 0) {
+        n = conduit_fill(&copy->conduit, link_fd(link), length);
+        if (n <= 0)
+            return link_lost(&copy->ask.err);
+        r = conduit_empty(&copy->conduit, fd, (size_t)n);
+    }
+    return r < 0 ? cannot_write(copy, -r, shown) : 0;
+}
+
 static int receive_frames(struct copy *copy, struct link *link, int fd, const char *shown)
 {
-    for (uint32_t length = 0;;) {
-        if (link_read(link, &length, sizeof(length), &copy->ask.err) < 0)
+    for (uint32_t length = 1; length > 0;)
+        if (link_read(link, &length, sizeof(length), &copy->ask.err) < 0 ||
+            receive_frame(copy, link, ntohl(length), fd, shown) < 0)
             return -copy->ask.err.code;
-        if (length == 0)
-            return copy_conclude(copy, link);
-        for (size_t left = ntohl(length), size = 0; left > 0; left -= size) {
-            size = MIN(left, CP_CHUNK_BYTES);
-            if (link_read(link, copy->chunk, size, &copy->ask.err) < 0)
-                return -copy->ask.err.code;
-
-            int r = write_waiting(fd, copy->chunk, size);
-            if (r < 0)
-                return cannot_write(copy, -r, shown);
-        }
-    }
+    return copy_conclude(copy, link);
 }
 
 static int receive(struct copy *copy, const char *path, int fd, const char *shown)

@@ -104,7 +104,7 @@ static int join(int client, struct link *link, struct error *err)
     int r = pthread_create(&thread, &shared.joinable, relay, &in);
     if (r != 0)
         return error_system(err, r, "cannot start a thread");
-    if (link_pass_on(link, client) == 0)
+    if (link_pass_on(link, client, SIZE_MAX) >= 0)
         relay(&out);
     pthread_join(thread, NULL);
     return 0;

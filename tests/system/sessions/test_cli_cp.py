@@ -52,6 +52,18 @@ def test_a_dash_is_stdin_or_stdout(cp):
     assert cp("@:/tmp/kept", "-", text=False).stdout == data
 
 
+def test_streams_that_cannot_splice(cp, scratch):
+    printed(cp("-", "@:/tmp/empty"))
+    with open("/proc/self/cmdline") as source:
+        printed(cp("-", "@:/tmp/small", stdin=source))
+        source.seek(0)
+        assert printed(cp("@:/tmp/small", "-")) == source.read()
+    printed(cp("-", "@:/tmp/large", input="x" * 2 * MIB))
+    with open(script(scratch / "log", "old"), "a") as log:
+        assert cp("@:/tmp/large", "-", stdout=log).returncode == 0
+    assert (scratch / "log").read_text() == "old\n" + "x" * 2 * MIB
+
+
 def test_into_a_folder_a_file_keeps_its_name(cp, sh, scratch):
     (scratch / "file").write_text("text")
     printed(cp(scratch / "file", "@:/tmp"))
