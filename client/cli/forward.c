@@ -16,7 +16,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define CONNECTIONS_MAX 1024 /* more wait to be accepted */
+#define CONNECTIONS_MAX 512 /* more wait, which leaves the session room for commands */
 #define CONNECTION_FDS 6
 #define OTHER_FDS 32
 #define STACK_BYTES (256 * KIB)
