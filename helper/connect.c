@@ -1,7 +1,7 @@
 /* Relays between the client's socket and a port of the jail's loopback. */
 
 #include "helper/channel.h"
-#include "helper/jobs.h"
+#include "helper/verbs.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -104,7 +104,7 @@ static void relay(struct flow *in, struct flow *out)
     }
 }
 
-int job_connect(uint16_t port)
+int errand_connect(uint16_t port)
 {
     AUTO_CLOSE int fd = dial_loopback(port);
     int r = fd < 0 ? fd : channel_begin();

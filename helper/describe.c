@@ -1,8 +1,8 @@
 /* The errands that print records. */
 
 #include "helper/channel.h"
-#include "helper/jobs.h"
 #include "helper/lookup.h"
+#include "helper/verbs.h"
 #include "lib/base/pack.h"
 
 #include <fcntl.h>
@@ -38,7 +38,7 @@ static int print(struct pack *out)
     return r;
 }
 
-int job_stat(const char *path, bool follow)
+int errand_stat(const char *path, bool follow)
 {
     struct stat status = { 0 };
     struct pack out = { 0 };
@@ -55,7 +55,7 @@ int job_stat(const char *path, bool follow)
     return print(&out);
 }
 
-int job_list(const char *path)
+int errand_list(const char *path)
 {
     struct stat status = { 0 };
     struct pack out = { 0 };

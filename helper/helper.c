@@ -1,7 +1,7 @@
 #include "helper/helper.h"
 
-#include "helper/jobs.h"
 #include "helper/lookup.h"
+#include "helper/verbs.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -17,23 +17,23 @@ static int dispatch(char **argv, size_t count)
     bool frames = count > 2 && str_equal(argv[count - 1], HELPER_FRAMES);
 
     if (count == 3 && str_equal(verb, "read"))
-        return job_read(path, frames ? -1 : number(argv[2]), frames);
+        return errand_read(path, frames ? -1 : number(argv[2]), frames);
     if (count == 4 && (str_equal(verb, "write") || str_equal(verb, "append")))
-        return job_write(&(struct write_job){ .path = path,
-                                              .mode = (int)number(argv[2]),
-                                              .size = number(argv[3]),
-                                              .frames = frames,
-                                              .append = str_equal(verb, "append") });
+        return errand_write(&(struct write_order){ .path = path,
+                                                   .mode = (int)number(argv[2]),
+                                                   .size = number(argv[3]),
+                                                   .frames = frames,
+                                                   .append = str_equal(verb, "append") });
     if (str_equal(verb, "stat") || str_equal(verb, "lstat"))
-        return job_stat(path, str_equal(verb, "stat"));
+        return errand_stat(path, str_equal(verb, "stat"));
     if (str_equal(verb, "list"))
-        return job_list(path);
+        return errand_list(path);
     if (str_equal(verb, "mkdir"))
         return lookup_make_folders(path);
     if (str_equal(verb, "remove") || str_equal(verb, "remove-tree"))
-        return job_remove(path, str_equal(verb, "remove-tree"));
+        return errand_remove(path, str_equal(verb, "remove-tree"));
     if (str_equal(verb, "connect"))
-        return job_connect((uint16_t)number(argv[1]));
+        return errand_connect((uint16_t)number(argv[1]));
     return -EINVAL;
 }
 

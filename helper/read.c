@@ -1,6 +1,6 @@
 #include "helper/channel.h"
-#include "helper/jobs.h"
 #include "helper/lookup.h"
+#include "helper/verbs.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -34,7 +34,7 @@ static int send_content(int fd, uint64_t size, struct frame *frame, bool frames)
     return 0;
 }
 
-int job_read(const char *path, int64_t most, bool frames)
+int errand_read(const char *path, int64_t most, bool frames)
 {
     struct stat status = { 0 };
     AUTO_CLOSE int found = lookup_find_file(AT_FDCWD, path, 0, &status);

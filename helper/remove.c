@@ -1,5 +1,5 @@
-#include "helper/jobs.h"
 #include "helper/lookup.h"
+#include "helper/verbs.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -39,7 +39,7 @@ static int remove_name(int folder, const char *name, bool recursive, unsigned de
     return r == 0 && unlinkat(folder, name, AT_REMOVEDIR) < 0 ? -errno : r;
 }
 
-int job_remove(const char *path, bool recursive)
+int errand_remove(const char *path, bool recursive)
 {
     AUTO_FREE char *copy = must_strdup(path);
     const char *name;

@@ -1,8 +1,8 @@
 /* The whole input goes into a draft first, so the file is not touched until all of it has come. */
 
 #include "helper/channel.h"
-#include "helper/jobs.h"
 #include "helper/lookup.h"
+#include "helper/verbs.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -105,9 +105,9 @@ static int open_draft(struct target *t, const char *folder)
     return t->draft < 0 ? -errno : 0;
 }
 
-static int prepare(struct target *t, const struct write_job *job)
+static int prepare(struct target *t, const struct write_order *order)
 {
-    int r = find_name(t, job->path);
+    int r = find_name(t, order->path);
 
     if (r < 0)
         return r;
@@ -119,9 +119,9 @@ static int prepare(struct target *t, const struct write_job *job)
         t->in_place = true;
         r = open_draft(t, "/tmp");
     }
-    if (r < 0 || (job->mode < 0 && t->old < 0))
+    if (r < 0 || (order->mode < 0 && t->old < 0))
         return r;
-    mode_t mode = job->mode < 0 ? t->old_mode : (mode_t)job->mode;
+    mode_t mode = order->mode < 0 ? t->old_mode : (mode_t)order->mode;
     return fchmod(t->draft, mode & MODE_BITS) < 0 ? -errno : 0;
 }
 
@@ -192,18 +192,18 @@ static int open_in_place(struct target *t, int flags)
     return lookup_open(t->old, flags);
 }
 
-static int copy_in_place(struct target *t, const struct write_job *job)
+static int copy_in_place(struct target *t, const struct write_order *order)
 {
-    AUTO_CLOSE int fd = open_in_place(t, O_WRONLY | (job->append ? O_APPEND : 0));
+    AUTO_CLOSE int fd = open_in_place(t, O_WRONLY | (order->append ? O_APPEND : 0));
     off_t size = lseek(t->draft, 0, SEEK_CUR);
 
     if (fd < 0)
         return fd;
     /* Where the file system can tell, a full disk shows before the first byte is changed. */
-    off_t start = job->append ? lseek(fd, 0, SEEK_END) : 0;
+    off_t start = order->append ? lseek(fd, 0, SEEK_END) : 0;
     if (fallocate(fd, FALLOC_FL_KEEP_SIZE, start, size) < 0 && (errno == ENOSPC || errno == EDQUOT))
         return -errno;
-    if (job->mode >= 0 && fchmod(fd, (mode_t)job->mode & MODE_BITS) < 0)
+    if (order->mode >= 0 && fchmod(fd, (mode_t)order->mode & MODE_BITS) < 0)
         return -errno;
     for (off_t done = 0; done < size;) {
         ssize_t n = pread(t->draft, t->buffer, CHANNEL_CHUNK, done);
@@ -214,27 +214,27 @@ static int copy_in_place(struct target *t, const struct write_job *job)
             return r;
         done += n;
     }
-    return !job->append && ftruncate(fd, size) < 0 ? -errno : flush(fd);
+    return !order->append && ftruncate(fd, size) < 0 ? -errno : flush(fd);
 }
 
-int job_write(const struct write_job *job)
+int errand_write(const struct write_order *order)
 {
     __attribute__((cleanup(target_done))) struct target t = {
         .folder = -1,
         .old = -1,
         .draft = -1,
         .draft_folder = -1,
-        .in_place = job->append,
+        .in_place = order->append,
         .buffer = must_calloc(CHANNEL_CHUNK, 1),
     };
-    int failure = 0, r = prepare(&t, job);
+    int failure = 0, r = prepare(&t, order);
 
     if (r == 0)
-        r = job->frames ? receive_frames(&t, &failure)
-                        : receive_bytes(&t, (uint64_t)job->size, &failure);
+        r = order->frames ? receive_frames(&t, &failure)
+                          : receive_bytes(&t, (uint64_t)order->size, &failure);
     if (r == 0)
         r = failure < 0 ? failure : flush(t.draft);
     if (r < 0)
         return r;
-    return t.in_place ? copy_in_place(&t, job) : replace(&t);
+    return t.in_place ? copy_in_place(&t, order) : replace(&t);
 }

@@ -153,7 +153,7 @@ static bool has_thread(const struct job *job, pid_t thread)
     char line[16];
 
     if (threads)
-        fd = -1;
+        fd_take(&fd);
     while (threads && fgets(line, sizeof(line), threads))
         if (strtol(line, NULL, 10) == thread)
             return true;

@@ -177,7 +177,9 @@ void kept_restore_ended(struct session *session, struct saved_command *saved)
     struct error ignored;
 
     saved->result.id[REQUEST_ID_MAX] = '\0';
-    if (saved->kept_size > 0 && kept_new(session, saved, 0, &kept, &ignored) == 0)
+    if (saved->kept_size > 0)
+        kept_new(session, saved, 0, &kept, &ignored);
+    if (kept)
         kept_end(kept, true);
     else
         saved_free_command(&session->saved, saved);

@@ -268,5 +268,6 @@ def test_a_fatal_call_ends_only_its_command(supervisor, probes):
     with Session(supervisor, policy="strict", read=[probes]) as session:
         other = session.background("sleep 600")
         for _ in range(2):
-            assert session.run([probes / "attempt", "socket", "2", "1", "0"])["outcome"] == "syscall"
+            receipt = session.run([probes / "attempt", "socket", "2", "1", "0"])
+            assert receipt["outcome"] == "syscall"
         assert session.has_process(other)

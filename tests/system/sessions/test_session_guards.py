@@ -143,7 +143,7 @@ def test_a_secret_in_a_read_grant_and_one_behind_a_link_stay_hidden(supervisor, 
         for name in (".aws", ".ssh", "open"):
             (home / name).mkdir()
             (home / name / "key").write_text(name)
-        assert session.sh('cd "$1"; cat .aws/key .ssh/key open/key', home)["stdout"]["text"] == "open"
+        assert session.out("cat .aws/key .ssh/key open/key; true", cwd=home) == "open"
 
 
 def test_links_that_a_command_plants_do_not_take_the_workspace_away(supervisor, workspace):
@@ -171,7 +171,8 @@ def test_a_closed_folder_cannot_be_opened_by_the_next_command(supervisor, worksp
     with Session(supervisor, workspace=workspace) as session:
         receipt = session.sh("mkdir -p .git/hooks plain; chmod 0 .git plain")
         assert any(".git/hooks" in warning for warning in warnings(receipt))
-        assert [session.sh("chmod 755 $1", name)["exitCode"] for name in (".git", "plain")] == [1, 0]
+        for name, status in ((".git", 1), ("plain", 0)):
+            assert session.run(["chmod", "755", name])["exitCode"] == status
 
 
 def test_a_process_that_was_in_a_folder_before_its_pin_is_held_too(supervisor, workspace):

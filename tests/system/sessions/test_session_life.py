@@ -13,7 +13,7 @@ from sessions_support import Session, attached, cgroups, crash_server, receipt_o
 from tenants_support import SLEEP, logged, refused, states
 
 SHORT = int(0.3 * SECOND * harness.SLOW)
-TICKS = "i=0; while :; do i=$((i+1)); echo $i; echo $i >/tmp/n; mv /tmp/n /tmp/tick; sleep 0.01; done"
+TICKS = "for i in $(seq 99999); do echo $i; echo $i >/tmp/n; mv /tmp/n /tmp/tick; sleep 0.01; done"
 
 
 def pids(supervisor):

@@ -28,7 +28,7 @@ def test_only_its_caller_and_root_reach_a_session(supervisor):
             with refused("NoSuchSession"):
                 supervisor.call(method, uid=OTHER_USER, session=session.id, **fields)
             with refused("NotPermitted"):
-                supervisor.call(method, uid=OTHER_USER, session=session.id, callerUid=USER, **fields)
+                supervisor.call(method, OTHER_USER, session=session.id, callerUid=USER, **fields)
         with supervisor.connect(OTHER_USER) as other, refused("NoSuchCall"):
             other.send("Attach", {"id": call}, more=True)
             other.reply()
@@ -106,9 +106,9 @@ def test_a_sessions_processes_count_against_its_tenant(start_supervisor, probes)
 @pytest.mark.parametrize("crashes", [False, True])
 def test_the_receipts_add_up_to_the_cgroups_total(start_supervisor, crashes):
     supervisor = start_supervisor({"usageInterval": f"{int(20 * harness.SLOW)}ms"})
-    session, _holds_the_tenants_cgroup = Session(supervisor), Session(supervisor)
-    own, other = cgroups(supervisor)[0].parent, max(
-        cgroups(supervisor), key=lambda cgroup: int(cgroup.name.split("-")[1]))
+    Session(supervisor)  # keeps the tenant's cgroup, where the other's total can be read at the end
+    [other] = cgroups(supervisor)
+    session = Session(supervisor)
     session.sh(f"{SPIN} &")
     running = session.detach(SPIN)
     commands = [session.sh(WORK) for _ in range(3)]
@@ -117,7 +117,7 @@ def test_the_receipts_add_up_to_the_cgroups_total(start_supervisor, crashes):
     assert session.listed()["usage"]["cpuUsec"] > sum(one["usage"]["cpuUsec"] for one in commands)
     closed = session.close()
     assert min(closed["usage"]["cpuUsec"], receipt_of(supervisor, running)["usage"]["cpuUsec"]) > 0
-    assert billed(supervisor) == pytest.approx(cpu_of(own) - cpu_of(other), rel=0.01)
+    assert billed(supervisor) == pytest.approx(cpu_of(other.parent) - cpu_of(other), rel=0.01)
     [usage] = supervisor.call("GetUsage")["tenants"]
     assert usage["cpuUsec"] == billed(supervisor)
 
