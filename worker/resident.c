@@ -9,9 +9,12 @@
 #include "worker/steps.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <poll.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
@@ -144,14 +147,50 @@ int drop_job_uid(struct jail *jail, struct error *err)
     return 0;
 }
 
+/* Takes the foreground back once the command has ended. */
+static void lead(int terminal, pid_t command)
+{
+    struct pollfd end = { .fd = (int)syscall(SYS_pidfd_open, command, 0), .events = POLLIN };
+
+    close_range(0, 2, 0);
+    close_all_but((int[]){ terminal, end.fd }, 2);
+    while (end.fd >= 0 && poll(&end, 1, -1) < 0)
+        ;
+    tcsetpgrp(terminal, getpid());
+    _exit(0);
+}
+
+/* When a terminal's leader exits, the kernel sends SIGHUP to the foreground, and so to what the
+ * command has left running. So this process stays as the leader, and a copy goes on as the command.
+ */
+int leave_terminal_leader(struct jail *jail, struct error *err)
+{
+    sigset_t all, none;
+
+    if (jail->command.n.rows == 0)
+        return 0;
+    sigfillset(&all);
+    jail->terminal_leader = getpid();
+    AUTO_CLOSE int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
+    pid_t pid = terminal < 0 || sigprocmask(SIG_SETMASK, &all, &none) < 0
+                    ? -1
+                    : (pid_t)syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
+    if (pid > 0)
+        lead(terminal, pid);
+    if (pid < 0 || setpgid(0, 0) < 0 || tcsetpgrp(terminal, getpid()) < 0 ||
+        sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+        return error_system(err, errno, "give the command the terminal's foreground");
+    return 0;
+}
+
 int announce_job(struct jail *jail, struct error *err)
 {
-    pid_t pid = getpid();
+    struct job_pids pids = { getpid(), jail->terminal_leader };
     int streams[3];
 
     for (int i = 0; i < 3; i++)
         streams[i] = jail->command.n.piped[i] ? jail->server_pipes[i] : -1;
-    int r = message_send(jail->link_fd, MESSAGE_EXECUTING, &pid, sizeof(pid), streams, 3);
+    int r = message_send(jail->link_fd, MESSAGE_EXECUTING, &pids, sizeof(pids), streams, 3);
     return r < 0 ? error_system(err, -r, "announce the start") : 0;
 }
 

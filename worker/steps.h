@@ -26,7 +26,7 @@ int close_all_but(const int *kept, size_t count); /* from 3 up; a negative errno
 /* keeper.c */
 step_fn start_keeper;
 /* resident.c */
-step_fn fork_jobs, confine_job, drop_job_uid, announce_job, run_errand;
+step_fn fork_jobs, confine_job, drop_job_uid, leave_terminal_leader, announce_job, run_errand;
 
 /* The start of a seccomp program: it decides clone3, and leaves every other call to what follows.
  */

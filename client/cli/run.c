@@ -90,18 +90,6 @@ static void suffer(int number)
     pthread_sigmask(SIG_BLOCK, &one, NULL);
 }
 
-/* A command that root runs in another caller's session is that caller's. */
-static int64_t find_owner(const struct run *run)
-{
-    AUTO_ASK struct ask ask = { .socket = run->options.socket,
-                                .parameters = json_incref(run->options.request) };
-    json_auto_t *session = NULL;
-
-    if (run->in_session && geteuid() == 0)
-        ask_find_session(&ask, NULL, &session);
-    return session ? json_integer_value(json_object_get(session, "callerUid")) : ask_uid(&ask);
-}
-
 /* Calls a method about the running call, on a second connection. Takes `parameters`. Returns 1 if
  * the call has just ended. */
 static int tell(const struct run *run, const char *method, json_t *parameters, struct error *err)
@@ -115,9 +103,6 @@ static int tell(const struct run *run, const char *method, json_t *parameters, s
     if (link_connect(run->endpoint, &link, err) < 0)
         return -err->code;
 
-    int64_t owner = find_owner(run);
-    if (owner != geteuid())
-        json_object_set_new(owned, "callerUid", json_integer(owner));
     json_object_set_new(owned, "id", json_string(run->id));
     int r = link_call(link, method, owned, &reply, err);
     link_free(link);
@@ -283,9 +268,7 @@ static int call(struct run *run, struct error *err)
     json_auto_t *requests = must(json_pack("[OO*]", run->options.request, run->options.fallback));
     struct error ignored;
 
-    /* Only a call's owner can type into it. */
-    bool terminal = terminal_wanted() && find_owner(run) == geteuid();
-    if (streams_init(&run->streams, terminal, run->in_session, err) < 0 ||
+    if (streams_init(&run->streams, terminal_wanted(), run->in_session, err) < 0 ||
         watch_signals(run, err) < 0)
         return -err->code;
     if (connect_run(run, err) < 0) { /* an old receipt must still go */

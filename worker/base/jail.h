@@ -44,7 +44,7 @@ struct jail {
     uint64_t started_usec;
 
     /* In a session, the tool's process stays as the resident, and forks each job. */
-    pid_t resident;
+    pid_t resident, terminal_leader;
     uid_t cgroup_owner;
     int keeper_fd;
 };
@@ -58,5 +58,10 @@ enum keeper_request { KEEPER_PIN, KEEPER_PROTECT, KEEPER_HIDE, KEEPER_SHARE_PIPE
 
 /* What it can send to the resident: a job's cgroup and link; or streams that nobody reads. */
 enum resident_request { RESIDENT_FORK, RESIDENT_DRAIN };
+
+/* What a job sends to pid 1 with MESSAGE_EXECUTING. */
+struct job_pids {
+    pid_t main, terminal_leader;
+};
 
 typedef int step_fn(struct jail *jail, struct error *err);

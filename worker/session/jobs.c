@@ -122,7 +122,7 @@ void job_hear(struct job *job)
         }
         job->news.has_terminal |= r == 0 && said.type == MESSAGE_TERMINAL;
         job->news.has_run |=
-            said.type == MESSAGE_EXECUTING && message_read(&said, &job->pid, sizeof(job->pid));
+            said.type == MESSAGE_EXECUTING && message_read(&said, &job->pids, sizeof(job->pids));
         for (size_t i = 0; i < ARRAY_LEN(job->streams); i++)
             if (job->streams[i] < 0)
                 job->streams[i] = fd_take(&said.fds[i]);
@@ -153,12 +153,21 @@ struct job *job_of_main_process(pid_t pid)
             job_hear(job);
             job = job_find(number);
         }
-        if (job && job->pid == pid && job->news.phase == JOB_STARTING)
+        if (job && job->pids.main == pid && job->news.phase == JOB_STARTING)
             start(job);
-        if (job && job->pid == pid && job->news.phase == JOB_RUNNING)
+        if (job && job->pids.main == pid && job->news.phase == JOB_RUNNING)
             return job;
     }
     return NULL;
+}
+
+void job_forget_leader(pid_t pid)
+{
+    struct job *job;
+
+    LIST_FOREACH (job, &jobs, link)
+        if (job->pids.terminal_leader == pid)
+            job->pids.terminal_leader = 0;
 }
 
 static FILE *open_pids(const struct job *job)

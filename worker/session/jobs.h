@@ -10,7 +10,7 @@
 struct job {
     struct job_order order;
     struct job_news news;
-    pid_t pid; /* of its main process */
+    struct job_pids pids;
     int link_fd, streams[3];
     bool has_sent_streams, is_released;
     uint64_t started_usec;
@@ -38,6 +38,8 @@ void job_call_off(struct job *job); /* unless it has started */
 
 /* The running job whose main process this was, or NULL. */
 struct job *job_of_main_process(pid_t pid);
+
+void job_forget_leader(pid_t pid); /* if it was a terminal's: another process may get that pid */
 
 bool job_has_processes(const struct job *job);
 void job_visit_processes(const struct job *job, void (*visit)(const char *pid, void *data),

@@ -94,7 +94,7 @@ static void obey(struct session *session)
         job->order = order;
         start_job(session, job, &message);
     } else if (message.type == JOB_SIGNAL && phase == JOB_RUNNING) {
-        kill(-job->pid, order.signal);
+        kill(-job->pids.main, order.signal);
     } else if (message.type == JOB_TERMINATE && phase != JOB_EMPTY) {
         job->news.report.terminated |= phase <= JOB_RUNNING;
         job_signal_all(job, SIGTERM);
@@ -133,6 +133,7 @@ static void reap(struct session *session, int options)
          count++) {
         struct job *job = job_of_main_process(pid);
         session->has_reaped_orphan |= !job;
+        job_forget_leader(pid);
         if (job)
             note_exit(session, job, status, &usage);
     }

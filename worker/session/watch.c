@@ -4,21 +4,25 @@
 #include "worker/session/jobs.h"
 
 #include <signal.h>
+#include <stdlib.h>
 
 struct visit {
     struct sample sample;
     int proc_fd;
     bool exact;
+    pid_t terminal_leader;
 };
 
 static void add_process(const char *pid, void *data)
 {
     struct visit *visit = data;
 
-    sample_add_process(&visit->sample, visit->proc_fd, pid, visit->exact);
+    if (strtol(pid, NULL, 10) != visit->terminal_leader)
+        sample_add_process(&visit->sample, visit->proc_fd, pid, visit->exact);
 }
 
-/* An errand is our own code, which takes little and cannot be looked into. */
+/* An errand is our own code, like a terminal's leader: it takes little, and cannot be looked into.
+ */
 static bool is_watched(const struct job *job)
 {
     return job_is_alive(job) && job->news.phase >= JOB_RUNNING && !job->order.is_errand;
@@ -26,7 +30,9 @@ static bool is_watched(const struct job *job)
 
 static void measure(const struct jail *jail, struct job *job, bool exact, struct sample *sum)
 {
-    struct visit visit = { .proc_fd = jail->proc_fd, .exact = exact };
+    struct visit visit = { .proc_fd = jail->proc_fd,
+                           .exact = exact,
+                           .terminal_leader = job->pids.terminal_leader };
     struct exit_report *report = &job->news.report;
 
     job_visit_processes(job, add_process, &visit);

@@ -219,9 +219,9 @@ def test_a_shell_in_a_session_has_a_pty_too(window, session):
     assert "/no" in (window.caller.workspace / "errors").read_text()
 
 
-def test_without_input_a_background_process_outlasts_the_terminals_command(window, session):
+def test_a_background_process_outlasts_the_terminals_command(window, session):
     window.type(f"tooljail run --session {session} -- sh -c '(until [ -e go ]; do sleep 0.01; "
-                "done; echo late && touch survived) &' </dev/null; echo status $?")
+                "done; echo late && touch survived) &'; echo status $?")
     window.expect("^status 0$")
     (window.caller.workspace / "go").touch()
     harness.wait_until((window.caller.workspace / "survived").exists)

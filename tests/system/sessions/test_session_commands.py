@@ -191,6 +191,21 @@ def test_input_signal_and_resize_reach_one_command(session):
         shell.expect(b"30 40\r\nxterm-256color")
 
 
+@pytest.mark.guest
+def test_a_background_process_outlasts_its_commands_terminal(session):
+    terminal = {"rows": 24, "columns": 80}
+    session.out("(until [ -e /tmp/go ]; do sleep 0.01; done; head -c 1M /dev/zero && >/tmp/done) & "
+                "sleep 0.1", terminal=terminal)
+    session.run(["touch", "/tmp/go"])
+    session.await_file("/tmp/done")
+    with session.start(["sh", "-c", "echo up; exec sleep 600"], terminal=terminal,
+                       stdin={"stream": True}) as stream:
+        stream.expect(b"up")
+        session.supervisor.call("Input", id=stream.id, text="\x03")
+        assert stream.finish()["signal"] == signal.SIGINT
+    assert "no job control" not in session.out("bash -ic 'sleep 0 & fg'", terminal=terminal)
+
+
 def test_large_input_and_a_callers_pipe(supervisor, uid, workspace):
     with Session(supervisor, uid, workspace=workspace) as session:
         data = base64.b64encode(bytes(3 * MIB)).decode()
