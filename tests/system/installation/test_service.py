@@ -283,13 +283,13 @@ def test_an_upgrade_keeps_sessions(package):
 
 
 def test_an_upgrade_restarts_a_monitor_that_cannot_renew(package):
-    stand_in = "/bin/sh -c 'trap \"touch /run/tooljail/signalled\" USR2; while sleep 1; do :; done'"
-    with drop_in(f"Type=simple\nWatchdogSec=0\nExecStart=\nExecStart={stand_in}"):
+    """SIGUSR2 would kill it, and the journal would say so."""
+    with drop_in("Type=simple\nWatchdogSec=0\nExecStart=\nExecStart=/bin/sleep 600"):
         run("systemctl", "start", "tooljail.service")
         pid = show("MainPID")
     run("dpkg", "--no-triggers", "--install", package)
-    assert show("MainPID") != pid and not Path("/run/tooljail/signalled").exists()
     assert harness.output(call(["echo", "served"])) == "served\n"
+    assert show("MainPID") != pid and "USR2" not in journal()
 
 
 def test_an_upgrade_gives_roots_log_to_the_server(package):

@@ -35,7 +35,6 @@ def start_gated(supervisor, workspace):
     return supervisor.start(["cat", "gate"], workspace=workspace)
 
 
-@pytest.mark.guest
 def test_calls_drain_and_the_new_version_serves_who_waited(installed, workspace):
     running = start_gated(installed, workspace)
     installed.write_policy("new", {"extends": "workspace"})
