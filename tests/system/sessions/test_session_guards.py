@@ -134,11 +134,12 @@ def test_a_command_may_make_a_protected_path_as_in_a_jail_of_its_own(supervisor,
         assert session.sh("git config user.name Other")["exitCode"] != 0
 
 
-def test_a_secret_in_a_read_grant_and_one_behind_a_link_stay_hidden(supervisor, workspace, scratch):
-    home = scratch / "home"
+@pytest.mark.parametrize("grant, folder", [("read", "home"), ("write", "workspace/inner")])
+def test_secrets_in_other_grants_and_behind_links_stay_hidden(supervisor, workspace, grant, folder):
+    home = workspace.parent / folder
     (home / "dotfiles/aws").mkdir(parents=True)
     (home / ".aws").symlink_to("dotfiles/aws")
-    with Session(supervisor, workspace=workspace, read=[home]) as session:
+    with Session(supervisor, workspace=workspace, **{grant: [home]}) as session:
         (home / ".aws").unlink()
         for name in (".aws", ".ssh", "open"):
             (home / name).mkdir()
