@@ -1,6 +1,7 @@
 #include "helper/channel.h"
 
 #include "helper/errands.h"
+#include "lib/base/fds.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -14,14 +15,19 @@ static bool await(int fd, short events)
     return errno == EINTR;
 }
 
-int channel_begin(void)
+int channel_begin(int fd)
 {
     static const char reply[] = "{\"parameters\":{}}";
 
     if (fcntl(STDOUT_FILENO, F_SETFL, O_NONBLOCK | HELPER_BEGUN_FLAG) < 0 ||
         setsockopt(STDOUT_FILENO, SOL_SOCKET, SO_SNDBUF, &(int){ CHANNEL_CHUNK }, sizeof(int)) < 0)
         return -errno;
-    return channel_write(reply, sizeof(reply));
+    ssize_t n;
+    while ((n = fds_send(STDOUT_FILENO, &(struct iovec){ (void *)reply, sizeof(reply) }, 1, &fd,
+                         fd >= 0, 0)) < 0)
+        if (!await(STDOUT_FILENO, POLLOUT))
+            return -HELPER_BROKEN_OFF;
+    return channel_write(reply + n, sizeof(reply) - (size_t)n);
 }
 
 int channel_write(const void *data, size_t size)

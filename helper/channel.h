@@ -5,8 +5,9 @@
 
 #define CHANNEL_CHUNK (256 * KIB)
 
-/* Tells the client, whose socket this is, that the transfer begins. */
-int channel_begin(void);
+/* Tells the client, whose socket this is, that the transfer begins. `fd` goes with that, unless it
+ * is -1. */
+int channel_begin(int fd);
 
 int channel_write(const void *data, size_t size);
 

@@ -33,7 +33,8 @@ static int dial(const union address *address, socklen_t size)
 
     if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
         setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
-        connect(fd, &address->any, size) < 0 || getsockname(fd, &own.any, &size) < 0)
+        connect(fd, &address->any, size) < 0 || getsockname(fd, &own.any, &size) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ 0 }, sizeof(patience)) < 0)
         return errno == EINPROGRESS ? -ETIMEDOUT : -errno;
     /* A socket that happens to be given the free port that it asks for connects to itself. */
     return own.v4.sin_port == address->v4.sin_port ? -ECONNREFUSED : fd_take(&fd);
@@ -104,13 +105,17 @@ static void relay(struct flow *in, struct flow *out)
     }
 }
 
-int errand_connect(uint16_t port)
+int errand_connect(uint16_t port, bool hands_over)
 {
     AUTO_CLOSE int fd = dial_loopback(port);
-    int r = fd < 0 ? fd : channel_begin();
+    int r = fd < 0 ? fd : channel_begin(hands_over ? fd : -1);
 
     if (r < 0)
         return r;
+    if (hands_over) { /* it stays, so that the session is not idle */
+        fd_close(&fd);
+        return poll(&(struct pollfd){ .fd = STDIN_FILENO }, 1, -1) < 0 ? -errno : 0;
+    }
     AUTO_FREE struct flow *flows = must_calloc(2, sizeof(*flows));
     flows[0].from = STDIN_FILENO;
     flows[0].to = flows[1].from = fd;

@@ -6,9 +6,9 @@
  *   stat PATH, lstat PATH     prints one record
  *   list PATH                 prints a record for each entry, in no order
  *   mkdir PATH, remove PATH, remove-tree PATH
- *   connect PORT
+ *   connect PORT              relays; hand-over PORT sends the socket with the first reply
  *
- * With `connect`, and with HELPER_FRAMES for MOST or SIZE, descriptors 0 and 1 are the client's
+ * With these two, and with HELPER_FRAMES for MOST or SIZE, descriptors 0 and 1 are the client's
  * socket. The helper then sends the first reply, once it knows that it can begin. */
 #pragma once
 

@@ -32,8 +32,8 @@ static int dispatch(char **argv, size_t count)
         return lookup_make_folders(path);
     if (str_equal(verb, "remove") || str_equal(verb, "remove-tree"))
         return errand_remove(path, str_equal(verb, "remove-tree"));
-    if (str_equal(verb, "connect"))
-        return errand_connect((uint16_t)number(argv[1]));
+    if (str_equal(verb, "connect") || str_equal(verb, "hand-over"))
+        return errand_connect((uint16_t)number(argv[1]), str_equal(verb, "hand-over"));
     return -EINVAL;
 }
 

@@ -44,7 +44,7 @@ int errand_read(const char *path, int64_t most, bool frames)
         return fd;
     if (most >= 0 && status.st_size > most)
         return -HELPER_TOO_LARGE;
-    int r = frames ? channel_begin() : 0;
+    int r = frames ? channel_begin(-1) : 0;
     if (r < 0)
         return r;
     AUTO_FREE struct frame *frame = must_calloc(1, sizeof(*frame));

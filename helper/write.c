@@ -141,7 +141,7 @@ static int receive_bytes(struct target *t, uint64_t size, int *failure)
 
 static int receive_frames(struct target *t, int *failure)
 {
-    int r = channel_begin();
+    int r = channel_begin(-1);
 
     while (r == 0) {
         uint32_t length = 0;

@@ -218,6 +218,24 @@ int link_upgrade(struct link *link, const char *method, json_t *parameters, stru
     return r < 0 ? r : link_receive(link, true, &reply, err);
 }
 
+int link_fetch_descriptor(struct link *link, const char *method, json_t *parameters,
+                          struct error *err)
+{
+    struct iovec first_byte = { link->buffer + link->end, 1 };
+    struct received_fds received = { 0 };
+    json_auto_t *reply = NULL;
+    int r = send_call(link, method, parameters, "upgrade", NULL, 0, err);
+
+    if (r < 0)
+        return r;
+    link->end += fds_receive(link->fd, &first_byte, 1, &received, 0) == 1;
+    r = link_receive(link, true, &reply, err);
+    if (r >= 0 && received.count == 1)
+        return received.fds[0];
+    fds_close(&received);
+    return r < 0 ? r : error_set(err, EMFILE, "no descriptor came with the reply");
+}
+
 int link_read(struct link *link, void *data, size_t size, struct error *err)
 {
     size_t done = MIN(size, link->end - link->start);

@@ -43,6 +43,10 @@ int link_call(struct link *link, const char *method, json_t *parameters, json_t 
 /* Calls a method with "upgrade". Once that has succeeded, the connection carries raw bytes. */
 int link_upgrade(struct link *link, const char *method, json_t *parameters, struct error *err);
 
+/* The same for a method whose reply brings a descriptor. Returns that. */
+int link_fetch_descriptor(struct link *link, const char *method, json_t *parameters,
+                          struct error *err);
+
 /* Reads all of `size` raw bytes. */
 int link_read(struct link *link, void *data, size_t size, struct error *err);
 

@@ -1,5 +1,6 @@
-/* tooljail forward. The main thread watches the session and another accepts. Each connection has a
- * thread for each direction, which splices, so its bytes never enter this process. */
+/* tooljail forward. The main thread watches the session and another accepts. Each connection gets a
+ * socket from inside the jail and a thread for each direction, which splices, so its bytes pass
+ * through no process. */
 #include "client/cli/ask.h"
 #include "client/cli/commands.h"
 
@@ -17,7 +18,7 @@
 #include <unistd.h>
 
 #define CONNECTIONS_MAX 512 /* more wait, which leaves the session room for commands */
-#define CONNECTION_FDS 6
+#define CONNECTION_FDS 7
 #define OTHER_FDS 32
 #define STACK_BYTES (256 * KIB)
 #define BULK_BYTES                                                                                 \
@@ -89,12 +90,10 @@ static void *relay(void *argument)
     return NULL;
 }
 
-static int join(int client, struct link *link, struct error *err)
+static int join(int client, int server, struct error *err)
 {
-    __attribute__((
-        cleanup(direction_done))) struct direction in = { client, link_fd(link), { -1, -1 } };
-    __attribute__((
-        cleanup(direction_done))) struct direction out = { link_fd(link), client, { -1, -1 } };
+    __attribute__((cleanup(direction_done))) struct direction in = { client, server, { -1, -1 } };
+    __attribute__((cleanup(direction_done))) struct direction out = { server, client, { -1, -1 } };
     pthread_t thread;
 
     if (pipe2(in.pipe, O_CLOEXEC) < 0 || pipe2(out.pipe, O_CLOEXEC) < 0)
@@ -104,8 +103,7 @@ static int join(int client, struct link *link, struct error *err)
     int r = pthread_create(&thread, &shared.joinable, relay, &in);
     if (r != 0)
         return error_system(err, r, "cannot start a thread");
-    if (link_pass_on(link, client, SIZE_MAX) >= 0)
-        relay(&out);
+    relay(&out);
     pthread_join(thread, NULL);
     return 0;
 }
@@ -124,12 +122,10 @@ static void *serve(void *argument)
     struct error err;
 
     int r = link_connect(shared.endpoint, &link, &err);
-    if (r == 0)
-        r = link_upgrade(link, "Connect", parameters, &err);
-    if (r == 0) {
+    AUTO_CLOSE int server = r < 0 ? r : link_fetch_descriptor(link, "Connect", parameters, &err);
+    if (server >= 0)
         shared.last_failure = 0;
-        r = join(*client, link, &err);
-    }
+    r = server < 0 ? server : join(*client, server, &err);
     if (r < 0 && err.kind != ERROR_NO_SESSION) /* that is the main thread's news */
         note_failure(&err);
     link_free(link);
@@ -190,6 +186,7 @@ static int start_accepting(struct ask *ask)
         return -ask->err.code;
     signal(SIGPIPE, SIG_IGN);
     shared.parameters = must(json_deep_copy(ask->parameters));
+    json_object_set_new(shared.parameters, "descriptor", json_true());
     sem_init(&shared.room, 0, room_for_connections());
     pthread_attr_init(&shared.joinable);
     pthread_attr_setstacksize(&shared.joinable, STACK_BYTES);

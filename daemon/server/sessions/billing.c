@@ -75,6 +75,17 @@ static bool take_off_billed(const struct session *session, struct result *result
     return take_off_traffic(result->jail.proxy.traffic, &saved->billed_traffic);
 }
 
+/* Many sessions that merely tick would push the receipts out of the log. */
+static bool is_worth_logging(int64_t cpu_usec)
+{
+    return cpu_usec >= current_settings->config->usage_interval_usec / 100;
+}
+
+static int64_t read_cpu_usec(const struct session *session)
+{
+    return cgroup_read_number(session->jail->leaf->fd, "cpu.stat", "usage_usec");
+}
+
 static void read_so_far(const struct session *session, struct result *result)
 {
     *result = session->result;
@@ -96,13 +107,11 @@ json_t *billing_live_usage(const struct session *session)
 /* The commands come first, so that what they are charged is not in the session's too. */
 static void log_usage(struct session *session, bool even_if_same)
 {
-    int64_t cpu_usec = cgroup_read_number(session->jail->leaf->fd, "cpu.stat", "usage_usec");
+    int64_t cpu_usec = read_cpu_usec(session);
     struct session_user *user;
     struct result result;
 
-    /* Many sessions that merely tick would push the receipts out of the log. */
-    if (cpu_usec - session->logged_cpu_usec < current_settings->config->usage_interval_usec / 100 &&
-        !even_if_same)
+    if (!is_worth_logging(cpu_usec - session->logged_cpu_usec) && !even_if_same)
         return;
     session->logged_cpu_usec = cpu_usec;
     LIST_FOREACH (user, &session->users, link)
@@ -112,6 +121,7 @@ static void log_usage(struct session *session, bool even_if_same)
     if (session->jail->proxy)
         proxy_read_facts(session->jail->proxy, &result.jail.proxy);
     session->has_logged_traffic = take_off_billed(session, &result);
+    session->logged_own_cpu_usec = result.jail.counters.cpu_usec;
     log_call_update(session->log, receipt_so_far(&result, session->labels));
     free(result.jail.proxy.traffic);
 }
@@ -143,8 +153,22 @@ static void on_usage_due(evutil_socket_t fd UNUSED, short what UNUSED, void *dat
     }
 }
 
-void billing_note_work(struct session *session)
+static void note_rest(struct session *session)
 {
+    if (!session->usage_timer || !evtimer_pending(session->usage_timer, NULL) ||
+        !LIST_EMPTY(&session->users))
+        return;
+    int64_t own_usec = read_cpu_usec(session) - session->saved.session->result.billed.cpu_usec;
+    if (!is_worth_logging(own_usec - session->logged_own_cpu_usec))
+        evtimer_del(session->usage_timer);
+}
+
+void billing_note_work(struct session *session, bool is_working)
+{
+    if (!is_working) {
+        note_rest(session);
+        return;
+    }
     if (!session->usage_timer)
         session->usage_timer = timer_new(on_usage_due, session);
     if (!evtimer_pending(session->usage_timer, NULL))

@@ -12,7 +12,7 @@ void billing_charge(struct session *session, struct saved_command *command,
 /* What the proxy has counted since the last receipt. It goes to the command that ends next. */
 void billing_take_traffic(struct session *session, struct proxy_facts *ret_facts);
 
-void billing_note_work(struct session *session);
+void billing_note_work(struct session *session, bool is_working);
 
 /* The usage of the whole session so far. */
 json_t *billing_live_usage(const struct session *session);

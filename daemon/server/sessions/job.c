@@ -227,18 +227,31 @@ void jobs_recall(struct session *session)
                 NULL);
 }
 
+/* It waits as long as a standby jail would, so that a session at rest holds less. */
+static void keep_spare(struct session *session)
+{
+    uint64_t now = now_usec(), standby_usec = (uint64_t)current_settings->config->standby_usec;
+    struct error ignored; /* a failure is left for the next command to meet */
+
+    if (session->wants_spare && !session->spare && standby_usec > 0 &&
+        session->state == SESSION_OPEN && !session->saved.session->is_paused) {
+        session->wants_spare = false;
+        session->spare = order_job(session, &ignored);
+        session->spare_end_usec = now + standby_usec;
+    }
+    if (session->spare && now >= session->spare_end_usec)
+        job_release(session->spare);
+    else if (session->spare)
+        timer_set(session->turn, session->spare_end_usec - now);
+}
+
 bool jobs_keep_up(struct session *session)
 {
     bool has_processes = session->recall_mark != 0 || session->is_recalling; /* it may have */
-    struct error ignored;
 
+    keep_spare(session);
     if (!orders_flush(session))
         timer_set(session->turn, RETRY_USEC);
-    if (session->wants_spare && !session->spare && session->state == SESSION_OPEN &&
-        !session->saved.session->is_paused) {
-        session->wants_spare = false; /* a failure is left for the next command to meet */
-        session->spare = order_job(session, &ignored);
-    }
     for (struct job *job = LIST_FIRST(&session->jobs), *next; job; job = next) {
         next = LIST_NEXT(job, link);
         if (job->must_kill && job->phase != JOB_EMPTY)

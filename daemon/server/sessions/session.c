@@ -205,8 +205,7 @@ static void advance(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
         checks_start(&session->checks);
     else if (!is_working)
         checks_stop(&session->checks);
-    if (is_working)
-        billing_note_work(session);
+    billing_note_work(session, is_working);
 
     if (session->state == SESSION_CLOSING && !has_processes) {
         kill_now(session);

@@ -59,12 +59,13 @@ struct session {
     TAILQ_HEAD(, order) orders;
     size_t job_count;
     struct job *spare, *last_denied;
+    uint64_t spare_end_usec;
     bool wants_spare, is_recalling;
     uint64_t recall_mark; /* until pid 1 has answered with it, all that it says is old */
 
     /* billing.c's. */
     struct event *usage_timer;
-    int64_t logged_cpu_usec;
+    int64_t logged_cpu_usec, logged_own_cpu_usec; /* of the whole; of that, the session's */
     bool has_logged_traffic;
 
     TAILQ_ENTRY(session) link;

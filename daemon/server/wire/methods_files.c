@@ -134,6 +134,8 @@ int method_connect(struct connection *connection, const struct varlink_call *cal
     if (!session->permit->spec.n.own_network)
         return error_set(err, EPERM, "the session's policy allows no sockets, so it has no ports");
     struct digits number = digits(port);
-    struct file_request request = { .argv = { "connect", number.text }, .answer = ANSWER_STREAM };
+    bool hands_over = json_is_true(json_object_get(call->parameters, "descriptor"));
+    struct file_request request = { .argv = { hands_over ? "hand-over" : "connect", number.text },
+                                    .answer = ANSWER_STREAM };
     return file_call_start(connection, session, request, err);
 }

@@ -46,6 +46,14 @@ def test_a_closed_session_leaves_nothing(start_supervisor, workspace):
     assert logged(supervisor).count(session.id) == 1
 
 
+def test_a_session_at_rest_gives_up_the_process_that_was_forked_ahead(start_supervisor):
+    supervisor = start_supervisor({"standby": "200ms"})
+    session = Session(supervisor)
+    for _ in range(2):
+        assert session.out("echo on") == "on"
+        wait_until(lambda: not list(cgroups(supervisor)[0].glob("job-*")), "the jobs to go")
+
+
 def test_closing_gives_background_processes_their_grace(supervisor, workspace):
     session = Session(supervisor, workspace=workspace, limits={"graceUsec": 30 * SECOND})
     session.sh("(trap 'echo saved >state; exit' TERM; >/tmp/up; while :; do sleep 0.01; done) &")
