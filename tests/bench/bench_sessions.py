@@ -16,6 +16,7 @@ from measure import (TRUE, at_least, at_most, call, harness, interleave, main, p
 from errands import Session
 
 MIB = harness.MIB
+STANDBY_SECONDS = 5  # until a session has given up the process that it forked ahead
 NODE = """
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
@@ -106,6 +107,7 @@ def idle(supervisor, workspaces, quick):
         for number, folder in enumerate(folders):
             session = Session(supervisor, workspace=folder, tenant=f"t{number % 50}")
             stack.enter_context(session).out("true")
+        time.sleep(STANDBY_SECONDS)
         each = (used_kib() - before) / count
         used = cpu_usec(supervisor)
         time.sleep(seconds)

@@ -16,7 +16,7 @@ ESCAPE_HTML = """module.exports = (text) =>
 
 def git(project, *args):
     return subprocess.check_output(
-        ["git", "-c", "user.name=Ada", "-c", "user.email=ada@example.test", *args], cwd=project,
+        ["git", "-c", "user.name=Test", "-c", "user.email=test@example.test", *args], cwd=project,
         text=True)
 
 
@@ -47,9 +47,9 @@ def test_the_guide(start_supervisor, scratch, monkeypatch):
 
     assert re.findall(r"^\S+ fail (\d)$", printed, re.M) == ["1", "0"], printed
     assert git(project, "log", "--format=%an: %s").splitlines() == [
-        "Agent: Escape the name", "Ada: Greet the visitor", "Ada: Start"]
+        "Agent: Escape the name", "Test: Greet the visitor", "Test: Start"]
     assert git(project, "status", "--short") == ""
-    assert "<h1>Hello, &lt;Ada&gt;!</h1>" in printed
+    assert "<h1>Hello, &lt;World&gt;!</h1>" in printed
     assert size_and_first_pixel((scratch / "page.png").read_bytes()) == ((800, 600), "207050")
 
     assert re.search(r"^server +canceled .*\nsession +closed ", printed, re.M)
