@@ -40,7 +40,7 @@ struct monitor_request {
 struct monitor_reply {
     uint64_t value;
     uint32_t caller_uid, has_exited; /* of an adopted child */
-    struct error error; /* its code is 0 after a success */
+    struct error error;              /* its code is 0 after a success */
 };
 
 enum monitor_event_type {
