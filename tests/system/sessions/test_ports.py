@@ -1,5 +1,6 @@
 """Connect: a byte stream to a port of a session's loopback."""
 
+import json
 import os
 import random
 import signal
@@ -74,6 +75,22 @@ def test_either_side_can_speak_and_a_half_close_is_passed_on(session):
         stream.socket.shutdown(socket.SHUT_WR)
         assert stream.rest() == b"bye"
     assert session.close()["denials"] == []
+
+
+def test_the_reply_can_bring_the_socket_itself(supervisor, session):
+    serve(session)
+    with supervisor.connect() as connection:
+        connection.send("Connect", {"session": session.id, "port": PORT, "descriptor": True},
+                        upgrade=True)
+        reply, [fd], _, _ = socket.recv_fds(connection.socket, MIB, 2)
+        assert json.loads(reply.rstrip(b"\0")) == {"parameters": {}}
+        with socket.socket(fileno=fd) as port, port.makefile("rb") as heard:
+            assert port.getpeername() == ("127.0.0.1", PORT)
+            port.sendall(b"ping")
+            port.shutdown(socket.SHUT_WR)
+            assert heard.read() == b"hellopingbye"
+        [helper] = session.errands()
+    wait_until(lambda: not harness.is_running(helper))
 
 
 def test_the_client_can_send_after_the_servers_half_close(session):
