@@ -10,9 +10,9 @@ import tooljail
 
 # What each tenant's model asked for.
 COMMANDS = {
-    "ada": "echo 'print(6 * 7)' > answer.py && python3 answer.py",
-    "bob": "cat ../ada/answer.py",
-    "eve": "sleep 600",
+    "team-a": "echo 'print(6 * 7)' > answer.py && python3 answer.py",
+    "team-b": "cat ../team-a/answer.py",
+    "team-c": "sleep 600",
 }
 
 

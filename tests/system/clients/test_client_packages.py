@@ -12,7 +12,7 @@ import pytest
 import harness
 from clients_support import documented
 
-SESSION = "/workspace/src ada\n\nclosed\n"  # what the manual's example of one prints
+SESSION = "/workspace/src demo\n\nclosed\n"  # what the manual's example of one prints
 
 
 def run(*argv, cwd, **env):

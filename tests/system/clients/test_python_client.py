@@ -292,7 +292,8 @@ def test_a_process_that_drops_privilege_calls_as_its_new_self(supervisor):
 
 
 def test_agent_host_example(supervisor, workspace):
-    ada, bob, eve = python(supervisor, PACKAGE / "examples/agent_host.py", workspace).splitlines()
-    assert ada == r"ada: '42\n'"
-    assert (workspace / "ada/answer.py").exists() and "No such file" in bob
-    assert "[timeout]" in eve
+    lines = python(supervisor, PACKAGE / "examples/agent_host.py", workspace).splitlines()
+    working, prying, slow = lines
+    assert working == r"team-a: '42\n'"
+    assert (workspace / "team-a/answer.py").exists() and "No such file" in prying
+    assert "[timeout]" in slow

@@ -136,7 +136,7 @@ def test_an_embedded_run_gets_a_delegated_scope(workspace):
         assert process.stdout.readline() == b"up\n"
         daemon, = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
         scope, = (path for path in harness.cgroup_of(daemon).parents if path.suffix == ".scope")
-        assert list(scope.rglob("call-*"))
+        assert harness.matching(scope, "**/call-*")
         assert subprocess.check_output(["systemctl", "show", "-pDelegate", scope.name]) == (
             b"Delegate=yes\n")
         assert harness.cgroup_of(process.pid) == harness.cgroup_of()

@@ -69,7 +69,7 @@ def reload():
 
 
 def leaves():
-    return sorted(UNIT_CGROUP.glob("*/calls/*/*/call-*"))
+    return harness.matching(UNIT_CGROUP, "*/calls/*/*/call-*")
 
 
 def is_stopping():

@@ -1,5 +1,6 @@
 """How a session ends, and what it outlasts."""
 
+import contextlib
 import os
 import signal
 import time
@@ -18,8 +19,11 @@ TICKS = "for i in $(seq 99999); do echo $i; echo $i >/tmp/n; mv /tmp/n /tmp/tick
 
 def pids(supervisor):
     """Of all that runs in its sessions' cgroups."""
-    return [int(pid) for cgroup in cgroups(supervisor) for procs in cgroup.glob("*/cgroup.procs")
-            for pid in procs.read_text().split()]
+    found = []
+    for procs in harness.matching(supervisor.cgroup, "calls/*/*/session-*/*/cgroup.procs"):
+        with contextlib.suppress(OSError):  # it is going away
+            found += map(int, procs.read_text().split())
+    return found
 
 
 @pytest.mark.guest

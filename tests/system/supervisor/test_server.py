@@ -60,7 +60,7 @@ def test_a_server_is_replaced_and_each_call_has_one_receipt(start_supervisor, su
              submit(supervisor, "running", id="proxied", allowHosts=["granted.test"]),
              submit(supervisor, "queued", id="queued")]
     first, pids = supervisor.server(), supervisor.processes() + supervisor.children()
-    leaves = set(supervisor.cgroup.glob("calls/*/*/*/"))
+    leaves = set(harness.matching(supervisor.cgroup, "calls/*/*/*/"))
     assert len(leaves) == 3
 
     os.kill(first, number)
@@ -118,9 +118,10 @@ def test_a_copy_of_the_monitors_sockets_does_not_hold_up_a_new_server(start_supe
     """A child of the monitor has such copies until it gets to close them."""
     supervisor = start_supervisor()
     with contextlib.ExitStack() as stack:
-        for link in Path(f"/proc/{supervisor.pid}/fd").iterdir():
-            if link.is_socket():
-                stack.enter_context(copy_socket(supervisor.pid, int(link.name)))
+        with stopped(supervisor.pid):
+            for link in Path(f"/proc/{supervisor.pid}/fd").iterdir():
+                if link.is_socket():
+                    stack.enter_context(copy_socket(supervisor.pid, int(link.name)))
         replace_server(supervisor)
         assert output(supervisor.run(["echo", "served"])) == "served\n"
 

@@ -113,7 +113,7 @@ class Session(sessions_support.Session):
     def holders(self, wanted, descriptors="*"):
         """The host's pids of the jailed processes that have a file open whose name starts so."""
         found = set()
-        for procs in self.supervisor.cgroup.glob("calls/**/cgroup.procs"):
+        for procs in harness.matching(self.supervisor.cgroup, "calls/**/cgroup.procs"):
             with contextlib.suppress(OSError):  # it is going away
                 for pid in procs.read_text().split():
                     for link in Path(f"/proc/{pid}/fd").glob(descriptors):

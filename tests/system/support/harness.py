@@ -7,6 +7,7 @@ TOOLJAIL_TEST_SLOW   multiplies every timeout, for emulated guests (default: 1)
 
 import base64
 import contextlib
+import glob
 import json
 import os
 import re
@@ -144,6 +145,11 @@ def cgroup_root():
 def cgroup_of(pid="self"):
     lines = Path(f"/proc/{pid}/cgroup").read_text()
     return cgroup_root() / re.search(r"^0::/(.*)$", lines, re.M)[1]
+
+
+def matching(folder, pattern):
+    """Path.glob raises if a folder goes away while it looks, as cgroups do."""
+    return sorted(folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True))
 
 
 def has_controllers():

@@ -85,7 +85,7 @@ def attached(supervisor, call, uid=None, **parameters):
 
 def cgroups(supervisor):
     """Those of its sessions."""
-    return sorted(supervisor.cgroup.glob("calls/*/*/session-*"))
+    return harness.matching(supervisor.cgroup, "calls/*/*/session-*")
 
 
 def crash_server(supervisor):
