@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -17,12 +18,13 @@ SHORT = int(0.3 * SECOND * harness.SLOW)
 TICKS = "for i in $(seq 99999); do echo $i; echo $i >/tmp/n; mv /tmp/n /tmp/tick; sleep 0.01; done"
 
 
-def pids(supervisor):
-    """Of all that runs in its sessions' cgroups."""
+def pids(supervisor, *argv):
+    """The pids of the processes in its sessions that have these arguments."""
     found = []
     for procs in harness.matching(supervisor.cgroup, "calls/*/*/session-*/*/cgroup.procs"):
         with contextlib.suppress(OSError):  # it is going away
-            found += map(int, procs.read_text().split())
+            found += [int(pid) for pid in procs.read_text().split()
+                      if Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1] == list(argv)]
     return found
 
 
@@ -227,9 +229,7 @@ def test_what_happens_while_the_server_is_away_is_told_to_the_next(start_supervi
     exits = session.detach("until [ -e go ]; do sleep 0.01; done; echo bye; >gone; exit 7")
     overdue = session.detach("sleep 600", limits={"timeoutUsec": 4 * SHORT})
     lost = doomed.detach("sleep 601")
-    sleeper = wait_until(lambda: [pid for pid in pids(supervisor) if harness.status(pid)
-                                  and b"sleep\x00601" in open(f"/proc/{pid}/cmdline", "rb").read()])
-    init = sleeper[0]
+    init, = wait_until(lambda: pids(supervisor, "sleep", "601"))
     while harness.status(init)["PPid"] != str(supervisor.pid):
         init = int(harness.status(init)["PPid"])
     with meddling.stopped(supervisor.server()):

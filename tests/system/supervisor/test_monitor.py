@@ -32,7 +32,10 @@ def null():
 
 def fresh(monitor, ready=True):
     os.kill(monitor.current.pid, signal.SIGKILL)
-    return monitor.next_server(ready)
+    server = monitor.next_server(ready)
+    if ready:
+        monitor.settle()
+    return server
 
 
 def proper(monitor, name, null):
@@ -61,7 +64,7 @@ def ends_server(monitor, saying):
     wait_until(lambda: not harness.is_running(server.pid), "the server's end")
     assert f"ending the server{saying}" in monitor.log()[logged:]
     monitor.next_server()
-    wait_until(lambda: not monitor.children(), "the workers' end")
+    monitor.settle()
 
 
 def about(name, fault):
@@ -264,7 +267,6 @@ GARBAGE = {
 def test_garbage(monitor, null, case):
     data, fd_count, saying = GARBAGE[case]
     fresh(monitor)
-    wait_until(lambda: not monitor.children())
     held = len(monitor.descriptors(monitor.pid))
     with ends_server(monitor, saying):
         monitor.current.send(data, [null] * fd_count)

@@ -6,6 +6,7 @@ The layouts are those of proto/message.c and proto/monitor.h.
 import contextlib
 import os
 import re
+import select
 import shutil
 import socket
 import struct
@@ -134,6 +135,17 @@ class Monitor(harness.Supervisor):
             self.current.ask("READY")
             self.current.ask("SYNC")
         return self.current
+
+    def settle(self):
+        """Waits until there is no child but the server, and no offer of settings. A server's end
+        makes the monitor build the view anew, which may be ready before or after the next one."""
+        server = self.current
+        for _ in "the loader", "the view's builder":
+            harness.wait_until(lambda: not self.children(), "the children's end")
+            server.ask("SYNC")
+        while select.select([server.events], [], [], 0)[0]:
+            if EVENTS[server._receive(server.events)[0]] == "SETTINGS":
+                server.ask("TAKE_SETTINGS", flag=1)
 
     def stop(self):
         self.process.terminate()
