@@ -193,6 +193,7 @@ def test_sessions_and_their_commands_outlast_the_server(start_supervisor, worksp
     ended = session.detach("echo before")
     receipt_of(supervisor, ended)
     ticking = session.detach(TICKS, labels={"dev": "server"})
+    session.await_file("/tmp/tick")
     cat = session.detach("cat", stdin={"stream": True})
     with session.start(["sh", "-c", "until [ -e go ]; do sleep 0.01; done; echo late"]) as cut, \
             supervisor.start(SLEEP) as plain:
