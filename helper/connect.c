@@ -107,6 +107,9 @@ static void relay(struct flow *in, struct flow *out)
 
 int errand_connect(uint16_t port, bool hands_over)
 {
+    /* The kernel limits descriptors in flight by real uid, and every jail needs the errand's. */
+    if (hands_over && setresuid(geteuid(), (uid_t)-1, (uid_t)-1) < 0)
+        return -errno;
     AUTO_CLOSE int fd = dial_loopback(port);
     int r = fd < 0 ? fd : channel_begin(hands_over ? fd : -1);
 

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
+#include <linux/sockios.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
@@ -47,8 +48,8 @@ static const int plain_calls[] = {
 
 static int add_rules(scmp_filter_ctx filter)
 {
-    static const unsigned long ioctls[] = { FIONREAD, TIOCSWINSZ, SECCOMP_IOCTL_NOTIF_RECV,
-                                            SECCOMP_IOCTL_NOTIF_SEND };
+    static const unsigned long ioctls[] = { FIONREAD, SIOCOUTQ, TIOCSWINSZ,
+                                            SECCOMP_IOCTL_NOTIF_RECV, SECCOMP_IOCTL_NOTIF_SEND };
     /* Not F_SETOWN, which aims a signal. */
     static const unsigned long fcntls[] = { F_GETFD, F_SETFD,         F_GETFL,
                                             F_SETFL, F_DUPFD_CLOEXEC, F_ADD_SEALS };

@@ -16,6 +16,7 @@
 
 #define ARRIVAL_USEC (10 * USEC_PER_SEC)
 #define UNREAD_USEC (60 * USEC_PER_SEC)
+#define IN_FLIGHT_USEC USEC_PER_SEC
 #define PARSED_VALUE_BYTES 128
 #define DISPOSALS_MAX 256
 
@@ -266,7 +267,9 @@ static void advance(evutil_socket_t fd, short what, void *data)
         return;
 
     bool unsent = evbuffer_get_length(c->outbox) > 0 && !c->gone;
-    if (!unsent && !c->gone && !c->refused && c->inbox.message_size > 0)
+    if (!closing_idle && connection_has_fd_in_flight(c))
+        timer_set(c->deadline, IN_FLIGHT_USEC);
+    else if (!unsent && !c->gone && !c->refused && c->inbox.message_size > 0)
         handle_message(c);
     else if (!unsent && (c->gone || c->ended || (closing_idle && !c->readable)))
         destroy(c);
@@ -279,7 +282,7 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
     struct connection *c = data;
     struct error err;
 
-    if (evbuffer_get_length(c->outbox) == 0) {
+    if (evbuffer_get_length(c->outbox) == 0 && !c->gone) {
         error_set(&err, EINVAL, "the message was not complete after 10 s; it ends with a NUL byte");
         refuse_and_end(c, &err);
     }

@@ -56,6 +56,7 @@ void connection_fail(struct connection *connection, const struct error *err);
  * connection_close_unanswered in place of it. A socket that is `still_in_use` is not shut down.
  * One that `is_stream` expects no last reply, so a server that stops does not wait for it. */
 int connection_lend(struct connection *connection, bool is_stream, struct error *err);
+void connection_expect_descriptor(struct connection *connection); /* that the errand will send */
 void connection_take_back(struct connection *connection);
 void connection_close_unanswered(struct connection *connection, bool still_in_use);
 

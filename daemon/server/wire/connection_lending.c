@@ -3,6 +3,7 @@
 #include "daemon/server/wire/connection_state.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <sys/ioctl.h>
 
 int connection_lend(struct connection *c, bool is_stream, struct error *err)
@@ -19,9 +20,22 @@ int connection_lend(struct connection *c, bool is_stream, struct error *err)
     return c->fd;
 }
 
+void connection_expect_descriptor(struct connection *c)
+{
+    c->brings_fd = true;
+}
+
+/* The kernel allows a sender only so many, so the connection counts until this one is taken. */
+bool connection_has_fd_in_flight(const struct connection *c)
+{
+    int unread = 0;
+
+    return c->brings_fd && ioctl(c->fd, SIOCOUTQ, &unread) == 0 && unread > 0;
+}
+
 void connection_take_back(struct connection *c)
 {
-    c->lent = false;
+    c->lent = c->brings_fd = false;
     must(event_add(c->on_socket, NULL) == 0 ? c : NULL);
 }
 

@@ -27,6 +27,7 @@ struct connection {
     bool refused;   /* nor will what was read be handled */
     bool lent;      /* an errand has the socket */
     bool is_stream; /* and needs nothing more of the server */
+    bool brings_fd; /* the errand sends the client a descriptor */
     bool given_up;  /* an errand may keep it after the server's copy is closed */
     bool oneway, congested;
     struct connection_watch watch;
@@ -50,3 +51,4 @@ static inline void connection_wake(struct connection *c)
 
 void connection_charge_replies(struct connection *c, size_t working_bytes);
 void connection_flush(struct connection *c);
+bool connection_has_fd_in_flight(const struct connection *c);

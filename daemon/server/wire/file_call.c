@@ -211,6 +211,8 @@ int file_call_start(struct connection *connection, struct session *session,
         return -err->code;
     }
     connection_charge_to(connection, tenant);
+    if (request.hands_over)
+        connection_expect_descriptor(connection);
     /* A write is left to finish: a file that is written in place would be left half done. */
     if (!has_input)
         connection_watch(connection,

@@ -19,7 +19,8 @@ struct file_request {
     const char *argv[4]; /* see helper/errands.h */
     const char *verb;    /* for messages; a constant */
     enum file_answer answer;
-    char *input; /* taken, also on failure */
+    bool hands_over; /* the stream's own socket, with the first reply */
+    char *input;     /* taken, also on failure */
     size_t input_size;
 };
 

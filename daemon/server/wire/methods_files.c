@@ -136,6 +136,7 @@ int method_connect(struct connection *connection, const struct varlink_call *cal
     struct digits number = digits(port);
     bool hands_over = json_is_true(json_object_get(call->parameters, "descriptor"));
     struct file_request request = { .argv = { hands_over ? "hand-over" : "connect", number.text },
-                                    .answer = ANSWER_STREAM };
+                                    .answer = ANSWER_STREAM,
+                                    .hands_over = hands_over };
     return file_call_start(connection, session, request, err);
 }

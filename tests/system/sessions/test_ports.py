@@ -93,6 +93,33 @@ def test_the_reply_can_bring_the_socket_itself(supervisor, session):
     wait_until(lambda: not harness.is_running(helper))
 
 
+@pytest.mark.parametrize("then", ["reads", "closes"])
+def test_a_socket_that_is_never_taken_counts_against_its_caller(start_supervisor, then):
+    """The kernel lets one real uid have only so many descriptors on their way."""
+    def connections():
+        text = supervisor.call("GetMetrics", uid=USER)["text"]
+        return int(text.split("\ntooljail_connections ")[1].split()[0]) - 1
+
+    supervisor = start_supervisor()
+    with Session(supervisor, USER) as session, supervisor.connect(USER) as connection:
+        serve(session)
+        connection.send("Connect", {"session": session.id, "port": PORT, "descriptor": True},
+                        upgrade=True)
+        connection.socket.recv(1, socket.MSG_PEEK)
+        [helper] = session.errands()
+        real, effective, *_ = harness.status(helper)["Uid"].split()
+        assert real == effective  # not the one that all jails share
+        connection.socket.shutdown(socket.SHUT_RDWR)
+        session.close()
+        for _ in range(10):
+            wait_until(lambda: connections() == 1, "only this connection to be left")
+        if then == "reads":
+            assert connection.receive() == {"parameters": {}}
+        else:
+            connection.close()
+        wait_until(lambda: connections() == 0, "the connection to go")
+
+
 def test_the_client_can_send_after_the_servers_half_close(session):
     serve(session, "listen_last")
     data = random.Random(0).randbytes(4 * MIB)
