@@ -166,19 +166,22 @@ static void lead(int terminal, pid_t command)
 int leave_terminal_leader(struct jail *jail, struct error *err)
 {
     sigset_t all, none;
+    int gate[2];
 
     if (jail->command.n.rows == 0)
         return 0;
     sigfillset(&all);
     jail->terminal_leader = getpid();
     AUTO_CLOSE int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
-    pid_t pid = terminal < 0 || sigprocmask(SIG_SETMASK, &all, &none) < 0
-                    ? -1
-                    : (pid_t)syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
+    pid_t pid =
+        terminal < 0 || pipe2(gate, O_CLOEXEC) < 0 || sigprocmask(SIG_SETMASK, &all, &none) < 0
+            ? -1
+            : (pid_t)syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
     if (pid > 0)
         lead(terminal, pid);
-    if (pid < 0 || setpgid(0, 0) < 0 || tcsetpgrp(terminal, getpid()) < 0 ||
-        sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+    /* Pid 1 learns of the start when the link closes, so the leader's copy has to go first. */
+    if (pid < 0 || close(gate[1]) < 0 || read(gate[0], &(char){ 0 }, 1) < 0 || setpgid(0, 0) < 0 ||
+        tcsetpgrp(terminal, getpid()) < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
         return error_system(err, errno, "give the command the terminal's foreground");
     return 0;
 }

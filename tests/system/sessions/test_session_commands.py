@@ -11,7 +11,7 @@ import harness
 import meddling
 import varlink_types
 from harness import MIB, SECOND, output, wait_until
-from sessions_support import Session, attached, init_of, receipt_of
+from sessions_support import Session, attached, cgroups, init_of, receipt_of
 from tenants_support import SLEEP, refused, states
 
 SERVER = "cd /tmp; echo hello >page; exec python3 -m http.server 8000 --bind 127.0.0.1"
@@ -204,6 +204,23 @@ def test_a_background_process_outlasts_its_commands_terminal(session):
         session.supervisor.call("Input", id=stream.id, text="\x03")
         assert stream.finish()["signal"] == signal.SIGINT
     assert "no job control" not in session.out("bash -ic 'sleep 0 & fg'", terminal=terminal)
+
+
+def test_a_command_whose_terminals_leader_is_stopped_never_runs_unwatched(start_supervisor):
+    supervisor = start_supervisor({"pool": 0})
+    with Session(supervisor) as session:
+        def resident_and_spare():
+            pids = [pid for procs in harness.matching(cgroups(supervisor)[0], "*/cgroup.procs")
+                    for pid in procs.read_text().split()]
+            return len(pids) == 2 and pids
+
+        session.run(["true"])
+        with meddling.stopping_at("pidfd_open", wait_until(resident_and_spare)):
+            session.run(["touch", "/tmp/plain"])
+            receipt = session.run(["touch", "/tmp/terminal"], terminal={"rows": 24, "columns": 80},
+                                  limits={"timeoutUsec": SECOND, "graceUsec": 1000})
+        assert receipt["outcome"] == "timeout"
+        assert session.out("ls /tmp") == "plain"
 
 
 def test_large_input_and_a_callers_pipe(supervisor, uid, workspace):

@@ -5,6 +5,7 @@ import ctypes
 import os
 import signal
 import socket
+import subprocess
 
 import harness
 from harness import wait_until
@@ -19,6 +20,19 @@ def stopped(pid):
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def stopping_at(call, pids):
+    """Stops those processes, and the ones that they start, when they make that system call."""
+    with subprocess.Popen(["strace", "-qqf", "-o", "/dev/null", f"--inject={call}:signal=STOP",
+                           *(f"--attach={pid}" for pid in pids)]) as tracer:
+        try:
+            wait_until(lambda: all(harness.status(pid).get("TracerPid") != "0" for pid in pids),
+                       "strace")
+            yield
+        finally:
+            tracer.terminate()
 
 
 def copy_socket(pid, number):
