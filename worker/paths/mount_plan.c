@@ -221,10 +221,10 @@ void mount_plan_done(struct mount_plan *plan)
     free(plan->places);
     free(plan->workspace);
     free(plan->home);
-    free(plan->moved_from);
     strv_done(&plan->links);
     strv_done(&plan->watched_protected);
     strv_done(&plan->watched_hidden);
+    strv_done(&plan->linked_hidden);
     strv_done(&plan->unfollowed);
     *plan = (struct mount_plan){ 0 };
 }

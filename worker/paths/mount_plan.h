@@ -25,9 +25,9 @@ struct mount_plan {
     struct strv links; /* pairs of path and target: links that lead to grants from outside them */
     /* Guarded paths to look at again after the call, existing or not; without links. */
     struct strv watched_protected, watched_hidden;
-    struct strv unfollowed; /* guarded paths whose links lead where no guard can be put */
-    char *workspace, *home; /* without links; NULL if the spec has none */
-    char *moved_from;       /* the workspace's host path, once it has another; else NULL */
+    struct strv linked_hidden; /* hidden paths that have a link on their way, as they are named */
+    struct strv unfollowed;    /* guarded paths whose links lead where no guard can be put */
+    char *workspace, *home;    /* without links; NULL if the spec has none */
 };
 
 /* `root_fd` is the caller's root folder. Fails with EPERM for a grant that is not allowed, EINVAL

@@ -202,6 +202,8 @@ static int guard_once(struct planner *s, struct guard guard, int base_fd, bool i
 {
     int result = look_up(s, &guard, base_fd, in_grants), r = 0;
 
+    if (guard.rule->kind == RULE_HIDE && guard.links.count > 0 && path_is_tidy(guard.path))
+        add_once(&s->plan->linked_hidden, guard.path);
     for (size_t i = 0; i < guard.links.count && r == 0; i += 2)
         r = freeze(s, guard.rule, guard.links.items[i], false);
     if (r == 0)

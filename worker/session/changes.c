@@ -85,6 +85,7 @@ uint64_t changes_prepare_poll(const struct changes *changes, struct pollfd *even
 static void read_folder_events(struct changes *changes)
 {
     char buffer[4 * KIB] __attribute__((aligned(__alignof__(struct inotify_event))));
+    uint64_t begin = now_usec();
     int left = 0;
 
     ioctl(changes->folders_fd, FIONREAD, &left);
@@ -97,8 +98,9 @@ static void read_folder_events(struct changes *changes)
             at += sizeof(*event) + event->len;
         }
     }
-    if (!changes->is_pending)
-        changes->rest_usec = MAX(changes->rest_usec, now_usec() + BATCH_USEC);
+    if (!changes->is_pending) /* needless reading gets at most a twentieth of a core */
+        changes->rest_usec =
+            MAX(changes->rest_usec, begin + BATCH_USEC + 20 * (now_usec() - begin));
 }
 
 void changes_note(struct changes *changes, const struct pollfd *events)

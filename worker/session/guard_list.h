@@ -19,4 +19,4 @@ struct guard_list {
     size_t count;
 };
 
-void guard_list_make(struct guard_list *list, const struct jail *jail); /* needs `root_fd` */
+void guard_list_make(struct guard_list *list, const struct mount_plan *plan);

@@ -51,7 +51,7 @@ static bool is_read_only(const struct found *at)
     return fstatvfs(at->fd, &mount) == 0 && (mount.f_flag & ST_RDONLY);
 }
 
-/* A pin covers its folder, but a process that was in there stays below it. */
+/* A new mount covers its folder, but a process that was in there stays below it. */
 static void note_covered(struct reguard *reguard, struct found *folder)
 {
     reguard->covered =
@@ -117,30 +117,34 @@ static int narrow(struct look *look, const char *path, bool hides)
 {
     struct reguard *reguard = look->reguard;
     int r = narrow_below(look, reguard->guards.root_fd, path, hides);
+    bool has_mounted = r > 0 && !look->must_wait;
 
-    look->is_held |= r == 0 || (r > 0 && !look->must_wait);
+    look->is_held |= r == 0 || has_mounted;
     reguard->changes.is_pending |= r == -ENOENT; /* replaced once more */
-    if (r <= 0 || look->must_wait)
+    if (r != 0 && !has_mounted)
         return r == -ENOENT ? 0 : MIN(r, 0);
     for (size_t i = 0; i < reguard->covered_count && (r >= 0 || r == -ENOENT); i++) {
         const struct found *folder = &reguard->covered[i];
-        if (path_within(path, folder->path))
+        if (path_within(path, folder->path) && !str_equal(path, folder->path))
             r = narrow_below(look, folder->fd, path + strlen(folder->path), hides);
     }
-    if (r >= 0 || r == -ENOENT)
+    if (has_mounted && (r >= 0 || r == -ENOENT))
         r = pin_parents(look, path);
-    return r == -ENOENT ? 0 : r;
+    return r == -ENOENT ? 0 : MIN(r, 0);
 }
 
 /* Nothing can be seen in a closed folder. If a command could open it again, it is made read-only,
  * as in a mount plan; but not while the one that closed it may still be at work. */
-static int hold_closed(struct look *look, const struct found *folder)
+static int hold_closed(struct look *look, struct found *folder)
 {
     look->reguard->changes.is_blind = true;
     if (folder->uid != geteuid() || !mount_plan_find(&look->reguard->jail->plan, folder->path))
         return 0;
     look->must_wait = !look->is_boundary;
-    return narrow(look, folder->path, false);
+    int r = narrow(look, folder->path, false);
+    if (look->has_mounted && !is_read_only(folder))
+        note_covered(look->reguard, folder);
+    return r;
 }
 
 /* Links may lead to what is in no grant, or to a whole one, which has to stay as it is. */
@@ -281,7 +285,7 @@ int reguard_init(struct reguard *reguard, const struct jail *jail, struct error 
         return error_system(err, errno, "look at the jail's guards");
     if (changes_init(&reguard->changes, jail, err) < 0)
         return -err->code;
-    guard_list_make(&reguard->guards, jail);
+    guard_list_make(&reguard->guards, &jail->plan);
     int r = reguard_check(reguard, (struct occasion){ .is_boundary = true }, err);
     reguard->lapses.lapse_count = 0;
     STRV_FOREACH (path, &jail->plan.unfollowed)

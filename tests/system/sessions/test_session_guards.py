@@ -147,6 +147,19 @@ def test_secrets_in_other_grants_and_behind_links_stay_hidden(supervisor, worksp
         assert session.out("cat .aws/key .ssh/key open/key; true", cwd=home) == "open"
 
 
+@pytest.mark.parametrize("grant", ["read", "write"])
+@pytest.mark.parametrize("at, named", [("/workspace", "inner"), (None, "inner/../inner")])
+def test_a_hidden_link_in_an_inner_grant_is_guarded_under_any_name(supervisor, workspace, grant, at,
+                                                                   named):
+    (workspace / "inner").mkdir()
+    (workspace / "inner/.netrc").symlink_to("elsewhere")
+    with Session(supervisor, workspace=workspace, workspaceAt=at,
+                 **{grant: [f"{workspace}/{named}"]}) as session:
+        for name in (".netrc", "open"):
+            replace(workspace / "inner" / name, name)
+        assert session.out("cat inner/.netrc inner/open; true") == "open"
+
+
 def test_links_that_a_command_plants_do_not_take_the_workspace_away(supervisor, workspace):
     with Session(supervisor, workspace=workspace) as session:
         receipt = session.sh("ln -s . .ssh; ln -s .. .idea; ln -s /usr .aws; ln -s .zed .zed; "
@@ -174,6 +187,22 @@ def test_a_closed_folder_cannot_be_opened_by_the_next_command(supervisor, worksp
         assert any(".git/hooks" in warning for warning in warnings(receipt))
         for name, status in ((".git", 1), ("plain", 0)):
             assert session.run(["chmod", "755", name])["exitCode"] == status
+
+
+def test_a_process_that_stays_in_a_closed_folder_is_held_too(supervisor, workspace):
+    git(workspace, "init")
+    with Session(supervisor, workspace=workspace) as session:
+        session.sh("cd .git; chmod 0 .; (until [ -e /tmp/open ]; do sleep 0.01; done; "
+                   "chmod 755 /proc/self/cwd; >/tmp/opened; "
+                   "until [ -e /tmp/go ]; do sleep 0.01; done; "
+                   "echo evil | tee -a config description; >/tmp/done) &")
+        session.run(["touch", "/tmp/open"])
+        session.await_file("/tmp/opened")
+        git(workspace, "config", "test.key", "value")
+        session.run(["touch", "/tmp/go"])
+        session.await_file("/tmp/done")
+    assert "evil" in (workspace / ".git/description").read_text()
+    assert "evil" not in (workspace / ".git/config").read_text()
 
 
 def test_a_process_that_was_in_a_folder_before_its_pin_is_held_too(supervisor, workspace):
