@@ -113,6 +113,7 @@ static int choose_policy(const struct request *request, struct permit *permit, s
         (permit->own_policy && !permit->ceiling->any_policy && check_own_policy(permit, err) < 0))
         return -err->code;
     permit->is_own_policy = permit->own_policy != NULL;
+    permit->needs_any_policy = permit->is_own_policy && !permit->base;
     if (permit->own_policy)
         tell_apart(permit, permit->own_policy);
     permit->filter = filter_set_find(&permit->settings->filters, policy->syscalls, err);

@@ -18,6 +18,7 @@ struct permit {
     const struct policy *policy;
     struct policy *own_policy; /* `policy`, if it came with the request */
     bool is_own_policy;
+    bool needs_any_policy;     /* its own was not held to one that a ceiling lists */
     const struct policy *base; /* what that extends, if the ceiling holds it to that */
     const struct filter *filter;
     struct limits limits;

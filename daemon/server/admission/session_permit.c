@@ -56,7 +56,8 @@ int permit_check_owner(const struct permit *session, struct error *err)
     if (!has_its_roots(session, ceiling))
         lost = "folders";
     if (!ceiling_allows_policy(ceiling, session->policy->base) ||
-        (session->is_own_policy && !ceiling->own_policies))
+        (session->is_own_policy && !ceiling->own_policies) ||
+        (session->needs_any_policy && !ceiling->any_policy))
         lost = "policies";
     if (lost)
         return error_set(err, EPERM,

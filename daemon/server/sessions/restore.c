@@ -20,6 +20,7 @@ int session_save(struct session *session, const struct request *request, const s
     struct saved_session *saved = session->saved.session;
     saved->umask = (uint32_t)request->umask;
     saved->is_own_policy = permit->is_own_policy;
+    saved->needs_any_policy = permit->needs_any_policy;
     saved->has_fatal_calls = permit->filter->has_fatal;
     saved->idle_usec = request->idle_usec;
     saved->command_timeout_usec = permit->policy->limits.value[LIMIT_TIMEOUT];
@@ -68,6 +69,7 @@ static struct permit *restore_permit(const struct saved_session *saved, const st
     permit->ceiling = permit_find_ceiling(permit->caller, &ignored);
     permit->policy = permit->own_policy = policy;
     permit->is_own_policy = saved->is_own_policy;
+    permit->needs_any_policy = saved->needs_any_policy;
     permit->limits = *limits;
     permit->spec.n = saved->numbers;
     return permit;

@@ -46,7 +46,7 @@ struct saved_command {
 struct saved_session {
     uint32_t version;
     uint32_t is_paused, umask, texts_size;
-    uint32_t is_own_policy, has_fatal_calls;
+    uint32_t is_own_policy, needs_any_policy, has_fatal_calls;
     uint8_t commands_used; /* none lies at or above this; so the other pages stay untouched */
     int64_t idle_usec, command_timeout_usec;
     uint64_t idle_since_usec; /* 0 while it is in use */

@@ -1,6 +1,7 @@
 """How a session ends, and what it outlasts."""
 
 import contextlib
+import json
 import os
 import signal
 import time
@@ -138,6 +139,25 @@ def test_a_session_outlasts_a_reload_and_new_work_is_held_to_the_new_ceiling(
             session.run(["true"])
         reconfigure(supervisor, {"callers": [{"user": harness.USER, "hosts": ["*"]}]})
         assert session.has_process(pid)
+
+
+def test_a_callers_own_policy_is_held_to_a_list_that_comes_later(start_supervisor):
+    def listing(policies):
+        return {"callers": [{"user": harness.USER, "ownPolicies": True, **policies}]}
+
+    def own(**keys):
+        text = json.dumps({"extends": "readonly", **keys})
+        return Session(supervisor, harness.USER, policyFiles=[{"name": "own.json", "text": text}])
+
+    supervisor = start_supervisor(listing({}))
+    loose = own(workspace="write")
+    reconfigure(supervisor, listing({"policies": ["readonly"]}))
+    within = own()
+    for _ in range(2):
+        assert within.out("echo on") == "on"
+        with refused("NotPermitted", "policies"):
+            loose.run(["true"])
+        crash_server(supervisor)
 
 
 def test_a_session_whose_owner_has_no_ceiling_ends_with_the_server(start_supervisor):
