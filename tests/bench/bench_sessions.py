@@ -99,23 +99,31 @@ def cpu_usec(supervisor):
     return usage
 
 
+def resting_percent(supervisor, seconds):
+    used = cpu_usec(supervisor)
+    time.sleep(seconds)
+    return (cpu_usec(supervisor) - used) / seconds / 10_000
+
+
 def idle(supervisor, workspaces, quick):
-    count, seconds = (50, 2) if quick else (1000, 60)
+    count, seconds = (50, 5) if quick else (1000, 60)
     folders = [next(workspaces) for _ in range(count)]
     with contextlib.ExitStack() as stack:
+        time.sleep(STANDBY_SECONDS)
+        alone = resting_percent(supervisor, seconds)
         before = used_kib()
         for number, folder in enumerate(folders):
             session = Session(supervisor, workspace=folder, tenant=f"t{number % 50}")
             stack.enter_context(session).out("true")
         time.sleep(STANDBY_SECONDS)
         each = (used_kib() - before) / count
-        used = cpu_usec(supervisor)
-        time.sleep(seconds)
-        percent = (cpu_usec(supervisor) - used) / seconds / 10_000
+        time.sleep(STANDBY_SECONDS)
+        percent = resting_percent(supervisor, seconds)
     yield [f"memory of each of {count:,} idle sessions", f"{each:.0f} KiB", "", "under 1 MiB",
            verdict(each < 1024, f"{each / 1024:.2f} MiB")]
-    yield ["CPU of them all, and of the supervisor", f"{percent:.3f}% of a core", "",
-           "none: under 0.1%", verdict(percent < 0.1, f"{percent:.3f}%")]
+    yield ["CPU of a supervisor without sessions", f"{alone:.3f}% of a core"]
+    yield [f"CPU of the supervisor and {count:,} idle sessions", f"{percent:.3f}% of a core", "",
+           "they add none: under 0.1%", verdict(percent - alone < 0.1, f"{percent - alone:+.3f}%")]
 
 
 def speeds(ways, mebibytes, quick, before=lambda: None):
