@@ -20,7 +20,7 @@ class Window:
         self.caller = caller
         caller.env["PATH"] += f":{harness.TOOLJAIL.parent}"
         self.tmux("new-session", "-d", "-x", "100", "-y", "50",
-                  "env", "PS1=outside> ", "bash", "--norc")
+                  "env", "PS1=outside> ", "HISTFILE=", "bash", "--norc")
         self.prompt("outside>")
 
     def tmux(self, *args):
