@@ -3,8 +3,6 @@
 
 #include "worker/base/jail.h"
 
-#define AUTO_FOUND __attribute__((cleanup(found_done)))
-
 struct guard {
     char *path;
     bool hides;
@@ -14,7 +12,6 @@ struct guard {
 };
 
 struct guard_list {
-    int root_fd; /* the jail's */
     struct guard *items;
     size_t count;
 };

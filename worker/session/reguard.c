@@ -10,6 +10,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#define AUTO_FOUND __attribute__((cleanup(found_done)))
+
 #define ROUNDS_MAX 16
 #define STEPS_A_GUARD 256
 #define MOUNTS_MAX 4096
@@ -84,7 +86,7 @@ static int pin_parents(struct look *look, const char *path)
         struct statx status;
         *end = '\0';
         if (mount_plan_find(&reguard->jail->plan, way) &&
-            resolve_exact(reguard->guards.root_fd, way, &folder) == 0 && !is_read_only(&folder) &&
+            resolve_exact(reguard->root_fd, way, &folder) == 0 && !is_read_only(&folder) &&
             statx(folder.fd, "", AT_EMPTY_PATH, 0, &status) == 0 &&
             !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) &&
             (r = keeper_ask(reguard->jail, KEEPER_PIN, &folder.fd, 1, look->err)) == 0)
@@ -116,7 +118,7 @@ static int narrow_below(struct look *look, int folder_fd, const char *path, bool
 static int narrow(struct look *look, const char *path, bool hides)
 {
     struct reguard *reguard = look->reguard;
-    int r = narrow_below(look, reguard->guards.root_fd, path, hides);
+    int r = narrow_below(look, reguard->root_fd, path, hides);
     bool has_mounted = r > 0 && !look->must_wait;
 
     look->is_held |= r == 0 || has_mounted;
@@ -125,7 +127,7 @@ static int narrow(struct look *look, const char *path, bool hides)
         return r == -ENOENT ? 0 : MIN(r, 0);
     for (size_t i = 0; i < reguard->covered_count && (r >= 0 || r == -ENOENT); i++) {
         const struct found *folder = &reguard->covered[i];
-        if (path_within(path, folder->path) && !str_equal(path, folder->path))
+        if (path_within(path, folder->path))
             r = narrow_below(look, folder->fd, path + strlen(folder->path), hides);
     }
     if (has_mounted && (r >= 0 || r == -ENOENT))
@@ -167,7 +169,7 @@ static int follow(struct look *look)
     const struct walk_rules rules = { .follows_any = true, .steps_left = &steps_left };
     AUTO_FOUND struct found at = { .fd = -1 };
     AUTO_STRV struct strv links = { 0 };
-    int result = resolve_within(reguard->guards.root_fd, guard->path, &rules, &at, &links), r = 0;
+    int result = resolve_within(reguard->root_fd, guard->path, &rules, &at, &links), r = 0;
     const char *end = at.missing ? at.missing : at.path;
 
     guard->has_links |= links.count > 0;
@@ -202,7 +204,7 @@ static int hold(struct look *look)
     AUTO_FOUND struct found at = { .fd = -1 };
 
     changes_watch(&look->reguard->changes, guard->path);
-    int r = resolve_exact(look->reguard->guards.root_fd, guard->path, &at);
+    int r = resolve_exact(look->reguard->root_fd, guard->path, &at);
     if (r == -ENOENT)
         return 0;
     if (r == -EMFILE || r == -ENFILE || r == -ENOMEM)
@@ -279,9 +281,9 @@ static int take_round(struct reguard *reguard, struct occasion occasion, struct 
 
 int reguard_init(struct reguard *reguard, const struct jail *jail, struct error *err)
 {
-    *reguard = (struct reguard){ .jail = jail, .guards.root_fd = open("/", O_PATH | O_CLOEXEC) };
-    if (resolve_exact(reguard->guards.root_fd, HIDDEN_FILE, &reguard->hidden[0]) < 0 ||
-        resolve_exact(reguard->guards.root_fd, HIDDEN_FOLDER, &reguard->hidden[1]) < 0)
+    *reguard = (struct reguard){ .jail = jail, .root_fd = open("/", O_PATH | O_CLOEXEC) };
+    if (resolve_exact(reguard->root_fd, HIDDEN_FILE, &reguard->hidden[0]) < 0 ||
+        resolve_exact(reguard->root_fd, HIDDEN_FOLDER, &reguard->hidden[1]) < 0)
         return error_system(err, errno, "look at the jail's guards");
     if (changes_init(&reguard->changes, jail, err) < 0)
         return -err->code;

@@ -8,10 +8,11 @@
 
 struct reguard {
     const struct jail *jail;
+    int root_fd; /* the jail's */
     struct guard_list guards;
     struct changes changes;
     struct found hidden[2]; /* what stands in for a file, and for a folder */
-    struct found *covered;  /* the folders below the pins that were added */
+    struct found *covered;  /* the folders below the pins and covers that were added */
     size_t covered_count;
     bool has_waiting; /* a new protected path, which a running command may be writing */
     struct exit_report lapses;
