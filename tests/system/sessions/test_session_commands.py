@@ -11,7 +11,7 @@ import harness
 import meddling
 import varlink_types
 from harness import MIB, SECOND, output, wait_until
-from sessions_support import Session, attached, cgroups, init_of, receipt_of
+from sessions_support import Session, attached, init_of, pids, receipt_of
 from tenants_support import SLEEP, refused, states
 
 SERVER = "cd /tmp; echo hello >page; exec python3 -m http.server 8000 --bind 127.0.0.1"
@@ -210,9 +210,8 @@ def test_a_command_whose_terminals_leader_is_stopped_never_runs_unwatched(start_
     supervisor = start_supervisor({"pool": 0})
     with Session(supervisor) as session:
         def resident_and_spare():
-            pids = [pid for procs in harness.matching(cgroups(supervisor)[0], "*/cgroup.procs")
-                    for pid in procs.read_text().split()]
-            return len(pids) == 2 and pids
+            found = pids(supervisor)
+            return len(found) == 2 and found
 
         session.run(["true"])
         with meddling.stopping_at("pidfd_open", wait_until(resident_and_spare)):

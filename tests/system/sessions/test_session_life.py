@@ -1,32 +1,21 @@
 """How a session ends, and what it outlasts."""
 
-import contextlib
 import json
 import os
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
 import harness
 import meddling
 from harness import SECOND, wait_until
-from sessions_support import Session, attached, cgroups, crash_server, receipt_of, reconfigure
+from sessions_support import (Session, attached, cgroups, crash_server, pids, receipt_of,
+                              reconfigure)
 from tenants_support import SLEEP, logged, refused, states
 
 SHORT = int(0.3 * SECOND * harness.SLOW)
 TICKS = "for i in $(seq 99999); do echo $i; echo $i >/tmp/n; mv /tmp/n /tmp/tick; sleep 0.01; done"
-
-
-def pids(supervisor, *argv):
-    """The pids of the processes in its sessions that have these arguments."""
-    found = []
-    for procs in harness.matching(supervisor.cgroup, "calls/*/*/session-*/*/cgroup.procs"):
-        with contextlib.suppress(OSError):  # it is going away
-            found += [int(pid) for pid in procs.read_text().split()
-                      if Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1] == list(argv)]
-    return found
 
 
 @pytest.mark.guest
@@ -304,6 +293,7 @@ def test_sessions_end_with_the_monitor_and_each_gets_a_receipt(start_supervisor,
     call = sessions[0].detach("sleep 600")
     sessions[1].background("sleep 600")
     processes = pids(first) + first.children()
+    assert len(processes) > len(first.children())
     first.kill()
     wait_until(lambda: not any(map(harness.is_running, processes)), "every process to end")
     second = start_supervisor(state_dir=scratch / "state")

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+from pathlib import Path
 
 import harness
 from harness import output, wait_until
@@ -86,6 +87,16 @@ def attached(supervisor, call, uid=None, **parameters):
 def cgroups(supervisor):
     """Those of its sessions."""
     return harness.matching(supervisor.cgroup, "calls/*/*/session-*")
+
+
+def pids(supervisor, *argv):
+    """Of all that runs in its sessions' cgroups, or only of what has these arguments."""
+    found = []
+    for procs in harness.matching(supervisor.cgroup, "calls/*/*/session-*/*/cgroup.procs"):
+        with contextlib.suppress(OSError):  # it is going away
+            found += [int(pid) for pid in procs.read_text().split() if not argv
+                      or Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1] == list(argv)]
+    return found
 
 
 def crash_server(supervisor):
