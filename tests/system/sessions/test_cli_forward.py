@@ -1,5 +1,6 @@
 """`tooljail forward`."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -10,6 +11,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import websockets
 
 import cli_support
 import harness
@@ -36,10 +38,24 @@ server = Server(("127.0.0.1", 3000), Echo)
 print("ready", flush=True)
 server.serve_forever()
 """
+WEBSOCKET_SERVER = """
+import asyncio, websockets
+
+async def echo(peer):
+    async for message in peer:
+        await peer.send(message)
+
+async def main():
+    async with websockets.serve(echo, "127.0.0.1", 3000):
+        print("ready", flush=True)
+        await asyncio.Future()
+
+asyncio.run(main())
+"""
 
 
-def serve(caller, session):
-    call = caller.output("--session", session, "--detach", "/usr/bin/python3", "-c", SERVER).strip()
+def serve(caller, session, code=SERVER):
+    call = caller.output("--session", session, "--detach", "/usr/bin/python3", "-c", code).strip()
     wait_until(lambda: caller.command("logs", call).stdout)
     return call
 
@@ -81,6 +97,19 @@ def test_much_data_flows_both_ways_at_once(caller, session):
         peer.sendall(data)
         peer.shutdown(socket.SHUT_WR)
         assert echoed.result() == b"hello" + data + b"bye"
+
+
+def test_a_websocket_opens_carries_messages_and_closes(caller, session):
+    async def talk(host, port):
+        async with websockets.connect(f"ws://{host}:{port}/") as peer:
+            for message in "reload", os.urandom(MIB // 2):
+                await peer.send(message)
+                assert await peer.recv() == message
+        return peer.close_code
+
+    serve(caller, session, WEBSOCKET_SERVER)
+    with forward(caller, session) as (_, address):
+        assert asyncio.run(talk(*address)) == 1000
 
 
 def test_a_connection_that_is_reset_leaves_nothing(caller, session):

@@ -303,6 +303,17 @@ def test_a_download_that_is_cut_short_ends_without_a_reply(session, workspace):
     assert len(rest) < 8 * MIB and b"{" not in rest
 
 
+def test_a_command_cannot_end_a_transfer(session, workspace):
+    data = b"a" * 8 * MIB
+    (workspace / "file").write_bytes(data)
+    other = session.background("sleep 600")
+    with session.upgrade("ReadFile", path="file") as stream:
+        session.out("kill -KILL -1")
+        wait_until(lambda: not session.has_process(other), "the signal to end what it can")
+        assert b"".join(stream.frames()) == data
+        stream.finish()
+
+
 def test_a_reader_that_hangs_up_ends_its_errand(session, workspace):
     (workspace / "file").write_bytes(b"a" * 32 * MIB)
     with session.upgrade("ReadFile", path="file"), session.supervisor.connect() as connection:

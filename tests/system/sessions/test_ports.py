@@ -1,10 +1,12 @@
 """Connect: a byte stream to a port of a session's loopback."""
 
+import contextlib
 import json
 import os
 import random
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -93,14 +95,10 @@ def test_the_reply_can_bring_the_socket_itself(supervisor, session):
     wait_until(lambda: not harness.is_running(helper))
 
 
-@pytest.mark.parametrize("then", ["reads", "closes"])
-def test_a_socket_that_is_never_taken_counts_against_its_caller(start_supervisor, then):
-    """The kernel lets one real uid have only so many descriptors on their way."""
-    def connections():
-        text = supervisor.call("GetMetrics", uid=USER)["text"]
-        return int(text.split("\ntooljail_connections ")[1].split()[0]) - 1
-
-    supervisor = start_supervisor()
+@contextlib.contextmanager
+def untaken_socket(supervisor):
+    """A connection whose reply lies unread after its session has ended. The kernel lets one real
+    uid have only so many descriptors on their way."""
     with Session(supervisor, USER) as session, supervisor.connect(USER) as connection:
         serve(session)
         connection.send("Connect", {"session": session.id, "port": PORT, "descriptor": True},
@@ -111,8 +109,22 @@ def test_a_socket_that_is_never_taken_counts_against_its_caller(start_supervisor
         assert real == effective  # not the one that all jails share
         connection.socket.shutdown(socket.SHUT_RDWR)
         session.close()
-        for _ in range(10):
-            wait_until(lambda: connections() == 1, "only this connection to be left")
+        yield connection
+
+
+@pytest.mark.parametrize("then", ["reads", "closes"])
+def test_a_socket_that_is_never_taken_counts_against_its_caller(start_supervisor, then):
+    def metrics():
+        return supervisor.call("GetMetrics", uid=USER)["text"]
+
+    def connections():
+        return int(metrics().split("\ntooljail_connections ")[1].split()[0]) - 1
+
+    supervisor = start_supervisor()
+    with untaken_socket(supervisor) as connection:
+        time.sleep(1.5)  # the server looks again each second
+        wait_until(lambda: connections() == 1, "only this connection to be left")
+        assert "InvalidRequest" not in metrics()
         if then == "reads":
             assert connection.receive() == {"parameters": {}}
         else:

@@ -1,5 +1,7 @@
 """Protected and hidden paths stay guarded while the host changes them."""
 
+import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -249,6 +251,19 @@ def test_a_busy_folder_does_not_hold_commands_up(supervisor, workspace):
         for _ in range(20):
             replace(workspace / ".envrc", "new\n")
             assert session.sh(APPEND, ".envrc")["exitCode"] == 2
+
+
+@pytest.mark.parametrize("depth, outcome", [(2, "closed"), (50, "interrupted")])
+def test_links_that_take_too_many_mounts_end_the_session(supervisor, workspace, depth, outcome):
+    names = [f"guarded-{number}" for number in range(48)]
+    for name in names:
+        (workspace / f"to-{name}" / ("a/" * depth)).mkdir(parents=True)
+    policy = {"name": "own.json", "text": json.dumps({"extends": "workspace", "protect": names})}
+    session = Session(supervisor, workspace=workspace, policyFiles=[policy])
+    session.sh(f'for name; do ln -s "to-$name/{"a/" * depth}" "$name"; done', *names)
+    with contextlib.suppress(harness.Refused):  # it has ended
+        session.close()
+    assert session.await_end()["outcome"] == outcome
 
 
 def test_a_session_ends_when_it_can_no_longer_guard(start_supervisor, workspace):

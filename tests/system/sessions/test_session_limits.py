@@ -35,6 +35,12 @@ def test_an_overrun_ends_that_commands_whole_tree_and_nothing_else(session, limi
     assert session.has_process(other)
 
 
+def test_a_commands_own_memory_limit_holds_where_the_session_has_room(session):
+    assert session.out("hog memory 64 0") == "64"
+    receipt = session.sh("hog memory 64 600", limits={"memoryBytes": 32 * MIB})
+    assert receipt["outcome"] == "memory"
+
+
 def test_background_processes_count_against_the_session(session):
     session.sh("hog memory 80 600 >/tmp/first &")
     wait_until(lambda: session.out("cat /tmp/first; true") == "80", "the first to have its memory")
