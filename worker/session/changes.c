@@ -9,7 +9,8 @@
 #include <unistd.h>
 
 #define NAMES_MAX 4096
-#define WATCHED (IN_CREATE | IN_MOVED_TO | IN_ATTRIB | IN_ONLYDIR | IN_DONT_FOLLOW)
+/* A watch that is renewed without IN_MASK_ADD misses what happens meanwhile. */
+#define WATCHED (IN_CREATE | IN_MOVED_TO | IN_ATTRIB | IN_ONLYDIR | IN_DONT_FOLLOW | IN_MASK_ADD)
 #define BATCH_USEC USEC_PER_MSEC /* a tool can make other files there as fast as it likes */
 
 int changes_init(struct changes *changes, const struct jail *jail, struct error *err)

@@ -95,16 +95,18 @@ static int pin_parents(struct look *look, const char *path)
     return r;
 }
 
-/* Returns 1 if it has mounted, and -ENOENT if nothing is there any more. */
+/* Returns 1 if it has mounted, and -ENOENT if the file is not there any more. A link may have taken
+ * its place since it was looked at, and the next round has to follow that. */
 static int narrow_below(struct look *look, int folder_fd, const char *path, bool hides)
 {
     struct reguard *reguard = look->reguard;
     AUTO_FOUND struct found at = { .fd = -1 };
 
-    if (resolve_exact(folder_fd, path, &at) < 0)
+    if (resolve_exact(folder_fd, path, &at) < 0 || (hides && S_ISLNK(at.mode)))
         return -ENOENT;
     if (hides ? is_hidden(reguard, &at) : is_read_only(&at))
         return 0;
+    look->guard->has_links |= S_ISLNK(at.mode);
     reguard->has_waiting |= look->must_wait;
     if (look->must_wait)
         return 1;

@@ -7,7 +7,8 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#define CHANGES (IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR)
+/* A watch that is renewed without IN_MASK_ADD misses what happens meanwhile. */
+#define CHANGES (IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_MASK_ADD)
 
 static int watch_matches(int fd, const char *folders, const char *name, struct view_watch *watch,
                          struct error *err)

@@ -23,9 +23,11 @@ def stopped(pid):
 
 
 @contextlib.contextmanager
-def stopping_at(call, pids):
-    """Stops those processes, and the ones that they start, when they make that system call."""
+def stopping_at(call, pids, path=None):
+    """Stops those processes, and the ones that they start, when they make that system call; if
+    there is a `path`, only when the call names it."""
     with subprocess.Popen(["strace", "-qqf", "-o", "/dev/null", f"--inject={call}:signal=STOP",
+                           *([f"--trace-path={path}"] if path else []),
                            *(f"--attach={pid}" for pid in pids)]) as tracer:
         try:
             wait_until(lambda: all(harness.status(pid).get("TracerPid") != "0" for pid in pids),
