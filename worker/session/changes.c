@@ -35,9 +35,11 @@ static void watch_folder(struct changes *changes, const char *path)
     }
     while (i < changes->watch_count && changes->watches[i].number != number)
         i++;
-    if (i == changes->watch_count)
+    if (i == changes->watch_count) {
         changes->watches = must(
             reallocarray(changes->watches, ++changes->watch_count, sizeof(struct folder_watch)));
+        changes->is_pending = true; /* what came there since the look was not heard of */
+    }
     changes->watches[i] = (struct folder_watch){ number, .is_renewed = true };
 }
 

@@ -26,8 +26,8 @@ struct changes {
 
 int changes_init(struct changes *changes, const struct jail *jail, struct error *err);
 
-/* Watches the folders above `path`, before that is looked at. changes_end_round ends the watches
- * that have not been asked for since it was last called. */
+/* Watches the folders above `path`; a new watch calls for another round. changes_end_round ends the
+ * watches that have not been asked for since it was last called. */
 void changes_watch(struct changes *changes, const char *path);
 void changes_end_round(struct changes *changes);
 

@@ -110,7 +110,7 @@ static int narrow_below(struct look *look, int folder_fd, const char *path, bool
     reguard->has_waiting |= look->must_wait;
     if (look->must_wait)
         return 1;
-    look->has_mounted = reguard->changes.is_pending = true;
+    look->has_mounted = reguard->has_mounted = reguard->changes.is_pending = true;
     int r = keeper_ask(reguard->jail, hides ? KEEPER_HIDE : KEEPER_PROTECT, &at.fd, 1, look->err);
     return r < 0 ? r : 1;
 }
@@ -162,6 +162,13 @@ static bool can_guard_target(const struct mount_plan *plan, const char *path, bo
            (hides || !plan->home || !path_within(plan->home, path));
 }
 
+/* Whether a walk has shown what is at its end, or that nothing is. */
+static bool is_understood(int result)
+{
+    return result == 0 || result == -ENOENT || result == -ENOTDIR || result == -ELOOP ||
+           result == -EAGAIN;
+}
+
 static int follow(struct look *look)
 {
     struct reguard *reguard = look->reguard;
@@ -180,15 +187,21 @@ static int follow(struct look *look)
         if (mount_plan_find(plan, links.items[i]))
             r = narrow(look, links.items[i], false);
     }
-    look->is_held |= at.path && is_hidden(reguard, &at);
-    if (r < 0 || (at.path && is_hidden(reguard, &at)))
+    if (r < 0)
         return r;
+    if (at.path && is_hidden(reguard, &at)) {
+        look->is_held = true;
+        changes_watch(&reguard->changes, at.path);
+        return 0;
+    }
     reguard->changes.is_blind |= result == -EAGAIN;
     if (result == -EACCES && at.path)
         return hold_closed(look, &at);
-    if (links.count > 0 && (!end || result == -E2BIG || result == -EPERM ||
-                            !can_guard_target(plan, end, guard->hides))) {
-        if (!guard->has_warned && !str_equal(end ? end : "", "/dev/null"))
+    bool is_links_fault = result == -E2BIG || result == -EPERM || result == -ENAMETOOLONG;
+    if (!end || !(is_understood(result) || (links.count > 0 && is_links_fault)))
+        return error_system(look->err, -result, "look at it");
+    if (links.count > 0 && (is_links_fault || !can_guard_target(plan, end, guard->hides))) {
+        if (!guard->has_warned && !str_equal(end, "/dev/null"))
             guards_add_lapse(&reguard->lapses, LAPSE_UNFOLLOWED, guard->path);
         guard->has_warned = true;
         return 0;
@@ -200,6 +213,15 @@ static int follow(struct look *look)
     return 0;
 }
 
+/* The plan has followed the links that it froze, and has guards of their own for the targets. */
+static bool is_plans_link(const struct look *look, const struct found *link)
+{
+    const struct place *place = mount_plan_find(&look->reguard->jail->plan, link->path);
+
+    return !look->guard->hides && !look->guard->has_links && is_read_only(link) && place &&
+           str_equal(place->at.path, link->path) && place->at.inode == link->inode;
+}
+
 static int hold(struct look *look)
 {
     struct guard *guard = look->guard;
@@ -209,11 +231,7 @@ static int hold(struct look *look)
     int r = resolve_exact(look->reguard->root_fd, guard->path, &at);
     if (r == -ENOENT)
         return 0;
-    if (r == -EMFILE || r == -ENFILE || r == -ENOMEM)
-        return error_system(look->err, -r, "look at it");
-    /* The plan has followed the links that it froze, and has guards of their own for the targets.
-     */
-    if (r == 0 && (!S_ISLNK(at.mode) || (!guard->hides && !guard->has_links && is_read_only(&at))))
+    if (r == 0 && (!S_ISLNK(at.mode) || is_plans_link(look, &at)))
         return narrow(look, guard->path, guard->hides);
     return follow(look);
 }
@@ -310,13 +328,14 @@ int reguard_check(struct reguard *reguard, struct occasion occasion, struct erro
         return 0;
     }
     changes->is_pending |= changes->look_usec != 0 && begin >= changes->look_usec;
+    reguard->has_mounted = false;
     for (; changes->is_pending && rounds < ROUNDS_MAX; rounds++)
         if (take_round(reguard, occasion, err) < 0)
             return -err->code;
 
     bool is_restless = changes->is_pending;
     /* A tool can cause needless looks, which get at most a twentieth of a core. */
-    if (!occasion.is_boundary && (rounds == 1 || is_restless))
+    if (!occasion.is_boundary && rounds > 0 && (!reguard->has_mounted || is_restless))
         changes->rest_usec = begin + 20 * (now_usec() - begin);
     if (!changes->is_blind || !occasion.has_processes)
         changes->look_usec = 0;

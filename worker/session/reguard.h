@@ -15,6 +15,7 @@ struct reguard {
     struct found *covered;  /* the folders below the pins and covers that were added */
     size_t covered_count;
     bool has_waiting; /* a new protected path, which a running command may be writing */
+    bool has_mounted; /* in this check */
     struct exit_report lapses;
 };
 

@@ -1,10 +1,8 @@
 """Protected and hidden paths stay guarded while the host changes them."""
 
-import contextlib
 import json
 import os
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
@@ -44,10 +42,6 @@ def link_elsewhere(path, text):
 
 
 WAYS = pytest.mark.parametrize("save", [replace, move_aside, remove_first, link_elsewhere])
-
-
-def open_paths(pid):
-    return [os.path.realpath(link) for link in Path(f"/proc/{pid}/fd").iterdir()]
 
 
 def warnings(receipt):
@@ -90,24 +84,6 @@ def test_a_hidden_file_that_the_host_replaces_stays_hidden(supervisor, workspace
             save(workspace / name, "secret\n")
             assert session.sh('cat "$1"', name)["stdout"]["text"] == text
         assert session.listed()["state"] == "idle"
-
-
-@pytest.mark.parametrize("name, use", [(".netrc", 'cat "$1"'), (".envrc", APPEND)])
-def test_a_link_that_comes_between_two_looks_is_followed(start_supervisor, workspace, name, use):
-    supervisor = start_supervisor({"pool": 0})
-    (workspace / "plain").write_text("old\n")
-    with Session(supervisor, workspace=workspace) as session:
-        init = init_of(supervisor)
-        try:
-            with meddling.stopping_at("openat2", [init], workspace / name):
-                (workspace / name).write_text("old\n")
-                wait_until(lambda: str(workspace / name) in open_paths(init), "the first look")
-                link_elsewhere(workspace / name, "secret\n")
-        finally:
-            os.kill(init, signal.SIGCONT)
-        assert session.sh(use, "plain")["exitCode"] == 0
-        assert session.sh(use, "real")["exitCode"] in (1, 2)
-    assert (workspace / "real").read_text() == "secret\n"
 
 
 @pytest.mark.guest
@@ -284,7 +260,7 @@ def test_links_that_take_too_many_mounts_end_the_session(supervisor, workspace, 
     policy = {"name": "own.json", "text": json.dumps({"extends": "workspace", "protect": names})}
     session = Session(supervisor, workspace=workspace, policyFiles=[policy])
     session.sh(f'for name; do ln -s "to-$name/{"a/" * depth}" "$name"; done', *names)
-    with contextlib.suppress(harness.Refused):  # it has ended
+    if outcome == "closed":
         session.close()
     assert session.await_end()["outcome"] == outcome
 

@@ -6,6 +6,8 @@ import os
 import signal
 import socket
 import subprocess
+import tempfile
+from pathlib import Path
 
 import harness
 from harness import wait_until
@@ -23,18 +25,23 @@ def stopped(pid):
 
 
 @contextlib.contextmanager
-def stopping_at(call, pids, path=None):
-    """Stops those processes, and the ones that they start, when they make that system call; if
-    there is a `path`, only when the call names it."""
-    with subprocess.Popen(["strace", "-qqf", "-o", "/dev/null", f"--inject={call}:signal=STOP",
-                           *([f"--trace-path={path}"] if path else []),
-                           *(f"--attach={pid}" for pid in pids)]) as tracer:
+def injecting(call, effect, pids, path=None):
+    """Has strace meddle when those processes, or the ones that they start, make that system call;
+    if there is a `path`, only when the call names it. Gives the path of strace's log."""
+    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(
+            ["strace", "-qqf", "-o", log.name, f"--inject={call}:{effect}",
+             *([f"--trace-path={path}"] if path else []),
+             *(f"--attach={pid}" for pid in pids)]) as tracer:
         try:
             wait_until(lambda: all(harness.status(pid).get("TracerPid") != "0" for pid in pids),
                        "strace")
-            yield
+            yield Path(log.name)
         finally:
             tracer.terminate()
+
+
+def stopping_at(call, pids, path=None):
+    return injecting(call, "signal=STOP", pids, path)
 
 
 def copy_socket(pid, number):
