@@ -1,5 +1,6 @@
 """How a session ends, and what it outlasts."""
 
+import contextlib
 import json
 import os
 import signal
@@ -277,8 +278,9 @@ def test_crashes_at_any_moment_leave_each_command_one_receipt(start_supervisor, 
             connection.send("Run", {"argv": ["touch", call], "id": call, "session": session.id})
         connections[crash].reply()
         crash_server(supervisor)
-        for connection in connections:
-            connection.close()
+        for connection in connections:  # the new server may have it, and a hang-up would cancel
+            with connection, contextlib.suppress(harness.Closed):
+                connection.receive()
     wait_until(lambda: not states(supervisor), "every command to end")
     outcomes = dict(zip(logged(supervisor), logged(supervisor, "outcome"), strict=True))
     assert len(outcomes) == len(logged(supervisor))
