@@ -100,7 +100,7 @@ static int open_path(struct receipt_file *file, struct link *link, const json_t 
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
     AUTO_FREE char *copy = must_strdup(file->path);
     AUTO_STRV struct strv links = { 0 };
-    __attribute__((cleanup(found_done))) struct found folder = { .fd = -1 };
+    AUTO_FOUND struct found folder = { .fd = -1 };
     int r = resolve(root, dirname(copy), &folder, &links);
 
     if (writable_check_links(link, requests, &links, file->path, err) < 0)

@@ -66,7 +66,7 @@ int copy_resolve(struct copy *copy, const char *path)
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
     AUTO_FREE char *absolute = options_absolute_path(path, err);
     AUTO_STRV struct strv links = { 0 };
-    __attribute__((cleanup(found_done))) struct found found = { .fd = -1 };
+    AUTO_FOUND struct found found = { .fd = -1 };
 
     if (!absolute)
         return -err->code;

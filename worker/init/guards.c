@@ -61,7 +61,7 @@ int watch_hidden(struct jail *jail, struct error *err)
  * fail, or put a link on the way that leads nowhere in the jail and somewhere on the host. */
 static bool is_guarded(const struct jail *jail, int root, const char *path, bool hidden)
 {
-    __attribute__((cleanup(found_done))) struct found found = { .fd = -1 };
+    AUTO_FOUND struct found found = { .fd = -1 };
     const struct place *place = mount_plan_find(&jail->plan, path);
     struct statvfs mount;
 

@@ -64,6 +64,11 @@ int pace_wait_msec(const struct pace *pace)
     return (int)howmany(MAX(pace->next_usec, now) - now, USEC_PER_MSEC);
 }
 
+uint64_t pace_rest_until(uint64_t begin_usec)
+{
+    return begin_usec + 20 * (now_usec() - begin_usec);
+}
+
 void pace_check(struct pace *pace, bool (*take_look)(void *data), void *data)
 {
     uint64_t begin = now_usec();

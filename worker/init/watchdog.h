@@ -16,6 +16,9 @@ struct pace {
 void pace_start(struct pace *pace);
 int pace_wait_msec(const struct pace *pace); /* for poll */
 
+/* When work that began at `begin_usec` and ends now may be done again, on a twentieth of a core. */
+uint64_t pace_rest_until(uint64_t begin_usec);
+
 /* Calls `take_look` if it is time to. That returns whether it needs a second look to be sure. */
 void pace_check(struct pace *pace, bool (*take_look)(void *data), void *data);
 

@@ -87,7 +87,7 @@ static bool is_outside(const struct walk *walk, const struct fence *fence, const
  * for /var/home. Only root can have made it, so it is no tenant's secret. */
 static bool is_alias(const struct walk *walk, const struct fence *fence, const char *path)
 {
-    __attribute__((cleanup(found_done))) struct found link = { .fd = -1 };
+    AUTO_FOUND struct found link = { .fd = -1 };
     const struct found *folder = walk->at;
     char target[PATH_MAX] = "";
 
@@ -188,7 +188,7 @@ static int follow(struct walk *walk, const struct found *link)
  * and the descriptor disagree. */
 static int look_up(struct walk *walk, const char *path)
 {
-    __attribute__((cleanup(found_done))) struct found next = { .fd = -1 };
+    AUTO_FOUND struct found next = { .fd = -1 };
     int r = resolve_exact(walk->root_fd, path, &next);
 
     if (r == -ELOOP)

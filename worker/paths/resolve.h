@@ -55,3 +55,4 @@ bool resolve_stays_inside(const struct found *closed);
 /* The same file, by the same path, through the same mount. */
 bool found_equal(const struct found *a, const struct found *b);
 void found_done(struct found *found);
+#define AUTO_FOUND __attribute__((cleanup(found_done)))

@@ -1,5 +1,7 @@
 #include "worker/session/changes.h"
 
+#include "worker/init/watchdog.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -102,8 +104,7 @@ static void read_folder_events(struct changes *changes)
         }
     }
     if (!changes->is_pending) /* needless reading gets at most a twentieth of a core */
-        changes->rest_usec =
-            MAX(changes->rest_usec, begin + BATCH_USEC + 20 * (now_usec() - begin));
+        changes->rest_usec = MAX(changes->rest_usec, pace_rest_until(begin) + BATCH_USEC);
 }
 
 void changes_note(struct changes *changes, const struct pollfd *events)

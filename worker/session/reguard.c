@@ -2,6 +2,7 @@
 
 #include "worker/base/mountinfo.h"
 #include "worker/init/guards.h"
+#include "worker/init/watchdog.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,8 +10,6 @@
 #include <string.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
-
-#define AUTO_FOUND __attribute__((cleanup(found_done)))
 
 #define ROUNDS_MAX 16
 #define STEPS_A_GUARD 256
@@ -336,7 +335,7 @@ int reguard_check(struct reguard *reguard, struct occasion occasion, struct erro
     bool is_restless = changes->is_pending;
     /* A tool can cause needless looks, which get at most a twentieth of a core. */
     if (!occasion.is_boundary && rounds > 0 && (!reguard->has_mounted || is_restless))
-        changes->rest_usec = begin + 20 * (now_usec() - begin);
+        changes->rest_usec = pace_rest_until(begin);
     if (!changes->is_blind || !occasion.has_processes)
         changes->look_usec = 0;
     else if (rounds > 0 || changes->look_usec == 0)

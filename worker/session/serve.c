@@ -4,6 +4,7 @@
 #include "worker/session/serve.h"
 
 #include "worker/init/supervise.h"
+#include "worker/init/watchdog.h"
 #include "worker/session/jobs.h"
 #include "worker/session/reguard.h"
 #include "worker/session/watch.h"
@@ -157,7 +158,7 @@ static void sweep(struct session *session)
             job_tell(job);
         }
     }
-    session->next_sweep_usec = begin + 20 * (now_usec() - begin);
+    session->next_sweep_usec = pace_rest_until(begin);
 }
 
 /* A time of 0 is never. */

@@ -1,7 +1,6 @@
 """What the host's links and new folders lead to is guarded, whenever they come."""
 
 import contextlib
-import json
 import os
 import signal
 
@@ -10,6 +9,7 @@ import pytest
 import meddling
 from harness import wait_until
 from sessions_support import Session, init_of
+from tenants_support import own_policy
 
 READ, APPEND = 'cat "$1"', 'echo evil >>"$1"'
 KINDS = pytest.mark.parametrize("name, use", [(".netrc", READ), (".envrc", APPEND)])
@@ -18,10 +18,6 @@ KINDS = pytest.mark.parametrize("name, use", [(".netrc", READ), (".envrc", APPEN
 @pytest.fixture
 def supervisor(start_supervisor):
     return start_supervisor({"pool": 0})
-
-
-def own_policy(**rules):
-    return [{"name": "own.json", "text": json.dumps({"extends": "workspace", **rules})}]
 
 
 def assert_guarded(session, use, path):

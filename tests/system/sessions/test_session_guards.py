@@ -1,6 +1,5 @@
 """Protected and hidden paths stay guarded while the host changes them."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ import harness
 import meddling
 from harness import wait_until
 from sessions_support import Session, init_of
+from tenants_support import own_policy
 
 APPEND = 'echo evil >>"$1"'
 
@@ -257,8 +257,7 @@ def test_links_that_take_too_many_mounts_end_the_session(supervisor, workspace, 
     names = [f"guarded-{number}" for number in range(48)]
     for name in names:
         (workspace / f"to-{name}" / ("a/" * depth)).mkdir(parents=True)
-    policy = {"name": "own.json", "text": json.dumps({"extends": "workspace", "protect": names})}
-    session = Session(supervisor, workspace=workspace, policyFiles=[policy])
+    session = Session(supervisor, workspace=workspace, policyFiles=own_policy(protect=names))
     session.sh(f'for name; do ln -s "to-$name/{"a/" * depth}" "$name"; done', *names)
     if outcome == "closed":
         session.close()

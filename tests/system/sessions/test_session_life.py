@@ -1,7 +1,6 @@
 """How a session ends, and what it outlasts."""
 
 import contextlib
-import json
 import os
 import signal
 import time
@@ -13,7 +12,7 @@ import meddling
 from harness import SECOND, wait_until
 from sessions_support import (Session, attached, cgroups, crash_server, pids, receipt_of,
                               reconfigure)
-from tenants_support import SLEEP, logged, refused, states
+from tenants_support import SLEEP, logged, own_policy, refused, states
 
 SHORT = int(0.3 * SECOND * harness.SLOW)
 TICKS = "for i in $(seq 99999); do echo $i; echo $i >/tmp/n; mv /tmp/n /tmp/tick; sleep 0.01; done"
@@ -136,8 +135,7 @@ def test_a_callers_own_policy_is_held_to_a_list_that_comes_later(start_superviso
         return {"callers": [{"user": harness.USER, "ownPolicies": True, **policies}]}
 
     def own(**keys):
-        text = json.dumps({"extends": "readonly", **keys})
-        return Session(supervisor, harness.USER, policyFiles=[{"name": "own.json", "text": text}])
+        return Session(supervisor, harness.USER, policyFiles=own_policy(extends="readonly", **keys))
 
     supervisor = start_supervisor(listing({}))
     loose = own(workspace="write")

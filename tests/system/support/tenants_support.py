@@ -26,6 +26,12 @@ def refused(name, saying="", retry=False):
     assert saying in caught.value.message
 
 
+def own_policy(**policy):
+    """The `policyFiles` of a request that brings its own."""
+    text = json.dumps({"extends": "workspace", **policy}, default=os.fspath)
+    return [{"name": "own.json", "text": text}]
+
+
 def states(supervisor, uid=None, **parameters):
     return {call["id"]: call["state"]
             for call in supervisor.call("List", uid=uid, **parameters)["calls"]}

@@ -1,6 +1,5 @@
 """The configuration bounds each caller; a request only chooses within it."""
 
-import json
 import os
 import subprocess
 
@@ -8,7 +7,7 @@ import pytest
 
 import harness
 from harness import MIB, OTHER_USER, SECOND, USER, output
-from tenants_support import TRUE, logged, refused
+from tenants_support import TRUE, logged, own_policy, refused
 
 GROUP, STRANGER = 4300, 4244
 
@@ -54,11 +53,6 @@ def above(bounded, supervisor):
             bounded.run(TRUE, uid=USER, **fields)
         assert logged(bounded) == before
     return check
-
-
-def own(**policy):
-    text = json.dumps({"extends": "workspace", **policy}, default=os.fspath)
-    return [{"name": "own.json", "text": text}]
 
 
 def test_request_within_the_ceiling_runs(bounded, top):
@@ -109,26 +103,27 @@ def test_root_is_bound_by_an_entry_of_its_own(start_supervisor):
 def test_policies(bounded, above):
     output(bounded.run(TRUE, uid=USER, policy="readonly"))
     above("strict", policy="strict")
-    above("must extend", policyFiles=own(extends="strict"))
+    above("must extend", policyFiles=own_policy(extends="strict"))
     above("must extend", policyFiles=[{"name": "own.json", "text": "{}"}])
-    above("writable", policyFiles=own(extends="readonly", workspace="write"))
-    above("system calls", policyFiles=own(syscalls="strict"))
+    above("writable", policyFiles=own_policy(extends="readonly", workspace="write"))
+    above("system calls", policyFiles=own_policy(syscalls="strict"))
 
 
 def test_own_policy_files_can_be_forbidden(bounded):
-    output(bounded.run(TRUE, uid=USER, policyFiles=own()))
+    output(bounded.run(TRUE, uid=USER, policyFiles=own_policy()))
     output(bounded.run(TRUE, uid=OTHER_USER))
     with refused("NotPermitted", "polic"):
-        bounded.run(TRUE, uid=OTHER_USER, policyFiles=own())
+        bounded.run(TRUE, uid=OTHER_USER, policyFiles=own_policy())
 
 
 def test_own_policy_file_is_held_to_the_ceiling(bounded, above, top):
-    output(bounded.run(TRUE, uid=USER, policyFiles=own(read=[top / "shared"])))
-    above("outside", policyFiles=own(read=[top / "outside"]))
-    above("shared", policyFiles=own(write=[top / "shared"]))
-    above("memory", policyFiles=own(limits={"memory": "257M"}))
-    above("other.test", control_uid=None, policyFiles=own(allowHosts=["other.test"]))
-    above("memory", policyFiles=own(extends="base.json") + own(limits={"memory": "257M"}))
+    output(bounded.run(TRUE, uid=USER, policyFiles=own_policy(read=[top / "shared"])))
+    above("outside", policyFiles=own_policy(read=[top / "outside"]))
+    above("shared", policyFiles=own_policy(write=[top / "shared"]))
+    above("memory", policyFiles=own_policy(limits={"memory": "257M"}))
+    above("other.test", control_uid=None, policyFiles=own_policy(allowHosts=["other.test"]))
+    above("memory", policyFiles=own_policy(extends="base.json")
+          + own_policy(limits={"memory": "257M"}))
 
 
 def test_installed_policy_is_held_to_the_roots(bounded):
