@@ -130,3 +130,39 @@ def test_a_link_whose_way_is_too_long_gets_a_warning(supervisor, workspace):
                              f"ln -s sub/a{rest} .netrc")
         assert any("not followed" in warning for warning in receipt["warnings"])
         assert session.out("echo fine") == "fine"
+
+
+def link_anew(link, target, inode):
+    """Replaces `link` with one of that inode number, if the file system gives it out again."""
+    link.unlink()
+    for number in range(1000):
+        made = link.with_name(f"made-{number}")
+        made.symlink_to(target)
+        if made.lstat().st_ino == inode:
+            break
+    made.rename(link)
+
+
+@pytest.mark.parametrize("way", ["anew", "from a frozen link", "between two looks"])
+def test_a_link_that_replaces_one_from_before_the_session_is_followed(supervisor, workspace, way):
+    link, other, real = workspace / "first", workspace / "second", workspace / "real"
+    real.write_text("secret\n")
+    other.touch()
+    link.symlink_to("old")
+    inode = link.lstat().st_ino
+    policy = own_policy(protect=["first", "third"])
+    with Session(supervisor, workspace=workspace, policyFiles=policy) as session:
+        if way == "anew":
+            with meddling.stopped(init_of(supervisor)):
+                link_anew(link, real, inode)
+        elif way == "from a frozen link":
+            (workspace / "third").symlink_to(real)
+            session.run(["true"])
+            (workspace / "third").rename(link)
+        else:
+            with just_after(supervisor, "openat2", link, lambda: other.rename(link)):
+                link_anew(link, real, inode)
+        assert_guarded(session, APPEND, real)
+        real.unlink()
+        real.write_text("secret\n")
+        assert_guarded(session, APPEND, real)
