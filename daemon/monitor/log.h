@@ -7,3 +7,6 @@
 #include <syslog.h>
 
 void log_line(int priority, const char *format, ...) PRINTF(2);
+
+/* Goes by the unit's stderr: the journal cannot tell a dead sender's unit. */
+void log_last_error(const char *message);

@@ -115,7 +115,7 @@ int main(int argc, char **argv)
     int status = run(argc, argv, &err);
 
     if (status < 0)
-        log_line(LOG_ERR, "%s", err.message);
+        log_last_error(err.message);
     listener_close();
     cgroup_root_close();
     return status != 0;

@@ -8,9 +8,12 @@
 #define SD_JOURNAL_SUPPRESS_LOCATION
 #include <systemd/sd-journal.h>
 
+static bool has_journal;
+
 void log_open(void)
 {
-    if (platform.traits.has_unit)
+    has_journal = platform.traits.has_unit;
+    if (has_journal)
         sd_journal_print(LOG_DEBUG, "the server starts");
 }
 
@@ -26,8 +29,10 @@ void log_line(int priority, const char *format, ...)
     va_end(arguments);
 
     AUTO_FREE char *printable = text_printable(line);
-    if (!platform.traits.has_unit || sd_journal_print(priority, "%s", printable) < 0)
+    if (!platform.traits.has_unit)
         fprintf(stderr, "tooljaild: %s\n", printable);
+    else if (!has_journal || sd_journal_print(priority, "%s", printable) < 0)
+        fprintf(stderr, "<%d>%s\n", priority, printable);
 }
 
 void log_receipt(const json_t *receipt)

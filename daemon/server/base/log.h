@@ -6,7 +6,8 @@
 #include <jansson.h>
 #include <syslog.h>
 
-/* Makes the journal's socket, for a process that is about to lose the right to. */
+/* Makes the journal's socket, for a process that is about to lose the right to. One that ends soon
+ * does without, and uses the unit's stderr: the journal cannot tell a dead sender's unit. */
 void log_open(void);
 
 void log_line(int priority, const char *format, ...) PRINTF(2);

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import harness
+import meddling
 from renewing import DevServer, runs
 
 pytestmark = [
@@ -197,6 +198,17 @@ def test_reload_reads_new_files_and_keeps_the_old_over_bad_ones():
             other.call("Input", id=running.id, close=True)
         assert running.finish()["exitCode"] == 0
     assert int(show("MainPID")) == pid
+
+
+@pytest.mark.parametrize("action", ["reload", "restart"])
+def test_the_units_journal_has_the_reason_though_its_process_has_gone(action):
+    call(["true"])
+    configure({f"{action}Typo": 1})
+    with meddling.stopped(int(show("MainPID", "systemd-journald.service"))):
+        assert run("systemctl", action, "tooljail", check=False).returncode != 0
+        run("systemctl", "stop", "tooljail.service", check=False)
+    run("journalctl", "--sync")
+    assert f"{action}Typo" in journal("--priority=err")
 
 
 def test_stop_interrupts_what_outlasts_the_drain():
