@@ -4,6 +4,7 @@
 #include "lib/base/error.h"
 #include "lib/base/pack.h"
 #include "proto/identity.h"
+#include "proto/stage.h"
 
 enum rule_kind { RULE_WORKSPACE, RULE_HOME, RULE_WRITE, RULE_READ, RULE_PROTECT, RULE_HIDE };
 #define RULE_KINDS 6
@@ -15,6 +16,7 @@ enum rule_flag {
     RULE_OPTIONAL = 1,          /* a read or write grant that may be missing */
     RULE_FIRM = 2,              /* a protection that no write grant lifts */
     RULE_OUTSIDE_WORKSPACE = 4, /* a write grant that is refused if it lies in the workspace */
+    RULE_CACHE = 8, /* a read grant that is also seen through a layer that is thrown away */
 };
 
 struct rule {
@@ -36,16 +38,20 @@ struct jail_spec {
         uint32_t filter_offset;             /* where its seccomp program starts in the descriptor */
         uint32_t is_session;
         uint64_t memory_bytes, tasks;
+        uint64_t disk_bytes; /* 0: no limit */
     } n;
+    struct stage_spec stage;
     struct rule *rules; /* the workspace, if there is one, comes first */
     size_t rule_count;
     struct strv read_roots, write_roots;
     char *socket;       /* the control socket, which no grant may cover; "" if it has no path */
     char *workspace_at; /* where the jail has the workspace; "" or NULL: at its own path */
+    char *caller_home;  /* a cache below it is shown in the jail's home; may be "" or NULL */
 };
 
 void jail_spec_add_rule(struct jail_spec *spec, enum rule_kind kind, const char *path,
                         const char *origin, unsigned flags);
+bool jail_spec_has_layers(const struct jail_spec *spec); /* a stage or a cache */
 void jail_spec_done(struct jail_spec *spec);
 
 /* After a failure to unpack (EBADMSG), `spec` still needs jail_spec_done. */

@@ -9,7 +9,7 @@
 
 #include <inttypes.h>
 
-#define SESSION_VERSION 1
+#define SESSION_VERSION 2
 #define JOBS_MAX 1024
 
 /* Below the session's cgroup. */
@@ -18,13 +18,14 @@
 
 enum job_message_type {
     /* From the server. Each starts with a struct job_order. */
-    JOB_FORK = 100, /* its cgroup */
-    JOB_COMMAND,    /* a packed command follows; 0 to 2 are the caller's descriptors */
-    JOB_SIGNAL,     /* for the process group of its main process */
-    JOB_TERMINATE,  /* SIGTERM for its whole tree; one that has not started never will */
-    JOB_END_INPUT,  /* pid 1 closes its copy of stdin's pipe */
-    JOB_RELEASE,    /* the server has done with its streams */
-    JOB_RECALL,     /* from a new server; `number` is a mark of its choice */
+    JOB_FORK = 100,  /* its cgroup */
+    JOB_COMMAND,     /* a packed command follows; 0 to 2 are the caller's descriptors */
+    JOB_SIGNAL,      /* for the process group of its main process */
+    JOB_TERMINATE,   /* SIGTERM for its whole tree; one that has not started never will */
+    JOB_END_INPUT,   /* pid 1 closes its copy of stdin's pipe */
+    JOB_RELEASE,     /* the server has done with its streams */
+    JOB_RECALL,      /* from a new server; `number` is a mark of its choice */
+    JOB_LEAVE_STAGE, /* no job is left: let go of the stage until the next is forked */
     /* To the server. */
     JOB_NEWS,         /* struct job_news; the three streams, if they have not been sent yet */
     JOB_RECALL_BEGUN, /* the mark; the news of every job follow */

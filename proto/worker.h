@@ -4,6 +4,7 @@
 
 #include "proto/identity.h"
 #include "proto/message.h"
+#include "proto/stage.h"
 
 /* The descriptors that a worker starts with. The first is the only one for `template`. */
 enum { WORKER_CONTROL_FD = 3, WORKER_VIEW_FD, WORKER_NETWORK_FD, WORKER_MONITOR_FD };
@@ -23,14 +24,16 @@ enum message_type {
     MESSAGE_TERMINAL,  /* the pty's master, once to write to and once to read from */
     MESSAGE_EXECUTING, /* the tool's process goes on to exec only if it could send this */
     MESSAGE_STARTED,
-    MESSAGE_FAILED, /* struct failure; the tool has not run */
-    MESSAGE_ENDED,  /* struct exit_report; no process is left */
-    MESSAGE_OPENED, /* a session's jail takes jobs: see job.h */
+    MESSAGE_FAILED,  /* struct failure; the tool has not run */
+    MESSAGE_ENDED,   /* struct exit_report; no process is left */
+    MESSAGE_OPENED,  /* a session's jail takes jobs: see job.h */
+    MESSAGE_WAITING, /* another jail or chore has its stage */
+    MESSAGE_WAITED,
 };
 
 /* Each CALLER is a /proc/PID. A jail made ahead of its request is launched with any process that
  * sees the caller's files, and checks them against the one that comes with the command. */
-enum { LAUNCH_FD_CALLER, LAUNCH_FD_LEAF };
+enum { LAUNCH_FD_CALLER, LAUNCH_FD_LEAF, LAUNCH_FD_STAGE_LEAF, LAUNCH_FD_CLERK };
 enum { SPEC_FD_FILTER, SPEC_FD_ROOT_GROUP_FILTER };
 enum { COMMAND_FD_CALLER = 3 };
 enum { CONFINED_FD_LISTENER = 3 }; /* seccomp's */
@@ -39,11 +42,14 @@ struct launch {
     struct identity caller;
     uint32_t ahead;
     uint32_t allow_root_identity; /* the call may run as uid 0 if nothing can be id-mapped */
+    uint64_t stage_expiry_usec;
+    char stages_path[PATH_MAX + 8]; /* with LAUNCH_FD_CLERK */
 };
 
 struct confinement {
     int32_t landlock_abi;
     uint32_t callers_uid; /* the grants could not be id-mapped */
+    uint64_t stage_bytes; /* the size of its stage's image, or 0 */
 };
 
 enum failure_kind {
@@ -70,12 +76,16 @@ struct exit_report {
     int32_t wait_status;
     uint32_t terminated;              /* MESSAGE_TERMINATE came before the main process ended */
     uint32_t over_memory, over_tasks; /* the watchdog's findings */
+    uint32_t over_disk;               /* it had no stage, and has written more than its limit */
+    uint32_t stage_full;              /* its stage's image was, at some look */
+    uint32_t store_full;              /* it was ended, since the disk of all stages nearly is */
     uint32_t over_session;            /* the limit was the session's, not the job's own */
     uint32_t lost_session;            /* that ended while the job ran */
     uint32_t unwatchable;             /* it could not look into a process */
     uint32_t unhidden;                /* a guard was lifted, and is not back */
     int64_t wall_usec, resident_peak_bytes;
     int64_t memory_peak_bytes, tasks_peak; /* the watchdog's; -1 if unknown */
+    struct stage_counts stage;
     uint32_t lapse_count;
     struct lapse lapses[8]; /* the first of them */
 };

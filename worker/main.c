@@ -143,6 +143,8 @@ int main(int argc, char **argv)
                          .spec.n.own_network = str_equal(argv[4], "own-network"),
                          .mountinfo_fd = -1,
                          .hidden_watch_fd = -1,
+                         .store_fd = -1,
+                         .stagehand_fd = -1,
                          .tool = -1 };
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++) {
         if ((step->processes & process_of(&jail)) && step->run(&jail, &err) < 0)

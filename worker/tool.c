@@ -219,7 +219,8 @@ int apply_seccomp(struct jail *jail, struct error *err)
     int source = jail->spec_message
                      .fds[reaches_root_group(jail) ? SPEC_FD_ROOT_GROUP_FILTER : SPEC_FD_FILTER];
     struct confinement confinement = { .landlock_abi = landlock_abi(),
-                                       .callers_uid = jail->callers_uid };
+                                       .callers_uid = jail->callers_uid,
+                                       .stage_bytes = jail->stage_bytes };
     ssize_t size =
         pread(source, code + ahead, BPF_MAXINSNS * sizeof(code[0]), jail->spec.n.filter_offset);
 

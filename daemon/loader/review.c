@@ -54,7 +54,7 @@ static void find_ceiling_faults(const struct settings *settings, const struct ce
             strv_take(faults, must_printf("\"policies\" in %s: %s", entry, err.message));
     for (size_t i = 0; i < ceiling->tenant_budget_count; i++) {
         const char *name = ceiling->tenant_budgets[i].name;
-        if (!request_tenant_is_valid(name) || !ceiling_allows_tenant(ceiling, name))
+        if (!stage_name_is_valid(name) || !ceiling_allows_tenant(ceiling, name))
             strv_take(faults, must_printf("\"tenantBudgets\" in %s: \"%.200s\" is no tenant that "
                                           "\"tenants\" allows",
                                           entry, name));

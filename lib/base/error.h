@@ -21,6 +21,7 @@ enum error_kind {
     ERROR_FILE_DENIED,
     ERROR_FILE_FAILED,
     ERROR_PORT_CLOSED,
+    ERROR_NO_STAGE,
     ERROR_KINDS,
 };
 

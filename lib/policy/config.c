@@ -165,7 +165,7 @@ static int read_bound(const struct node *node, const struct key *key, void *fiel
         *bound = 0;
         return 0;
     }
-    if (key->unit != UNIT_BYTES || !text || !strchr(text, '%'))
+    if (!str_equal(key->name, share.name) || !text || !strchr(text, '%'))
         return key_quantity(node, key, bound);
     if (key_quantity(node, &share, bound) < 0)
         return -EINVAL;
@@ -183,6 +183,8 @@ static int read_budget(const struct node *node, UNUSED const struct key *key, vo
         { "running", key_quantity, AT(running), UNIT_COUNT, 1, CALLS_MAX },
         { "queued", key_quantity, AT(queued), UNIT_COUNT, 1, CALLS_MAX },
         { "sessions", key_quantity, AT(sessions), UNIT_COUNT, 1, CALLS_MAX },
+        { "stages", key_quantity, AT(stages), UNIT_COUNT, 1, CALLS_MAX },
+        { "disk", read_bound, AT(disk_bytes), UNIT_BYTES, MIB, GIB << 20 },
         { "weight", key_quantity, AT(weight), UNIT_COUNT, 1, 10000 },
         { 0 },
     };
@@ -379,6 +381,7 @@ static const struct key config_keys[] = {
     { .name = "uids", read_uids },
     { "logSize", key_quantity, AT(log_bytes), UNIT_BYTES, 64 * KIB, 1024 * GIB },
     { "idWindow", key_quantity, AT(id_window_usec), UNIT_USEC, 1000, HOUR * 24 * 7 },
+    { "stageExpiry", key_quantity, AT(stage_expiry_usec), UNIT_USEC, 0, HOUR * 24 * 3650 },
     { .name = "allowWatchdog", key_bool, AT(allow_watchdog) },
     { .name = "allowRootIdentity", key_bool, AT(allow_root_identity) },
     { .name = "policyDir", key_string, AT(policy_dir) },
@@ -407,6 +410,7 @@ static struct config *config_new(void)
                     .running = 256,
                     .queued = 4096,
                     .sessions = 2048,
+                    .stages = 10000,
                     .weight = 100 },
         .queue_timeout_usec = 60 * USEC_PER_SEC,
         .launch_timeout_usec = 10 * USEC_PER_SEC,

@@ -8,7 +8,8 @@
 struct budget {
     int64_t memory_bytes, cpu_percent, tasks; /* "memory", "cpu", "tasks" */
     int64_t running, queued, sessions;
-    int64_t weight; /* 1 to 10000, default 100: turns in the queue, and cpu.weight */
+    int64_t stages, disk_bytes; /* how many stages there are, and their sizes together */
+    int64_t weight;             /* 1 to 10000, default 100: turns in the queue, and cpu.weight */
 };
 
 struct tenant_budget {
@@ -45,13 +46,15 @@ struct config {
     int64_t uid_first, uid_count; /* "uids": {"first": 70000, "count": 20000} */
     int64_t log_bytes;            /* "logSize", 256M */
     int64_t id_window_usec;       /* "idWindow", 10min */
-    bool allow_watchdog;          /* "allowWatchdog": the service may start without controllers */
-    bool allow_root_identity;     /* "allowRootIdentity": the service may run a call as uid 0 */
-    char *policy_dir;             /* "policyDir", default: "policies" beside the file */
-    struct strv view;             /* "view": more absolute paths that every jail may read */
-    struct strv private_hosts;    /* "privateHosts": {PATTERN: [RANGE]}, as "PATTERN=RANGE" */
-    struct strv dns_servers;      /* "dnsServers": ADDRESS[:PORT]; default: /etc/resolv.conf */
-    struct ceiling *ceilings;     /* "callers" */
+    int64_t
+        stage_expiry_usec; /* "stageExpiry", 0: how long an unused stage is kept; 0 is for ever */
+    bool allow_watchdog;   /* "allowWatchdog": the service may start without controllers */
+    bool allow_root_identity;  /* "allowRootIdentity": the service may run a call as uid 0 */
+    char *policy_dir;          /* "policyDir", default: "policies" beside the file */
+    struct strv view;          /* "view": more absolute paths that every jail may read */
+    struct strv private_hosts; /* "privateHosts": {PATTERN: [RANGE]}, as "PATTERN=RANGE" */
+    struct strv dns_servers;   /* "dnsServers": ADDRESS[:PORT]; default: /etc/resolv.conf */
+    struct ceiling *ceilings;  /* "callers" */
     size_t ceiling_count;
     bool has_callers;
     struct ceiling default_ceiling, root_ceiling;

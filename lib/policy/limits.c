@@ -4,7 +4,8 @@
 #include <string.h>
 
 #define MEMORY_MOST (GIB * 1024 * 1024)
-#define TASKS_MOST 4194304 /* the kernel's PID_MAX_LIMIT */
+#define DISK_MOST (GIB * 8192) /* an image is one file */
+#define TASKS_MOST 4194304     /* the kernel's PID_MAX_LIMIT */
 #define HOUR (3600 * USEC_PER_SEC)
 #define TIME_MOST (HOUR * 24 * 3650)
 #define CPU_PERIOD_USEC 100000 /* the kernel's default */
@@ -119,6 +120,16 @@ const struct limit_info limit_infos[LIMIT_COUNT] = {
         .most = 16 * MIB,
         .default_value = MIB,
         .default_ceiling = 16 * MIB,
+        .cgroup_scale = 1,
+    },
+    [LIMIT_DISK] = {
+        .wire_name = "diskBytes",
+        .key = "disk",
+        .unit = UNIT_BYTES,
+        .least = MIB,
+        .most = DISK_MOST,
+        .flag = "disk",
+        .help = "1G",
         .cgroup_scale = 1,
     },
 };

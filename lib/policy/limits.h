@@ -14,6 +14,7 @@ enum limit {
     LIMIT_TIMEOUT,
     LIMIT_GRACE,
     LIMIT_OUTPUT,
+    LIMIT_DISK,
     LIMIT_COUNT,
 };
 

@@ -83,6 +83,7 @@ static const struct refusal {
     [ERROR_FILE_DENIED] = { "FileDenied", false },
     [ERROR_FILE_FAILED] = { "FileFailed", false },
     [ERROR_PORT_CLOSED] = { "PortClosed", true },
+    [ERROR_NO_STAGE] = { "NoSuchStage", false },
 };
 
 const char *varlink_error_name(const struct error *err)

@@ -36,6 +36,12 @@ struct jail {
     uid_t uid;           /* what the tool runs as */
     gid_t gid;
 
+    /* With a stage. Pid 1 can only ask `store_fd` how full its file system is. */
+    int store_fd;
+    uint64_t stage_bytes; /* the size of its image, or 0 */
+    pid_t stagehand;
+    int stagehand_fd;
+
     int link_fd; /* between pid 1 and the tool's process, until that execs */
     pid_t tool;
     int tool_pipes[3], server_pipes[3]; /* the two ends of each stream's pipe */

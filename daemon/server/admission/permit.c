@@ -219,6 +219,22 @@ static int add_rule(const struct request *request, struct permit *permit, enum r
     return 0;
 }
 
+static int add_cache(const struct request *request, struct permit *permit, const char *path,
+                     struct error *err)
+{
+    struct jail_spec *spec = &permit->spec;
+
+    if (add_rule(request, permit, RULE_READ, path, NULL, err) < 0)
+        return -err->code;
+    struct rule *rule = &spec->rules[spec->rule_count - 1];
+    rule->flags |= RULE_CACHE;
+    free(rule->origin);
+    rule->origin = must_strdup("cache");
+    if (request->caller_home && !spec->caller_home)
+        spec->caller_home = must_strdup(request->caller_home);
+    return 0;
+}
+
 static int choose_rules(const struct request *request, struct permit *permit, struct error *err)
 {
     static const struct strv none;
@@ -248,6 +264,8 @@ static int choose_rules(const struct request *request, struct permit *permit, st
         for (size_t k = 0; k < lists[i].of_request->count && r == 0; k++)
             r = add_rule(request, permit, lists[i].kind, lists[i].of_request->items[k], NULL, err);
     }
+    for (size_t i = 0; i < request->cache.count && r == 0; i++)
+        r = add_cache(request, permit, request->cache.items[i], err);
     STRV_FOREACH (path, &permit->settings->own_files)
         jail_spec_add_rule(spec, RULE_PROTECT, *path, "the supervisor's own files",
                            RULE_OPTIONAL | RULE_FIRM);
@@ -269,6 +287,22 @@ void permit_fill_roots(const struct strv *roots, const char *tenant, struct strv
     }
 }
 
+static void fill_stage(struct permit *permit, enum stage_verb verb, const char *name, uid_t owner)
+{
+    struct stage_spec *stage = &permit->spec.stage;
+    const struct budget *budgets[BUDGET_LEVELS] = {
+        ceiling_tenant_budget(permit->ceiling, permit->tenant_name), &permit->ceiling->budget,
+        &permit->settings->config->budget
+    };
+
+    stage->verb = verb;
+    stage->owner_uid = owner;
+    snprintf(stage->tenant, sizeof(stage->tenant), "%s", permit->tenant_name);
+    snprintf(stage->name, sizeof(stage->name), "%s", name ? name : "");
+    for (size_t i = 0; i < BUDGET_LEVELS; i++)
+        stage->budgets[i] = (struct stage_budget){ budgets[i]->stages, budgets[i]->disk_bytes };
+}
+
 static void fill_spec(struct permit *permit, bool is_session)
 {
     struct jail_spec *spec = &permit->spec;
@@ -285,6 +319,7 @@ static void fill_spec(struct permit *permit, bool is_session)
         .filter_offset = watch_memory ? 0 : permit->filter->watchdog_bytes,
         .memory_bytes = (uint64_t)permit->limits.value[LIMIT_MEMORY],
         .tasks = (uint64_t)permit->limits.value[LIMIT_TASKS],
+        .disk_bytes = (uint64_t)permit->limits.value[LIMIT_DISK],
     };
     spec->socket = must_strdup(platform.socket_path);
     permit_fill_roots(&permit->ceiling->read, permit->tenant_name, &spec->read_roots);
@@ -308,6 +343,8 @@ int permit_new(struct caller *caller, const struct request *request, struct perm
         permit_unref(permit);
         return -err->code;
     }
+    if (request->stage || request->discards)
+        fill_stage(permit, STAGE_USE, request->stage, caller->identity.uid);
     fill_spec(permit, request->opens_session);
     *ret_permit = permit;
     return 0;

@@ -48,6 +48,9 @@ static const struct {
     { "read", FIELD_ARRAY, FOR_JAIL },
     { "write", FIELD_ARRAY, FOR_JAIL },
     { "hide", FIELD_ARRAY, FOR_JAIL },
+    { "cache", FIELD_ARRAY, FOR_JAIL },
+    { "stage", FIELD_STRING, FOR_JAIL },
+    { "discard", FIELD_BOOL, FOR_JAIL },
     { "allowHosts", FIELD_ARRAY, FOR_JAIL },
     { "idleTimeoutUsec", FIELD_INT, FOR_SESSION },
     { "session", FIELD_STRING, IN_SESSION },
@@ -120,8 +123,8 @@ static int decode_workspace_at(json_t *parameters, struct request *request, stru
 
 static int decode_paths(json_t *parameters, struct request *request, struct error *err)
 {
-    const char *names[] = { "read", "write", "hide" };
-    struct strv *lists[] = { &request->read, &request->write, &request->hide };
+    const char *names[] = { "read", "write", "hide", "cache" };
+    struct strv *lists[] = { &request->read, &request->write, &request->hide, &request->cache };
     size_t total = 0;
 
     request->workspace = field_string(parameters, "workspace", NULL);
@@ -162,13 +165,27 @@ static int decode_hosts(json_t *parameters, struct request *request, struct erro
     return 0;
 }
 
-bool request_tenant_is_valid(const char *tenant)
+int request_check_name(const char *field, const char *name, struct error *err)
 {
-    bool good = isalnum((uint8_t)tenant[0]) && strlen(tenant) <= REQUEST_TENANT_MAX;
+    if (!name || stage_name_is_valid(name))
+        return 0;
+    return error_set(
+        err, EINVAL,
+        "\"%s\" must be 1 to %d letters, digits and . _ @ -, starting with a letter or digit",
+        field, STAGE_NAME_MAX);
+}
 
-    for (const char *c = tenant; good && *c; c++)
-        good = isalnum((uint8_t)*c) || strchr("._@-", *c);
-    return good;
+static int decode_stage(json_t *parameters, struct request *request, struct error *err)
+{
+    request->stage = field_string(parameters, "stage", NULL);
+    request->discards = json_is_true(json_object_get(parameters, "discard"));
+    if (request->stage && request->discards)
+        return error_set(err, EINVAL, "give \"stage\" or \"discard\", not both");
+    if ((request->stage || request->discards) && !request->workspace)
+        return error_set(err, EINVAL, "a stage needs a request with \"workspace\"");
+    if (request->cache.count > REQUEST_CACHES_MAX)
+        return error_set(err, EINVAL, "\"cache\" has more than %d folders", REQUEST_CACHES_MAX);
+    return request_check_name("stage", request->stage, err);
 }
 
 /* A tenant's name becomes part of a cgroup's name and of paths, and an id part of log lines. */
@@ -177,11 +194,8 @@ static int decode_names(json_t *parameters, struct request *request, struct erro
     const char *tenant = request->tenant = field_string(parameters, "tenant", "default");
     const char *id = request->id = field_string(parameters, "id", NULL);
 
-    if (!request_tenant_is_valid(tenant))
-        return error_set(err, EINVAL,
-                         "\"tenant\" must be 1 to %d letters, digits and . _ @ -, "
-                         "starting with a letter or digit",
-                         REQUEST_TENANT_MAX);
+    if (request_check_name("tenant", tenant, err) < 0)
+        return -EINVAL;
     bool good = !id || (id[0] && strlen(id) <= REQUEST_ID_MAX);
     for (const char *c = id; good && c && *c; c++)
         good = isgraph((uint8_t)*c);
@@ -324,7 +338,7 @@ static int decode(json_t *parameters, enum use use, struct request *request, str
 {
     static int (*const parts[])(json_t *, struct request *, struct error *) = {
         decode_command, decode_paths,   decode_hosts,  decode_names,   decode_labels,
-        decode_policy,  decode_streams, decode_limits, decode_session,
+        decode_policy,  decode_streams, decode_limits, decode_session, decode_stage,
     };
 
     *request = (struct request){ .umask = use == IN_SESSION ? -1 : 022,
@@ -354,8 +368,8 @@ int request_decode(json_t *parameters, bool needs_argv, struct request *request,
 
 void request_done(struct request *request)
 {
-    struct strv *lists[] = { &request->argv,  &request->env,  &request->read,
-                             &request->write, &request->hide, &request->hosts };
+    struct strv *lists[] = { &request->argv, &request->env,   &request->read, &request->write,
+                             &request->hide, &request->cache, &request->hosts };
 
     for (size_t i = 0; i < ARRAY_LEN(lists); i++)
         strv_done(lists[i]);

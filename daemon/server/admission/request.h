@@ -4,20 +4,22 @@
 #pragma once
 
 #include "lib/policy/policy.h"
+#include "proto/stage.h"
 
 #include <jansson.h>
 
 #define REQUEST_PATHS_MAX 256
 #define REQUEST_HOSTS_MAX 256
 #define REQUEST_ID_MAX 128
-#define REQUEST_TENANT_MAX 64
+#define REQUEST_CACHES_MAX 32
+#define REQUEST_TENANT_MAX STAGE_NAME_MAX
 
 /* Plain pointers point into the parameters, and are NULL for an absent field. */
 struct request {
     struct strv argv, env; /* NAME=VALUE */
-    struct strv read, write, hide, hosts;
+    struct strv read, write, hide, cache, hosts;
     const char *workspace, *workspace_at, *cwd, *home, *caller_home;
-    const char *policy, *tenant, *id;
+    const char *policy, *tenant, *id, *stage;
     struct policy_file policy_files[POLICY_CHAIN_MAX];
     size_t policy_file_count;
     json_t *labels;
@@ -28,7 +30,7 @@ struct request {
     size_t input_size;
     bool input_streams;
     struct limits limits;
-    bool opens_session, detaches;
+    bool opens_session, detaches, discards;
     int64_t idle_usec;
 };
 
@@ -37,7 +39,8 @@ int request_decode(json_t *parameters, bool needs_argv, struct request *request,
 int request_decode_session(json_t *parameters, struct request *request, struct error *err);
 void request_done(struct request *request);
 
-bool request_tenant_is_valid(const char *tenant);
+/* For the name of a tenant or a stage. Accepts NULL. */
+int request_check_name(const char *field, const char *name, struct error *err);
 
 /* Whether execve can take these: one string 128 KiB, all with their pointers just under 2 MiB. */
 int request_check_size(const struct strv *argv, const struct strv *env, struct error *err);

@@ -17,6 +17,7 @@ struct permit *permit_inherit(struct permit *session)
                                .is_own_policy = session->is_own_policy,
                                .limits = session->limits,
                                .spec.n = session->spec.n,
+                               .spec.stage = session->spec.stage,
                                .session = permit_ref(session) };
     memcpy(permit->tenant_name, session->tenant_name, sizeof(permit->tenant_name));
     return permit;
@@ -75,6 +76,10 @@ static int fit_into_session(const struct request *request, struct permit *permit
     const int64_t *most = permit->session->limits.value, *asked = request->limits.value;
     int64_t *chosen = permit->limits.value;
 
+    if (asked[LIMIT_DISK] > 0 && asked[LIMIT_DISK] != most[LIMIT_DISK])
+        return error_set(err, EINVAL,
+                         "disk (diskBytes) holds for a whole session; give it to OpenSession");
+    chosen[LIMIT_DISK] = most[LIMIT_DISK];
     for (size_t k = 0; k < ARRAY_LEN(shared); k++) {
         enum limit i = shared[k];
         if (most[i] == LIMIT_UNSET)

@@ -3,8 +3,7 @@
 
 #include "daemon/server/admission/account.h"
 #include "daemon/server/cgroups/cgroup.h"
-
-#define BUDGET_LEVELS 3
+#include "proto/stage.h"
 
 struct budget_hit {
     const char *owner; /* "session", "tenant", "caller" or "host"; NULL if no budget ran out */

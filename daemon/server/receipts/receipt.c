@@ -94,15 +94,45 @@ static json_t *make_enforced(const struct result *result)
     const struct jail_numbers *spec = &result->permit->spec.n;
     bool callers_uid = jail->confinement.callers_uid;
     const char *tasks = has_own_task_count(result) ? "rlimit" : "watchdog";
+    const char *disk = jail->confinement.stage_bytes > 0 ? "image"
+                       : spec->disk_bytes > 0            ? "watchdog"
+                                                         : "none";
 
     if (!jail->confined || !jail->may_have_run)
-        return must(
-            json_pack("{sn sn sn sn sn}", "landlockAbi", "memory", "tasks", "cpu", "identity"));
-    return must(json_pack("{so ss ss ss ss}", "landlockAbi", number(jail->confinement.landlock_abi),
-                          "memory", spec->watch_memory ? "watchdog" : "cgroup", "tasks",
-                          spec->watch_tasks ? tasks : "cgroup", "cpu",
-                          platform_has("cpu") ? "cgroup" : "none", "identity",
-                          callers_uid ? "caller" : "ephemeral"));
+        return must(json_pack("{sn sn sn sn sn sn}", "landlockAbi", "memory", "tasks", "cpu",
+                              "identity", "disk"));
+    return must(json_pack(
+        "{so ss ss ss ss ss}", "landlockAbi", number(jail->confinement.landlock_abi), "memory",
+        spec->watch_memory ? "watchdog" : "cgroup", "tasks", spec->watch_tasks ? tasks : "cgroup",
+        "cpu", platform_has("cpu") ? "cgroup" : "none", "identity",
+        callers_uid ? "caller" : "ephemeral", "disk", disk));
+}
+
+static json_t *make_staged(const struct result *result)
+{
+    const struct stage_spec *stage = &result->permit->spec.stage;
+    const struct stage_counts *counts = &result->jail.report.stage;
+    bool is_counted = result->jail.has_report && counts->state == COUNT_DONE;
+    const char *const names[] = { "added", "modified", "deleted", "protected", "pending" };
+    const uint32_t values[] = { counts->added, counts->modified, counts->deleted, counts->protected,
+                                counts->pending };
+
+    if (stage->verb == STAGE_NONE)
+        return json_null();
+    json_t *staged = must(json_pack("{ss?}", "name", stage->name[0] ? stage->name : NULL));
+    for (size_t i = 0; i < ARRAY_LEN(names); i++)
+        json_object_set_new(staged, names[i], number(is_counted ? (int64_t)values[i] : -1));
+    return staged;
+}
+
+/* A stage keeps the size that it was made with. */
+static json_t *make_limits(const struct result *result)
+{
+    struct limits limits = result->permit->limits;
+
+    if (result->jail.confinement.stage_bytes > 0)
+        limits.value[LIMIT_DISK] = (int64_t)result->jail.confinement.stage_bytes;
+    return receipt_limits(&limits);
 }
 
 static json_t *make_output(struct output_size size)
@@ -144,13 +174,14 @@ static json_t *make(const struct result *result, const json_t *labels,
         { "stdout", make_output(measured ? result->out : unknown) },
         { "stderr", make_output(measured ? result->err : unknown) },
         { "usage", receipt_usage(result, measured) },
-        { "limits", receipt_limits(&permit->limits) },
+        { "limits", make_limits(result) },
         { "denials", json_array() },
         { "hosts", json_array() },
         { "warnings", json_array() },
         { "enforced", make_enforced(result) },
         { "ownPolicy", json_boolean(permit->is_own_policy) },
         { "session", result->session ? json_string(result->session) : json_null() },
+        { "stage", make_staged(result) },
     };
     json_t *receipt = must(json_object());
 

@@ -75,6 +75,8 @@ static json_t *describe_rule(const struct rule *rule)
         json_object_set_new(object, "firm", json_true());
     if (rule->flags & RULE_OUTSIDE_WORKSPACE)
         json_object_set_new(object, "outsideWorkspace", json_true());
+    if (rule->flags & RULE_CACHE)
+        json_object_set_new(object, "cache", json_true());
     return object;
 }
 
@@ -89,11 +91,12 @@ static json_t *describe(const struct permit *permit)
         json_array_append_new(hosts, json_pack("{ss so}", "pattern", permit->hosts.values.items[i],
                                                "origin", text(permit->hosts.origins.items[i])));
     return must(json_pack(
-        "{so sb sb so so so so so so so so so}", "policy", text(permit->policy->name),
+        "{so sb sb so sb so so so so so so so so}", "policy", text(permit->policy->name),
         "actsAsOwner", permit->caller->identity.acts_as_owner, "workspaceWritable",
         spec->n.workspace_writable, "workspaceOrigin", text(permit->policy->workspace_origin),
-        "rules", rules, "readRoots", spec->n.any_path ? json_null() : text_array(&spec->read_roots),
-        "writeRoots", spec->n.any_path ? json_null() : text_array(&spec->write_roots), "socket",
+        "staged", spec->stage.verb != STAGE_NONE, "rules", rules, "readRoots",
+        spec->n.any_path ? json_null() : text_array(&spec->read_roots), "writeRoots",
+        spec->n.any_path ? json_null() : text_array(&spec->write_roots), "socket",
         text(spec->socket), "view", text_array(&permit->settings->view_paths), "hosts", hosts,
         "ceilingHosts", text_array(&permit->ceiling->hosts), "limits",
         receipt_limits(&permit->limits)));
