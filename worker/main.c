@@ -70,6 +70,7 @@ static const struct step {
     { ANY_TOOL, "landlock", apply_landlock, FAILURE_SETUP },
     { ANY_TOOL, "descriptors", close_descriptors, FAILURE_SETUP },
     { ANY_TOOL, "pipes", make_pipes, FAILURE_SETUP },
+    { ANY_TOOL, "disk", limit_disk, FAILURE_SETUP },
     { ANY_TOOL, "seccomp", apply_seccomp, FAILURE_SETUP }, /* last: it forbids the above */
 
     /* A session opens. The resident stays in the first of its steps, and each job goes on. */

@@ -23,6 +23,8 @@ step_fn mount_own_cgroup, watch_own_mounts, check_own_mounts, start_session, lim
     limit_tasks, drop_tool_privilege, apply_landlock, close_descriptors, make_pipes, apply_seccomp,
     await_command, enter_workspace, connect_streams, announce, execute;
 int close_all_but(const int *kept, size_t count); /* from 3 up; a negative errno */
+/* disk_limit.c */
+step_fn limit_disk;
 /* keeper.c */
 step_fn start_keeper;
 /* resident.c */

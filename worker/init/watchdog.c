@@ -1,8 +1,8 @@
 #include "worker/init/watchdog.h"
 
+#include "worker/init/disk.h"
 #include "worker/init/sample.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,17 +14,56 @@
 /* What a tool can fault in; the pause shrinks near the limit. */
 #define FASTEST_BYTES_PER_USEC 4000
 
-static uint64_t take_sample(bool exact, struct sample *sample)
+static DIR *open_proc(void)
 {
-    AUTO_CLOSEDIR DIR *proc = opendir("/proc");
+    DIR *proc = opendir("/proc");
 
-    *sample = (struct sample){ 0 };
     if (!proc)
         _exit(1); /* a call that cannot be watched does not go on */
-    for (const struct dirent *entry; (entry = readdir(proc));)
-        if (isdigit((uint8_t)entry->d_name[0]) && !str_equal(entry->d_name, "1"))
-            sample_add_process(sample, dirfd(proc), entry->d_name, exact);
+    return proc;
+}
+
+/* The next of the tool's processes, or NULL. */
+static const char *next_process(const struct jail *jail, DIR *proc)
+{
+    for (const struct dirent *entry; (entry = readdir(proc));) {
+        long pid = strtol(entry->d_name, NULL, 10);
+        if (pid > 1 && pid != jail->stagehand)
+            return entry->d_name;
+    }
+    return NULL;
+}
+
+static uint64_t take_sample(const struct jail *jail, bool exact, struct sample *sample)
+{
+    AUTO_CLOSEDIR DIR *proc = open_proc();
+
+    *sample = (struct sample){ 0 };
+    for (const char *pid; (pid = next_process(jail, proc));)
+        sample_add_process(sample, dirfd(proc), pid, exact);
     return sample_bytes(sample, sample_stored_bytes());
+}
+
+static uint64_t count_written(const struct jail *jail)
+{
+    AUTO_CLOSEDIR DIR *proc = open_proc();
+    uint64_t bytes = disk_written_by_reaped();
+
+    for (const char *pid; (pid = next_process(jail, proc));)
+        bytes += disk_written_by(dirfd(proc), pid);
+    return bytes;
+}
+
+static struct disk_look look_at_disk(struct watchdog *watchdog)
+{
+    const struct jail *jail = watchdog->jail;
+    struct disk_look found = disk_look(jail, disk_is_counted(jail) ? count_written(jail) : 0);
+
+    watchdog->disk_pace.room_bytes = found.room_bytes;
+    watchdog->report->over_disk |= found.is_over;
+    watchdog->report->stage_full |= found.is_stage_full;
+    watchdog->report->store_full |= found.is_store_full;
+    return found;
 }
 
 /* Returns whether memory is over the limit. `gone` tasks were reaped just before. */
@@ -33,14 +72,15 @@ static bool look(struct watchdog *watchdog, int64_t gone)
     const struct jail_numbers *n = &watchdog->jail->spec.n;
     struct exit_report *report = watchdog->report;
     struct sample sample;
-    uint64_t bytes = take_sample(false, &sample);
+    uint64_t bytes = take_sample(watchdog->jail, false, &sample);
 
     if (n->watch_memory && sample.processes > 1 &&
         (int64_t)bytes > MIN(report->memory_peak_bytes, (int64_t)n->memory_bytes))
-        bytes = take_sample(true, &sample);
-    watchdog->pace.room_bytes = n->memory_bytes - MIN(n->memory_bytes, bytes);
+        bytes = take_sample(watchdog->jail, true, &sample);
+    watchdog->memory_pace.room_bytes = n->memory_bytes - MIN(n->memory_bytes, bytes);
     report->memory_peak_bytes = MAX(report->memory_peak_bytes, (int64_t)bytes);
-    report->tasks_peak = MAX(report->tasks_peak, sample.tasks + gone);
+    if (sample.tasks > 0)
+        report->tasks_peak = MAX(report->tasks_peak, sample.tasks + gone);
     report->unwatchable |= watchdog->was_unwatchable && sample.unwatchable && gone == 0;
     watchdog->was_unwatchable = n->watch_memory && sample.unwatchable;
     report->over_tasks |= n->watch_tasks && watchdog->jail->callers_uid && gone == 0 &&
@@ -62,6 +102,11 @@ int pace_wait_msec(const struct pace *pace)
     if (pace->next_usec == 0)
         return -1;
     return (int)howmany(MAX(pace->next_usec, now) - now, USEC_PER_MSEC);
+}
+
+struct pace pace_earlier(struct pace a, struct pace b)
+{
+    return b.next_usec == 0 || (a.next_usec != 0 && a.next_usec < b.next_usec) ? a : b;
 }
 
 uint64_t pace_rest_until(uint64_t begin_usec)
@@ -97,7 +142,11 @@ void watchdog_init(struct watchdog *watchdog, const struct jail *jail, struct ex
 {
     *watchdog = (struct watchdog){ .jail = jail, .report = report };
     if (jail->spec.n.watch_memory || jail->spec.n.watch_tasks)
-        pace_start(&watchdog->pace);
+        pace_start(&watchdog->memory_pace);
+    if (disk_is_watched(jail))
+        pace_start(&watchdog->disk_pace);
+    watchdog->pace = pace_earlier(watchdog->memory_pace, watchdog->disk_pace);
+    watchdog->began_on_full_stage = disk_stage_is_full(jail);
     report->memory_peak_bytes = report->tasks_peak = -1;
 }
 
@@ -112,12 +161,21 @@ static bool judge(void *data)
     return over || watchdog->was_unwatchable;
 }
 
+static bool judge_disk(void *data)
+{
+    look_at_disk(data);
+    return false;
+}
+
 bool watchdog_check(struct watchdog *watchdog)
 {
     const struct exit_report *report = watchdog->report;
 
-    pace_check(&watchdog->pace, judge, watchdog);
-    return !report->over_memory && !report->over_tasks && !report->unwatchable;
+    pace_check(&watchdog->memory_pace, judge, watchdog);
+    pace_check(&watchdog->disk_pace, judge_disk, watchdog);
+    watchdog->pace = pace_earlier(watchdog->memory_pace, watchdog->disk_pace);
+    return !report->over_memory && !report->over_tasks && !report->unwatchable &&
+           !report->over_disk && !report->store_full;
 }
 
 void watchdog_finish(struct watchdog *watchdog, bool alone)
@@ -126,7 +184,9 @@ void watchdog_finish(struct watchdog *watchdog, bool alone)
     struct exit_report *report = watchdog->report;
     char text[128];
 
-    if (watchdog->pace.next_usec == 0)
+    if (disk_is_watched(jail))
+        disk_note_exit(jail, look_at_disk(watchdog), watchdog->began_on_full_stage, report);
+    if (watchdog->memory_pace.next_usec == 0)
         return;
     if (!alone)
         look(watchdog, 1);

@@ -1,5 +1,6 @@
-/* Holds memory and tasks where the leaf has no controller for them. It runs in pid 1, without
- * privilege, and samples /proc: a burst between two looks can overshoot or be missed. */
+/* Holds memory and tasks where the leaf has no controller for them, and watches the disk. It runs
+ * in pid 1, without privilege, and samples /proc: a burst between two looks can overshoot or be
+ * missed. */
 #pragma once
 
 #include "worker/base/jail.h"
@@ -15,6 +16,7 @@ struct pace {
 
 void pace_start(struct pace *pace);
 int pace_wait_msec(const struct pace *pace); /* for poll */
+struct pace pace_earlier(struct pace a, struct pace b);
 
 /* When work that began at `begin_usec` and ends now may be done again, on a twentieth of a core. */
 uint64_t pace_rest_until(uint64_t begin_usec);
@@ -25,9 +27,11 @@ void pace_check(struct pace *pace, bool (*take_look)(void *data), void *data);
 struct watchdog {
     const struct jail *jail;
     struct exit_report *report; /* gets the peaks and the findings */
-    struct pace pace;
+    struct pace pace;           /* the earlier of these two: */
+    struct pace memory_pace, disk_pace;
     bool was_unwatchable;
     bool was_over;
+    bool began_on_full_stage;
 };
 
 void watchdog_init(struct watchdog *watchdog, const struct jail *jail, struct exit_report *report);

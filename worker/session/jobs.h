@@ -18,6 +18,10 @@ struct job {
     /* The watchdog's. */
     bool was_over, was_unwatchable;
     uint64_t memory_bytes, tasks;
+    bool began_on_full_stage;
+    uint64_t written_bytes;      /* to disk, as of the last look */
+    uint64_t main_written_bytes; /* the part of its main process, once that has been reaped */
+    uint64_t allowed_bytes; /* what it had written when the session was last within its limit */
 
     LIST_ENTRY(job) link;
 };

@@ -1,10 +1,14 @@
 #include "worker/session/watch.h"
 
+#include "worker/init/disk.h"
 #include "worker/init/sample.h"
 #include "worker/session/jobs.h"
 
 #include <signal.h>
 #include <stdlib.h>
+
+/* Some file systems count a removal or a new access time as bytes written. */
+#define INCIDENTAL_BYTES (512 * KIB)
 
 struct visit {
     struct sample sample;
@@ -68,7 +72,8 @@ static bool judge_job(struct session_watch *watch, struct job *job, bool is_unwa
 
     is_unwatchable &= n->watch_memory;
     report->memory_peak_bytes = MAX(report->memory_peak_bytes, (int64_t)job->memory_bytes);
-    watch->pace.room_bytes = MIN(watch->pace.room_bytes, limit - MIN(limit, job->memory_bytes));
+    watch->memory_pace.room_bytes =
+        MIN(watch->memory_pace.room_bytes, limit - MIN(limit, job->memory_bytes));
     if (is_over && job->was_over)
         end_job(job, &report->over_memory);
     else if (is_unwatchable && job->was_unwatchable)
@@ -88,7 +93,7 @@ static bool look(void *data)
     struct sample sum = { 0 };
     bool is_in_doubt = false;
 
-    watch->pace.room_bytes = n->memory_bytes;
+    watch->memory_pace.room_bytes = n->memory_bytes;
     LIST_FOREACH (job, &jobs, link) {
         if (!is_watched(job))
             continue;
@@ -109,8 +114,8 @@ static bool look(void *data)
     watch->report->memory_peak_bytes =
         MAX(watch->report->memory_peak_bytes, is_over && !watch->was_over ? 0 : (int64_t)bytes);
     watch->report->tasks_peak = MAX(watch->report->tasks_peak, sum.tasks);
-    watch->pace.room_bytes =
-        MIN(watch->pace.room_bytes, n->memory_bytes - MIN(n->memory_bytes, bytes));
+    watch->memory_pace.room_bytes =
+        MIN(watch->memory_pace.room_bytes, n->memory_bytes - MIN(n->memory_bytes, bytes));
     if (largest && is_over && watch->was_over) {
         largest->news.report.over_session = true;
         end_job(largest, &largest->news.report.over_memory);
@@ -122,23 +127,102 @@ static bool look(void *data)
     return is_in_doubt || is_over;
 }
 
+struct count {
+    int proc_fd;
+    uint64_t bytes;
+};
+
+static void add_written(const char *pid, void *data)
+{
+    struct count *count = data;
+
+    count->bytes += disk_written_by(count->proc_fd, pid);
+}
+
+static uint64_t count_written(const struct jail *jail)
+{
+    uint64_t bytes = disk_written_by_reaped();
+    struct job *job;
+
+    LIST_FOREACH (job, &jobs, link) {
+        struct count count = { .proc_fd = jail->proc_fd };
+        if (is_watched(job))
+            job_visit_processes(job, add_written, &count);
+        job->written_bytes = job->main_written_bytes + count.bytes;
+        bytes += count.bytes;
+    }
+    return bytes;
+}
+
+static struct disk_look look_at_disk(struct session_watch *watch)
+{
+    const struct jail *jail = watch->jail;
+    struct disk_look found = disk_look(jail, disk_is_counted(jail) ? count_written(jail) : 0);
+    struct job *job;
+
+    watch->disk_pace.room_bytes = found.room_bytes;
+    LIST_FOREACH (job, &jobs, link) {
+        struct exit_report *report = &job->news.report;
+        if (!job_is_alive(job) || job->news.phase < JOB_RUNNING)
+            continue;
+        report->stage_full |= found.is_stage_full && job->news.phase == JOB_RUNNING;
+        if (!found.is_over)
+            job->allowed_bytes = MAX(job->allowed_bytes, job->written_bytes);
+        else if (is_watched(job) && job->written_bytes > MAX(job->allowed_bytes, INCIDENTAL_BYTES))
+            end_job(job, &report->over_disk);
+        if (found.is_store_full)
+            end_job(job, &report->store_full);
+    }
+    return found;
+}
+
+static bool judge_disk(void *data)
+{
+    look_at_disk(data);
+    return false;
+}
+
+/* What the processes have written that pid 1 has reaped since this was last asked. */
+static uint64_t take_reaped_bytes(struct session_watch *watch)
+{
+    uint64_t before = watch->reaped_bytes;
+
+    if (disk_is_counted(watch->jail))
+        watch->reaped_bytes = disk_written_by_reaped();
+    return watch->reaped_bytes - before;
+}
+
 void watch_note_start(struct session_watch *watch)
 {
+    bool is_stage_full = disk_stage_is_full(watch->jail);
+    struct job *job;
+
+    LIST_FOREACH (job, &jobs, link)
+        if (job->news.phase == JOB_WAITING) /* as the one that starts still is */
+            job->began_on_full_stage = is_stage_full;
+    if (disk_is_watched(watch->jail))
+        pace_start(&watch->disk_pace);
     if (watch->jail->spec.n.watch_memory || watch->jail->spec.n.watch_tasks)
-        pace_start(&watch->pace);
+        pace_start(&watch->memory_pace);
 }
 
 void watch_check(struct session_watch *watch)
 {
+    bool has_job = false, has_command = false;
     const struct job *job;
 
-    LIST_FOREACH (job, &jobs, link)
-        if (job_is_alive(job) && !job->order.is_errand)
-            break;
-    if (job)
-        pace_check(&watch->pace, look, watch);
-    else
-        watch->pace.next_usec = 0;
+    LIST_FOREACH (job, &jobs, link) {
+        has_job |= job_is_alive(job);
+        has_command |= job_is_alive(job) && !job->order.is_errand;
+    }
+    if (!has_command)
+        watch->memory_pace.next_usec = 0;
+    if (!has_job)
+        watch->disk_pace.next_usec = 0;
+    take_reaped_bytes(watch); /* of orphans, whose job is not known */
+    pace_check(&watch->memory_pace, look, watch);
+    pace_check(&watch->disk_pace, judge_disk, watch);
+    watch->pace = pace_earlier(watch->memory_pace, watch->disk_pace);
 }
 
 /* No job's end would free what is stored, so too much of that ends the session. */
@@ -151,4 +235,8 @@ void watch_note_exit(struct session_watch *watch, struct job *job)
     watch->report->memory_peak_bytes =
         MAX(watch->report->memory_peak_bytes, MAX(own, (int64_t)stored));
     watch->report->over_memory |= stored > n->memory_bytes;
+    job->main_written_bytes = take_reaped_bytes(watch);
+    if (disk_is_watched(watch->jail))
+        disk_note_exit(watch->jail, look_at_disk(watch), job->began_on_full_stage,
+                       &job->news.report);
 }

@@ -246,6 +246,15 @@ static void report_forks(const struct result *result, struct verdict *verdict, j
             json_sprintf("During the call %s ran out, so a fork may have failed.", budget));
 }
 
+static void report_full_stage(const struct result *result, struct verdict *verdict, json_t *denials)
+{
+    if (!result->jail.report.stage_full)
+        return;
+    add_limit_denial(denials, "disk", NULL, 1);
+    verdict_add(verdict, "its stage of %s had little or no room left for bytes or files",
+                unit_format(UNIT_BYTES, (int64_t)result->jail.confinement.stage_bytes).text);
+}
+
 static void warn_of_guards(const struct result *result, json_t *warnings)
 {
     static const char *const sentences[LAPSE_KINDS] = {
@@ -328,6 +337,7 @@ json_t *receipt_make(const struct result *result, const json_t *labels)
     if (verdict.limit)
         add_limit_denial(denials, verdict.limit, verdict.budget, 1);
     report_forks(result, &verdict, denials, warnings);
+    report_full_stage(result, &verdict, denials);
     warn_of_guards(result, warnings);
     if (result->jail.may_have_run)
         warn_of_host(result, warnings);

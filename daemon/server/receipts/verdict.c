@@ -80,6 +80,19 @@ static void judge_budget(const struct result *result, struct verdict *verdict)
     verdict->budget = result->jail.memory_budget.owner;
 }
 
+static void judge_disk(const struct result *result, struct verdict *verdict)
+{
+    if (result->jail.report.over_disk) {
+        decide(verdict, "disk", "disk", "The command reached %s limit of %s written to disk.",
+               result->session ? "its session's" : "its", limit_text(result, LIMIT_DISK).text);
+        return;
+    }
+    decide(verdict, "disk", "disk",
+           "The command was ended because the host's disk for stages is nearly full; committing, "
+           "rolling back or discarding a stage frees it.");
+    verdict->budget = "host";
+}
+
 static void judge_stop(const struct result *result, struct verdict *verdict)
 {
     AUTO_FREE char *name =
@@ -180,6 +193,8 @@ void verdict_judge(const struct result *result, struct verdict *verdict)
                limit_text(result, LIMIT_MEMORY).text);
     else if (result->jail.memory_budget.owner)
         judge_budget(result, verdict);
+    else if (report->over_disk || report->store_full)
+        judge_disk(result, verdict);
     else if (report->unhidden && !result->session)
         decide(
             verdict, "interrupted", NULL,

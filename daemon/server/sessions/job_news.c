@@ -60,7 +60,8 @@ static void start(struct job *job, const struct job_news *news, struct message *
 
 static bool has_overrun(const struct job *job, const struct exit_report *report)
 {
-    return report->over_memory || report->over_tasks || report->unwatchable ||
+    return report->over_memory || report->over_tasks || report->unwatchable || report->over_disk ||
+           report->store_full ||
            (job->phase == JOB_EXITED &&
             cgroup_read_number(job->leaf->fd, "memory.events", "oom_kill") > 0);
 }

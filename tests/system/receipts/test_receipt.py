@@ -35,6 +35,7 @@ def test_receipt_says_who_ran_what_under_which_guards(supervisor, workspace):
     assert (receipt["limits"]["memoryBytes"], receipt["limits"]["tasks"]) == (200 * MIB, 33)
     enforced = receipt["enforced"]
     assert enforced["landlockAbi"] >= 2 and enforced["identity"] == "ephemeral"
+    assert (enforced["disk"], receipt["stage"]) == ("none", None)
     assert [enforced["memory"], enforced["tasks"], enforced["cpu"]] == (
         ["cgroup"] * 3 if has_controllers() else ["watchdog", "rlimit", "none"])
 
