@@ -96,6 +96,30 @@ static void values_are_tidied(UNUSED void **state)
     config_free(config);
 }
 
+static void stages_have_budgets_and_expire_only_if_asked(UNUSED void **state)
+{
+    struct config *config = must(parse("{'callers': [{}]}"));
+
+    assert_int_equal(config->budget.stages, 10000);
+    assert_int_equal(config->budget.disk_bytes, 0);
+    assert_int_equal(config->stage_expiry_usec, 0);
+    assert_int_equal(config->ceilings->limits.value[LIMIT_DISK], LIMIT_UNSET);
+    config_free(config);
+
+    config = must(parse("{'budget': {'stages': 5, 'disk': 'max'}, 'stageExpiry': '7d', 'callers': ["
+                        "{'limits': {'disk': '2G'}, 'tenantBudget': {'stages': 3, 'disk': '10 GB'},"
+                        "'tenantBudgets': {'big': {'disk': '1T'}}}]}"));
+    const struct ceiling *ceiling = config->ceilings;
+    assert_int_equal(config->budget.stages, 5);
+    assert_int_equal(config->budget.disk_bytes, 0);
+    assert_int_equal(config->stage_expiry_usec, USEC_PER_SEC * 3600 * 24 * 7);
+    assert_int_equal(ceiling->limits.value[LIMIT_DISK], 2 * GIB);
+    assert_int_equal(ceiling_tenant_budget(ceiling, "other")->disk_bytes, 10 * GIB);
+    assert_int_equal(ceiling_tenant_budget(ceiling, "big")->disk_bytes, 1024 * GIB);
+    assert_int_equal(ceiling_tenant_budget(ceiling, "big")->stages, 3);
+    config_free(config);
+}
+
 static void mistakes_are_refused(UNUSED void **state)
 {
     static const char *const cases[][2] = {
@@ -111,6 +135,11 @@ static void mistakes_are_refused(UNUSED void **state)
         { "{'callers': [{'tenantBudgets': {'a*': {}}}]}", "not patterns" },
         { "{'budget': {'queued': 0}}", "between 1 and" },
         { "{'budget': {'memory': '101%'}}", "between 1% and 100%" },
+        { "{'budget': {'stages': 0}}", "between 1 and" },
+        { "{'budget': {'disk': '50%'}}", "\"50%\"" },
+        { "{'budget': {'disk': 100}}", "between 1M and" },
+        { "{'callers': [{'limits': {'disk': '1K'}}]}", "1M" },
+        { "{'stageExpiry': 'soon'}", "\"soon\"" },
         { "{'uids': {'first': 1000}}", "between 65536 and" },
         { "{'view': ['/run/']}", "would show every jail" },
         { "{'dnsServers': ['dns.example']}", "is not ADDRESS" },
@@ -154,6 +183,7 @@ int main(void)
         cmocka_unit_test(the_closest_entry_binds_a_caller),
         cmocka_unit_test(an_empty_list_allows_nothing),
         cmocka_unit_test(values_are_tidied),
+        cmocka_unit_test(stages_have_budgets_and_expire_only_if_asked),
         cmocka_unit_test(mistakes_are_refused),
         cmocka_unit_test(only_roots_file_is_trusted),
     };
