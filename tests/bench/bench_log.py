@@ -64,7 +64,7 @@ class Log:
     def build_index(self):
         self.restart()
         began = time.perf_counter()
-        while len(list(self.state.glob("index/*"))) < self.segments - 1:
+        while len(list(self.state.glob("index/*.index"))) < self.segments - 1:
             assert time.perf_counter() - began < 600, "the index is not being built"
             time.sleep(0.1)
         return time.perf_counter() - began
@@ -136,7 +136,7 @@ def log_sizes(supervisor, _, quick):
         yield compare("`tooljail usage --since`, 4,000 calls", logs, 9,
                       lambda log: log.usage(4000, "--since", since(4000)))
         yield ["index on disk", *(
-            f"{sum(path.stat().st_size for path in log.state.glob('index/*')) // 1024:,} KiB"
+            f"{sum(path.stat().st_size for path in log.state.glob('*/*.index')) // 1024:,} KiB"
             for log in logs)]
         yield ["supervisor's memory",
                *(f"{log.supervisor.memory() // 1024:,} KiB" for log in logs)]

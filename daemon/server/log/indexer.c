@@ -19,7 +19,7 @@ struct indexer {
     struct event *timer;
     uint64_t before; /* the pass has yet to see the segments that start before this */
     int dir_fd;      /* opened when a pass first needs it */
-    bool in_pass, folder_tried;
+    bool in_pass, folder_tried, spares_disk;
     bool woken; /* since the last pass began */
 };
 
@@ -28,7 +28,7 @@ struct job {
     struct segment_list list;
     size_t number;
     int dir_fd; /* to save the index in, or -1 */
-    bool prune;
+    bool prune, save;
     struct index *index;
 };
 
@@ -69,7 +69,7 @@ static void job_work(void *data)
     if (job->prune)
         folder_prune(job->dir_fd, &job->list);
     job->index = index_build(&job->list, job->number);
-    if (job->index && job->dir_fd >= 0)
+    if (job->index && job->save)
         index_save(job->index, job->dir_fd, index_name(&job->list, job->number).text);
 }
 
@@ -108,6 +108,7 @@ static bool job_start(struct indexer *indexer, size_t number)
         if (is_first)
             indexer->dir_fd = folder_open(indexer);
         job->dir_fd = fcntl(indexer->dir_fd, F_DUPFD_CLOEXEC, 0);
+        job->save = job->dir_fd >= 0 && !indexer->spares_disk;
         job->prune = is_first && job->dir_fd >= 0;
     }
     indexer->before = job->list.items[number].start;
@@ -152,6 +153,11 @@ void indexer_wake(struct indexer *indexer)
     if (!indexer->woken && !indexer->in_pass)
         evtimer_add(indexer->timer, &(struct timeval){ .tv_sec = 1 });
     indexer->woken = true;
+}
+
+void indexer_spare_disk(struct indexer *indexer, bool spares_disk)
+{
+    indexer->spares_disk = spares_disk;
 }
 
 static bool index_fits(const struct index *index, const struct segment *segment)

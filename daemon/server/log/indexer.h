@@ -13,3 +13,6 @@ void indexer_free(struct indexer *indexer); /* accepts NULL */
 
 /* The log may have changed: catch up in a second. */
 void indexer_wake(struct indexer *indexer);
+
+/* Whether new indexes are kept only in memory. */
+void indexer_spare_disk(struct indexer *indexer, bool spares_disk);

@@ -3,7 +3,10 @@
  *
  * Before a segment is deleted, what recovery would still need of it is appended again: the BEGIN of
  * each open call, and each chosen id that is still in the window. The same is done when a segment
- * is found damaged. */
+ * is found damaged.
+ *
+ * On a full disk the log grows into the upper half of its reserve, and then deletes its oldest
+ * segments early. The lower half is only lent, to steps that free at least as much as they take. */
 #include "daemon/server/log/receipt_log.h"
 
 #include "daemon/server/base/log.h"
@@ -12,9 +15,11 @@
 #include "daemon/server/log/indexer.h"
 #include "daemon/server/log/query.h"
 #include "daemon/server/log/recovery.h"
+#include "daemon/server/log/reserve.h"
 #include "proto/varlink/fields.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,17 +31,25 @@
 #define IDS_PER_UID_MAX (1024 * KIB)
 /* How much longer than its BEGIN the END of a call that never got its turn can be. */
 #define QUEUED_END_EXTRA (4 * KIB)
+#define RESERVE_SHARE 8
+#define RESERVE_BYTES_LEAST (4 * MIB)
+#define RESERVE_BYTES_MAX (32 * MIB)
+#define SEGMENTS_PER_RESERVE 8
+#define SHED_TRIES 500
+#define SHED_PAUSE_MSEC 2
 
 struct receipt_log {
     uint64_t log_bytes, segment_bytes;
     struct segments *segments;
     struct indexer *indexer;
+    struct reserve reserve;
     struct used_ids ids;
     struct queries queries;
     struct entries open;
     uint64_t end_bytes;                  /* reserved for all of them */
     uint64_t begin_bytes, session_bytes; /* of their receipts so far; the sessions' part of that */
-    bool damaged; /* and what recovery needs has not been appended again yet */
+    bool damaged;      /* and what recovery needs has not been appended again yet */
+    bool shed_in_vain; /* the room of a segment went to others, and no call has begun since */
     char receipt_text[RECORD_MAX - RECORD_HEAD_MAX];
 };
 
@@ -175,21 +188,100 @@ static int log_trim(struct receipt_log *log)
     return r;
 }
 
-/* Makes room for `bytes`, and for the END of every open call. */
-static int log_make_room(struct receipt_log *log, uint64_t bytes)
+/* A log that lives on its reserve needs segments of which several fit there. */
+static uint64_t log_segment_bytes(const struct receipt_log *log)
 {
-    uint64_t room_bytes = bytes + log->end_bytes;
+    const struct reserve *reserve = &log->reserve;
 
+    return reserve_is_short(reserve)
+               ? MIN(log->segment_bytes, reserve->goal_bytes / SEGMENTS_PER_RESERVE)
+               : log->segment_bytes;
+}
+
+/* Mends, trims, and starts a segment with `room_bytes` if one is due. */
+static int log_turn_over(struct receipt_log *log, uint64_t room_bytes)
+{
     int r = log_mend(log, CHECK_LAST);
+
     if (r == 0)
         r = log_trim(log);
     if (r < 0)
         return r;
     struct segment_list view = segments_view(log->segments);
     const struct segment *last = &view.items[view.count - 1];
-    if (last->end - last->start >= log->segment_bytes)
-        return segments_rotate(log->segments, room_bytes);
+    if (last->end - last->start < log_segment_bytes(log))
+        return 0;
+    return segments_rotate(log->segments, room_bytes);
+}
+
+static int log_grow(struct receipt_log *log, uint64_t room_bytes)
+{
     return segments_reserve(log->segments, room_bytes);
+}
+
+/* Puts what the log has freed into the reserve, before another can take it. */
+static void log_refill(struct receipt_log *log)
+{
+    segments_settle(log->segments);
+    reserve_take(&log->reserve);
+}
+
+/* Repeats a step that finds the disk full, with more and more of the reserve. */
+static int log_draw(struct receipt_log *log, int (*step)(struct receipt_log *, uint64_t),
+                    uint64_t argument, uint64_t kept_bytes)
+{
+    uint64_t before = log->reserve.bytes;
+    int r = step(log, argument);
+
+    while (r == -ENOSPC && reserve_give(&log->reserve, kept_bytes))
+        r = step(log, argument);
+    if (log->reserve.bytes < before)
+        log_refill(log);
+    return r;
+}
+
+/* Deletes the oldest segment, unless less than a segment's worth of receipts would be left. */
+static bool log_shed(struct receipt_log *log)
+{
+    struct segment_list view = segments_view(log->segments);
+    uint64_t before = log->reserve.bytes, goal = log->reserve.goal_bytes;
+
+    if (before == 0 || log->shed_in_vain || view.count < 2 ||
+        segments_end(log->segments) - view.items[1].start < goal / SEGMENTS_PER_RESERVE ||
+        log_draw(log, log_carry, view.items[1].start, 0) < 0)
+        return false;
+    log_line(LOG_WARNING, "the disk of the receipt log is full, so its oldest receipts go early");
+    segments_drop(log->segments, 1);
+    log_refill(log);
+    /* Its blocks are not free while a background job still reads it. */
+    for (int i = 0; i < SHED_TRIES && log->reserve.bytes <= before; i++) {
+        poll(NULL, 0, SHED_PAUSE_MSEC);
+        reserve_take(&log->reserve);
+    }
+    log->shed_in_vain = log->reserve.bytes <= before;
+    return true;
+}
+
+/* Makes room for `bytes`, and for the END of every open call. */
+static int log_make_room(struct receipt_log *log, uint64_t bytes)
+{
+    const struct reserve *reserve = &log->reserve;
+    uint64_t room_bytes = bytes + log->end_bytes;
+    uint64_t oldest = segments_view(log->segments).items[0].start;
+
+    if (now_usec() - reserve->taken_usec >= USEC_PER_SEC)
+        reserve_take(&log->reserve);
+    int r = log_draw(log, log_turn_over, room_bytes, 0);
+    if (reserve_is_short(reserve) && segments_view(log->segments).items[0].start != oldest)
+        log_refill(log);
+    if (r < 0 && (r != -ENOSPC || log->damaged)) /* else the last segment can grow for now */
+        return r;
+    do
+        r = log_draw(log, log_grow, room_bytes, reserve->goal_bytes / 2);
+    while (r == -ENOSPC && log_shed(log));
+    log->shed_in_vain &= r < 0;
+    indexer_spare_disk(log->indexer, reserve_is_short(reserve));
+    return r;
 }
 
 static void on_left_open(void *data, const struct record *begin)
@@ -230,6 +322,7 @@ int receipt_log_open(struct event_base *base, const char *state_dir, log_folder_
 {
     struct receipt_log *log = must_calloc(1, sizeof(*log));
 
+    log->reserve = (struct reserve){ .open_folder = open_folder, .dir_fd = -1 };
     entries_init(&log->open);
     TAILQ_INIT(&log->queries.all);
     used_ids_init(&log->ids);
@@ -243,6 +336,7 @@ int receipt_log_open(struct event_base *base, const char *state_dir, log_folder_
         receipt_log_close(log);
         return r;
     }
+    reserve_take(&log->reserve);
     log->queries.segments = log->segments;
     *ret_log = log;
     return 0;
@@ -252,6 +346,8 @@ void receipt_log_configure(struct receipt_log *log, const struct config *config)
 {
     log->log_bytes = (uint64_t)config->log_bytes;
     log->segment_bytes = MIN(log->log_bytes / SEGMENTS_PER_LOG, SEGMENT_BYTES_MAX);
+    log->reserve.wanted_bytes =
+        MIN(MAX(log->log_bytes / RESERVE_SHARE, RESERVE_BYTES_LEAST), RESERVE_BYTES_MAX);
     log->ids.limit = MIN(log->log_bytes / LOG_BYTES_PER_ID, IDS_PER_UID_MAX);
     log->ids.window_usec = config->id_window_usec;
 }
@@ -266,6 +362,7 @@ void receipt_log_close(struct receipt_log *log)
     used_ids_done(&log->ids);
     indexer_free(log->indexer);
     segments_close(log->segments);
+    fd_close(&log->reserve.dir_fd);
     free(log);
 }
 

@@ -202,14 +202,19 @@ int segments_open(struct event_base *base, const char *state_dir, log_folder_fn 
     return 0;
 }
 
+/* The upkeep that follows finds its work done, and brings the list up to date. */
+void segments_settle(const struct segments *segments)
+{
+    upkeep_work(&(struct upkeep){
+        .list = segments->list, .dropped = segments->dropped, .unsealed = segments->unsealed });
+}
+
 void segments_close(struct segments *segments)
 {
     if (!segments)
         return;
-    if (segments->fd >= 0) {
-        upkeep_work(&(struct upkeep){
-            .list = segments->list, .dropped = segments->dropped, .unsealed = segments->unsealed });
-    }
+    if (segments->fd >= 0)
+        segments_settle(segments);
     event_free(segments->timer);
     fd_close(&segments->fd);
     segment_list_done(&segments->list);

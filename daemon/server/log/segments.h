@@ -36,3 +36,6 @@ int segments_append(struct segments *segments, const char *lines, size_t size);
 
 /* Forgets the oldest `count`. Their files go once all that was appended so far is on disk. */
 void segments_drop(struct segments *segments, size_t count);
+
+/* Blocks until the room of dropped segments, and what complete ones had reserved, is free. */
+void segments_settle(const struct segments *segments);

@@ -23,7 +23,8 @@ SMALL = {"logSize": "256K"}
 def wait_for_index(state):
     complete = [path.stem for path in segments(state)[:-1]]
     assert complete
-    harness.wait_until(lambda: complete == sorted(path.stem for path in state.glob("index/*")))
+    harness.wait_until(
+        lambda: complete == sorted(path.stem for path in state.glob("index/*.index")))
 
 
 def cut(folder):

@@ -14,7 +14,7 @@ static uint64_t first_usec;
 
 static char *file_path(const char *kind, size_t number)
 {
-    AUTO_FREE char *pattern = must_printf("%s/%s/*", folder, kind);
+    AUTO_FREE char *pattern = must_printf("%s/%s/*.*", folder, kind);
     glob_t found;
 
     assert_int_equal(glob(pattern, 0, NULL, &found), 0);
@@ -274,7 +274,7 @@ static void test_open_segment_edited_between_two_calls(UNUSED void **state)
 
 static void test_indexes_go_with_their_segments(UNUSED void **state)
 {
-    AUTO_FREE char *pattern = must_printf("%s/index/*", folder);
+    AUTO_FREE char *pattern = must_printf("%s/index/*.index", folder);
     glob_t found;
 
     log_open();
