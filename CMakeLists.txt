@@ -35,7 +35,7 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(NEEDED REQUIRED libevent_core libevent_extra jansson libmd libseccomp libsystemd)
+pkg_check_modules(NEEDED REQUIRED libevent_core libevent_extra jansson libmd libseccomp libsystemd zlib)
 
 # The build folder has the layout of an installation: programs find their files relative to
 # themselves (lib/base/layout.h), so both work from anywhere.
@@ -81,6 +81,7 @@ include(helper/modules.cmake)
 include(worker/modules.cmake)
 include(daemon/modules.cmake)
 include(egress/modules.cmake)
+include(stage/modules.cmake)
 include(client/modules.cmake)
 add_subdirectory(policies)
 add_subdirectory(packaging)

@@ -24,4 +24,5 @@ enum loader_reply_type {
 struct monitor_settings {
     uint32_t uid_first, uid_count;
     uint32_t allow_watchdog, allow_root_identity;
+    uint64_t stage_expiry_usec;
 };

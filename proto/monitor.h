@@ -24,8 +24,14 @@ enum monitor_request_type {
     MONITOR_TAKE_SETTINGS, /* flag: the server could read those offered -> nothing */
     MONITOR_KEEP_CHILD,    /* child, up to KEPT_FDS descriptors -> nothing */
     MONITOR_ADOPT_CHILD,   /* -> the handle of a child that an earlier server kept, or 0 */
+    /* As MONITOR_LAUNCH, for a spec with a stage or a cache. With the flag it is for a chore;
+     * without, the stagehand gets a cgroup beside the leaf, named with STAGE_LEAF_SUFFIX. */
+    MONITOR_LAUNCH_STAGED,
+    MONITOR_LAUNCH_SWEEP, /* child, leaf below root's cgroup: a chore with no caller -> nothing */
     MONITOR_REQUEST_TYPES,
 };
+
+#define STAGE_LEAF_SUFFIX "-stage"
 
 /* A kept child outlives its server. The monitor holds its descriptors, unread, for the next. */
 #define KEPT_FDS 3

@@ -21,6 +21,7 @@ struct platform {
     uint64_t tick_usec;   /* how often the server has to be heard from */
     char max_running[32]; /* as it was written; overrides the configuration unless "" */
 
+    bool has_stages; /* their folder was there when the server started */
     bool config_optional;
     char config_path[PATH_MAX];
     char prefix[PATH_MAX];      /* of the installation, with a slash at its end */

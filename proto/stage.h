@@ -20,9 +20,10 @@
 #define STAGE_DATA "data"   /* the owner's: the notes below, and without an image the layers */
 
 /* Notes. The layers are folders named 0, 1, ..., of which the last is written to. */
-#define STAGE_OPENED "opened" /* modified when the first use began that STAGE_SEEN does not cover  \
-                               */
-#define STAGE_SEEN "seen"     /* stage/seen.h; with "-NUMBER", as of that checkpoint */
+#define STAGE_OPENED                                                                               \
+    "opened"              /* modified when the first use began that STAGE_SEEN does not cover      \
+                           */
+#define STAGE_SEEN "seen" /* stage/seen.h; with "-NUMBER", as of that checkpoint */
 #define STAGE_APPLYING "applying" /* the steps of a commit that has begun to change the host */
 
 /* The first letter of a guard. A path, relative to the workspace, follows it. */
@@ -80,6 +81,8 @@ enum {
     CLERK_HOST_FD, /* the workspace */
     CLERK_FDS,
 };
+
+#define CLERK_REPLY_MAX (16 * MIB)
 
 struct stage_entry {
     uint32_t owner_uid, checkpoints, is_in_use;

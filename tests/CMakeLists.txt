@@ -16,6 +16,7 @@ endforeach()
 add_library(worker_asan OBJECT worker_asan.c)
 if(TOOLJAIL_SANITIZE)
   target_sources(tooljail-worker PRIVATE $<TARGET_OBJECTS:worker_asan>)
+  target_sources(tooljail-stage PRIVATE $<TARGET_OBJECTS:worker_asan>)
 endif()
 
 foreach(folder system bench soak)

@@ -1,8 +1,8 @@
 /* The caller's files: opened where and as the caller would, then mounted by descriptor. */
 
 #include "worker/base/credentials.h"
+#include "worker/base/idmap.h"
 #include "worker/base/mounts.h"
-#include "worker/idmap.h"
 #include "worker/steps.h"
 
 #include <errno.h>
@@ -34,6 +34,12 @@ int receive_spec(struct jail *jail, struct error *err)
     jail->spec.caller = launch.caller;
     jail->made_ahead = launch.ahead;
     jail->allow_root_identity = launch.allow_root_identity;
+    jail->stages_path = must(strndup(launch.stages_path, sizeof(launch.stages_path)));
+    jail->stage_expiry_usec = launch.stage_expiry_usec;
+    if (r == 0 &&
+        (jail_spec_has_layers(&jail->spec) != (jail->launch.fds[LAUNCH_FD_CLERK] >= 0) ||
+         (jail->launch.fds[LAUNCH_FD_CALLER] < 0 && jail->spec.stage.verb != STAGE_SWEEP)))
+        return error_system(err, EBADMSG, "match the jail spec with its launch");
     return r;
 }
 
@@ -77,7 +83,9 @@ int leave_caller(struct jail *jail, struct error *err)
 {
     if (setns(jail->mounts_fd, CLONE_NEWNS) < 0)
         return error_system(err, errno, "return to the jail's mount namespace");
-    fd_close(&jail->mounts_fd);
+    fd_close(&jail->host_mounts_fd);
+    if (jail->plan.layer_count == 0) /* else the stagehand takes it */
+        fd_close(&jail->mounts_fd);
     return 0;
 }
 
@@ -154,12 +162,15 @@ static int clone_places(struct jail *jail, bool mapped, struct error *err)
     for (size_t i = 0; i < jail->plan.count; i++) {
         const struct place *place = &jail->plan.places[i];
         fd_close(&jail->trees[i]);
-        if (place->access == ACCESS_NONE)
+        if (place->access == ACCESS_NONE || place->layer)
             continue;
         if (mapped && (!owner || owner->uid != place->uid || owner->gid != place->gid)) {
             fd_close(&userns);
             owner = place;
-            userns = idmap_open(jail->proc_fd, owner->uid, owner->gid, jail->own_uid, err);
+            userns = idmap_open(
+                jail->proc_fd,
+                (struct idmap){ owner->uid, jail->uid, owner->gid, jail->gid, .is_alone = false },
+                err);
             if (userns < 0)
                 return error_set(err, EIO, "%s", err->message);
         }
@@ -172,6 +183,32 @@ static int clone_places(struct jail *jail, bool mapped, struct error *err)
             return error_set(err, EIO, "copy the mount of %s: %s", place->at.path,
                              strerrordesc_np(-tree));
         jail->trees[i] = tree;
+    }
+    return 0;
+}
+
+/* The same for the layers. Under the caller's uid, each is still mapped if it can be. */
+static int clone_layers(struct jail *jail, struct error *err)
+{
+    uint64_t attributes =
+        GRANT_ATTRIBUTES | (jail->spec.stage.verb == STAGE_COMMIT ? 0 : MOUNT_ATTR_RDONLY);
+
+    for (size_t i = 0; i < jail->plan.layer_count; i++) {
+        const struct layer *layer = &jail->plan.layers[i];
+        struct lower *lower = &jail->lowers[i];
+        struct idmap map = { layer->uid, jail->uid, layer->gid, jail->gid, .is_alone = true };
+        fd_close(&lower->tree);
+        fd_close(&lower->userns_fd);
+        if ((lower->userns_fd = idmap_open(jail->proc_fd, map, err)) < 0)
+            return error_set(err, EIO, "%s", err->message);
+        int tree = mounts_clone(layer->at.fd, "", attributes, lower->userns_fd);
+        lower->is_mapped = tree != -EINVAL && tree != -EPERM;
+        if (!lower->is_mapped && !jail->callers_uid)
+            return 1;
+        lower->tree = lower->is_mapped ? tree : mounts_clone(layer->at.fd, "", attributes, -1);
+        if (lower->tree < 0)
+            return error_set(err, EIO, "copy the mount of %s: %s", layer->at.path,
+                             strerrordesc_np(-lower->tree));
     }
     return 0;
 }
@@ -193,7 +230,7 @@ static int fall_back_to_caller(struct jail *jail, struct error *err)
     jail->callers_uid = true;
     jail->uid = place->uid;
     jail->gid = place->gid;
-    return clone_places(jail, false, err);
+    return clone_places(jail, false, err) < 0 ? -err->code : clone_layers(jail, err);
 }
 
 int clone_grants(struct jail *jail, struct error *err)
@@ -202,20 +239,27 @@ int clone_grants(struct jail *jail, struct error *err)
     jail->trees = must_calloc(jail->plan.count, sizeof(int));
     for (size_t i = 0; i < jail->plan.count; i++)
         jail->trees[i] = -1;
+    jail->lowers = must_calloc(jail->plan.layer_count, sizeof(struct lower));
+    for (size_t i = 0; i < jail->plan.layer_count; i++)
+        jail->lowers[i] = (struct lower){ .tree = -1, .userns_fd = -1 };
 
     int r = clone_places(jail, true, err);
+    if (r == 0)
+        r = clone_layers(jail, err);
     return r == 1 ? fall_back_to_caller(jail, err) : r;
 }
 
 static int attach_place(int root, const struct place *place, int *tree)
 {
     struct found target = { .fd = -1 };
-    int r = resolve_exact(root, place->at.path, &target);
+    int r = place->is_made ? mounts_make_path(root, place->at.path, true, NULL) : 0;
 
+    if (r == 0)
+        r = resolve_exact(root, place->at.path, &target);
     if (r == -ENOENT && place->access == ACCESS_NONE && !place->nested)
         return 0; /* not in the view anyway */
     /* Another call may be renaming things in the same workspace. */
-    if (r == 0 && place->nested &&
+    if (r == 0 && place->nested && !place->is_made &&
         (target.device != place->at.device || target.inode != place->at.inode))
         r = -ESTALE;
     if (r == 0 && place->access == ACCESS_NONE) {
@@ -240,6 +284,49 @@ static int note_hidden(struct jail *jail, int *tree)
     return 0;
 }
 
+/* A mount point cannot be renamed. */
+static int pin_folders(int root, const char *path, size_t outer_length)
+{
+    AUTO_FREE char *way = must_strdup(path);
+    int r = 0;
+
+    for (char *end = way + outer_length; r == 0 && (end = strchr(end + 1, '/')); *end = '/') {
+        AUTO_FOUND struct found folder = { .fd = -1 };
+        *end = '\0';
+        r = resolve_exact(root, way, &folder);
+        AUTO_CLOSE int tree = r < 0 ? r : mounts_clone(folder.fd, "", 0, -1);
+        r = tree < 0 ? tree : mounts_attach(tree, folder.fd, "");
+    }
+    return r;
+}
+
+/* An overlay lacks the host's hidden files, but an earlier call may have left one of that name in
+ * the stage. All pins come first, since a pin would copy the mounts that hide. In a session, pid 1
+ * sees to this as it does for any hidden path that appears. */
+static int hide_staged(struct jail *jail, int root, bool pins, struct error *err)
+{
+    STRV_FOREACH (path, &jail->plan.watched_hidden) {
+        const struct place *around = mount_plan_find(&jail->plan, *path);
+        AUTO_FOUND struct found at = { .fd = -1 };
+        AUTO_CLOSE int tree = -1;
+        if (!around || !around->layer || !path_is_tidy(*path) || jail->spec.n.is_session)
+            continue;
+        int r = resolve_exact(root, *path, &at);
+        if (r == -ENOENT || r == -ENOTDIR || r == -ELOOP || r == -EACCES || r == -ENAMETOOLONG)
+            continue;
+        if (r == 0 && pins)
+            r = pin_folders(root, *path, strlen(around->at.path));
+        else if (r == 0 &&
+                 (r = attach_place(root, &(struct place){ at, .access = ACCESS_NONE }, &tree)) ==
+                     0 &&
+                 tree >= 0)
+            r = note_hidden(jail, &tree);
+        if (r < 0)
+            return error_system(err, -r, "hide %s", *path);
+    }
+    return 0;
+}
+
 /* Under the tool's ids, since NFS and FUSE let only those look inside. */
 int attach_grants(struct jail *jail, struct error *err)
 {
@@ -251,7 +338,8 @@ int attach_grants(struct jail *jail, struct error *err)
         return error_system(err, errno, "open the jail's root");
     if (credentials_become(&tool, err) < 0)
         return -err->code;
-    jail->hidden_mounts = must_calloc(jail->plan.count, sizeof(uint64_t));
+    jail->hidden_mounts =
+        must_calloc(jail->plan.count + jail->plan.watched_hidden.count, sizeof(uint64_t));
     for (size_t i = 0; i < jail->plan.count; i++) {
         const struct place *place = &jail->plan.places[i];
         AUTO_CLOSE int tree = jail->trees[i];
@@ -261,5 +349,8 @@ int attach_grants(struct jail *jail, struct error *err)
         if (r < 0)
             return error_system(err, -r, "mount %s", place->at.path);
     }
+    if (jail->plan.layer_count > 0 &&
+        (hide_staged(jail, root, true, err) < 0 || hide_staged(jail, root, false, err) < 0))
+        return -err->code;
     return credentials_become_root(err);
 }

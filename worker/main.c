@@ -4,6 +4,7 @@
  *       Starts as root and as pid 1 of a new pid namespace, with the descriptors in proto/worker.h.
  *       Forks the tool's process into the call's cgroup, stays outside it, and has no privilege
  *       left when the tool runs.
+ *       For a chore on a stage it builds no jail, and runs tooljail-stage without privilege.
  *   tooljail-worker template PATH...
  *       Builds the base view that every jail starts from, and sends it over descriptor 3.
  *
@@ -20,10 +21,20 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* In a session, the tool's process stays as the resident. A job is a copy of that. */
-enum process { INIT = 1, TOOL = 2, SESSION_INIT = 4, RESIDENT = 8 };
+/* In a session, the tool's process stays as the resident. A job is a copy of that. A chore
+ * on a stage needs no jail, and only some need the workspace. */
+enum process {
+    INIT = 1,
+    TOOL = 2,
+    SESSION_INIT = 4,
+    RESIDENT = 8,
+    CHORE = 16,
+    WORKSPACE_CHORE = 32
+};
 #define ANY_INIT (INIT | SESSION_INIT)
 #define ANY_TOOL (TOOL | RESIDENT)
+#define ANY_CHORE (CHORE | WORKSPACE_CHORE)
+#define PLANNERS (ANY_INIT | WORKSPACE_CHORE)
 
 static const struct step {
     unsigned processes;
@@ -43,20 +54,26 @@ static const struct step {
 
     /* Launch: needs the caller, the grants and the policy. */
     { ANY_INIT, "spec", receive_spec, FAILURE_SETUP }, /* the caller comes from the monitor */
-    { ANY_INIT, "caller-mounts", open_caller_mounts, FAILURE_REFUSED },
+    { ANY_INIT | ANY_CHORE, "find-stage", find_stage, FAILURE_REFUSED }, /* may wait its turn */
+    { PLANNERS, "caller-mounts", open_caller_mounts, FAILURE_REFUSED },
     { ANY_INIT, "network", enter_network, FAILURE_SETUP }, /* if more is needed than was prepared */
     { ANY_INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
-    { ANY_INIT, "visit-caller", visit_caller, FAILURE_SETUP },
-    { ANY_INIT, "mount-plan", plan_mounts, FAILURE_REFUSED },      /* as the caller */
-    { ANY_INIT, "unbindable", check_unbindable, FAILURE_REFUSED }, /* as root again */
+    { PLANNERS, "visit-caller", visit_caller, FAILURE_SETUP },
+    { PLANNERS, "mount-plan", plan_mounts, FAILURE_REFUSED },    /* as the caller */
+    { PLANNERS, "submounts", check_submounts, FAILURE_REFUSED }, /* as root again */
     { ANY_INIT, "workspace-at", move_workspace, FAILURE_REFUSED },
-    { ANY_INIT, "id-mapping", clone_grants, FAILURE_REFUSED },
+    { PLANNERS, "id-mapping", clone_grants, FAILURE_REFUSED },
+    { PLANNERS, "take-stage", take_stage, FAILURE_REFUSED }, /* makes it, on first use */
+    { ANY_CHORE, "command", receive_command, FAILURE_SETUP },
+    { ANY_CHORE, "chore", run_chore, FAILURE_REFUSED },
     { ANY_INIT, "leave-caller", leave_caller, FAILURE_SETUP },
+    { ANY_INIT, "stagehand", start_stagehand, FAILURE_SETUP }, /* it mounts the overlays */
     { ANY_INIT, "scratch-size", size_scratch, FAILURE_SETUP },
     { ANY_INIT, "accounts", write_accounts, FAILURE_SETUP },
     { ANY_INIT, "workspace-point", make_workspace_point, FAILURE_REFUSED },
     { ANY_INIT, "mount-points", make_mount_points, FAILURE_SETUP }, /* before any grant shows */
     { ANY_INIT, "seal-root", seal_root, FAILURE_SETUP },
+    { ANY_INIT, "overlays", receive_overlays, FAILURE_REFUSED },
     { ANY_INIT, "grants", attach_grants, FAILURE_SETUP }, /* protected and hidden paths too */
     { ANY_INIT, "file-systems", check_file_systems, FAILURE_REFUSED },
     { ANY_INIT, "fork", fork_tool, FAILURE_SETUP }, /* into the leaf */
@@ -77,6 +94,8 @@ static const struct step {
     { SESSION_INIT, "resident", await_resident, FAILURE_SETUP },
     { SESSION_INIT, "keeper", start_keeper, FAILURE_SETUP },
     { SESSION_INIT, "init-identity", drop_init_privilege, FAILURE_SETUP },
+    { RESIDENT, "descriptors", leave_control_socket, FAILURE_SETUP },
+    { RESIDENT, "landlock", renew_resident, FAILURE_SETUP },
     { RESIDENT, "fork-job", fork_jobs, FAILURE_REFUSED },
     { RESIDENT, "confine-job", confine_job, FAILURE_SETUP },
     { RESIDENT, "session", start_session, FAILURE_SETUP },
@@ -110,7 +129,7 @@ static void fail(int socket, const char *step, enum failure_kind kind, const str
     struct failure failure = { .kind = kind, .error = *err };
 
     if (kind == FAILURE_REFUSED && err->kind != ERROR_NOT_PERMITTED && err->kind != ERROR_INVALID &&
-        err->kind != ERROR_BUSY)
+        err->kind != ERROR_BUSY && err->kind != ERROR_NO_STAGE)
         failure.kind = FAILURE_SETUP;
     if (failure.kind == FAILURE_SETUP)
         error_set(&failure.error, err->code, "step \"%s\": %s", step, err->message);
@@ -120,6 +139,8 @@ static void fail(int socket, const char *step, enum failure_kind kind, const str
 
 static enum process process_of(const struct jail *jail)
 {
+    if (jail->spec.stage.verb > STAGE_USE)
+        return jail->spec.stage.verb <= STAGE_COMMIT ? WORKSPACE_CHORE : CHORE;
     if (jail->spec.n.is_session)
         return jail->tool == 0 ? RESIDENT : SESSION_INIT;
     return jail->tool == 0 ? TOOL : INIT;
@@ -146,13 +167,16 @@ int main(int argc, char **argv)
                          .hidden_watch_fd = -1,
                          .store_fd = -1,
                          .stagehand_fd = -1,
+                         .renewal_fd = -1,
                          .tool = -1 };
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++) {
         if ((step->processes & process_of(&jail)) && step->run(&jail, &err) < 0)
             fail(jail.tool == 0 ? jail.link_fd : WORKER_CONTROL_FD, step->name, step->failure,
                  &err);
     }
-    if (!jail.spec.n.is_session)
+    if (process_of(&jail) & ANY_CHORE)
+        report_end(&(struct exit_report){ 0 });
+    else if (!jail.spec.n.is_session)
         supervise(&jail);
     else if (serve_session(&jail, &err) < 0)
         fail(WORKER_CONTROL_FD, "open", FAILURE_SETUP, &err);

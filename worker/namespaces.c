@@ -57,10 +57,12 @@ int empty_core_dumps(struct jail *jail UNUSED, struct error *err)
     return r < 0 ? error_system(err, -r, "keep memory out of core dumps") : 0;
 }
 
-int enter_namespaces(struct jail *jail UNUSED, struct error *err)
+int enter_namespaces(struct jail *jail, struct error *err)
 {
     static const char name[] = "tooljail";
 
+    if ((jail->host_mounts_fd = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+        return error_system(err, errno, "open the supervisor's mount namespace");
     if (setns(WORKER_NETWORK_FD, CLONE_NEWNET) < 0 || setns(WORKER_VIEW_FD, CLONE_NEWNS) < 0)
         return error_system(err, errno, "enter the base view");
     close(WORKER_NETWORK_FD);

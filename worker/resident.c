@@ -65,19 +65,53 @@ static int fork_job(struct jail *jail, int cgroup_fd, int link_fd)
     return pid == 0;
 }
 
+/* Pid 1's link takes the control socket's place: no job must ever have had that. */
+int leave_control_socket(struct jail *jail, struct error *err)
+{
+    if (dup2(jail->link_fd, WORKER_CONTROL_FD) < 0)
+        return error_system(err, errno, "leave the control socket");
+    jail->link_fd = WORKER_CONTROL_FD;
+    int r = close_all_but(&jail->link_fd, 1);
+    return r < 0 ? error_system(err, -r, "close the resident's descriptors") : 0;
+}
+
+/* A Landlock rule holds for one overlay, and a checkpoint mounts another. So in a staged session
+ * this process stays behind, outside any domain, and only forks a resident for each overlay. */
+int renew_resident(struct jail *jail, struct error *err)
+{
+    if (jail->spec.stage.verb != STAGE_USE)
+        return 0;
+    for (struct place *place = jail->plan.places; place < jail->plan.places + jail->plan.count;
+         place++)
+        if (!place->layer && place->access != ACCESS_NONE &&
+            (place->at.fd = open(place->at.path, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0)
+            return error_system(err, errno, "open %s", place->at.path);
+    for (;; jail->is_renewed = true) {
+        int ends[2];
+        pid_t pid = pipe2(ends, O_CLOEXEC) < 0
+                        ? -1
+                        : (pid_t)syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
+        if (pid < 0)
+            return error_system(err, errno, "start a resident");
+        jail->renewal_fd = ends[1];
+        if (pid == 0)
+            return enforce_landlock(jail, err);
+        close(ends[1]);
+        if (read(ends[0], &(char){ 0 }, 1) != 1)
+            _exit(1); /* it has died, and the session ends */
+        close(ends[0]);
+    }
+}
+
 int fork_jobs(struct jail *jail, struct error *err)
 {
     struct sources sources = { 0 };
+    int r = close_all_but((int[]){ jail->link_fd, jail->renewal_fd }, 2);
 
-    /* Pid 1's link takes the control socket's place: no job must ever have had that. */
-    int r = dup2(jail->link_fd, WORKER_CONTROL_FD) < 0 ? -errno : 0;
-    if (r < 0)
-        return error_system(err, -r, "leave the control socket");
-    jail->link_fd = WORKER_CONTROL_FD;
     jail->resident = getpid();
     setfsuid(jail->cgroup_owner);
-    if ((r = close_all_but(&jail->link_fd, 1)) < 0 ||
-        (r = message_send(jail->link_fd, MESSAGE_OPENED, NULL, 0, NULL, 0)) < 0)
+    if (r < 0 || (!jail->is_renewed &&
+                  (r = message_send(jail->link_fd, MESSAGE_OPENED, NULL, 0, NULL, 0)) < 0))
         return error_system(err, -r, "become the resident");
 
     add_source(&sources, jail->link_fd);
@@ -90,6 +124,8 @@ int fork_jobs(struct jail *jail, struct error *err)
             continue;
         if ((r = message_receive(jail->link_fd, &order)) < 0 && r != -EMFILE)
             _exit(1);
+        if (order.type == RESIDENT_RENEW)
+            _exit(write_all(jail->renewal_fd, "", 1) < 0);
         if (order.type == RESIDENT_DRAIN) {
             add_source(&sources, fd_take(&order.fds[0]));
             add_source(&sources, fd_take(&order.fds[1]));

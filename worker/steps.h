@@ -2,6 +2,7 @@
 #pragma once
 
 #include "worker/base/jail.h"
+#include "worker/stage/steps.h"
 
 /* namespaces.c */
 step_fn set_up_process, leave_keyring, empty_core_dumps, enter_namespaces, enter_network,
@@ -13,7 +14,7 @@ step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accoun
 step_fn receive_spec, open_caller_mounts, visit_caller, plan_mounts, move_workspace, clone_grants,
     leave_caller, attach_grants, check_plan;
 /* submounts.c */
-step_fn check_unbindable, check_file_systems;
+step_fn check_submounts, check_file_systems;
 /* start.c */
 step_fn fork_tool, receive_command, share_passed_pipes, drop_init_privilege, release_tool,
     await_resident;
@@ -22,13 +23,14 @@ pid_t fork_sibling(int cgroup_fd); /* a child of pid 1, in that cgroup */
 step_fn mount_own_cgroup, watch_own_mounts, check_own_mounts, start_session, limit_resources,
     limit_tasks, drop_tool_privilege, apply_landlock, close_descriptors, make_pipes, apply_seccomp,
     await_command, enter_workspace, connect_streams, announce, execute;
-int close_all_but(const int *kept, size_t count); /* from 3 up; a negative errno */
+int enforce_landlock(struct jail *jail, struct error *err);
 /* disk_limit.c */
 step_fn limit_disk;
 /* keeper.c */
 step_fn start_keeper;
 /* resident.c */
-step_fn fork_jobs, confine_job, drop_job_uid, leave_terminal_leader, announce_job, run_errand;
+step_fn leave_control_socket, renew_resident, fork_jobs, confine_job, drop_job_uid,
+    leave_terminal_leader, announce_job, run_errand;
 
 /* The start of a seccomp program: it decides clone3, and leaves every other call to what follows.
  */

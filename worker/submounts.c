@@ -21,8 +21,18 @@ static const struct place *place_touching(const struct mount_plan *plan,
     return NULL;
 }
 
-/* The kernel leaves such a mount out of a copy, and so shows the files that it covers. */
-int check_unbindable(struct jail *jail, struct error *err)
+static const struct layer *layer_above(const struct mount_plan *plan, const char *path)
+{
+    for (const struct layer *layer = plan->layers; layer < plan->layers + plan->layer_count;
+         layer++)
+        if (path_within(path, layer->at.path) && !str_equal(path, layer->at.path))
+            return layer;
+    return NULL;
+}
+
+/* The kernel leaves an unbindable mount out of a copy, and any mount out of an overlay, and so
+ * shows the files that it covers. */
+int check_submounts(struct jail *jail, struct error *err)
 {
     AUTO_MOUNTINFO struct mountinfo mounts = { 0 };
 
@@ -39,6 +49,12 @@ int check_unbindable(struct jail *jail, struct error *err)
                              "%s: an unbindable mount cannot be brought into a jail; name another "
                              "folder, or run `mount --make-private` on %s",
                              place->rule->origin, mounts.point);
+        const struct layer *layer = layer_above(&jail->plan, mounts.point);
+        if (layer)
+            return error_set(err, EINVAL,
+                             "%s: a folder with a mount below it cannot be staged or cached; "
+                             "unmount %s, or name a narrower folder",
+                             layer->rule->origin, mounts.point);
     }
     return r < 0 ? error_set(err, EIO, "cannot read the caller's mounts") : 0;
 }

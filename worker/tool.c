@@ -19,15 +19,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-struct credentials jail_credentials(const struct jail *jail)
-{
-    return (struct credentials){ .real_uid = jail->uid,
-                                 .uid = jail->uid,
-                                 .gid = jail->gid,
-                                 .groups = jail->spec.caller.groups,
-                                 .group_count = jail->spec.caller.group_count };
-}
-
 /* In its new cgroup namespace the root of this mount is the leaf. Runtimes size themselves by it.
  */
 int mount_own_cgroup(struct jail *jail UNUSED, struct error *err)
@@ -120,7 +111,7 @@ int drop_tool_privilege(struct jail *jail, struct error *err)
     return credentials_become(&tool, err);
 }
 
-int apply_landlock(struct jail *jail, struct error *err)
+int enforce_landlock(struct jail *jail, struct error *err)
 {
     static const struct {
         const char *path;
@@ -148,25 +139,21 @@ int apply_landlock(struct jail *jail, struct error *err)
         r = landlock_allow(&landlock, jail->view.items[i], LANDLOCK_READ);
     for (size_t i = 0; i < jail->plan.count && r == 0; i++) {
         const struct place *place = &jail->plan.places[i];
-        if (place->access != ACCESS_NONE && !S_ISLNK(place->at.mode))
-            r = landlock_allow_fd(&landlock, place->at.fd,
-                                  place->access == ACCESS_WRITE ? LANDLOCK_WRITE : LANDLOCK_READ);
+        uint64_t rights = place->access == ACCESS_WRITE ? LANDLOCK_WRITE : LANDLOCK_READ;
+        if (place->layer) /* a rule on the host's folder would not hold for the overlay */
+            r = landlock_allow(&landlock, place->at.path, rights);
+        else if (place->access != ACCESS_NONE && !S_ISLNK(place->at.mode))
+            r = landlock_allow_fd(&landlock, place->at.fd, rights);
     }
     return r < 0 ? error_system(err, -r, "add a rule") : landlock_enforce(&landlock, err);
 }
 
-int close_all_but(const int *kept, size_t count)
+/* In a staged session, renew_resident does it for each overlay. */
+int apply_landlock(struct jail *jail, struct error *err)
 {
-    for (unsigned first = 3; first != 0;) {
-        unsigned next = ~0U;
-        for (size_t i = 0; i < count; i++)
-            if ((unsigned)kept[i] >= first)
-                next = MIN(next, (unsigned)kept[i]);
-        if (next > first && close_range(first, next - 1, 0) < 0)
-            return -errno;
-        first = next + 1;
-    }
-    return 0;
+    return jail->spec.n.is_session && jail->spec.stage.verb == STAGE_USE
+               ? 0
+               : enforce_landlock(jail, err);
 }
 
 /* Close-on-exec is too late for the host's folders: the call's cwd and program could name them as

@@ -60,7 +60,8 @@ static int answer(const struct settings *settings, struct error *err)
 {
     const struct config *config = settings->config;
     struct monitor_settings own = { (uint32_t)config->uid_first, (uint32_t)config->uid_count,
-                                    config->allow_watchdog, config->allow_root_identity };
+                                    config->allow_watchdog, config->allow_root_identity,
+                                    (uint64_t)config->stage_expiry_usec };
     AUTO_CLOSE int fd = settings_pack(settings, err);
     struct pack pack = { 0 };
 

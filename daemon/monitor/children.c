@@ -5,6 +5,7 @@
 #include "daemon/monitor/settings.h"
 #include "daemon/monitor/spawn.h"
 #include "daemon/monitor/uids.h"
+#include "lib/base/layout.h"
 #include "proto/platform.h"
 #include "proto/worker.h"
 
@@ -92,22 +93,36 @@ int child_start_worker(bool own_network, struct child **ret_child, int *ret_cont
     return 0;
 }
 
-int child_launch(struct child *worker, struct caller *caller, const char *leaf, bool ahead,
-                 struct error *err)
+int child_launch(struct child *worker, struct caller *caller, const char *leaf,
+                 enum launch_kind kind, struct error *err)
 {
-    struct launch launch = { .caller = caller->identity,
-                             .ahead = ahead,
-                             .allow_root_identity = !platform.traits.is_strict ||
-                                                    settings_current()->own.allow_root_identity };
+    const struct monitor_settings *settings = &settings_current()->own;
+    bool ahead = kind == LAUNCH_AHEAD, has_clerk = kind >= LAUNCH_STAGED;
+    struct launch launch = { .ahead = ahead,
+                             .allow_root_identity =
+                                 !platform.traits.is_strict || settings->allow_root_identity,
+                             .stage_expiry_usec = settings->stage_expiry_usec };
 
-    if (!ahead && caller_look_at_mounts(caller, err) < 0)
+    if (caller)
+        launch.caller = caller->identity;
+    snprintf(launch.stages_path, sizeof(launch.stages_path), "%s/" STAGES_FOLDER,
+             platform.state_dir[0] ? platform.state_dir : DEFAULT_STATE_DIR);
+    if (caller && !ahead && caller_look_at_mounts(caller, err) < 0)
         return -err->code;
-    AUTO_CLOSE int leaf_fd = cgroup_root_open_leaf(caller->identity.uid, leaf, err);
-    if (leaf_fd < 0)
-        return leaf_fd;
+    AUTO_FREE char *beside =
+        must_printf("%s%s", leaf, kind == LAUNCH_STAGED ? STAGE_LEAF_SUFFIX : "");
+    AUTO_CLOSE int leaf_fd = cgroup_root_open_leaf(launch.caller.uid, leaf, err);
+    AUTO_CLOSE int stage_leaf_fd =
+        has_clerk ? cgroup_root_open_leaf(launch.caller.uid, beside, err) : -1;
+    if (leaf_fd < 0 || (has_clerk && stage_leaf_fd < 0))
+        return -err->code;
 
-    int fds[] = { [LAUNCH_FD_CALLER] = ahead ? caller->lasting_proc_fd : caller->proc_fd,
-                  [LAUNCH_FD_LEAF] = leaf_fd };
+    int fds[] = { [LAUNCH_FD_CALLER] = !caller ? -1
+                                       : ahead ? caller->lasting_proc_fd
+                                               : caller->proc_fd,
+                  [LAUNCH_FD_LEAF] = leaf_fd,
+                  [LAUNCH_FD_STAGE_LEAF] = stage_leaf_fd,
+                  [LAUNCH_FD_CLERK] = has_clerk ? spawn_program_fd(PROGRAM_CLERK) : -1 };
     int r = message_send(worker->launch_fd, MESSAGE_LAUNCH, &launch, sizeof(launch), fds,
                          ARRAY_LEN(fds));
     /* A worker that has gone has told the server why. */
@@ -115,7 +130,7 @@ int child_launch(struct child *worker, struct caller *caller, const char *leaf, 
         return error_system(err, -r, "launch the worker");
     fd_close(&worker->launch_fd);
     worker->state = CHILD_LAUNCHED;
-    worker->caller_uid = caller->identity.uid;
+    worker->caller_uid = launch.caller.uid;
     return 0;
 }
 

@@ -28,8 +28,12 @@ int children_init(struct error *err);
 
 int child_start_worker(bool own_network, struct child **ret_child, int *ret_control_fd,
                        struct error *err);
-int child_launch(struct child *worker, struct caller *caller, const char *leaf, bool ahead,
-                 struct error *err);
+
+enum launch_kind { LAUNCH_PLAIN, LAUNCH_AHEAD, LAUNCH_STAGED, LAUNCH_CHORE };
+
+/* `caller` is NULL for a sweep, which is charged to root. */
+int child_launch(struct child *worker, struct caller *caller, const char *leaf,
+                 enum launch_kind kind, struct error *err);
 int child_start_proxy(struct child *worker, const char *leaf, const int fds[MESSAGE_FDS],
                       struct child **ret_child, struct error *err);
 

@@ -58,8 +58,21 @@ static void start_worker(struct exchange *x)
 
 static void launch(struct exchange *x)
 {
-    child_launch(x->child, x->caller, x->request.leaf, x->request.flag, &x->reply.error);
+    child_launch(x->child, x->caller, x->request.leaf,
+                 x->request.flag ? LAUNCH_AHEAD : LAUNCH_PLAIN, &x->reply.error);
     x->reply.value = x->caller->mounts_id;
+}
+
+static void launch_staged(struct exchange *x)
+{
+    child_launch(x->child, x->caller, x->request.leaf,
+                 x->request.flag ? LAUNCH_CHORE : LAUNCH_STAGED, &x->reply.error);
+    x->reply.value = x->caller->mounts_id;
+}
+
+static void launch_sweep(struct exchange *x)
+{
+    child_launch(x->child, NULL, x->request.leaf, LAUNCH_CHORE, &x->reply.error);
 }
 
 static void start_proxy(struct exchange *x)
@@ -147,6 +160,10 @@ static const struct rule {
                              CHILD_LAUNCHED | CHILD_COMPLETE, .condition = is_lasting,
                              .keeps = true, .is_answered = true },
     [MONITOR_ADOPT_CHILD] = { "adopt-child", adopt_child, SERVER_STARTING, .is_answered = true },
+    [MONITOR_LAUNCH_STAGED] = { "launch-staged", launch_staged, SERVER_SERVING, CHILD_WAITING,
+                                .names_caller = true, .is_answered = true },
+    [MONITOR_LAUNCH_SWEEP] = { "launch-sweep", launch_sweep, SERVER_SERVING, CHILD_WAITING,
+                               .is_answered = true },
 };
 
 /* Returns what is wrong with the request, or NULL. */

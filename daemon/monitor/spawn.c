@@ -38,10 +38,9 @@ static int open_kept(const char *path, int flags, int *ret_fd, struct error *err
 int spawn_init(struct error *err)
 {
     static const char *const paths[PROGRAM_COUNT] = {
-        [PROGRAM_LOADER] = LAYOUT_LOADER,
-        [PROGRAM_SERVER] = LAYOUT_SERVER,
-        [PROGRAM_WORKER] = LAYOUT_WORKER,
-        [PROGRAM_EGRESS] = LAYOUT_EGRESS,
+        [PROGRAM_LOADER] = LAYOUT_LOADER, [PROGRAM_SERVER] = LAYOUT_SERVER,
+        [PROGRAM_WORKER] = LAYOUT_WORKER, [PROGRAM_EGRESS] = LAYOUT_EGRESS,
+        [PROGRAM_CLERK] = LAYOUT_CLERK,
     };
     int r = open_kept("/dev/null", O_RDWR, &null_fd, err);
 
@@ -52,6 +51,11 @@ int spawn_init(struct error *err)
         r = open_kept(path, O_RDONLY, &programs[i], err);
     }
     return r;
+}
+
+int spawn_program_fd(enum program program)
+{
+    return programs[program];
 }
 
 int spawn_make_pair(int *ret_ours, int *ret_theirs, struct error *err)

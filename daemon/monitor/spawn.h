@@ -5,7 +5,14 @@
 
 #define SPAWN_FDS_MAX 4
 
-enum program { PROGRAM_LOADER, PROGRAM_SERVER, PROGRAM_WORKER, PROGRAM_EGRESS, PROGRAM_COUNT };
+enum program {
+    PROGRAM_LOADER,
+    PROGRAM_SERVER,
+    PROGRAM_WORKER,
+    PROGRAM_EGRESS,
+    PROGRAM_CLERK,
+    PROGRAM_COUNT
+};
 
 struct spawn {
     enum program program;
@@ -21,6 +28,7 @@ struct spawn {
 
 /* Opens the programs and holds them, so that an upgrade cannot mix versions. */
 int spawn_init(struct error *err);
+int spawn_program_fd(enum program program); /* for one that a worker starts */
 
 /* A SOCK_SEQPACKET pair. Our end does not block. */
 int spawn_make_pair(int *ret_ours, int *ret_theirs, struct error *err);

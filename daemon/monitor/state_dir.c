@@ -111,6 +111,9 @@ int state_dir_open_area(struct error *err)
     AUTO_FREE char *path =
         must_printf("%s/%s", platform.state_dir, platform.traits.has_unit ? "." : "..");
 
+    AUTO_FREE char *stages = must_printf("%s/" STAGES_FOLDER, platform.state_dir);
+
+    platform.has_stages = access(stages, F_OK) == 0;
     make_folder(platform.state_dir);
     int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return fd < 0 ? error_system(err, errno, "open %s", path) : fd;

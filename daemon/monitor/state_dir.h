@@ -12,7 +12,7 @@ int state_dir_init(const char *named, const char *socket, struct error *err);
  * files are handed to the server's uid. */
 int state_dir_open_folder(bool index, struct error *err);
 
-/* Returns the folder that the server's Landlock rule names. */
+/* Returns the folder that the server's Landlock rule names, and sets platform.has_stages. */
 int state_dir_open_area(struct error *err);
 
 void state_dir_carry(void); /* see carry.h */

@@ -3,6 +3,8 @@
 #include "daemon/server/base/log.h"
 #include "daemon/server/base/loop.h"
 #include "daemon/server/commands/table.h"
+#include "daemon/server/stages/chore.h"
+#include "daemon/server/stages/sweep.h"
 #include "daemon/server/wire/methods.h"
 #include "proto/platform.h"
 
@@ -63,6 +65,7 @@ static void on_settings(int fd)
     apply_settings();
     log_writer_configure(settings->config);
     pool_flush();
+    sweep_plan();
     commands_review_waiting();
 }
 
@@ -111,13 +114,21 @@ static ssize_t stop_sessions(bool is_drained)
     return staying;
 }
 
+/* A supervisor that lasts sweeps at its next start. */
+static bool leaves_waste(void)
+{
+    return !platform.traits.is_lasting && sweep_is_due();
+}
+
 static void watch_stop(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
 {
     uint64_t now = now_usec();
     bool is_drained = now >= drain_end_usec, has_commands = stop_commands(is_drained);
     ssize_t open = has_commands && !is_drained ? -1 : stop_sessions(is_drained);
 
-    if (has_commands || open < 0) {
+    if (is_drained && replies_end_usec == 0)
+        chores_cancel_all();
+    if (has_commands || open < 0 || (chore_count() > 0 && replies_end_usec == 0)) {
         timer_set(stop_timer, DRAIN_POLL_USEC);
         return;
     }
@@ -126,7 +137,8 @@ static void watch_stop(evutil_socket_t fd UNUSED, short what UNUSED, void *data 
         replies_end_usec = now + LAST_REPLIES_USEC;
         connection_close_idle();
     }
-    if (now >= replies_end_usec || (!connection_any_needs_server() && jail_count() == (size_t)open))
+    if (now >= replies_end_usec ||
+        (!connection_any_needs_server() && jail_count() == (size_t)open && !leaves_waste()))
         event_base_loopbreak(loop_base);
     else
         timer_set(stop_timer, STOP_POLL_USEC);
@@ -212,6 +224,7 @@ void lifecycle_run(int view_watch_fd)
     apply_settings();
     leaves_sweep();
     pool_init();
+    sweep_init();
     monitor_tell(MONITOR_READY, (struct monitor_request){ 0 });
     timer_set(status_timer, platform.tick_usec);
 

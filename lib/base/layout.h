@@ -5,6 +5,7 @@
 #define DEFAULT_CONFIG "/etc/tooljail/config.json"
 #define DEFAULT_POLICY_DIR "/etc/tooljail/policies"
 #define DEFAULT_STATE_DIR "/var/lib/tooljail"
+#define STAGES_FOLDER "stages" /* in the state folder */
 
 /* Relative to the prefix. */
 #define LAYOUT_DAEMON "sbin/tooljaild"
@@ -13,6 +14,7 @@
 #define LAYOUT_LOADER LAYOUT_HELPERS "/tooljail-loader"
 #define LAYOUT_WORKER LAYOUT_HELPERS "/tooljail-worker"
 #define LAYOUT_EGRESS LAYOUT_HELPERS "/tooljail-egress"
+#define LAYOUT_CLERK LAYOUT_HELPERS "/tooljail-stage"
 #define LAYOUT_POLICIES "share/tooljail/policies"
 
 /* Inside every jail. */

@@ -12,11 +12,19 @@
 #define HIDDEN_FOLDER SCRATCH "/hidden"
 #define HIDDEN_FILE SCRATCH "/hidden-file"
 
+/* What a layer of the plan shows: a detached copy of the host's folder. */
+struct lower {
+    int tree;
+    int userns_fd;  /* has only the layer's owner, as the tool */
+    bool is_mapped; /* the copy is, by that */
+};
+
 struct jail {
     uid_t own_uid;  /* reserved for this call */
     uid_t init_uid; /* the real uid of every jail's pid 1 */
     bool own_network;
     int signal_fd, proc_fd, mounts_fd;
+    int host_mounts_fd; /* the supervisor's namespace, while a stage may need it */
     dev_t view_device;
     struct strv view;     /* the folders in the base view's root */
     struct strv unsealed; /* tmpfs mounts that are still writable */
@@ -24,11 +32,14 @@ struct jail {
     struct message launch, spec_message; /* kept for their descriptors */
     int caller_mounts_fd;
     bool allow_root_identity;
+    char *stages_path;
+    uint64_t stage_expiry_usec;
     struct jail_spec spec;
     struct mount_plan plan;
-    int *trees;       /* a detached mount for each place that is not hidden */
-    bool made_ahead;  /* planned before its request came */
-    int mountinfo_fd; /* in a jail made ahead: pid 1 watches the caller's, the tool its own */
+    int *trees;           /* a detached mount for each place that is not hidden */
+    struct lower *lowers; /* one for each layer */
+    bool made_ahead;      /* planned before its request came */
+    int mountinfo_fd;     /* in a jail made ahead: pid 1 watches the caller's, the tool its own */
     uint64_t *hidden_mounts; /* the ids of the mounts that hide something */
     size_t hidden_count;
     int hidden_watch_fd; /* reports POLLPRI when the jail's mounts change; -1 if none hides */
@@ -53,17 +64,31 @@ struct jail {
     pid_t resident, terminal_leader;
     uid_t cgroup_owner;
     int keeper_fd;
+    int renewal_fd; /* with a stage: the resident asks for its successor here */
+    bool is_renewed;
 };
 
 /* The tool's ids, with no capabilities. */
 struct credentials jail_credentials(const struct jail *jail);
 
+int close_all_but(const int *kept, size_t count); /* from 3 up; a negative errno */
+
 /* What pid 1 can ask of a session's keeper, which answers with a struct error. The first three come
  * with a file of the jail. */
 enum keeper_request { KEEPER_PIN, KEEPER_PROTECT, KEEPER_HIDE, KEEPER_SHARE_PIPES };
 
-/* What it can send to the resident: a job's cgroup and link; or streams that nobody reads. */
-enum resident_request { RESIDENT_FORK, RESIDENT_DRAIN };
+/* What it can send to the resident: a job's cgroup and link; streams that nobody reads; or that
+ * the stage has a new overlay. */
+enum resident_request { RESIDENT_FORK, RESIDENT_DRAIN, RESIDENT_RENEW };
+
+/* What it can ask of the stagehand. All but HAND_LEAVE are answered, with the same type. */
+enum stagehand_request {
+    HAND_COUNT,  /* -> struct stage_counts */
+    HAND_LEAVE,  /* takes the overlay down, so that a chore can have the stage */
+    HAND_RETURN, /* mounts a new one -> struct error */
+    HAND_END,  /* counts, leaves, and removes a stage that is thrown away -> struct stage_counts */
+    HAND_TREE, /* unasked, at its start: for each place with a layer, a struct error or its mount */
+};
 
 /* What a job sends to pid 1 with MESSAGE_EXECUTING. */
 struct job_pids {

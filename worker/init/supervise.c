@@ -32,12 +32,27 @@ pid_t reap_one(int options, int *ret_status, struct rusage *ret_usage)
 {
     pid_t pid;
 
-    /* PTRACE_TRACEME made pid 1 the tracer of one that has stopped. */
-    while ((pid = wait4(-1, ret_status, options | __WALL, ret_usage)) > 0 &&
-           WIFSTOPPED(*ret_status))
+    /* No wait here has __WALL: only the stagehand is a child that would need it.
+     * PTRACE_TRACEME made pid 1 the tracer of one that has stopped. */
+    while ((pid = wait4(-1, ret_status, options, ret_usage)) > 0 && WIFSTOPPED(*ret_status))
         ptrace(PTRACE_DETACH, pid, 0,
                WSTOPSIG(*ret_status) == SIGTRAP ? 0L : (long)WSTOPSIG(*ret_status));
     return pid;
+}
+
+bool stagehand_ask(const struct jail *jail, enum stagehand_request request)
+{
+    return jail->stagehand_fd >= 0 &&
+           message_send(jail->stagehand_fd, request, NULL, 0, NULL, 0) == 0;
+}
+
+void stagehand_hear_counts(const struct jail *jail, struct stage_counts *counts)
+{
+    AUTO_MESSAGE struct message answer;
+
+    if (message_receive_small(jail->stagehand_fd, &answer) < 0 ||
+        !message_read(&answer, counts, sizeof(*counts)))
+        *counts = (struct stage_counts){ .state = COUNT_NONE };
 }
 
 void report_end(const struct exit_report *report)
@@ -87,14 +102,16 @@ void supervise(struct jail *jail)
     }
     report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
 
-    bool alone = waitpid(-1, NULL, WNOHANG | __WALL) < 0;
+    bool alone = waitpid(-1, NULL, WNOHANG) < 0;
     watchdog_finish(&watchdog, alone);
     if (!alone)
         kill(-1, SIGKILL);
-    while (!alone && (waitpid(-1, NULL, __WALL) > 0 || errno == EINTR))
+    while (!alone && (waitpid(-1, NULL, 0) > 0 || errno == EINTR))
         ;
     report.resident_peak_bytes =
         getrusage(RUSAGE_CHILDREN, &usage) < 0 ? -1 : usage.ru_maxrss * (int64_t)KIB;
     guards_take_last_look(jail, &report);
+    if (stagehand_ask(jail, HAND_END))
+        stagehand_hear_counts(jail, &report.stage);
     report_end(&report);
 }

@@ -1,4 +1,4 @@
-/* The places of a mount plan, and its last stage: which of them become mounts, and in what order.
+/* The places of a mount plan, and its last part: which of them become mounts, and in what order.
  */
 
 #include "worker/paths/planner.h"
@@ -111,7 +111,8 @@ static int pin_passed(struct planner *s)
 {
     STRV_FOREACH (path, &s->passed) {
         const struct place *around = mount_plan_find(s->plan, *path);
-        if (!around || around->access != ACCESS_WRITE || str_equal(around->at.path, *path))
+        if (!around || around->access != ACCESS_WRITE || around->layer ||
+            str_equal(around->at.path, *path))
             continue;
         struct place pin = *around;
         pin.nested = true;
@@ -130,7 +131,7 @@ static int pin_parents(struct planner *s)
     for (size_t i = 0, total = plan->count; i < total && r == 0; i++) {
         const struct place *inner = &plan->places[i];
         const struct place *around = innermost(plan, inner->at.path, inner);
-        if (!around || around->access != ACCESS_WRITE)
+        if (!around || around->access != ACCESS_WRITE || inner->is_made)
             continue;
 
         struct place pin = *around;
@@ -181,7 +182,9 @@ int mount_plan_make(const struct jail_spec *spec, int root_fd, struct mount_plan
     if (planner_add_grants(&s) < 0 || planner_add_guards(&s) < 0)
         return -err->code;
     drop_needless(plan);
-    return place_workspace(&s) < 0 || pin_passed(&s) < 0 ? -err->code : pin_parents(&s);
+    return planner_add_layers(&s) < 0 || place_workspace(&s) < 0 || pin_passed(&s) < 0
+               ? -err->code
+               : pin_parents(&s);
 }
 
 static bool text_equal(const char *a, const char *b)
@@ -218,7 +221,13 @@ void mount_plan_done(struct mount_plan *plan)
 {
     for (size_t i = 0; i < plan->count; i++)
         found_done(&plan->places[i].at);
+    for (size_t i = 0; i < plan->layer_count; i++) {
+        found_done(&plan->layers[i].at);
+        strv_done(&plan->layers[i].hidden);
+    }
     free(plan->places);
+    free(plan->layers);
+    strv_done(&plan->stage_guards);
     free(plan->workspace);
     free(plan->home);
     strv_done(&plan->links);

@@ -17,6 +17,17 @@ struct place {
     bool nested;             /* lies inside another place */
     uid_t uid;               /* who owns what the tool creates here */
     gid_t gid;
+    size_t layer; /* from 1: the jail gets that layer's overlay here, not the host's folder */
+    bool is_made; /* in the jail's home, which may lack the folder so far */
+};
+
+/* A folder that is seen through an overlay: a staged workspace, or a cache. */
+struct layer {
+    struct found at;
+    const struct rule *rule;
+    uid_t uid;
+    gid_t gid;
+    struct strv hidden; /* relative to it; existing or not */
 };
 
 struct mount_plan {
@@ -27,7 +38,10 @@ struct mount_plan {
     struct strv watched_protected, watched_hidden;
     struct strv linked_hidden; /* hidden paths that have a link on their way, as they are named */
     struct strv unfollowed;    /* guarded paths whose links lead where no guard can be put */
-    char *workspace, *home;    /* without links; NULL if the spec has none */
+    struct layer *layers;      /* a stage's comes first */
+    size_t layer_count;
+    struct strv stage_guards; /* what a commit has to hold back: see enum stage_guard */
+    char *workspace, *home;   /* without links; NULL if the spec has none */
 };
 
 /* `root_fd` is the caller's root folder. Fails with EPERM for a grant that is not allowed, EINVAL

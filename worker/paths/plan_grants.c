@@ -1,4 +1,4 @@
-/* The first stage of a mount plan: opens each grant, and holds it against the ceiling. */
+/* The first part of a mount plan: opens each grant, and holds it against the ceiling. */
 
 #include "lib/base/layout.h"
 #include "worker/paths/planner.h"
@@ -47,7 +47,8 @@ static int check_grant(struct planner *s, const struct grant *grant)
     const char *path = grant->at.path, *origin = grant->rule->origin;
     const char *workspace = s->plan->workspace;
     bool only_files = str_starts(path, "/dev/shm/") || str_starts(path, "/run/media/");
-    bool needs_folder = grant->rule->kind == RULE_WORKSPACE || grant->rule->kind == RULE_HOME;
+    bool needs_folder = grant->rule->kind == RULE_WORKSPACE || grant->rule->kind == RULE_HOME ||
+                        (grant->rule->flags & RULE_CACHE);
 
     if (check_roots(s, grant, path) < 0)
         return -EPERM;

@@ -1,4 +1,4 @@
-/* The second stage of a mount plan: protected and hidden paths. act_on lists every result of a
+/* The second part of a mount plan: protected and hidden paths. act_on lists every result of a
  * lookup that is understood. Any other refuses the call. */
 
 #include "lib/base/layout.h"

@@ -1,5 +1,6 @@
-/* What the three stages of a mount plan share: grants (plan_grants.c), then protected and hidden
- * paths (plan_guards.c), then the order of the mounts (mount_plan.c). */
+/* What the four parts of a mount plan share: grants (plan_grants.c), then protected and hidden
+ * paths (plan_guards.c), then overlays (plan_layers.c), then the order of the mounts
+ * (mount_plan.c). */
 #pragma once
 
 #include "worker/paths/mount_plan.h"
@@ -33,6 +34,7 @@ struct planner {
 
 int planner_add_grants(struct planner *s);
 int planner_add_guards(struct planner *s);
+int planner_add_layers(struct planner *s);
 
 bool planner_moves_workspace(const struct planner *s);
 

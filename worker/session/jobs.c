@@ -64,25 +64,30 @@ void job_fail(struct job *job, enum failure_kind kind, const struct error *err)
     job_tell(job);
 }
 
-void job_fork(const struct jail *jail, uint64_t number, int cgroup_fd)
+struct job *job_new(uint64_t number)
 {
     struct job *job = must_calloc(1, sizeof(*job));
-    int link[2] = { -1, -1 };
-    struct error err;
 
-    int r = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ? -errno : 0;
     *job = (struct job){ .news = { .number = number,
                                    .report = { .memory_peak_bytes = -1, .tasks_peak = -1 } },
-                         .link_fd = link[0],
+                         .link_fd = -1,
                          .streams = { -1, -1, -1 } };
     LIST_INSERT_HEAD(&jobs, job, link);
+    return job;
+}
+
+int job_fork(const struct jail *jail, struct job *job, int cgroup_fd, struct error *err)
+{
+    int link[2] = { -1, -1 };
+    int r = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ? -errno : 0;
+
+    job->link_fd = link[0];
     if (r == 0 && fcntl(link[0], F_SETFL, O_NONBLOCK) < 0)
         r = -errno;
     if (r == 0)
         r = message_send(jail->link_fd, RESIDENT_FORK, NULL, 0, (int[]){ cgroup_fd, link[1] }, 2);
     fd_close(&link[1]);
-    if (r < 0 && error_system(&err, -r, "order a process in the session"))
-        job_fail(job, FAILURE_REFUSED, &err);
+    return r < 0 ? error_system(err, -r, "order a process in the session") : 0;
 }
 
 void job_send_command(struct job *job, const struct message *command)

@@ -30,7 +30,8 @@ LIST_HEAD(job_list, job);
 extern struct job_list jobs;
 
 struct job *job_find(uint64_t number);
-void job_fork(const struct jail *jail, uint64_t number, int cgroup_fd);
+struct job *job_new(uint64_t number);
+int job_fork(const struct jail *jail, struct job *job, int cgroup_fd, struct error *err);
 void job_send_command(struct job *job, const struct message *command);
 
 /* Ends a job that has not run, for this cause. */

@@ -61,6 +61,12 @@ static void note_covered(struct reguard *reguard, struct found *folder)
     *folder = (struct found){ .fd = -1 };
 }
 
+void reguard_forget_covered(struct reguard *reguard)
+{
+    while (reguard->covered_count > 0)
+        found_done(&reguard->covered[--reguard->covered_count]);
+}
+
 static void forget_removed(struct reguard *reguard)
 {
     struct stat status;

@@ -31,6 +31,9 @@ int reguard_init(struct reguard *reguard, const struct jail *jail, struct error 
  * other failure the session has to end. */
 int reguard_check(struct reguard *reguard, struct occasion occasion, struct error *err);
 
+/* No process is left in the folders that later mounts have covered. */
+void reguard_forget_covered(struct reguard *reguard);
+
 /* Moves the lapses since the last time into `report`. */
 void reguard_take_lapses(struct reguard *reguard, struct exit_report *report);
 

@@ -7,6 +7,7 @@
 #include "worker/init/watchdog.h"
 #include "worker/session/jobs.h"
 #include "worker/session/reguard.h"
+#include "worker/session/staging.h"
 #include "worker/session/watch.h"
 
 #include <errno.h>
@@ -19,13 +20,22 @@
 
 #define REAPS_A_TURN 64
 
-enum { ON_GUARDS, ON_CHILD = CHANGES_EVENTS, ON_ORDER, ON_RESIDENT, ON_KEEPER, ON_FIRST_JOB };
+enum {
+    ON_GUARDS,
+    ON_CHILD = CHANGES_EVENTS,
+    ON_ORDER,
+    ON_RESIDENT,
+    ON_KEEPER,
+    ON_STAGE,
+    ON_FIRST_JOB
+};
 
 struct session {
     struct jail *jail;
     struct exit_report report;
     struct reguard reguard;
     struct session_watch watch;
+    struct staging staging;
     bool has_more_to_reap, has_reaped_orphan;
     uint64_t next_sweep_usec;
 };
@@ -65,6 +75,25 @@ static void start_job(struct session *session, struct job *job, const struct mes
     job_send_command(job, command);
 }
 
+static void fork_job(struct session *session, uint64_t number, int cgroup_fd)
+{
+    struct job *job = job_new(number);
+    struct error err;
+
+    if (staging_return(&session->staging, &err) < 0 ||
+        job_fork(session->jail, job, cgroup_fd, &err) < 0)
+        job_fail(job, FAILURE_REFUSED, &err);
+}
+
+/* No process may keep the old overlay, in which it would write to a checkpoint. */
+static void leave_stage(struct session *session)
+{
+    if (!LIST_EMPTY(&jobs))
+        return;
+    reguard_forget_covered(&session->reguard);
+    staging_leave(&session->staging);
+}
+
 static void recall(uint64_t mark)
 {
     message_send(WORKER_CONTROL_FD, JOB_RECALL_BEGUN, &mark, sizeof(mark), NULL, 0);
@@ -90,7 +119,9 @@ static void obey(struct session *session)
     if (message.type == JOB_RECALL) {
         recall(order.number);
     } else if (message.type == JOB_FORK && !job) {
-        job_fork(session->jail, order.number, message.fds[0]);
+        fork_job(session, order.number, message.fds[0]);
+    } else if (message.type == JOB_LEAVE_STAGE) {
+        leave_stage(session);
     } else if (message.type == JOB_COMMAND && phase == JOB_WAITING) {
         job->order = order;
         start_job(session, job, &message);
@@ -119,8 +150,10 @@ static void note_exit(struct session *session, struct job *job, int status,
     report->resident_peak_bytes = usage->ru_maxrss * (int64_t)KIB;
     watch_note_exit(&session->watch, job);
     check_guards(session, true, &ignored);
-    if (!job->order.is_errand)
+    if (!job->order.is_errand) {
         reguard_take_lapses(&session->reguard, report);
+        staging_count(&session->staging, job);
+    }
     job->news.phase = job_has_processes(job) ? JOB_EXITED : JOB_EMPTY;
     job_tell(job);
 }
@@ -189,6 +222,8 @@ static bool take_turn(struct session *session)
     events[ON_ORDER] = (struct pollfd){ .fd = WORKER_CONTROL_FD, .events = POLLIN };
     events[ON_RESIDENT] = (struct pollfd){ .fd = jail->link_fd };
     events[ON_KEEPER] = (struct pollfd){ .fd = jail->keeper_fd };
+    events[ON_STAGE] =
+        (struct pollfd){ .fd = staging_wait_fd(&session->staging), .events = POLLIN };
     LIST_FOREACH (job, &jobs, link)
         if (job->news.phase <= JOB_STARTING && count < ARRAY_LEN(events)) {
             polled[count] = job;
@@ -208,6 +243,8 @@ static bool take_turn(struct session *session)
         reap(session, WNOHANG);
     if (session->has_reaped_orphan && now_usec() >= session->next_sweep_usec)
         sweep(session);
+    if (events[ON_STAGE].revents)
+        staging_hear(&session->staging);
     if (events[ON_ORDER].revents)
         obey(session);
     watch_check(&session->watch);
@@ -221,7 +258,7 @@ int serve_session(struct jail *jail, struct error *err)
     struct error ignored;
     struct job *job;
 
-    session.jail = jail;
+    session.staging.jail = session.jail = jail;
     session.report = (struct exit_report){ .resident_peak_bytes = -1,
                                            .memory_peak_bytes = -1,
                                            .tasks_peak = -1 };
@@ -247,6 +284,8 @@ int serve_session(struct jail *jail, struct error *err)
     while (session.has_more_to_reap);
     sweep(&session);
     reguard_take_lapses(&session.reguard, &session.report);
+    reguard_forget_covered(&session.reguard);
+    staging_end(&session.staging, &session.report.stage);
     report_end(&session.report);
     return 0;
 }

@@ -27,6 +27,7 @@ struct account {
     bool cgroup_outdated; /* the budget has changed */
 
     size_t connections; /* of a caller */
+    size_t chores;      /* of a caller or a tenant */
     size_t spare_count; /* those of them that are above its limit */
     TAILQ_HEAD(, connection) spares;
     size_t buffered_bytes; /* that the server holds for it, here and below */

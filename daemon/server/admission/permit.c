@@ -287,7 +287,7 @@ void permit_fill_roots(const struct strv *roots, const char *tenant, struct strv
     }
 }
 
-static void fill_stage(struct permit *permit, enum stage_verb verb, const char *name, uid_t owner)
+static void fill_stage(struct permit *permit, const char *name)
 {
     struct stage_spec *stage = &permit->spec.stage;
     const struct budget *budgets[BUDGET_LEVELS] = {
@@ -295,12 +295,24 @@ static void fill_stage(struct permit *permit, enum stage_verb verb, const char *
         &permit->settings->config->budget
     };
 
-    stage->verb = verb;
-    stage->owner_uid = owner;
+    stage->verb = STAGE_USE;
+    stage->owner_uid = permit->caller->identity.uid;
     snprintf(stage->tenant, sizeof(stage->tenant), "%s", permit->tenant_name);
     snprintf(stage->name, sizeof(stage->name), "%s", name ? name : "");
     for (size_t i = 0; i < BUDGET_LEVELS; i++)
         stage->budgets[i] = (struct stage_budget){ budgets[i]->stages, budgets[i]->disk_bytes };
+}
+
+/* With the bounds that the worker holds every path to. */
+static void pack_spec(struct permit *permit)
+{
+    struct jail_spec *spec = &permit->spec;
+
+    spec->n.any_path = permit->ceiling->any_path;
+    spec->socket = must_strdup(platform.socket_path);
+    permit_fill_roots(&permit->ceiling->read, permit->tenant_name, &spec->read_roots);
+    permit_fill_roots(&permit->ceiling->write, permit->tenant_name, &spec->write_roots);
+    jail_spec_pack(spec, &permit->packed_spec);
 }
 
 static void fill_spec(struct permit *permit, bool is_session)
@@ -310,7 +322,6 @@ static void fill_spec(struct permit *permit, bool is_session)
 
     spec->n = (struct jail_numbers){
         .workspace_writable = permit->policy->workspace_writable,
-        .any_path = permit->ceiling->any_path,
         .own_network = permit->filter->has_sockets,
         .proxy = permit->hosts.values.count > 0,
         .is_session = is_session,
@@ -321,22 +332,42 @@ static void fill_spec(struct permit *permit, bool is_session)
         .tasks = (uint64_t)permit->limits.value[LIMIT_TASKS],
         .disk_bytes = (uint64_t)permit->limits.value[LIMIT_DISK],
     };
-    spec->socket = must_strdup(platform.socket_path);
-    permit_fill_roots(&permit->ceiling->read, permit->tenant_name, &spec->read_roots);
-    permit_fill_roots(&permit->ceiling->write, permit->tenant_name, &spec->write_roots);
-    jail_spec_pack(spec, &permit->packed_spec);
+    pack_spec(permit);
+}
+
+static struct permit *permit_begin(struct caller *caller, const char *tenant, struct error *err)
+{
+    struct permit *permit = permit_ref(must_calloc(1, sizeof(*permit)));
+
+    permit->caller = caller_ref(caller);
+    permit->tenant = account_of_tenant(caller->account, tenant);
+    snprintf(permit->tenant_name, sizeof(permit->tenant_name), "%s", tenant);
+    permit->settings = settings_ref(current_settings);
+    permit->ceiling = permit_find_ceiling(caller, err);
+    return permit;
+}
+
+int permit_for_chore(struct caller *caller, const struct stage_spec *stage,
+                     struct permit **ret_permit, struct error *err)
+{
+    struct permit *permit = permit_begin(caller, stage->tenant[0] ? stage->tenant : "default", err);
+
+    if (!permit->ceiling ||
+        (stage->name[0] && permit_check_tenant(permit->ceiling, stage->tenant, err) < 0)) {
+        permit_unref(permit);
+        return -err->code;
+    }
+    permit->spec.stage = *stage;
+    pack_spec(permit);
+    *ret_permit = permit;
+    return 0;
 }
 
 int permit_new(struct caller *caller, const struct request *request, struct permit **ret_permit,
                struct error *err)
 {
-    struct permit *permit = permit_ref(must_calloc(1, sizeof(*permit)));
+    struct permit *permit = permit_begin(caller, request->tenant, err);
 
-    permit->caller = caller_ref(caller);
-    permit->tenant = account_of_tenant(caller->account, request->tenant);
-    snprintf(permit->tenant_name, sizeof(permit->tenant_name), "%s", request->tenant);
-    permit->settings = settings_ref(current_settings);
-    permit->ceiling = permit_find_ceiling(caller, err);
     if (!permit->ceiling || permit_check_tenant(permit->ceiling, request->tenant, err) < 0 ||
         choose_policy(request, permit, err) < 0 || permit_choose_limits(request, permit, err) < 0 ||
         choose_hosts(request, permit, err) < 0 || choose_rules(request, permit, err) < 0) {
@@ -344,7 +375,7 @@ int permit_new(struct caller *caller, const struct request *request, struct perm
         return -err->code;
     }
     if (request->stage || request->discards)
-        fill_stage(permit, STAGE_USE, request->stage, caller->identity.uid);
+        fill_stage(permit, request->stage);
     fill_spec(permit, request->opens_session);
     *ret_permit = permit;
     return 0;

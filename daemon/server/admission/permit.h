@@ -34,6 +34,9 @@ const struct ceiling *permit_find_ceiling(const struct caller *caller, struct er
 /* Fails with EPERM or EINVAL. */
 int permit_new(struct caller *caller, const struct request *request, struct permit **ret_permit,
                struct error *err);
+/* It has no policy. The worker finds the workspace in the stage. */
+int permit_for_chore(struct caller *caller, const struct stage_spec *stage,
+                     struct permit **ret_permit, struct error *err);
 struct permit *permit_ref(struct permit *permit);
 void permit_unref(struct permit *permit); /* accepts NULL */
 

@@ -94,6 +94,8 @@ bool command_stop(struct command *command, enum stop stop)
             fail(command, FAILURE_REFUSED, &err);
     } else if (!command->is_logged) { /* its jail has not had the command */
         enter(command, COMMAND_KILLED, 0);
+    } else if (command->jail && command->jail->waits_for_stage) {
+        give_up(command);
     } else {
         place_terminate(command);
         enter(command, COMMAND_STOPPING, limit_of(command, LIMIT_GRACE));
@@ -166,6 +168,12 @@ static void on_forbidden(struct command *command)
     kill_now(command);
 }
 
+static void on_waiting(struct command *command)
+{
+    if (command->state == COMMAND_LAUNCHING)
+        timer_set(command->deadline, jail_patience_usec(command->jail));
+}
+
 static void take_jail(struct command *command, bool may_be_standby);
 
 /* A standby jail may have gone stale, or failed, for reasons that are past: a fresh one decides. */
@@ -190,7 +198,7 @@ void command_hear(struct command *command, enum jail_event event)
 {
     static void (*const handlers[])(struct command * command) = {
         [JAIL_STARTED] = on_started, [JAIL_FORBIDDEN] = on_forbidden, [JAIL_FAILED] = on_failed,
-        [JAIL_ENDED] = finish,       [JAIL_CLOSED] = leave_jail,
+        [JAIL_ENDED] = finish,       [JAIL_CLOSED] = leave_jail,      [JAIL_WAITING] = on_waiting,
     };
 
     handlers[event](command);
@@ -240,6 +248,9 @@ static void on_launch_overdue(struct command *command)
 
     if (place_has_unread_message(command)) {
         timer_set(command->deadline, USEC_PER_MSEC);
+    } else if (command->jail && command->jail->waits_for_stage) {
+        jail_refuse_waiting(command->jail, &err);
+        fail(command, FAILURE_REFUSED, &err);
     } else if (facts->may_have_run && now < end_usec) {
         timer_set(command->deadline, end_usec - now);
     } else if (facts->may_have_run) {

@@ -25,7 +25,8 @@ static void on_session_stop(void *data, const struct result *of_session)
 
     if (command->state > COMMAND_RUNNING)
         return;
-    command->result.is_sessions_stop = true;
+    command->result.is_sessions_stop = !of_session->is_for_stage;
+    command->result.is_for_stage = of_session->is_for_stage;
     command->result.canceled_by = of_session->canceled_by;
     command_stop(command, of_session->stop == STOP_NONE ? STOP_CANCELED : of_session->stop);
 }
@@ -50,7 +51,8 @@ void in_session_join(struct command *command)
 {
     if (!command->session)
         return;
-    command->user = (struct session_user){ on_session_stop, log_usage, .data = command };
+    command->user = (struct session_user){ on_session_stop, log_usage,
+                                           .is_awaited = !command->detaches, .data = command };
     session_use(command->session, &command->user);
 }
 

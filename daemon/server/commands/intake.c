@@ -4,6 +4,7 @@
 #include "daemon/server/base/loop.h"
 #include "daemon/server/commands/in_session.h"
 #include "daemon/server/commands/table.h"
+#include "daemon/server/sessions/staging.h"
 #include "lib/text/text.h"
 #include "proto/command_spec.h"
 
@@ -109,6 +110,9 @@ static int take_request(struct command *command, struct caller *caller, struct r
     command->labels = request->labels ? json_incref(request->labels) : must(json_object());
     if (apply_settings(command, caller, request, err) < 0 ||
         choose_id(command, request->id, err) < 0)
+        return -err->code;
+
+    if (!command->session && staging_check_free(command->result.permit, err) < 0)
         return -err->code;
 
     struct account *tenant = command->ticket.tenant;

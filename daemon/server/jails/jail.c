@@ -8,7 +8,11 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+/* For a stagehand or a clerk, which holds every path of a stage. */
+static const struct limits stage_limits = { .value = {
+                                                [LIMIT_MEMORY] = 2 * GIB, [LIMIT_TASKS] = 8 } };
 static size_t count;
+void (*jail_on_leftovers)(void);
 
 static void tell(struct jail *jail, enum jail_event event)
 {
@@ -22,10 +26,24 @@ static void close_all(int *fds, size_t fd_count)
         fd_close(&fds[i]);
 }
 
+/* A named stage is unnamed only until its jail is confined. */
+static bool may_have_left_stage(const struct jail *jail)
+{
+    const struct stage_spec *stage = jail->permit ? &jail->permit->spec.stage : NULL;
+    bool is_refused = jail->failure.kind == FAILURE_REFUSED;
+
+    if (!stage || jail->facts.has_report)
+        return false;
+    return stage->verb == STAGE_USE ? !stage->name[0] || (!jail->facts.confined && !is_refused)
+                                    : stage->verb == STAGE_DISCARD && !is_refused;
+}
+
 static void on_free(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 {
     struct jail *jail = data;
 
+    if (may_have_left_stage(jail) && jail_on_leftovers)
+        jail_on_leftovers();
     event_drop(&jail->on_control);
     fd_close(&jail->control_fd);
     close_all(jail->pipes, ARRAY_LEN(jail->pipes));
@@ -34,6 +52,7 @@ static void on_free(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
     proxy_free(jail->proxy);
     free(jail->facts.proxy.traffic);
     leaf_free(jail->leaf);
+    leaf_free(jail->stage_leaf);
     permit_unref(jail->permit);
     permit_unref(jail->first_permit);
     free(jail);
@@ -164,6 +183,11 @@ static void handle(struct jail *jail, struct message *message)
     case MESSAGE_STARTED:
         tell(jail, JAIL_STARTED);
         break;
+    case MESSAGE_WAITING:
+    case MESSAGE_WAITED:
+        jail->waits_for_stage = message->type == MESSAGE_WAITING;
+        tell(jail, JAIL_WAITING);
+        break;
     case MESSAGE_FAILED:
         facts->may_have_run = false;
         message_read(message, &jail->failure, sizeof(jail->failure));
@@ -285,6 +309,8 @@ int jail_adopt(struct kept_child *worker, struct kept_child *proxy, struct permi
     jail->state = JAIL_OPEN;
     jail->permit = permit_ref(permit);
     jail->leaf = leaf;
+    if (permit->spec.stage.verb == STAGE_USE)
+        jail->stage_leaf = leaf_adopt_beside(leaf, STAGE_LEAF_SUFFIX, err);
     jail->facts.confined = jail->facts.may_have_run = true;
     denials_listen(&jail->denials, fd_take(&worker->fds[KEPT_FD_LISTENER]));
     if (proxy)
@@ -295,27 +321,48 @@ int jail_adopt(struct kept_child *worker, struct kept_child *proxy, struct permi
     return 0;
 }
 
+static int make_leaves(struct jail *jail, struct error *err)
+{
+    const struct permit *permit = jail->permit;
+    bool is_session = permit->spec.n.is_session;
+
+    if (permit->spec.stage.verb > STAGE_USE)
+        return leaf_new(permit->tenant, "chore", jail->worker.handle, &stage_limits, &jail->leaf,
+                        err);
+    if (leaf_new(permit->tenant, is_session ? "session" : "call", jail->worker.handle,
+                 &permit->limits, &jail->leaf, err) < 0 ||
+        (is_session && leaf_prepare_session(jail->leaf, err) < 0))
+        return -err->code;
+    return jail_spec_has_layers(&permit->spec)
+               ? leaf_new_beside(jail->leaf, STAGE_LEAF_SUFFIX, &stage_limits, &jail->stage_leaf,
+                                 err)
+               : 0;
+}
+
 int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct error *err)
 {
+    enum stage_verb verb = permit->spec.stage.verb;
+    bool is_chore = verb > STAGE_USE;
+    enum monitor_request_type type = verb == STAGE_SWEEP                   ? MONITOR_LAUNCH_SWEEP
+                                     : jail_spec_has_layers(&permit->spec) ? MONITOR_LAUNCH_STAGED
+                                                                           : MONITOR_LAUNCH;
     struct monitor_request request = { .child = jail->worker.handle,
                                        .caller = permit->caller->handle,
-                                       .flag = ahead };
-    int filters[] = { [SPEC_FD_FILTER] = permit->filter->program_fd,
-                      [SPEC_FD_ROOT_GROUP_FILTER] = permit->filter->root_group_program_fd };
+                                       .flag = ahead || is_chore };
+    int filters[] = { [SPEC_FD_FILTER] = is_chore ? -1 : permit->filter->program_fd,
+                      [SPEC_FD_ROOT_GROUP_FILTER] =
+                          is_chore ? -1 : permit->filter->root_group_program_fd };
 
     jail->permit = permit_ref(permit);
     jail->made_ahead = ahead;
     jail->denials.filter = permit->filter;
     if (jail->state == JAIL_PREPARED)
-        jail->state = JAIL_BUILDING;
-    if (leaf_new(permit->tenant, permit->spec.n.is_session ? "session" : "call",
-                 jail->worker.handle, &permit->limits, &jail->leaf, err) < 0 ||
-        (permit->spec.n.is_session && leaf_prepare_session(jail->leaf, err) < 0) ||
-        send_to_worker(jail, MESSAGE_SPEC, &permit->packed_spec, filters, ARRAY_LEN(filters), err) <
-            0)
+        jail->state = is_chore ? JAIL_CHORE : JAIL_BUILDING;
+    if (make_leaves(jail, err) < 0 || send_to_worker(jail, MESSAGE_SPEC, &permit->packed_spec,
+                                                     filters, ARRAY_LEN(filters), err) < 0)
         return -err->code;
     leaf_print_path(jail->leaf, request.leaf, sizeof(request.leaf));
-    if (monitor_ask(MONITOR_LAUNCH, request, NULL, &jail->mounts_id, NULL, err) < 0)
+    if (monitor_ask(type, request, NULL, &jail->mounts_id, NULL, err) < 0)
         return -err->code;
     permit->caller->mounts_id = jail->mounts_id;
     return 0;
@@ -391,6 +438,22 @@ void jail_discard(struct jail *jail)
     if (jail->proxy)
         proxy_stop(jail->proxy);
     free_if_done(jail);
+}
+
+uint64_t jail_patience_usec(const struct jail *jail)
+{
+    const struct config *config = jail->permit->settings->config;
+
+    return (uint64_t)(jail->waits_for_stage ? config->queue_timeout_usec
+                                            : config->launch_timeout_usec);
+}
+
+int jail_refuse_waiting(const struct jail *jail, struct error *err)
+{
+    return error_set(err, EAGAIN,
+                     "the stage \"%s\" was still in use after %s; calls on one stage take turns",
+                     jail->permit->spec.stage.name,
+                     unit_format(UNIT_USEC, (int64_t)jail_patience_usec(jail)).text);
 }
 
 size_t jail_count(void)

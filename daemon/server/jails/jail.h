@@ -19,6 +19,7 @@ enum jail_event {
     JAIL_FAILED,    /* see `failure` */
     JAIL_ENDED,     /* with a report, or because the worker has died: no process is left */
     JAIL_CLOSED,    /* after jail_close: `facts` are complete */
+    JAIL_WAITING,   /* see `waits_for_stage`, which has changed */
 };
 
 struct jail {
@@ -33,7 +34,9 @@ struct jail {
     struct permit *first_permit; /* a replaced one; letting it go could wake the monitor */
     uint64_t mounts_id;          /* the caller's mount namespace */
     bool made_ahead;
+    bool waits_for_stage;
     struct leaf *leaf;
+    struct leaf *stage_leaf; /* the stagehand's, or NULL */
     struct budget_watch budgets;
     struct denials denials;
     struct proxy *proxy;
@@ -95,5 +98,12 @@ bool jail_close(struct jail *jail);
 
 /* Ends the worker and every process with it. The owner hears no more. */
 void jail_discard(struct jail *jail);
+
+/* How long its launch may take from now on, and the failure when that is over. */
+uint64_t jail_patience_usec(const struct jail *jail);
+int jail_refuse_waiting(const struct jail *jail, struct error *err);
+
+/* Called when a jail that may have left an unnamed stage behind has gone. */
+extern void (*jail_on_leftovers)(void);
 
 size_t jail_count(void); /* of those not yet freed */

@@ -19,6 +19,13 @@ static const struct move {
     { JAIL_RUNNING, MESSAGE_ENDED, JAIL_OVER, .body_size = sizeof(struct exit_report) },
     { JAIL_CONFINED, MESSAGE_OPENED, .to = JAIL_OPEN },
     { JAIL_OPEN, MESSAGE_ENDED, JAIL_OVER, .body_size = sizeof(struct exit_report) },
+    { JAIL_BUILDING, MESSAGE_WAITING, .to = JAIL_BUILDING },
+    { JAIL_BUILDING, MESSAGE_WAITED, .to = JAIL_BUILDING },
+    { JAIL_CHORE, MESSAGE_WAITING, .to = JAIL_CHORE },
+    { JAIL_CHORE, MESSAGE_WAITED, .to = JAIL_CHORE },
+    { JAIL_CHORE, MESSAGE_STARTED, .to = JAIL_CHORE },
+    { JAIL_CHORE, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
+    { JAIL_CHORE, MESSAGE_ENDED, JAIL_OVER, .body_size = sizeof(struct exit_report) },
 };
 
 /* Only exec can fail after MESSAGE_EXECUTING, and it cannot fail before. */

@@ -10,8 +10,9 @@ enum jail_state {
     JAIL_CONFINED,
     JAIL_EXECUTING,
     JAIL_RUNNING,
-    JAIL_OPEN, /* a session's: the messages of proto/job.h come too */
-    JAIL_OVER, /* it has failed, ended or been called off: nothing more is heard */
+    JAIL_OPEN,  /* a session's: the messages of proto/job.h come too */
+    JAIL_CHORE, /* it builds no jail, and works on a stage */
+    JAIL_OVER,  /* it has failed, ended or been called off: nothing more is heard */
 };
 
 /* Moves `state` on. Returns false, and leaves it, for a message that does not fit it. */

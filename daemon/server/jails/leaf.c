@@ -40,10 +40,9 @@ static struct leaf *leaf_named(struct account *tenant, const char *name, struct 
     return leaf;
 }
 
-int leaf_new(struct account *tenant, const char *kind, uint64_t number, const struct limits *limits,
-             struct leaf **ret_leaf, struct error *err)
+static int make(struct account *tenant, const char *name, const struct limits *limits,
+                struct leaf **ret_leaf, struct error *err)
 {
-    AUTO_FREE char *name = must_printf("%s-%" PRIu64, kind, number);
     struct leaf *leaf = leaf_named(tenant, name, err);
 
     if (!leaf)
@@ -55,6 +54,29 @@ int leaf_new(struct account *tenant, const char *kind, uint64_t number, const st
     }
     *ret_leaf = leaf;
     return 0;
+}
+
+int leaf_new(struct account *tenant, const char *kind, uint64_t number, const struct limits *limits,
+             struct leaf **ret_leaf, struct error *err)
+{
+    AUTO_FREE char *name = must_printf("%s-%" PRIu64, kind, number);
+
+    return make(tenant, name, limits, ret_leaf, err);
+}
+
+int leaf_new_beside(const struct leaf *other, const char *suffix, const struct limits *limits,
+                    struct leaf **ret_leaf, struct error *err)
+{
+    AUTO_FREE char *name = must_printf("%s%s", other->name, suffix);
+
+    return make(other->tenant, name, limits, ret_leaf, err);
+}
+
+struct leaf *leaf_adopt_beside(const struct leaf *other, const char *suffix, struct error *err)
+{
+    AUTO_FREE char *name = must_printf("%s%s", other->name, suffix);
+
+    return leaf_named(other->tenant, name, err);
 }
 
 int leaf_prepare_session(const struct leaf *leaf, struct error *err)

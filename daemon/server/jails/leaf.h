@@ -15,6 +15,11 @@ struct leaf {
 int leaf_new(struct account *tenant, const char *kind, uint64_t number, const struct limits *limits,
              struct leaf **ret_leaf, struct error *err);
 
+/* One with the other's name and `suffix`. An adopted one serves only to be freed. */
+int leaf_new_beside(const struct leaf *other, const char *suffix, const struct limits *limits,
+                    struct leaf **ret_leaf, struct error *err);
+struct leaf *leaf_adopt_beside(const struct leaf *other, const char *suffix, struct error *err);
+
 /* Makes a jail's leaf that of a session: it gets the resident's, and an overrun no longer ends all.
  */
 int leaf_prepare_session(const struct leaf *leaf, struct error *err);

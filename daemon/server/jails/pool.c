@@ -82,11 +82,12 @@ static struct jail *launch_next(struct permit *permit, bool ahead, struct error 
     monitor_settle();
     struct jail *jail = first_alive(&prepared);
 
-    want_network = permit->spec.n.own_network;
+    if (permit->spec.stage.verb <= STAGE_USE)
+        want_network = permit->spec.n.own_network;
     want_more();
     if (jail)
         take_out(jail);
-    else if (jail_order(want_network, err) < 0 || jail_new(&jail, err) < 0)
+    else if (jail_order(permit->spec.n.own_network, err) < 0 || jail_new(&jail, err) < 0)
         return NULL;
     if (jail_launch(jail, permit, ahead, err) < 0) {
         jail_discard(jail);
@@ -129,8 +130,8 @@ static void make_standby(struct permit *permit)
     int64_t standby_usec = current_settings->config->standby_usec;
     struct error err;
 
-    if (!works_ahead || permit->spec.n.proxy || permit->settings != current_settings ||
-        standby_usec == 0 || !seen_lately(permit))
+    if (!works_ahead || permit->spec.n.proxy || jail_spec_has_layers(&permit->spec) ||
+        permit->settings != current_settings || standby_usec == 0 || !seen_lately(permit))
         return;
     struct jail *jail = launch_next(permit, true, &err);
     if (jail) {

@@ -28,6 +28,7 @@ struct result {
     const char *session; /* the id of the one that it ran in, or is; or NULL */
     bool is_session;
     bool is_sessions_stop; /* `stop` is why its session ended */
+    bool is_for_stage;     /* it was canceled since a chore needed its session's stage */
     bool lost_output;      /* to the end of an earlier server */
     int64_t idle_usec;     /* a session's timeout */
 

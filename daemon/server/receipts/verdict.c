@@ -64,7 +64,11 @@ static void judge_cancel(const struct result *result, struct verdict *verdict)
 {
     const char *when = result->launched_usec ? "" : " while it waited in the queue";
 
-    if (result->canceled_by < 0)
+    if (result->is_for_stage)
+        decide(
+            verdict, "canceled", NULL,
+            "The command was ended for a commit, checkpoint or rollback of its session's stage.");
+    else if (result->canceled_by < 0)
         decide(verdict, "canceled", NULL, "The call was canceled%s, because its caller hung up.",
                when);
     else

@@ -67,14 +67,19 @@ static bool on_output(void *data, const char *name, const void *bytes, size_t si
     return !setup->output || setup->output(setup->data, name, bytes, size);
 }
 
-static void on_session_stop(void *data, const struct result *of_session UNUSED)
+static void on_session_stop(void *data, const struct result *of_session)
 {
     struct errand *errand = data;
 
     if (errand->job->has_ended)
         return;
-    error_set(&errand->err, ESRCH, "the session has ended");
-    error_of_kind(&errand->err, ERROR_NO_SESSION);
+    if (of_session->is_for_stage) {
+        error_set(&errand->err, EAGAIN,
+                  "it was ended by a commit, checkpoint or rollback of the session's stage");
+    } else {
+        error_set(&errand->err, ESRCH, "the session has ended");
+        error_of_kind(&errand->err, ERROR_NO_SESSION);
+    }
     job_kill(errand->job);
 }
 

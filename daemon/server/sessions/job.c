@@ -234,7 +234,7 @@ static void keep_spare(struct session *session)
     struct error ignored; /* a failure is left for the next command to meet */
 
     if (session->wants_spare && !session->spare && standby_usec > 0 &&
-        session->state == SESSION_OPEN && !session->saved.session->is_paused) {
+        session->state == SESSION_OPEN && !session->loan && !session->saved.session->is_paused) {
         session->wants_spare = false;
         session->spare = order_job(session, &ignored);
         session->spare_end_usec = now + standby_usec;

@@ -90,6 +90,8 @@ static void take_news(struct job *job, const struct job_news *news, struct messa
     if (news->phase != JOB_EMPTY &&
         (has_overrun(job, &news->report) || (job->must_empty && news->phase == JOB_EXITED)))
         job_kill(job);
+    if (news->report.stage.state == COUNT_PENDING)
+        return;
     if (news->phase == JOB_EMPTY || (news->phase == JOB_EXITED && !job->must_empty))
         tell(job, JAIL_ENDED);
 }

@@ -5,6 +5,7 @@
 #include "daemon/server/jails/pool.h"
 #include "daemon/server/receipts/receipt.h"
 #include "daemon/server/sessions/restore.h"
+#include "daemon/server/sessions/staging.h"
 #include "proto/platform.h"
 
 #include <errno.h>
@@ -51,6 +52,10 @@ void opening_hear_jail(struct session *session, enum jail_event event)
         open_if_ready(session);
         return;
     }
+    if (event == JAIL_WAITING) {
+        timer_set(session->deadline, jail_patience_usec(session->jail));
+        return;
+    }
     if (event == JAIL_FORBIDDEN)
         error_set(&err, EINVAL, "the policy's system call list is too narrow for a session");
     else if (event != JAIL_FAILED || failure->kind != FAILURE_REFUSED)
@@ -84,6 +89,8 @@ static int take_request(struct session *session, struct caller *caller,
         return -err->code;
     if (request->id && sessions_find(caller->identity.uid, request->id))
         return error_set(err, EEXIST, "a session with the id \"%s\" is open", request->id);
+    if (staging_check_free(session->permit, err) < 0)
+        return -err->code;
     permit_apply_budgets(session->permit);
     if (account_is_full(session->permit->tenant))
         return account_refuse_full(err);

@@ -26,6 +26,7 @@ int session_save(struct session *session, const struct request *request, const s
     saved->command_timeout_usec = permit->policy->limits.value[LIMIT_TIMEOUT];
     saved->result.is_chosen_id = request->id != NULL;
     saved->numbers = permit->spec.n;
+    saved->stage = permit->spec.stage;
     memcpy(saved->tenant, permit->tenant_name, sizeof(saved->tenant));
     memcpy(saved->fatal_calls, permit->filter->fatal, sizeof(saved->fatal_calls));
     saved->owner = *owner;
@@ -72,6 +73,7 @@ static struct permit *restore_permit(const struct saved_session *saved, const st
     permit->needs_any_policy = saved->needs_any_policy;
     permit->limits = *limits;
     permit->spec.n = saved->numbers;
+    permit->spec.stage = saved->stage;
     return permit;
 }
 

@@ -54,6 +54,7 @@ struct saved_session {
     char tenant[REQUEST_TENANT_MAX + 1];
     struct saved_result result;
     struct jail_numbers numbers;
+    struct stage_spec stage;
     struct confinement confinement;
     bool fatal_calls[FILTER_CALLS_MAX];
     struct identity owner;

@@ -6,6 +6,7 @@
 #include "daemon/server/sessions/billing.h"
 #include "daemon/server/sessions/job.h"
 #include "daemon/server/sessions/kept.h"
+#include "daemon/server/sessions/staging.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -177,7 +178,10 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
     struct session *session = data;
     struct error err;
 
-    if (session->state == SESSION_OPENING) {
+    if (session->state == SESSION_OPENING && session->jail->waits_for_stage) {
+        jail_refuse_waiting(session->jail, &err);
+        opening_refuse(session, &err);
+    } else if (session->state == SESSION_OPENING) {
         error_set(&err, ETIMEDOUT,
                   "the session was not open after %s; a granted path may be on a hung mount",
                   unit_format(UNIT_USEC, current_settings->config->launch_timeout_usec).text);
@@ -206,6 +210,7 @@ static void advance(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
     else if (!is_working)
         checks_stop(&session->checks);
     billing_note_work(session, is_working);
+    staging_advance(session);
 
     if (session->state == SESSION_CLOSING && !has_processes) {
         kill_now(session);
@@ -241,6 +246,11 @@ int session_check_ready(const struct session *session, struct error *err)
     }
     if (session->saved.session->is_paused)
         return error_set(err, EAGAIN, "the session \"%s\" is paused; resume it", session->name.id);
+    if (session->loan)
+        return error_set(
+            err, EAGAIN,
+            "the stage of the session \"%s\" is being committed, checkpointed or rolled back",
+            session->name.id);
     return permit_check_owner(session->permit, err);
 }
 

@@ -24,6 +24,7 @@ enum session_state {
 struct session_user {
     void (*stop)(void *data, const struct result *of_session); /* it leaves later, from the loop */
     void (*log_usage)(void *data);                             /* NULL for an errand */
+    bool is_awaited;                                           /* a command that is not detached */
     void *data;
     LIST_ENTRY(session_user) link;
 };
@@ -62,6 +63,9 @@ struct session {
     uint64_t spare_end_usec;
     bool wants_spare, is_recalling;
     uint64_t recall_mark; /* until pid 1 has answered with it, all that it says is old */
+
+    /* staging.c's. */
+    struct stage_loan *loan;
 
     /* billing.c's. */
     struct event *usage_timer;

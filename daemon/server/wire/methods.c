@@ -72,6 +72,7 @@ static int get_description(struct connection *connection, json_t *parameters,
     }
 #define OF_SESSION REQUIRED("session", STRING), OPTIONAL("callerUid", INT)
 #define SESSION_FIELDS FIELDS(OF_SESSION)
+#define OF_STAGE REQUIRED("stage", STRING), OPTIONAL("tenant", STRING), OPTIONAL("callerUid", INT)
 #define OF_FILE OF_SESSION, REQUIRED("path", STRING)
 
 /* Each shows a caller only what is its own. Run is not here, as the only one that takes descriptors
@@ -84,6 +85,7 @@ static const struct method {
     bool asks_log; /* its request waits for the log's thread, uncharged, so it has to be small */
     bool needs_more;
     method_call_fn *upgrades; /* in place of `handle`, for one that takes "upgrade" */
+    enum stage_verb verb;     /* in place of `handle`, for one on stages */
 } methods[] = {
     { SERVICE ".GetInfo", get_info, FIELDS({ 0 }), .large = false },
     { SERVICE ".GetInterfaceDescription", get_description, FIELDS(REQUIRED("interface", STRING)),
@@ -125,6 +127,18 @@ static const struct method {
     { VARLINK_INTERFACE ".Connect", NULL,
       FIELDS(OF_SESSION, REQUIRED("port", INT), OPTIONAL("descriptor", BOOL)),
       .upgrades = method_connect },
+    { VARLINK_INTERFACE ".ListStages", NULL, FIELDS(OPTIONAL("tenant", STRING)), .large = true,
+      .verb = STAGE_LIST },
+    { VARLINK_INTERFACE ".DiffStage", NULL, FIELDS(OF_STAGE), .large = true, .verb = STAGE_DIFF },
+    { VARLINK_INTERFACE ".GetStagePatch", NULL, FIELDS(OF_STAGE, OPTIONAL("raw", BOOL)),
+      .large = true, .verb = STAGE_PATCH },
+    { VARLINK_INTERFACE ".CommitStage", NULL,
+      FIELDS(OF_STAGE, OPTIONAL("allow", ARRAY), OPTIONAL("overwrite", ARRAY)), .large = true,
+      .verb = STAGE_COMMIT },
+    { VARLINK_INTERFACE ".DiscardStage", NULL, FIELDS(OF_STAGE), .verb = STAGE_DISCARD },
+    { VARLINK_INTERFACE ".CheckpointStage", NULL, FIELDS(OF_STAGE), .verb = STAGE_CHECKPOINT },
+    { VARLINK_INTERFACE ".RollbackStage", NULL, FIELDS(OF_STAGE, REQUIRED("checkpoint", INT)),
+      .verb = STAGE_ROLLBACK },
     { VARLINK_INTERFACE ".GetReceipt", method_get_receipt,
       FIELDS(REQUIRED("id", STRING), OPTIONAL("callerUid", INT)), .large = true, .asks_log = true },
     { VARLINK_INTERFACE ".ReadReceipts", method_read_receipts, NULL, .large = true,
@@ -151,6 +165,8 @@ static int handle(const struct method *method, struct connection *connection,
         return error_set(err, EINVAL, "this method streams its replies, so it needs \"more\"");
     if (call->upgrade && (call->more || call->oneway))
         return error_set(err, EINVAL, "\"upgrade\" excludes \"more\" and \"oneway\"");
+    if (method->verb != STAGE_NONE)
+        return method_on_stage(connection, call, method->verb, err);
     return method->upgrades ? method->upgrades(connection, call, err)
                             : method->handle(connection, call->parameters, err);
 }

@@ -28,6 +28,10 @@ method_fn method_open_session, method_list_sessions, method_pause_session, metho
 struct session *session_for_work(struct connection *connection, const json_t *parameters,
                                  struct error *err);
 
+/* methods_stages.c */
+int method_on_stage(struct connection *connection, const struct varlink_call *call,
+                    enum stage_verb verb, struct error *err);
+
 /* methods_files.c */
 method_call_fn method_read_file, method_write_file, method_connect;
 method_fn method_stat_file, method_list_files, method_make_folder, method_remove_file;

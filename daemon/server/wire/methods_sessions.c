@@ -116,17 +116,19 @@ static json_t *describe(const struct session *session)
                         : session->saved.session->is_paused ? "paused"
                         : LIST_EMPTY(&session->users)       ? "idle"
                                                             : "running";
+    const char *stage = session->permit->spec.stage.name;
     int count = 0;
 
     LIST_FOREACH (user, &session->users, link)
         count += user->log_usage != NULL;
-    return must(json_pack(
-        "{ss ss sI ss so ss ss si sI so so}", "id", session->name.id, "tenant",
-        session->permit->tenant_name, "callerUid", (json_int_t)session->name.uid, "policy",
-        session->permit->policy->name, "labels", json_deep_copy(session->labels), "state", state,
-        "startedAt", timestamp_format(session->result.started_at_usec).text, "commands", count,
-        "idleTimeoutUsec", (json_int_t)session->saved.session->idle_usec, "limits",
-        receipt_limits(&session->permit->limits), "usage", billing_live_usage(session)));
+    return must(json_pack("{ss ss sI ss so ss ss si sI so so ss?}", "id", session->name.id,
+                          "tenant", session->permit->tenant_name, "callerUid",
+                          (json_int_t)session->name.uid, "policy", session->permit->policy->name,
+                          "labels", json_deep_copy(session->labels), "state", state, "startedAt",
+                          timestamp_format(session->result.started_at_usec).text, "commands", count,
+                          "idleTimeoutUsec", (json_int_t)session->saved.session->idle_usec,
+                          "limits", receipt_limits(&session->permit->limits), "usage",
+                          billing_live_usage(session), "stage", stage[0] ? stage : NULL));
 }
 
 int method_list_sessions(struct connection *connection, json_t *parameters,

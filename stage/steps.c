@@ -1,0 +1,178 @@
+#include "stage/steps.h"
+
+#include "stage/copy.h"
+#include "stage/files.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+_Static_assert(sizeof(struct side) == 48, "this is a stored format");
+
+void steps_add(struct steps *steps, const struct change *change, const char *fresh)
+{
+    if (steps->count % 1024 == 0)
+        steps->items = must(reallocarray(steps->items, steps->count + 1024, sizeof(struct step)));
+    steps->items[steps->count++] = (struct step){ must_strdup(change->path), must_strdup(fresh),
+                                                  change->old, change->new, change->is_protected };
+}
+
+void steps_done(struct steps *steps)
+{
+    for (size_t i = 0; i < steps->count; i++) {
+        free(steps->items[i].path);
+        free(steps->items[i].fresh);
+    }
+    free(steps->items);
+    *steps = (struct steps){ 0 };
+}
+
+int steps_save(const struct steps *steps, struct error *err)
+{
+    struct pack pack = { 0 };
+
+    pack_bytes(&pack, &steps->applied, sizeof(steps->applied));
+    for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
+        pack_bytes(&pack, &step->old, sizeof(step->old));
+        pack_bytes(&pack, &step->new, sizeof(step->new));
+        pack_bytes(&pack, &(uint8_t){ step->is_protected }, 1);
+        pack_string(&pack, step->path);
+        pack_string(&pack, step->fresh);
+    }
+    int r = files_replace(CLERK_NOTES_FD, STAGE_PREPARING, pack.data, pack.size, steps->count > 0);
+    free(pack.data);
+    return r < 0 ? error_system(err, -r, "note the commit's steps") : 0;
+}
+
+int steps_parse(struct steps *steps, const char *bytes, size_t size)
+{
+    struct unpack from = { .at = bytes, .left = size };
+
+    *steps = (struct steps){ 0 };
+    if (size > 0) /* one without steps is not flushed, so a power cut may leave it empty */
+        unpack_bytes(&from, &steps->applied, sizeof(steps->applied));
+    while (from.left > 0 && !from.bad) {
+        struct change change = { 0 };
+        uint8_t is_protected;
+        unpack_bytes(&from, &change.old, sizeof(change.old));
+        unpack_bytes(&from, &change.new, sizeof(change.new));
+        unpack_bytes(&from, &is_protected, 1);
+        change.is_protected = is_protected;
+        change.path = (char *)unpack_string(&from);
+        steps_add(steps, &change, unpack_string(&from));
+    }
+    return from.bad ? -EBADMSG : 0;
+}
+
+int steps_load(struct steps *steps, const char *name, struct error *err)
+{
+    struct pack bytes = { 0 };
+    int r = files_read(CLERK_NOTES_FD, name, SIZE_MAX, &bytes);
+
+    if (r == 0)
+        r = steps_parse(steps, bytes.data, bytes.size);
+    free(bytes.data);
+    return r < 0 ? error_system(err, -r, "read the steps of an earlier commit") : 0;
+}
+
+/* Not by the time of the last change, which also moves when a step takes away a hard link. */
+static bool is_same(const struct side *a, const struct side *b)
+{
+    if (S_ISDIR(a->mode) || !a->mode)
+        return (a->mode & S_IFMT) == (b->mode & S_IFMT);
+    return a->mode == b->mode && a->inode == b->inode && a->size == b->size &&
+           a->modified_nsec == b->modified_nsec;
+}
+
+/* A folder and a file cannot take each other's place by a rename. */
+static bool needs_room(const struct side *there, const struct side *new)
+{
+    return there->mode && S_ISDIR(there->mode) != S_ISDIR(new->mode);
+}
+
+int step_check(const struct step *step)
+{
+    struct stat target, fresh = { 0 };
+    int r = files_stat(CLERK_HOST_FD, step->path, &target);
+
+    if (r < 0 || (step->fresh[0] && (r = files_stat(CLERK_HOST_FD, step->fresh, &fresh)) < 0))
+        return r;
+    struct side now = side_of(&target);
+    bool is_as_it_was = is_same(&now, &step->old);
+    if (step->fresh[0] && !fresh.st_mode)
+        return is_as_it_was ? STEP_LOST : STEP_DONE;
+    if (!step->new.mode && !now.mode)
+        return STEP_DONE;
+    return is_as_it_was || (!now.mode && needs_room(&step->old, &step->new)) ? STEP_DUE
+                                                                             : STEP_CONFLICT;
+}
+
+/* A folder that holds a hidden file, or one that the host has just added, stays. */
+static int take(const struct step *step)
+{
+    const char *name;
+    struct stat status = { 0 };
+    AUTO_CLOSE int folder = files_open_parent(CLERK_HOST_FD, step->path, &name);
+
+    if (folder < 0)
+        return folder == -ENOENT || folder == -ENOTDIR || folder == -ELOOP ? 0 : folder;
+    if (step->new.mode && !step->fresh[0]) {
+        int r = copy_folder_mode(folder, name, step->new.mode);
+        return r == -ENOENT || r == -ENOTDIR || r == -ELOOP ? 0 : r;
+    }
+    if (step->fresh[0] && faccessat(folder, basename(step->fresh), F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 0 : -errno;
+    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT)
+        return -errno;
+    struct side there = side_of(&status);
+    if (there.mode && (!step->new.mode || needs_room(&there, &step->new)) &&
+        unlinkat(folder, name, S_ISDIR(there.mode) ? AT_REMOVEDIR : 0) < 0)
+        return !step->new.mode &&errno == ENOTEMPTY ? 0 : -errno;
+    return step->fresh[0] && renameat(folder, basename(step->fresh), folder, name) < 0 ? -errno : 0;
+}
+
+int steps_flush(const struct steps *steps, struct error *err)
+{
+    bool are_few = steps->count <= FEW_STEPS && steps->applied <= FEW_STEPS;
+
+    for (size_t i = 0; i < (are_few ? steps->count : 1); i++) {
+        const char *name;
+        AUTO_CLOSE int folder =
+            files_open_parent(CLERK_HOST_FD, are_few ? steps->items[i].path : "", &name);
+        if (folder >= 0 && (are_few ? fsync(folder) : syncfs(folder)) < 0 && errno != EINVAL)
+            return error_system(err, errno, "flush the workspace to its disk");
+    }
+    return 0;
+}
+
+int steps_take(const struct steps *steps, struct error *err)
+{
+    for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
+        int r = take(step);
+        if (r < 0) {
+            error_system(err, -r,
+                         "the commit is half done, and goes on when it is run again: change %.800s",
+                         step->path);
+            return error_of_kind(err, ERROR_FILE_FAILED);
+        }
+    }
+    return steps_flush(steps, err);
+}
+
+int steps_abandon(const struct steps *steps, const char *name, struct error *err)
+{
+    for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
+        const char *fresh;
+        AUTO_CLOSE int folder =
+            step->fresh[0] ? files_open_parent(CLERK_HOST_FD, step->fresh, &fresh) : -1;
+        int r = folder >= 0 && faccessat(folder, fresh, F_OK, AT_SYMLINK_NOFOLLOW) == 0
+                    ? files_remove(folder, fresh)
+                    : 0;
+        if (r < 0)
+            return error_system(err, -r, "remove %.800s", step->fresh);
+    }
+    return unlinkat(CLERK_NOTES_FD, name, 0) < 0
+               ? error_system(err, errno, "forget the commit's steps")
+               : 0;
+}

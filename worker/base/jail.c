@@ -1,0 +1,27 @@
+#include "worker/base/jail.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+struct credentials jail_credentials(const struct jail *jail)
+{
+    return (struct credentials){ .real_uid = jail->uid,
+                                 .uid = jail->uid,
+                                 .gid = jail->gid,
+                                 .groups = jail->spec.caller.groups,
+                                 .group_count = jail->spec.caller.group_count };
+}
+
+int close_all_but(const int *kept, size_t count)
+{
+    for (unsigned first = 3; first != 0;) {
+        unsigned next = ~0U;
+        for (size_t i = 0; i < count; i++)
+            if ((unsigned)kept[i] >= first)
+                next = MIN(next, (unsigned)kept[i]);
+        if (next > first && close_range(first, next - 1, 0) < 0)
+            return -errno;
+        first = next + 1;
+    }
+    return 0;
+}
