@@ -33,6 +33,7 @@ static const struct {
     { INTERFACE "NoSuchCall", ESRCH, ERROR_NOT_FOUND },
     { INTERFACE "CursorExpired", ESTALE, ERROR_EXPIRED },
     { INTERFACE "NoSuchSession", ESRCH, ERROR_NO_SESSION },
+    { INTERFACE "NoSuchStage", ESRCH, ERROR_NO_STAGE },
     { INTERFACE "NoSuchFile", ENOENT, ERROR_NO_FILE },
 };
 

@@ -22,12 +22,16 @@ static const char rights_help[] =
     "  --workspace-at PATH       where the jail has that folder (default: where the host does)\n"
     "  --cwd DIR                 where to start, relative to the workspace\n"
     "  --home DIR                a lasting HOME (default: an empty one for each call)\n"
-    "  --read PATH               also read this (repeatable, like the next four)\n"
+    "  --read PATH               also read this (repeatable, like the next five)\n"
     "  --write PATH              also read and write this\n"
     "  --hide PATH               never read this\n"
+    "  --cache DIR               also use this folder, and throw away what is written there\n"
     "  --env NAME[=VALUE]        set a variable, or pass yours on\n"
     "  --allow-host HOST[:PORT]  reach this host through the proxy\n"
-    "  --no-toolchains           take nothing from your PATH (pyenv, rustup, nvm and so on)\n";
+    "  --no-toolchains           take nothing from your PATH (pyenv, rustup, nvm and so on)\n"
+    "Where its changes to the workspace go (default: to the workspace itself):\n"
+    "  --stage NAME              to this stage, for `tooljail stage` to show, commit or undo\n"
+    "  --discard                 to a stage that is thrown away at the end\n";
 
 static const char accounting_help[] =
     "Accounting:\n"
@@ -38,7 +42,7 @@ static const char accounting_help[] =
     "  --stats                   print a summary of the receipt on stderr\n"
     "  --socket PATH             the supervisor's socket (default: $TOOLJAIL_SOCKET)\n";
 
-enum kind { AS_TEXT, AS_PATH, AS_TEXTS, AS_PATHS, AS_ENV, AS_LABEL, AS_POLICY, AS_LIMIT };
+enum kind { AS_TEXT, AS_PATH, AS_TEXTS, AS_PATHS, AS_ENV, AS_LABEL, AS_POLICY, AS_LIMIT, AS_TRUE };
 
 /* The flags that set a field of the request. Those of the limits are made from limit_infos. */
 static const struct request_flag {
@@ -58,6 +62,9 @@ static const struct request_flag {
     { "read", "read", .kind = AS_PATHS },
     { "write", "write", .kind = AS_PATHS },
     { "hide", "hide", .kind = AS_PATHS },
+    { "cache", "cache", .kind = AS_PATHS },
+    { "stage", "stage", .kind = AS_TEXT },
+    { "discard", "discard", .kind = AS_TRUE },
     { "env", "env", .kind = AS_ENV, .of_command = true },
     { "allow-host", "allowHosts", .kind = AS_TEXTS },
 };
@@ -65,7 +72,7 @@ static const struct request_flag {
 struct parser {
     const char *command;
     struct flag flags[FLAGS_MAX];
-    struct request_flag fields[FLAGS_MAX]; /* for each flag with neither `value` nor `set` */
+    struct request_flag fields[FLAGS_MAX]; /* for each flag that has only a name */
     size_t count;
     json_t *request; /* NULL without run's options */
 };
@@ -218,8 +225,12 @@ static int take_flag(const struct parser *parser, char **words, struct error *er
         return index;
 
     const struct flag *flag = &parser->flags[index];
-    if (flag->set) {
-        *flag->set = true;
+    const struct request_flag *field = &parser->fields[index];
+    if (flag->set || field->kind == AS_TRUE) {
+        if (flag->set)
+            *flag->set = true;
+        else
+            json_object_set_new(parser->request, field->field, json_true());
         return *equals ? error_set(err, EINVAL, "%s takes no value", word) : 1;
     }
 
@@ -228,7 +239,9 @@ static int take_flag(const struct parser *parser, char **words, struct error *er
         return error_set(err, EINVAL, "%s needs a value", word);
     if (flag->value)
         *flag->value = value;
-    else if (set_field(parser->request, &parser->fields[index], value, err) < 0)
+    else if (flag->list)
+        strv_add(flag->list, value);
+    else if (set_field(parser->request, field, value, err) < 0)
         return error_set(err, err->code, "%s: %s", word, err->message);
     return *equals ? 1 : 2;
 }
@@ -368,6 +381,9 @@ static int parse_options(int argc, char **argv, const struct flag *flags, const 
         print_help(help);
     if (r == 0 && json_object_get(options.request, "session"))
         r = refuse_jail_flags(options.request, no_toolchains, err);
+    else if (r == 0 && json_object_get(options.request, "stage") &&
+             json_object_get(options.request, "discard"))
+        r = error_set(err, EINVAL, "--stage keeps the changes and --discard does not; give one");
     else if (r == 0)
         r = add_surroundings(&options, !no_toolchains, err);
     if (r != 0)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/error.h"
+#include "lib/base/strv.h"
 
 #include <jansson.h>
 
@@ -10,6 +11,7 @@ struct flag {
     const char *name;   /* without the dashes */
     const char **value; /* for a flag with an argument */
     bool *set;          /* for one without */
+    struct strv *list;  /* for one with an argument that may be repeated */
 };
 
 struct options {

@@ -18,6 +18,7 @@ static const struct ending {
 } endings[] = {
     { "memory", "memory limit", LIMIT_MEMORY, EXIT_SIGNAL(SIGKILL) },
     { "tasks", "limit on tasks", LIMIT_TASKS, EXIT_SIGNAL(SIGKILL) },
+    { "disk", "disk limit", LIMIT_DISK, EXIT_SIGNAL(SIGKILL) },
     { "timeout", "timeout", LIMIT_TIMEOUT, EXIT_TIMEOUT },
     { "cpu_time", "CPU time limit", LIMIT_CPU_TIME, EXIT_TIMEOUT },
 };
@@ -95,13 +96,29 @@ static const char *flag_place(const json_t *receipt)
     return *text_of(receipt, "session") ? " (for the whole session, on `session open`)" : "";
 }
 
+static void report_full_disk(const json_t *receipt)
+{
+    const char *stage = text_of(json_object_get(receipt, "stage"), "name");
+    struct unit_text size = limit_of(receipt, LIMIT_DISK);
+
+    if (*stage)
+        complain("the stage %s is full (%s), and its size is fixed when it is made; remove files, "
+                 "roll back, or commit and discard it and start with a larger --disk",
+                 stage, size.text);
+    else
+        complain("the call reached its disk limit (%s); raise it with --disk%s", size.text,
+                 flag_place(receipt));
+}
+
 /* The tool ended by itself, but failed. */
 static void report_likely_cause(const json_t *receipt)
 {
     const json_t *host = find_denial(receipt, "host", NULL);
 
-    if (hit_budget(receipt, "tasks"))
+    if (hit_budget(receipt, "tasks") || hit_budget(receipt, "disk"))
         complain("%s", text_of(receipt, "message"));
+    else if (find_denial(receipt, "limit", "disk"))
+        report_full_disk(receipt);
     else if (find_denial(receipt, "limit", "tasks"))
         complain("the call reached its limit on tasks (%s); raise it with --%s%s",
                  limit_of(receipt, LIMIT_TASKS).text, limit_infos[LIMIT_TASKS].flag,
@@ -185,6 +202,23 @@ static void print_usage(const json_t *receipt, const json_t *usage, FILE *stream
         print_row(stream, "disk", disk);
 }
 
+static void print_stage(const json_t *stage, FILE *stream)
+{
+    const char *name = text_of(stage, "name");
+    AUTO_FREE char *counts = must_printf("%s added, %s modified, %s deleted, %s protected",
+                                         report_figure(stage, "added", UNIT_COUNT).text,
+                                         report_figure(stage, "modified", UNIT_COUNT).text,
+                                         report_figure(stage, "deleted", UNIT_COUNT).text,
+                                         report_figure(stage, "protected", UNIT_COUNT).text);
+    AUTO_FREE char *row = *name
+                              ? must_printf("%s; %s now pending in %s", counts,
+                                            report_figure(stage, "pending", UNIT_COUNT).text, name)
+                              : must_printf("%s; thrown away", counts);
+
+    if (json_is_object(stage))
+        print_row(stream, "stage", row);
+}
+
 static void print_guards(const json_t *receipt, FILE *stream)
 {
     const json_t *enforced = json_object_get(receipt, "enforced");
@@ -206,10 +240,12 @@ static void print_guards(const json_t *receipt, FILE *stream)
         print_row(stream, "denied", row);
     }
     if (number_of(enforced, "landlockAbi") > 0) {
-        AUTO_FREE char *row = must_printf(
-            "Landlock ABI %d; memory: %s, tasks: %s, cpu: %s, identity: %s",
-            (int)number_of(enforced, "landlockAbi"), text_of(enforced, "memory"),
-            text_of(enforced, "tasks"), text_of(enforced, "cpu"), text_of(enforced, "identity"));
+        const char *disk = text_of(enforced, "disk");
+        AUTO_FREE char *row =
+            must_printf("Landlock ABI %d; memory: %s, tasks: %s, cpu: %s, identity: %s, disk: %s",
+                        (int)number_of(enforced, "landlockAbi"), text_of(enforced, "memory"),
+                        text_of(enforced, "tasks"), text_of(enforced, "cpu"),
+                        text_of(enforced, "identity"), *disk ? disk : "none");
         print_row(stream, "enforced", row);
     }
 }
@@ -222,6 +258,7 @@ void report_stats(const json_t *receipt, FILE *stream)
     print_name(receipt, "call", stream);
     print_row(stream, "outcome", outcome);
     print_usage(receipt, json_object_get(receipt, "usage"), stream);
+    print_stage(json_object_get(receipt, "stage"), stream);
     print_guards(receipt, stream);
 }
 

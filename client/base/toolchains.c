@@ -261,6 +261,7 @@ json_t *toolchains_add(json_t *request)
     add_seen(&search, json_object_get(request, "workspace")); /* first: see is_useful */
     add_seen(&search, json_object_get(request, "read"));
     add_seen(&search, json_object_get(request, "write"));
+    add_seen(&search, json_object_get(request, "cache"));
     strv_add(&search.seen, "/usr");
     add_environment(&search, fallback);
 

@@ -32,7 +32,7 @@ static const char help[] =
     "  --json                    with --detach: print {\"started\": true, \"id\": ID}\n\n"
     "Example:\n"
     "  tooljail run --read ~/data --memory 512M --stats -- python3 report.py\n\n"
-    "Exit status: the tool's; 128+N for signal N; 137 memory; 159 forbidden system call;\n"
+    "Exit status: the tool's; 128+N for signal N; 137 memory or disk; 159 forbidden system call;\n"
     "124 timeout or CPU time; 125 refused or set-up failed; 126 cannot execute; 127 not found.\n";
 
 static const int watched_signals[] = { SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1,

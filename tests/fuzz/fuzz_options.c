@@ -12,6 +12,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *text = must(strndup((const char *)data, size));
     char *argv[WORDS_MAX + 1] = { "run" };
+    AUTO_STRV struct strv allowed = { 0 };
+    const struct flag flags[] = { { "allow", .list = &allowed }, { 0 } };
     struct options options;
     struct error err;
     int argc = 1;
@@ -22,7 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     for (char *rest = text; rest && argc < WORDS_MAX;)
         argv[argc++] = strsep(&rest, "\n");
-    if (options_parse(argc, argv, NULL, "", &options, &err) == 0 &&
+    if (options_parse(argc, argv, flags, "", &options, &err) == 0 &&
         !json_is_string(json_object_get(options.request, "workspace")))
         abort();
     options_done(&options);
