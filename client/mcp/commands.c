@@ -215,6 +215,21 @@ static int complete_requests(struct setup *setup, struct mcp_gateway *gateway, s
     return 0;
 }
 
+/* The main server would keep the stage, and every other jail would wait for it. */
+static int check_stage(const struct mcp_gateway *gateway, struct error *err)
+{
+    const json_t *requests = gateway->tools.requests;
+
+    if (!json_object_get(json_array_get(requests, MCP_MAIN), "stage") ||
+        (!gateway->per_call && json_array_size(requests) == 1))
+        return 0;
+    return error_set(err, EINVAL,
+                     "--stage serves one jail at a time, and %s several at once; use one jail, or "
+                     "--discard to throw away what each of them changes",
+                     gateway->per_call ? "--per-call runs"
+                                       : "the tools file's sets of rights need");
+}
+
 static int prepare_gateway(struct setup *setup, struct mcp_gateway *gateway, const char *tools,
                            const char *spares, const char *start_timeout, struct error *err)
 {
@@ -232,7 +247,8 @@ static int prepare_gateway(struct setup *setup, struct mcp_gateway *gateway, con
         return error_set(err, EINVAL, "--start-timeout: %s", err->message);
     if (setup_connect(setup, err) < 0 ||
         load_tools(&gateway->tools, tools, setup->options.request, err) < 0 ||
-        complete_requests(setup, gateway, err) < 0 || protect_rights(setup, tools, err) < 0)
+        check_stage(gateway, err) < 0 || complete_requests(setup, gateway, err) < 0 ||
+        protect_rights(setup, tools, err) < 0)
         return -err->code;
 
     uint64_t usual = gateway->timeout_usec[MCP_MAIN];

@@ -219,6 +219,8 @@ static char *explain_end(const struct mcp_server *server, const json_t *receipt,
     size_t size;
     FILE *stream = must(open_memstream(&text, &size));
     const char *outcome = mcp_receipt_text(receipt, "outcome");
+    const char *stage =
+        mcp_receipt_text(json_array_get(server->gateway->tools.requests, server->rights), "stage");
 
     if (server->stop_reason)
         fputs(server->stop_reason, stream);
@@ -229,6 +231,9 @@ static char *explain_end(const struct mcp_server *server, const json_t *receipt,
     else if (!server->stop_reason || !str_equal(outcome, "canceled"))
         fprintf(stream, "\nCause (%s): %s", outcome, mcp_receipt_text(receipt, "message"));
     mcp_receipt_print_notes(receipt, stream);
+    if (*stage && server->stop_reason && !server->answered)
+        fprintf(stream, "\nIt may have waited for the stage %s, which serves one jail at a time.",
+                stage);
     if (server->last_stray)
         fprintf(stream, "\nIts last output that was not JSON-RPC: %s", server->last_stray);
     if (server->last_log)

@@ -29,6 +29,18 @@ static int64_t number(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
+static const char *describe_workspace(const json_t *request, const json_t *plan)
+{
+    if (!json_is_true(json_object_get(plan, "workspaceWritable")))
+        return "read-only";
+    if (json_object_get(request, "discard"))
+        return "writable, but every change to it is thrown away when the call ends";
+    if (json_object_get(request, "stage"))
+        return "writable; changes to it are staged, so later calls see them, and the host does "
+               "once the user commits them";
+    return "writable";
+}
+
 json_t *mcp_shell_describe(const json_t *request, const json_t *plan)
 {
     const json_t *limits = json_object_get(plan, "limits");
@@ -40,7 +52,7 @@ json_t *mcp_shell_describe(const json_t *request, const json_t *plan)
         "A call may take %s and use %s of memory. Of long output, the head and the tail are kept.",
         mcp_receipt_text(request,
                          json_object_get(request, "workspaceAt") ? "workspaceAt" : "workspace"),
-        json_is_true(json_object_get(plan, "workspaceWritable")) ? "writable" : "read-only",
+        describe_workspace(request, plan),
         online ? "Only some hosts can be reached, through a proxy." : "There is no network.",
         unit_format(UNIT_USEC, number(limits, "timeoutUsec")).text,
         unit_format(UNIT_BYTES, number(limits, "memoryBytes")).text);
