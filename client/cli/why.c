@@ -7,6 +7,7 @@
 #include "client/base/workspace_at.h"
 #include "client/base/writable.h"
 #include "client/cli/commands.h"
+#include "client/cli/why_layer.h"
 #include "lib/text/host.h"
 #include "lib/text/text.h"
 
@@ -32,6 +33,9 @@ const char *why_text(const json_t *object, const char *key)
 
 void answer_set_rule(struct answer *answer, const char *kind, const char *rule, const char *origin)
 {
+    free(answer->kind);
+    free(answer->rule);
+    free(answer->origin);
     answer->kind = must_strdup(kind);
     answer->rule = must_strdup(rule);
     answer->origin = must_strdup(str_equal(origin, kind) ? "the request" : origin);
@@ -100,11 +104,14 @@ static int ask_path(struct link *link, json_t *request, const char *operand, str
     if (!path || link_explain(link, request, &explained, err) < 0)
         return -err->code;
 
-    AUTO_FREE char *on_host = operand[0] == '/' ? path_on_host(request, path) : must_strdup(path);
+    AUTO_FREE char *on_host = why_cache_on_host(request, path);
+    if (!on_host)
+        on_host = operand[0] == '/' ? path_on_host(request, path) : must_strdup(path);
+
     AUTO_FREE char *in_jail = path_in_jail(request, on_host);
-    if (why_path(explained, why_text(request, "workspaceAt"), on_host, answer, err) < 0)
+    if (why_path(request, explained, on_host, answer, err) < 0)
         return -err->code;
-    if (!str_equal(in_jail, on_host))
+    if (!answer->in_jail && !str_equal(in_jail, on_host))
         answer->in_jail = must_strdup(in_jail);
     return 0;
 }
@@ -166,6 +173,9 @@ static int print_json(const struct answer *answer, bool is_host)
                                            : json_pack("{s:b, s:b, s:b, s:b}", "read", answer->read,
                                                        "write", answer->write, "exists",
                                                        answer->exists, "own", answer->own));
+    if (answer->layer)
+        json_object_update_new(
+            object, json_pack("{s:s, s:b}", "layer", answer->layer, "held", answer->held));
     json_dumpf(object, stdout, JSON_ENSURE_ASCII);
     putchar('\n');
     return 0;

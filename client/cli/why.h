@@ -8,18 +8,21 @@
 /* All strings are owned, and all but `target` and `reason` may be NULL. */
 struct answer {
     char *target;
-    char *in_jail;    /* its path there, if --workspace-at makes that another */
-    bool read, write; /* of the host's file; for one that is missing, as if it were made */
+    char *in_jail; /* its path there, if --workspace-at or --cache makes that another */
+    bool read,
+        write; /* of the host's file or its layer; for one that is missing, as if it were made */
     bool exists;
     bool own; /* the jail has a file or folder of its own at this path */
     bool reach;
+    const char *layer; /* not owned: "stage", "discard" or "cache", if one takes what is written */
+    bool held;         /* a commit holds it back */
     char *kind, *rule, *origin; /* of the rule that decides */
     char *reason, *change;
 };
 
-/* `explained` is Explain's reply, `workspace_at` is the request's or "", and `path` is the host's
- * and absolute. Fails if Run would refuse the grants. */
-int why_path(const json_t *explained, const char *workspace_at, const char *path,
+/* `explained` is Explain's reply to `request`, and `path` is the host's and absolute. Fails if Run
+ * would refuse the grants. */
+int why_path(const json_t *request, const json_t *explained, const char *path,
              struct answer *answer, struct error *err);
 
 void answer_set_rule(struct answer *answer, const char *kind, const char *rule, const char *origin);

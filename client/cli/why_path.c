@@ -1,8 +1,8 @@
 /* Takes the mount plan that the worker would take for a jail spec, and reads an answer off it. */
 #include "client/cli/why.h"
 
+#include "client/cli/why_layer.h"
 #include "lib/base/layout.h"
-#include "worker/paths/mount_plan.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -42,7 +42,7 @@ static const struct own_path {
 };
 
 struct inquiry {
-    const json_t *explained;
+    const json_t *request, *explained;
     int root_fd;
     struct jail_spec spec;
     struct mount_plan plan;
@@ -245,7 +245,13 @@ static void answer_inside(const struct inquiry *inquiry, const struct place *pla
                           struct answer *answer)
 {
     int search = S_ISDIR(inquiry->at.mode) ? X_OK : 0;
-    bool writable = place && place->access == ACCESS_WRITE;
+    const char *path = inquiry->at.missing ? inquiry->at.missing : inquiry->at.path;
+    struct layer_query query = { inquiry->request, inquiry->explained, &inquiry->plan, place,
+                                 path };
+    bool layered = place && why_layer(&query, answer);
+    bool writable = layered || (place && place->access == ACCESS_WRITE);
+    AUTO_FREE char *of_layer = answer->reason;
+    const char *basis = place ? describe_place(place) : "every jail sees it, read-only";
     const char *but = "";
 
     if (can_follow_links(inquiry)) {
@@ -254,13 +260,12 @@ static void answer_inside(const struct inquiry *inquiry, const struct place *pla
     }
     if (!answer->read || answer->write != writable)
         but = ", but file permissions stand in the way, and a call has no privilege";
-    else if (writable && !answer->exists && is_watched(inquiry, answer->target))
+    else if (writable && !layered && !answer->exists && is_watched(inquiry, answer->target))
         but = "; this path is protected once it exists, and the receipt warns if a call makes it";
-    answer->reason =
-        must_printf("%s%s", place ? describe_place(place) : "every jail sees it, read-only", but);
+    answer->reason = must_printf("%s%s", layered ? of_layer : basis, but);
     if (!writable && answer->read)
         answer->change = suggest_grant(inquiry, RULE_WRITE);
-    else if (writable && answer->exists && !str_equal(inquiry->at.path, place->at.path))
+    else if (writable && !layered && answer->exists && !str_equal(inquiry->at.path, place->at.path))
         answer->change = must_strdup("to keep it from the call, use --hide or --read, or list it "
                                      "under \"hide\" or \"protect\" in a policy");
 }
@@ -324,11 +329,12 @@ static int try_move(struct inquiry *inquiry, const char *workspace_at, struct er
     return 0;
 }
 
-int why_path(const json_t *explained, const char *workspace_at, const char *path,
+int why_path(const json_t *request, const json_t *explained, const char *path,
              struct answer *answer, struct error *err)
 {
+    const char *workspace_at = why_text(request, "workspaceAt");
     AUTO_CLOSE int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    __attribute__((cleanup(inquiry_done))) struct inquiry inquiry = { explained,
+    __attribute__((cleanup(inquiry_done))) struct inquiry inquiry = { request, explained,
                                                                       .root_fd = root_fd };
 
     if (root_fd < 0)
