@@ -3,7 +3,6 @@
 #include "client/base/complain.h"
 #include "lib/text/text.h"
 #include "lib/text/timestamp.h"
-#include "lib/text/units.h"
 
 #include <errno.h>
 #include <string.h>
@@ -68,7 +67,9 @@ int64_t ask_uid(const struct ask *ask)
 
 int ask_connect(struct ask *ask)
 {
-    return ask->link ? 0 : link_open(ask->socket, &ask->link, &ask->err);
+    if (!ask->endpoint && endpoint_open(ask->socket, ask->may_embed, &ask->endpoint, &ask->err) < 0)
+        return -ask->err.code;
+    return ask->link ? 0 : link_connect(ask->endpoint, &ask->link, &ask->err);
 }
 
 int ask_call(struct ask *ask, const char *method)
@@ -84,6 +85,7 @@ void ask_done(struct ask *ask)
 {
     if (ask->link)
         link_free(ask->link);
+    endpoint_close(ask->endpoint);
     json_decref(ask->parameters);
     json_decref(ask->reply);
 }
@@ -175,6 +177,16 @@ void print_json_line(const json_t *value)
 {
     json_dumpf(value, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
     putchar('\n');
+}
+
+struct unit_text age_of(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    uint64_t now = realtime_usec(), then = now;
+
+    if (text)
+        timestamp_parse(text, &then);
+    return unit_format(UNIT_USEC, (int64_t)(now - MIN(then, now)));
 }
 
 static char *cell_text(const json_t *object, const char *key)

@@ -1,23 +1,26 @@
-/* What the subcommands that only ask a running supervisor have in common. */
+/* What the subcommands that only ask a supervisor have in common. */
 #pragma once
 
 #include "client/base/link.h"
 #include "client/base/options.h"
+#include "lib/text/units.h"
 
 #define AUTO_ASK __attribute__((cleanup(ask_done)))
 
 struct ask {
+    struct endpoint *endpoint;
     struct link *link;
     json_t *parameters; /* for the next call */
     json_t *reply;      /* of the last one */
     char **operands;
     const char *socket;
+    bool may_embed;
     struct error err;
 };
 
 /* Every function that returns an int leaves its failure in `err`. ask_parse returns 1 for --help.
- * ask_call connects when first used, and never starts a supervisor: a new one has nothing to tell.
- */
+ * ask_call connects when first used. It starts a supervisor only with `may_embed`, since a new one
+ * has little to tell. */
 int ask_parse(struct ask *ask, int argc, char **argv, const struct flag *flags, const char *help,
               bool takes_operands);
 int ask_set(struct ask *ask, const char *key, const char *text); /* NULL text: leaves it out */
@@ -54,6 +57,9 @@ int ask_finish(struct ask *ask, int r);
 
 /* Prints a JSON value as one line of ASCII. */
 void print_json_line(const json_t *value);
+
+/* How long ago the time in a member was. */
+struct unit_text age_of(const json_t *object, const char *key);
 
 /* Prints a string member as printable text, padded to `width` and followed by a gap; with a width
  * of 0, it ends the line. */

@@ -14,6 +14,7 @@ static const struct command {
 } commands[] = {
     { "run", command_run, "run a command in a jail" },
     { "session", command_session, "open, list, pause, resume or close jails that last" },
+    { "stage", command_stage, "see, commit or undo what staged calls have changed" },
     { "logs", command_logs, "print the output of a session's detached command" },
     { "forward", command_forward, "reach a port of a session from this host" },
     { "cp", command_cp, "copy files out of a session, or into it" },

@@ -4,7 +4,6 @@
 #include "client/cli/ask.h"
 #include "client/cli/commands.h"
 #include "lib/policy/limits.h"
-#include "lib/text/timestamp.h"
 
 #include <errno.h>
 
@@ -86,23 +85,20 @@ static int session_open(int argc, char **argv)
     return ask_finish(&ask, r);
 }
 
-static struct unit_text age_of(const json_t *session)
-{
-    const char *text = json_string_value(json_object_get(session, "startedAt"));
-    uint64_t now = realtime_usec(), started = now;
-
-    if (text)
-        timestamp_parse(text, &started);
-    return unit_format(UNIT_USEC, (int64_t)(now - MIN(started, now)));
-}
-
 static void print_table(const json_t *sessions)
 {
     int id_width = column_width(sessions, "id", 2);
     int tenant_width = column_width(sessions, "tenant", 6);
+    int stage_width = column_width(sessions, "stage", 5);
+    bool stages = false;
 
-    printf("%-*s  %6s  %-*s  %-7s  %8s  %8s  %8s  %8s  POLICY\n", id_width, "ID", "UID",
-           tenant_width, "TENANT", "STATE", "COMMANDS", "AGE", "CPU", "PEAK");
+    for (size_t i = 0; i < json_array_size(sessions); i++)
+        stages |= json_is_string(json_object_get(json_array_get(sessions, i), "stage"));
+    printf("%-*s  %6s  %-*s  %-7s  %8s  %8s  %8s  %8s  ", id_width, "ID", "UID", tenant_width,
+           "TENANT", "STATE", "COMMANDS", "AGE", "CPU", "PEAK");
+    if (stages)
+        printf("%-*s  ", stage_width, "STAGE");
+    puts("POLICY");
     for (size_t i = 0; i < json_array_size(sessions); i++) {
         const json_t *session = json_array_get(sessions, i);
         const json_t *usage = json_object_get(session, "usage");
@@ -112,8 +108,10 @@ static void print_table(const json_t *sessions)
         print_cell(session, "tenant", tenant_width);
         print_cell(session, "state", 7);
         printf("%8lld  %8s  %8s  %8s  ", json_integer_value(json_object_get(session, "commands")),
-               age_of(session).text, report_figure(usage, "cpuUsec", UNIT_USEC).text,
+               age_of(session, "startedAt").text, report_figure(usage, "cpuUsec", UNIT_USEC).text,
                report_figure(usage, "memoryPeakBytes", UNIT_BYTES).text);
+        if (stages)
+            print_cell(session, "stage", stage_width);
         print_cell(session, "policy", 0);
     }
 }

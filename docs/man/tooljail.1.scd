@@ -18,8 +18,9 @@ asks *tooljaild*(8) for the jail. With no supervisor to ask, root gets one that
 lasts as long as the command.
 
 Every subcommand has *--help*, with an example. *--socket* _path_ names the
-supervisor's socket, and *--json* makes *run --detach*, *session*, *logs*,
-*forward*, *why*, *policy*, *ps*, *receipts*, *usage* and *doctor* print JSON.
+supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
+*logs*, *forward*, *why*, *policy*, *ps*, *receipts*, *usage* and *doctor* print
+JSON.
 
 # SUBCOMMANDS
 
@@ -41,6 +42,26 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *logs*,
 *session* *pause*|*resume*|*close* [*--uid* _uid_] _id_...
 	Freeze a session's processes, let them go on, or end them and print what the
 	session has cost.
+
+*stage list*
+	List the stages. Every *stage* command takes *--tenant* _name_ and, for root,
+	*--uid* _uid_.
+
+*stage diff* _name_ [*--patch*]
+	List how a stage differs from its workspace, or print a patch for *git apply*.
+
+*stage commit* _name_ [*--allow* _path_]... [*--overwrite* _path_]...
+	Apply a stage to its workspace. Exits with 1 if protected paths stay staged,
+	which *--allow* applies too. Exits with 2, and applies nothing, if the host has
+	changed a path as well, which *--overwrite* replaces. A _path_ is relative to
+	the workspace, and covers what is below it.
+
+*stage discard* _name_
+	Remove a stage and all that it holds.
+
+*stage checkpoint* _name_, *stage rollback* _name_ _number_
+	Print the number of a new checkpoint, or drop what came after one. 0 is the
+	empty stage.
 
 *logs* [*--follow*] [*--uid* _uid_] _id_
 	Print the kept output of a detached command. With *--follow*, go on until it
@@ -113,6 +134,14 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *logs*,
 *--read* _path_, *--write* _path_, *--hide* _path_
 	Also read, also write, or never read a path. Repeatable.
 
+*--cache* _dir_
+	Also use a folder, and throw away what is written there. One below your home
+	is at the same place in the jail's HOME. Repeatable.
+
+*--stage* _name_, *--discard*
+	Send the changes to the workspace to the stage of that name, or to one that is
+	thrown away at the end.
+
 *--env* _name_[=_value_]
 	Set a variable, or pass yours on. Repeatable.
 
@@ -127,6 +156,9 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *logs*,
 
 *--tasks* _n_
 	The most processes and threads at once.
+
+*--disk* _size_
+	The size of a new stage. Without a stage, how much the call may write.
 
 *--cpu* _percent_, *--cpu-weight* _n_
 	The most CPU (100% is one processor), and the call's share when they are busy.
@@ -160,7 +192,7 @@ That of the tool, or 128 plus the signal that ended it, or:
 |  127
 :  not found
 |  137
-:  out of memory
+:  the memory or disk limit
 |  159
 :  forbidden system call
 
@@ -180,5 +212,5 @@ tooljail run --policy strict --timeout 30s --stats -- shellcheck build.sh
 
 # SEE ALSO
 
-*tooljaild*(8), and _cli.md_, _sessions.md_ and _policies.md_ in
+*tooljaild*(8), and _cli.md_, _sessions.md_, _stages.md_ and _policies.md_ in
 _/usr/share/doc/tooljail/docs_

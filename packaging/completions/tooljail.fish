@@ -10,12 +10,16 @@ function __tooljail_words
         printf '%s\n' workspace readonly strict
     else if string match -q -- '-*' "$current"
         set -l last 2
-        test "$words[2]" = session; and set last 3
+        contains -- "$words[2]" session stage; and set last 3
         $words[1..$last] --help 2>/dev/null | string match -re '^ *--' | string match -ra -- '--[a-z][a-z-]*'
     else if test "$words[-1]" = policy
         printf '%s\n' list show check
     else if test "$words[-1]" = session
         printf '%s\n' open list pause resume close
+    else if test "$words[2..]" = stage
+        printf '%s\n' list diff commit discard checkpoint rollback
+    else if test "$words[-1]" = --stage; or test "$words[2] "(count $words) = "stage 3"
+        $words[1] stage list 2>/dev/null | sed -n '2,$s/ .*//p'
     else if contains -- "$words[-1]" --session forward pause resume close
         $words[1] session list 2>/dev/null | sed -n '2,$s/ .*//p'
     else

@@ -2,7 +2,7 @@
 # Commands and options are read from --help, so they are always those of the installed program.
 local end=$words[(i)--]
 local -a found subcommand=($words[2])
-[[ $words[2] == session ]] && (( CURRENT > 3 )) && subcommand+=($words[3])
+[[ $words[2] == (session|stage) ]] && (( CURRENT > 3 )) && subcommand+=($words[3])
 
 if (( end < CURRENT )); then
     shift $end words
@@ -19,6 +19,10 @@ elif [[ $words[CURRENT-1] == policy ]]; then
     found=(list show check)
 elif [[ $words[CURRENT-1] == session ]]; then
     found=(open list pause resume close)
+elif [[ $words[2] == stage && $CURRENT == 3 ]]; then
+    found=(list diff commit discard checkpoint rollback)
+elif [[ $words[CURRENT-1] == --stage || ($words[2] == stage && $CURRENT == 4) ]]; then
+    found=($($words[1] stage list 2>/dev/null | sed -n '2,$s/ .*//p'))
 elif [[ $words[CURRENT-1] == (--session|forward|pause|resume|close) ]]; then
     found=($($words[1] session list 2>/dev/null | sed -n '2,$s/ .*//p'))
 fi

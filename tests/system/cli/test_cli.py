@@ -14,8 +14,8 @@ from cli_support import script
 
 caller = cli_support.caller
 
-COMMANDS = """run session logs forward cp why policy mcp mcp-shell ps kill receipts usage metrics
-              doctor""".split()
+COMMANDS = """run session stage logs forward cp why policy mcp mcp-shell ps kill receipts usage
+              metrics doctor""".split()
 
 
 def one_line(done, status):

@@ -66,6 +66,8 @@ def test_the_man_pages_cover_every_command_and_option(prefix):
     ("tooljail session pa", ["pause"]),
     ("tooljail session open --idl", ["--idle-timeout"]),
     ("tooljail session close --j", ["--json"]),
+    ("tooljail stage di", ["diff", "discard"]),
+    ("tooljail stage commit a --ov", ["--overwrite"]),
 ])
 def test_completions(prefix, scratch, shell, line, expected):
     done = subprocess.run([shell, "-c", COMPLETE[shell], prefix, line], cwd=scratch, text=True,
