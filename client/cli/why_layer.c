@@ -5,30 +5,34 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define GIT "/.git"
+
 static const char *jail_home(const json_t *request)
 {
     return json_object_get(request, "home") ? why_text(request, "home") : JAIL_HOME;
 }
 
-/* The caller's home without links, if the real path `cache` lies below it. */
-static char *home_around(const json_t *request, const char *cache)
+/* Where the jail's HOME has the cache, if that lies below the caller's by its name or really. */
+static char *place_in_home(const json_t *request, const char *named, const char *real)
 {
-    AUTO_FREE char *home = realpath(why_text(request, "callerHome"), NULL);
+    const char *home = why_text(request, "callerHome");
+    const char *path = path_is_tidy(named) && path_within(named, home) ? named : real;
 
-    return home && path_within(cache, home) && !str_equal(cache, home) ? must_strdup(home) : NULL;
+    if (!path_is_tidy(home) || !path_within(path, home) || str_equal(path, home))
+        return NULL;
+    return must_printf("%s%s", jail_home(request), path + strlen(home));
 }
 
 char *why_cache_on_host(const json_t *request, const char *path)
 {
     const json_t *caches = json_object_get(request, "cache");
 
-    for (size_t i = 0; path_within(path, jail_home(request)) && i < json_array_size(caches); i++) {
-        AUTO_FREE char *cache = realpath(json_string_value(json_array_get(caches, i)), NULL);
-        AUTO_FREE char *home = cache ? home_around(request, cache) : NULL;
-        AUTO_FREE char *moved =
-            home ? must_printf("%s%s", home, path + strlen(jail_home(request))) : NULL;
-        if (moved && path_within(moved, cache))
-            return must_strdup(moved);
+    for (size_t i = 0; i < json_array_size(caches); i++) {
+        const char *named = json_string_value(json_array_get(caches, i));
+        AUTO_FREE char *cache = realpath(named, NULL);
+        AUTO_FREE char *moved = cache ? place_in_home(request, named, cache) : NULL;
+        if (moved && path_within(path, moved))
+            return must_printf("%s%s", cache, path + strlen(moved));
     }
     return NULL;
 }
@@ -49,30 +53,45 @@ static bool answer_cached(const struct layer_query *query, struct answer *answer
         if (!cache || !path_within(query->path, cache))
             continue;
 
-        AUTO_FREE char *home = home_around(query->request, cache);
-        if (home)
-            answer->in_jail =
-                must_printf("%s%s", jail_home(query->request), query->path + strlen(home));
+        AUTO_FREE char *moved = place_in_home(query->request, why_text(rule, "path"), cache);
+        if (moved && query->place->access == ACCESS_WRITE) /* another grant reaches the host's */
+            continue;
+        if (moved)
+            answer->in_jail = must_printf("%s%s", moved, query->path + strlen(cache));
         answer->layer = "cache";
         answer->reason = must_printf(
             "it is in a cache, so what is written there is thrown away%s",
-            home ? "; that is in the jail's HOME, and at its own path it is read-only" : "");
+            moved ? "; that is in the jail's HOME, and at its own path it is read-only" : "");
         set_rule(answer, "cache", rule);
         return true;
     }
     return false;
 }
 
-/* The relative protect rule that `below`, a path in the workspace, matches in any folder. */
-static const json_t *find_protection(const json_t *explained, const char *below)
+/* Whether a relative rule holds at `below`, a path in the workspace that starts and ends with a
+ * slash. As in a commit (stage/guards.c), one may start in any folder that is not inside a .git,
+ * and those for .git hold in the git folders of its submodules and worktrees too. */
+static bool rule_holds(const char *rule, const char *below)
 {
-    AUTO_FREE char *folder = must_printf("%s/", below);
+    AUTO_FREE char *parts = must_printf("/%s/", rule);
+    const char *found = strstr(below, parts), *git = strstr(below, GIT "/");
+
+    if (found && (!git || found <= git))
+        return true;
+    return git && (str_starts(git, GIT "/modules/") || str_starts(git, GIT "/worktrees/")) &&
+           str_starts(parts, GIT "/") && strstr(git, parts + strlen(GIT));
+}
+
+static const json_t *find_guard(const json_t *explained, const char *path, const char *workspace)
+{
+    AUTO_FREE char *below = must_printf("%s/", path + strlen(workspace));
     const json_t *rule = NULL;
     size_t i = 0;
 
     json_array_foreach (json_object_get(explained, "rules"), i, rule) {
-        AUTO_FREE char *parts = must_printf("/%s/", why_text(rule, "path"));
-        if (str_equal(why_text(rule, "kind"), "protect") && strstr(folder, parts))
+        const char *kind = why_text(rule, "kind");
+        if ((str_equal(kind, "protect") || str_equal(kind, "hide")) &&
+            rule_holds(why_text(rule, "path"), below))
             return rule;
     }
     return NULL;
@@ -81,20 +100,19 @@ static const json_t *find_protection(const json_t *explained, const char *below)
 static void answer_staged(const struct layer_query *query, struct answer *answer)
 {
     const struct mount_plan *plan = query->plan;
-    const char *below = query->path + strlen(plan->workspace);
-    const json_t *protection = find_protection(query->explained, below);
+    const json_t *guard = find_guard(query->explained, query->path, plan->workspace);
     bool is_read_only = query->place->access == ACCESS_READ;
 
     answer->layer = "stage";
-    answer->held = is_read_only || protection ||
+    answer->held = is_read_only || guard ||
                    path_within_any(query->path, &plan->watched_protected) ||
                    path_within_any(query->path, &plan->watched_hidden);
     answer->reason =
         must_printf("what is written goes to the stage %s%s", why_text(query->request, "stage"),
                     answer->held ? "; the path is protected, so a commit holds it back"
                                  : ", and reaches the host with a commit");
-    if (protection && !is_read_only)
-        set_rule(answer, "protect", protection);
+    if (guard && !is_read_only)
+        set_rule(answer, why_text(guard, "kind"), guard);
     if (is_read_only && (query->place->rule->flags & RULE_FIRM))
         answer->change =
             must_printf("no commit can apply it: it is among %s", query->place->rule->origin);
@@ -111,8 +129,8 @@ bool why_layer(const struct layer_query *query, struct answer *answer)
     if (answer_cached(query, answer))
         return true;
     if (!json_is_true(json_object_get(query->explained, "staged")) || !workspace ||
-        !json_is_true(json_object_get(query->explained, "workspaceWritable")) ||
-        !path_within(query->path, workspace))
+        !path_within(query->path, workspace) ||
+        mount_plan_find(query->plan, workspace)->access != ACCESS_WRITE)
         return false;
     if (json_object_get(query->request, "stage")) {
         answer_staged(query, answer);

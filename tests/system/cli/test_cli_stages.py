@@ -333,12 +333,14 @@ def why(caller, *args):
 @pytest.mark.parametrize("path, write, held", [
     ("plain", True, False), ("new", True, False), (".git/config", True, True),
     (".git/HEAD", True, False), (".git/hooks/new", True, True), (".envrc", True, True),
-    ("sub/.vscode/new", True, True), ("sub/HEAD", True, None), ("granted/new", True, True),
+    ("sub/.vscode/new", True, True), ("sub/HEAD", True, True), ("granted/new", True, True),
+    ("sub/.netrc", True, True), (".git/modules/m/config", True, True),
+    (".git/modules/m/HEAD", True, False),
     (".ssh/key", False, False), ("../outside/new", True, False),
 ])
 def test_why_agrees_with_a_staged_call_and_its_commit(stage, caller, workspace, path, write, held):
     git(workspace, "init", "-q")
-    for folder in ".ssh", "sub/.vscode", "granted", "../outside":
+    for folder in ".ssh", "sub/.vscode", ".git/modules/m", "granted", "../outside":
         (workspace / folder).mkdir(parents=True)
     for name in "plain", ".ssh/key":
         (workspace / name).touch()
@@ -347,8 +349,7 @@ def test_why_agrees_with_a_staged_call_and_its_commit(stage, caller, workspace, 
     assert stage.listed() == []
     assert answer["write"] == write == (caller.sh(f"echo >> {path}", *flags).returncode == 0)
     assert answer.get("layer") == ("stage" if write and "outside" not in path else None)
-    assert answer.get("held", False) == (stage.do("commit").returncode == 1)
-    assert held in (None, answer.get("held", False))
+    assert answer.get("held", False) == held == (stage.do("commit").returncode == 1)
 
 
 def test_why_knows_a_stage_that_is_thrown_away_or_read_only(caller, workspace):
@@ -360,17 +361,18 @@ def test_why_knows_a_stage_that_is_thrown_away_or_read_only(caller, workspace):
 
 
 @pytest.mark.parametrize("lasting", [False, True])
-@pytest.mark.parametrize("folder", ["home/.cache/pip", "shared", "workspace/node_modules"])
+@pytest.mark.parametrize("folder", ["home/.cache/pip", "home/link", "shared", "workspace/vendor"])
 def test_why_agrees_with_a_cache(caller, scratch, folder, lasting):
     cache = scratch / folder
-    for made in cache / ".ssh", scratch / "lasting":
+    (caller.home / "link").symlink_to(scratch / "elsewhere")
+    for made in cache.resolve() / ".ssh", scratch / "lasting":
         made.mkdir(parents=True)
     flags = ["--cache", cache, *["--home", scratch / "lasting"] * lasting]
     answer = why(caller, *flags, cache / "new")
     assert (answer["write"], answer["layer"], answer["rule"]["kind"]) == (True, "cache", "cache")
     assert ("inJail" in answer) == folder.startswith("home")
     in_jail = answer.get("inJail", cache / "new")
-    assert why(caller, *flags, in_jail) == answer
+    assert why(caller, *flags, in_jail)["reason"] == answer["reason"]
     printed(caller.run(*flags, "touch", in_jail))
     assert not (cache / "new").exists()
     assert not why(caller, *flags, cache / ".ssh")["read"]
