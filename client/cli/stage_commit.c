@@ -111,8 +111,8 @@ int stage_commit(struct ask *ask, const struct strv *allow, const struct strv *o
     }
     if (name_paths(ask->reply, "held", "heldCount", "held back") > 0) {
         complain(
-            "protected paths stay in the stage, and the rest was applied; read them with "
-            "`tooljail stage diff --patch`, and commit those that you trust with --allow PATH");
+            "protected paths stay in the stage, and the rest was applied; to apply one that you "
+            "have read and trust, commit with --allow PATH");
         return EXIT_HELD;
     }
     return 0;
