@@ -4,6 +4,7 @@ import { Call, loggedReceipt } from "./call.js";
 import { parseReceipt } from "./receipt.js";
 import { closedInput, refuseUnknown, runParameters, sessionParameters } from "./request.js";
 import { Session } from "./session.js";
+import { Stage } from "./stage.js";
 import { Pool } from "./wire.js";
 
 /** @implements {api.Client} */
@@ -30,20 +31,34 @@ export class Client {
   /** @type {api.Client["session"]} */
   async session(options = {}) {
     const parameters = sessionParameters(options);
-    const { session } = await this.#pool.request("OpenSession", parameters, options.signal);
-    return new Session(this.#pool, session, true);
+    const reply = await this.#pool.request("OpenSession", parameters, options.signal);
+    const session = new Session(this.#pool, reply.session, true);
+    const { stage, tenant } = parameters;
+    if (stage) session.stage = this.stage(stage, { tenant });
+    return session;
   }
 
   /** @type {api.Client["reattach"]} */
   async reattach(id) {
     const session = new Session(this.#pool, id, false);
-    await session.info();
+    const { stage, tenant, callerUid } = await session.info();
+    if (stage) session.stage = this.stage(stage, { tenant, callerUid });
     return session;
   }
 
   /** @type {api.Client["sessions"]} */
   async sessions(which) {
     return (await this.request("ListSessions", which)).sessions;
+  }
+
+  /** @type {api.Client["stage"]} */
+  stage(name, owner) {
+    return new Stage(this.#pool, name, owner);
+  }
+
+  /** @type {api.Client["stages"]} */
+  async stages(which) {
+    return (await this.request("ListStages", which)).stages;
   }
 
   /** @type {api.Client["cancel"]} */
@@ -70,3 +85,4 @@ const shared = new Client();
 export const run = shared.run.bind(shared);
 export const stream = shared.stream.bind(shared);
 export const session = shared.session.bind(shared);
+export const stage = shared.stage.bind(shared);

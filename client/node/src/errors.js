@@ -18,6 +18,7 @@ export class DuplicateId extends Refused {}
 export class NoSuchCall extends Refused {}
 export class CursorExpired extends Refused {}
 export class NoSuchSession extends Refused {}
+export class NoSuchStage extends Refused {}
 export class NoSuchFile extends Refused { code = "ENOENT"; }
 export class IsAFolder extends Refused { code = "EISDIR"; }
 export class NotAFolder extends Refused { code = "ENOTDIR"; }

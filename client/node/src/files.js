@@ -8,7 +8,27 @@ import { refuseUnknown } from "./request.js";
 
 const FRAME_BYTES = 1 << 20;
 const HEADER_BYTES = 4;
-const WHOLE_FILE_BYTES = 256 << 20;
+export const WHOLE_FILE_BYTES = 256 << 20;
+
+/**
+ * Collects a file in memory. The tool chose its size, so there is a limit.
+ * @param {string} path
+ * @param {AsyncIterable<Buffer>} source
+ * @param {number} maxBytes
+ */
+export async function wholeFile(path, source, maxBytes, otherWay = "readStream") {
+  if (!(maxBytes >= 0)) throw new TypeError("maxBytes must be a number, and not negative");
+  const pieces = [];
+  let size = 0;
+  for await (const piece of source) {
+    if ((size += piece.length) > maxBytes) {
+      throw new FileFailed(`${JSON.stringify(path)} has more than ${maxBytes} bytes: ` +
+        `raise maxBytes, or use ${otherWay}`);
+    }
+    pieces.push(piece);
+  }
+  return Buffer.concat(pieces);
+}
 
 /** @param {Connection} connection */
 async function receiveLength(connection) {
@@ -60,17 +80,7 @@ export class Files {
 
   /** @type {api.Files["read"]} */
   async read(path, { maxBytes = WHOLE_FILE_BYTES, ...options } = {}) {
-    if (!(maxBytes >= 0)) throw new TypeError("maxBytes must be a number, and not negative");
-    const pieces = [];
-    let size = 0;
-    for await (const piece of this.readStream(path, options)) {
-      if ((size += piece.length) > maxBytes) {
-        throw new FileFailed(`${JSON.stringify(path)} has more than ${maxBytes} bytes: ` +
-          "raise maxBytes, or use readStream");
-      }
-      pieces.push(piece);
-    }
-    return Buffer.concat(pieces);
+    return wholeFile(path, this.readStream(path, options), maxBytes);
   }
 
   /** @type {api.Files["readText"]} */

@@ -26,6 +26,12 @@ export interface RunOptions {
   read?: readonly string[];
   write?: readonly string[];
   hide?: readonly string[];
+  /** Folders that are seen through a layer that is thrown away. */
+  cache?: readonly string[];
+  /** What is written in the workspace goes to the stage of this name, made on first use. */
+  stage?: string;
+  /** It goes to a stage that is thrown away. */
+  discard?: boolean;
   allowHosts?: readonly string[];
   timeout?: number;
   cpuTime?: number;
@@ -33,6 +39,7 @@ export interface RunOptions {
   memoryBytes?: number;
   memoryHighBytes?: number;
   outputBytes?: number;
+  diskBytes?: number;
   tasks?: number;
   cpuPercent?: number;
   cpuWeight?: number;
@@ -52,7 +59,8 @@ export interface SessionOptions extends Omit<RunOptions, "input" | "terminal" | 
 
 /** For one command of a session. `env`, `cwd` and `umask` default to the session's. */
 export type CommandOptions = Omit<RunOptions, "workspace" | "workspaceAt" | "home" | "policy"
-  | "tenant" | "read" | "write" | "hide" | "allowHosts">;
+  | "tenant" | "read" | "write" | "hide" | "cache" | "stage" | "discard" | "allowHosts"
+  | "diskBytes">;
 export type CommandStreamOptions = CommandOptions & Pick<StreamOptions, "openInput">;
 
 /** Aborting gives up the request, and rejects with the signal's reason. */
@@ -105,6 +113,7 @@ export interface Limits {
   timeoutUsec?: number | null;
   graceUsec?: number | null;
   outputBytes?: number | null;
+  diskBytes?: number | null;
 }
 
 export interface Enforced {
@@ -113,12 +122,24 @@ export interface Enforced {
   tasks: string | null;
   cpu: string | null;
   identity: string | null;
+  disk?: string | null;
+}
+
+/** The paths that one call has changed, and in `pending` all that its stage then holds. */
+export interface Staged {
+  /** null for a stage that was thrown away. */
+  name: string | null;
+  added: number | null;
+  modified: number | null;
+  deleted: number | null;
+  protected: number | null;
+  pending: number | null;
 }
 
 /** A later supervisor may add more. */
 export type Outcome =
-  | "exited" | "signaled" | "timeout" | "cpu_time" | "memory" | "tasks" | "syscall" | "canceled"
-  | "exec_failed" | "setup_failed" | "interrupted" | "closed" | (string & {});
+  | "exited" | "signaled" | "timeout" | "cpu_time" | "memory" | "tasks" | "disk" | "syscall"
+  | "canceled" | "exec_failed" | "setup_failed" | "interrupted" | "closed" | (string & {});
 
 export interface Receipt {
   /** Whether the tool exited by itself with status 0. */
@@ -147,6 +168,7 @@ export interface Receipt {
   enforced: Enforced;
   /** For a session's commands, and in its own receipt. */
   session?: string;
+  stage?: Staged | null;
 }
 
 /** A piece of streamed output. A character split between two arrives in the later `text`. */
@@ -237,6 +259,82 @@ export interface Files {
   remove(path: string, options?: { recursive?: boolean }): Promise<void>;
 }
 
+export interface StageInfo {
+  name: string;
+  tenant: string;
+  callerUid: number;
+  workspace: string;
+  usedAt: string;
+  /** Its size, if it has one. */
+  diskBytes?: number | null;
+  checkpoints: number;
+  /** A call or a session has it. */
+  inUse: boolean;
+}
+
+export interface StageOwner {
+  /** Default: "default". */
+  tenant?: string;
+  /** Root may name another caller. */
+  callerUid?: number;
+}
+
+export interface Change {
+  path: string;
+  /** Comes if the path is not UTF-8. `path` is then only for showing. */
+  pathBase64?: string | null;
+  /** The exact path. */
+  readonly pathBytes: Buffer;
+  change: "added" | "modified" | "deleted";
+  protected: boolean;
+  kind: FileInfo["kind"];
+  bytes: number;
+  mode: number;
+  /** The host has changed the path too. */
+  conflict: boolean;
+}
+
+export interface PatchOptions extends ReadOptions {
+  /** Leaves control characters as they are. Without it, a file with some gets a binary patch. */
+  raw?: boolean;
+}
+
+/** Paths are relative to the workspace, and stand for all below them. */
+export interface CommitOptions extends Abortable {
+  /** Protected paths to apply too. */
+  allow?: readonly string[];
+  /** Paths to apply though the host has changed them. */
+  overwrite?: readonly string[];
+}
+
+/** `held` and `conflicts` name the first 1,000. With a conflict, nothing was applied. */
+export interface CommitResult {
+  /** Whether all was applied, so that the stage is now empty. */
+  ok: boolean;
+  applied: number;
+  heldCount: number;
+  held: Change[];
+  conflictCount: number;
+  conflicts: Change[];
+}
+
+/** Names a stage. The first call or session that is given that name makes it. */
+export interface Stage {
+  readonly name: string;
+  /** How it differs from its workspace. */
+  diff(options?: Abortable): Promise<Change[]>;
+  /** The same for `git apply`. */
+  patch(options?: PatchOptions): Promise<Buffer>;
+  /** Applies it. Held paths and conflicts still resolve: see `CommitResult.ok`. */
+  commit(options?: CommitOptions): Promise<CommitResult>;
+  /** Removes it, with all that it holds. Busy while a session has it. */
+  discard(options?: Abortable): Promise<void>;
+  /** Gives a number for `rollback`. Ends a session's background processes. */
+  checkpoint(options?: Abortable): Promise<number>;
+  /** Drops what came after the checkpoint, or with 0 everything. Ends those processes too. */
+  rollback(checkpoint: number, options?: Abortable): Promise<void>;
+}
+
 export interface SessionInfo {
   id: string;
   tenant: string;
@@ -251,12 +349,15 @@ export interface SessionInfo {
   limits: Limits;
   /** All of it so far. */
   usage: Usage;
+  stage?: string | null;
 }
 
 /** One jail for many commands. */
 export interface Session {
   readonly id: string;
   readonly files: Files;
+  /** If it was opened with `stage`. */
+  readonly stage: Stage | undefined;
   /** Its own, once `close` has given it. */
   readonly receipt: Receipt | undefined;
   /** Runs a command to its end. What it leaves in the background goes on. */
@@ -300,6 +401,10 @@ export class Client {
   reattach(id: string): Promise<Session>;
   /** The open sessions. */
   sessions(which?: { tenant?: string }): Promise<SessionInfo[]>;
+  /** The stage of this name. The supervisor is not asked until it is used. */
+  stage(name: string, owner?: StageOwner): Stage;
+  /** The stages of one tenant, or of all. */
+  stages(which?: { tenant?: string }): Promise<StageInfo[]>;
   /** Cancels one call, or all of a tenant's, and says how many that were. */
   cancel(which: { id: string } | { tenant: string }): Promise<number>;
   /** The logged receipt of a call or session that has ended. It has no output. */
@@ -314,6 +419,7 @@ export class Client {
 export const run: Client["run"];
 export const stream: Client["stream"];
 export const session: Client["session"];
+export const stage: Client["stage"];
 
 export class TooljailError extends Error {
   /** Sending the same request again is safe, and may work. */
@@ -335,6 +441,8 @@ export class NoSuchCall extends Refused {}
 export class CursorExpired extends Refused {}
 /** The session has ended, or never was. */
 export class NoSuchSession extends Refused {}
+/** The tenant has no stage of this name. */
+export class NoSuchStage extends Refused {}
 export class NoSuchFile extends Refused { readonly code: "ENOENT"; }
 export class IsAFolder extends Refused { readonly code: "EISDIR"; }
 export class NotAFolder extends Refused { readonly code: "ENOTDIR"; }

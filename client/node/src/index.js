@@ -1,3 +1,3 @@
-export { Client, run, session, stream } from "./client.js";
+export { Client, run, session, stage, stream } from "./client.js";
 export * from "./errors.js";
 export { MAX } from "./request.js";

@@ -1,5 +1,5 @@
 // From the wire's replies to this package's types.
-/** @import { Chunk, Output, Receipt } from "./index.js" */
+/** @import { Change, Chunk, CommitResult, Output, Receipt } from "./index.js" */
 /** @import { Wire } from "./request.js" */
 import { Buffer } from "node:buffer";
 
@@ -37,6 +37,29 @@ export function parseReceipt(wire) {
     ok: wire.outcome === "exited" && wire.exitCode === 0,
     stdout: makeOutput(parseBytes(wire.stdout), wire.stdout),
     stderr: makeOutput(parseBytes(wire.stderr), wire.stderr),
+  };
+}
+
+/** @this {Change} */
+function pathBytes() {
+  return parseBytes({ text: this.path, base64: this.pathBase64 });
+}
+
+/** @param {Wire} wire */
+export function parseChange(wire) {
+  return /** @type {Change} */ (Object.defineProperty(wire, "pathBytes", { get: pathBytes }));
+}
+
+/**
+ * @param {Wire} wire
+ * @returns {CommitResult}
+ */
+export function parseCommit(wire) {
+  return {
+    .../** @type {CommitResult} */ (wire),
+    ok: !wire.heldCount && !wire.conflictCount,
+    held: wire.held.map(parseChange),
+    conflicts: wire.conflicts.map(parseChange),
   };
 }
 

@@ -10,14 +10,14 @@ export const MAX = -1;
 
 const COMMON = ["cwd", "id", "labels", "env", "umask"];
 const JAIL = ["workspace", "workspaceAt", "home", "policy", "tenant", "read", "write", "hide",
-  "allowHosts"];
+  "cache", "stage", "discard", "allowHosts"];
 const RUN_OPTIONS = [...COMMON, ...JAIL, "terminal"];
 const SESSION_OPTIONS = [...COMMON, ...JAIL];
 const COMMAND_OPTIONS = [...COMMON, "terminal"];
 const PATHS = ["workspace", "home"];
 const TIMES = ["timeout", "cpuTime", "grace"];
-const COUNTS = ["memoryBytes", "memoryHighBytes", "outputBytes", "tasks", "cpuPercent",
-  "cpuWeight"];
+const COUNTS = ["memoryBytes", "memoryHighBytes", "outputBytes", "diskBytes", "tasks",
+  "cpuPercent", "cpuWeight"];
 
 /**
  * An empty string goes as it is, to be refused: it must not come to mean the current folder.

@@ -13,6 +13,8 @@ export class Session {
   #opened;
   /** @type {api.Receipt | undefined} */
   receipt;
+  /** @type {api.Stage | undefined} */
+  stage;
 
   /**
    * @param {Pool} pool

@@ -221,6 +221,24 @@ export class Pool {
   }
 
   /**
+   * Each of a row of replies. The row is whole if the loop ends without an error.
+   * @param {string} method
+   * @param {Wire} parameters
+   * @param {AbortSignal} [signal]
+   */
+  async *replies(method, parameters, signal) {
+    const flags = { more: true, signal };
+    const { connection, reply: first } = await this.start(method, parameters, flags);
+    let reply = first;
+    try {
+      yield reply.parameters;
+      while (reply.continues) yield (reply = await connection.receive()).parameters;
+    } finally {
+      if (reply.continues) connection.close();
+    }
+  }
+
+  /**
    * Sends a request, and gives its connection and first reply.
    * @param {string} method
    * @param {Wire} parameters

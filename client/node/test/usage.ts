@@ -43,6 +43,18 @@ export async function useSession(client: Client): Promise<string> {
   return (await session.sh("ls")).stdout.marked + (await server.output()).marked;
 }
 
+export async function useStage(client: Client): Promise<Buffer[]> {
+  await using session = await client.session({ stage: "a", cache: ["/c"], diskBytes: 1 << 30 });
+  const stage = session.stage ?? client.stage("a", { tenant: "acme" });
+  await stage.rollback(await stage.checkpoint());
+  // @ts-expect-error: the disk limit holds for a whole session
+  await session.run(["true"], { diskBytes: 1 << 20 });
+  // @ts-expect-error: a list, not one path
+  await stage.commit({ allow: ".vscode" });
+  const { held } = await stage.commit({ overwrite: ["."] });
+  return [await stage.patch(), ...held.map((change) => change.pathBytes)];
+}
+
 // Every error class that exists is declared.
 export const name: keyof typeof declared = "" as keyof typeof errors;
 export const lost: ConnectionLost = new errors.ConnectionLost("id");

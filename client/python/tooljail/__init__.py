@@ -7,28 +7,33 @@ from ._async.call import AsyncCall, AsyncProcess
 from ._async.client import AsyncClient
 from ._async.files import AsyncFiles
 from ._async.session import AsyncSession
+from ._async.stage import AsyncStage
 from ._errors import (Busy, CallFailed, ConnectionLost, CursorExpired, DuplicateId, Error,
                       FileDenied, FileFailed, InvalidRequest, IsAFolder, NoSuchCall, NoSuchFile,
-                      NoSuchSession, NotAFolder, NotPermitted, PortClosed, Refused, Unavailable)
-from ._receipt import (Chunk, Denial, Enforced, FileInfo, HostTraffic, Limits, Output, Receipt,
-                       SessionInfo, Usage)
+                      NoSuchSession, NoSuchStage, NotAFolder, NotPermitted, PortClosed, Refused,
+                      Unavailable)
+from ._receipt import (Change, Chunk, CommitResult, Denial, Enforced, FileInfo, HostTraffic,
+                       Limits, Output, Receipt, SessionInfo, Staged, StageInfo, Usage)
 from ._request import MAX
 from ._shell import Script
 from ._sync.call import Call, Process
 from ._sync.client import Client
 from ._sync.files import Files
 from ._sync.session import Session
+from ._sync.stage import Stage
 
 _client = Client()
 run = _client.run
 stream = _client.stream
 session = _client.session
+stage = _client.stage
 
 __all__ = [
-    "AsyncCall", "AsyncClient", "AsyncFiles", "AsyncProcess", "AsyncSession", "Busy", "Call",
-    "CallFailed", "Chunk", "Client", "ConnectionLost", "CursorExpired", "Denial", "DuplicateId",
-    "Enforced", "Error", "FileDenied", "FileFailed", "FileInfo", "Files", "HostTraffic",
-    "InvalidRequest", "IsAFolder", "Limits", "MAX", "NoSuchCall", "NoSuchFile", "NoSuchSession",
-    "NotAFolder", "NotPermitted", "Output", "PortClosed", "Process", "Receipt", "Refused", "Script",
-    "Session", "SessionInfo", "Unavailable", "Usage", "run", "session", "stream",
+    "AsyncCall", "AsyncClient", "AsyncFiles", "AsyncProcess", "AsyncSession", "AsyncStage", "Busy",
+    "Call", "CallFailed", "Change", "Chunk", "Client", "CommitResult", "ConnectionLost",
+    "CursorExpired", "Denial", "DuplicateId", "Enforced", "Error", "FileDenied", "FileFailed",
+    "FileInfo", "Files", "HostTraffic", "InvalidRequest", "IsAFolder", "Limits", "MAX",
+    "NoSuchCall", "NoSuchFile", "NoSuchSession", "NoSuchStage", "NotAFolder", "NotPermitted",
+    "Output", "PortClosed", "Process", "Receipt", "Refused", "Script", "Session", "SessionInfo",
+    "Stage", "StageInfo", "Staged", "Unavailable", "Usage", "run", "session", "stage", "stream",
 ]

@@ -54,6 +54,10 @@ class NoSuchSession(Refused):
     """The session has ended, or never was."""
 
 
+class NoSuchStage(Refused):
+    """The tenant has no stage of this name."""
+
+
 class NoSuchFile(Refused, FileNotFoundError):
     """The jail has nothing at this path."""
 

@@ -65,14 +65,14 @@ def frames_of(piece: Piece) -> Iterator[bytes | memoryview]:
 class WholeFile:
     """Collects a file in memory. The tool chose its size, so there is a limit."""
 
-    def __init__(self, path: Path, max_bytes: int) -> None:
-        self._path, self._max_bytes = path, max_bytes
+    def __init__(self, path: Path, max_bytes: int, other_way: str = "read_stream") -> None:
+        self._path, self._max_bytes, self._other_way = path, max_bytes, other_way
         self._buffer = io.BytesIO()
 
     def add(self, piece: bytes) -> None:
         if self._buffer.tell() + len(piece) > self._max_bytes:
             raise FileFailed(f"{os.fspath(self._path)!r} has more than {self._max_bytes} bytes: "
-                             "raise max_bytes, or use read_stream")
+                             f"raise max_bytes, or use {self._other_way}")
         self._buffer.write(piece)
 
     def data(self) -> bytes:

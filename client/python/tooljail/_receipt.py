@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import base64
+import builtins
 import codecs
 import dataclasses
 import functools
@@ -67,6 +68,7 @@ class Limits:
     timeout_usec: int | None
     grace_usec: int | None
     output_bytes: int | None
+    disk_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,19 @@ class Enforced:
     tasks: str | None
     cpu: str | None
     identity: str | None
+    disk: str | None = None
+
+
+@dataclass(frozen=True)
+class Staged:
+    """The paths that one call has changed, and in `pending` all that its stage then holds."""
+
+    name: str | None
+    added: int | None
+    modified: int | None
+    deleted: int | None
+    protected: int | None
+    pending: int | None
 
 
 @dataclass(frozen=True)
@@ -122,6 +137,7 @@ class Receipt:
     raw: dict[str, Any] = dataclasses.field(repr=False, compare=False)
     own_policy: bool = False
     session: str | None = None
+    stage: Staged | None = None
 
     @property
     def ok(self) -> bool:
@@ -163,6 +179,7 @@ class SessionInfo:
     idle_timeout_usec: int
     limits: Limits
     usage: Usage
+    stage: str | None = None
 
 
 @dataclass(frozen=True)
@@ -178,6 +195,55 @@ class FileInfo:
     target: str | None
 
 
+@dataclass(frozen=True)
+class StageInfo:
+    """`disk_bytes` is its size, if it has one. `in_use`: a call or a session has it."""
+
+    name: str
+    tenant: str
+    caller_uid: int
+    workspace: str
+    used_at: str
+    disk_bytes: int | None
+    checkpoints: int
+    in_use: bool
+
+
+@dataclass(frozen=True)
+class Change:
+    """`change` is added, modified or deleted. `conflict`: the host has changed the path too."""
+
+    path: str
+    path_base64: str | None
+    change: str
+    protected: bool
+    kind: str
+    bytes: int
+    mode: int
+    conflict: bool
+
+    @property
+    def path_bytes(self) -> builtins.bytes:
+        """The exact path. For one that is not UTF-8, `path` is only for showing."""
+        return parse_bytes({"text": self.path, "base64": self.path_base64})
+
+
+@dataclass(frozen=True)
+class CommitResult:
+    """`held` and `conflicts` name the first 1,000. With a conflict, nothing was applied."""
+
+    applied: int
+    held_count: int
+    held: list[Change]
+    conflict_count: int
+    conflicts: list[Change]
+
+    @property
+    def ok(self) -> bool:
+        """Whether all was applied, so that the stage is now empty."""
+        return not self.held_count and not self.conflict_count
+
+
 @functools.cache
 def _camel_case(name: str) -> str:
     return re.sub("_(.)", lambda match: match[1].upper(), name)
@@ -187,7 +253,7 @@ def _build(kind: type[T], wire: dict[str, Any], **parsed: object) -> T:
     return kind(**{name: wire.get(_camel_case(name)) for name in kind.__annotations__} | parsed)
 
 
-def _parse_bytes(wire: dict[str, Any]) -> bytes:
+def parse_bytes(wire: dict[str, Any]) -> bytes:
     if wire.get("base64") is not None:
         return base64.b64decode(wire["base64"])
     return str(wire.get("text") or "").encode()
@@ -196,11 +262,12 @@ def _parse_bytes(wire: dict[str, Any]) -> bytes:
 def parse_receipt(wire: dict[str, Any]) -> Receipt:
     return _build(
         Receipt, wire, raw=wire, own_policy=bool(wire.get("ownPolicy")),
-        stdout=_build(Output, wire["stdout"], data=_parse_bytes(wire["stdout"])),
-        stderr=_build(Output, wire["stderr"], data=_parse_bytes(wire["stderr"])),
+        stdout=_build(Output, wire["stdout"], data=parse_bytes(wire["stdout"])),
+        stderr=_build(Output, wire["stderr"], data=parse_bytes(wire["stderr"])),
         usage=_build(Usage, wire["usage"]),
         limits=_build(Limits, wire["limits"]),
         enforced=_build(Enforced, wire["enforced"]),
+        stage=_build(Staged, wire["stage"]) if wire.get("stage") else None,
         denials=[_build(Denial, denial) for denial in wire["denials"]],
         hosts=[_build(HostTraffic, host) for host in wire["hosts"]])
 
@@ -212,6 +279,19 @@ def parse_session(wire: dict[str, Any]) -> SessionInfo:
 
 def parse_file(wire: dict[str, Any]) -> FileInfo:
     return _build(FileInfo, wire)
+
+
+def parse_stage(wire: dict[str, Any]) -> StageInfo:
+    return _build(StageInfo, wire)
+
+
+def parse_changes(wire: list[dict[str, Any]]) -> list[Change]:
+    return [_build(Change, change) for change in wire]
+
+
+def parse_commit(wire: dict[str, Any]) -> CommitResult:
+    return _build(CommitResult, wire, held=parse_changes(wire["held"]),
+                  conflicts=parse_changes(wire["conflicts"]))
 
 
 def join_chunks(chunks: list[Chunk]) -> Output:
@@ -233,5 +313,5 @@ class ChunkParser:
 
     def parse(self, wire: dict[str, Any]) -> list[Chunk]:
         gap = [Chunk("stdout", b"", "", wire["droppedBytes"])] if wire.get("droppedBytes") else []
-        pieces = [(name, _parse_bytes(wire[name])) for name in self._STREAMS if wire.get(name)]
+        pieces = [(name, parse_bytes(wire[name])) for name in self._STREAMS if wire.get(name)]
         return gap + [Chunk(name, data, self._decoders[name].decode(data)) for name, data in pieces]

@@ -1,4 +1,4 @@
-"""From keyword arguments to the parameters of Run, OpenSession and Input."""
+"""From keyword arguments to the parameters of Run, OpenSession, Input and CommitStage."""
 from __future__ import annotations
 
 import base64
@@ -76,6 +76,9 @@ def run_parameters(
     read: Sequence[Path] | None = None,
     write: Sequence[Path] | None = None,
     hide: Sequence[Path] | None = None,
+    cache: Sequence[Path] | None = None,
+    stage: str | None = None,
+    discard: bool = False,
     allow_hosts: Sequence[str] | None = None,
     timeout: float | None = None,
     cpu_time: float | None = None,
@@ -83,6 +86,7 @@ def run_parameters(
     memory_bytes: int | None = None,
     memory_high_bytes: int | None = None,
     output_bytes: int | None = None,
+    disk_bytes: int | None = None,
     tasks: int | None = None,
     cpu_percent: int | None = None,
     cpu_weight: int | None = None,
@@ -107,6 +111,9 @@ def session_parameters(
     read: Sequence[Path] | None = None,
     write: Sequence[Path] | None = None,
     hide: Sequence[Path] | None = None,
+    cache: Sequence[Path] | None = None,
+    stage: str | None = None,
+    discard: bool = False,
     allow_hosts: Sequence[str] | None = None,
     idle_timeout: float | None = None,
     timeout: float | None = None,
@@ -115,6 +122,7 @@ def session_parameters(
     memory_bytes: int | None = None,
     memory_high_bytes: int | None = None,
     output_bytes: int | None = None,
+    disk_bytes: int | None = None,
     tasks: int | None = None,
     cpu_percent: int | None = None,
     cpu_weight: int | None = None,
@@ -161,6 +169,11 @@ def _for_script(build: Callable[Concatenate[Sequence[Path] | Script, P], Paramet
 script_parameters = _for_script(command_parameters)
 
 
+def commit_parameters(*, allow: Sequence[Path] | None = None,
+                      overwrite: Sequence[Path] | None = None) -> Parameters:
+    return {"allow": _strings("allow", allow), "overwrite": _strings("overwrite", overwrite)}
+
+
 def _common(options: Mapping[str, Any]) -> Parameters:
     return present({
         "cwd": _optional(os.fspath, options["cwd"]),
@@ -175,6 +188,7 @@ def _common(options: Mapping[str, Any]) -> Parameters:
             "memoryBytes": options["memory_bytes"],
             "memoryHighBytes": options["memory_high_bytes"],
             "outputBytes": options["output_bytes"],
+            "diskBytes": options.get("disk_bytes"),  # a session's command has none of its own
             "tasks": options["tasks"],
             "cpuPercent": options["cpu_percent"],
             "cpuWeight": options["cpu_weight"],
@@ -194,6 +208,9 @@ def _jail(options: Mapping[str, Any]) -> Parameters:
         "read": _strings("read", options["read"]),
         "write": _strings("write", options["write"]),
         "hide": _strings("hide", options["hide"]),
+        "cache": _strings("cache", options["cache"]),
+        "stage": options["stage"],
+        "discard": options["discard"] or None,  # an older supervisor refuses the field
         "allowHosts": _strings("allow_hosts", options["allow_hosts"]),
     })
 

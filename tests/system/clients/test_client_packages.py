@@ -13,6 +13,7 @@ import harness
 from clients_support import documented
 
 SESSION = "/workspace/src demo\n\nclosed\n"  # what the manual's example of one prints
+STAGE = "added notes\n1 held back: .vscode/tasks.json\n"
 
 
 def run(*argv, cwd, **env):
@@ -33,6 +34,12 @@ def repository():
         yield folder
 
 
+@pytest.fixture
+def supervisor(start_supervisor):
+    """One for each test, since the manual's examples all give their stage the same name."""
+    return start_supervisor()
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_python(source, repository, supervisor, scratch, workspace):
     pip = [sys.executable, "-m", "pip", "--quiet", "--no-cache-dir"]
@@ -45,7 +52,7 @@ def test_python(source, repository, supervisor, scratch, workspace):
     assert (scratch / "site/tooljail/py.typed").exists()
     printed = run(sys.executable, "-Sc", documented("clients.md", "python"), cwd=workspace,
                   PYTHONPATH=str(scratch / "site"), TOOLJAIL_SOCKET=str(supervisor.socket))
-    assert printed == "exited a\nb\n\nHELLO\n0\nhi\n\n" + SESSION
+    assert printed == "exited a\nb\n\nHELLO\n0\nhi\n\n" + SESSION + STAGE
 
 
 @pytest.mark.parametrize("source", ["tarball", "git"])
@@ -61,7 +68,7 @@ def test_node(source, repository, supervisor, scratch, workspace):
     assert (installed / json.loads((installed / "package.json").read_text())["types"]).exists()
     printed = run("node", "--input-type=module", "--eval", documented("clients.md", "js"),
                   cwd=workspace, TOOLJAIL_SOCKET=str(supervisor.socket))
-    assert printed == "exited a\nb\n\nHELLO\n0\n" + SESSION
+    assert printed == "exited a\nb\n\nHELLO\n0\n" + SESSION + STAGE
 
 
 def test_versions_are_the_supervisors(supervisor):

@@ -119,6 +119,39 @@ def test_waiting_for_a_detached_command_outlasts_its_connection(kind, supervisor
                        "session.attach('a').wait().then(({ outcome }) => outcome)") == "exited"
 
 
+@pytest.mark.parametrize("kind", [*KINDS, "node"])
+@pytest.mark.parametrize("ending, expected", [
+    (message(), "abc"), (message("Unavailable"), "Unavailable"), (b"", "ConnectionLost")],
+    ids=["whole", "failed", "cut"])
+def test_a_patch_counts_only_with_its_last_reply(kind, ending, expected, scratch):
+    pieces = message(continues=True, text="a"), message(continues=True, base64="YmM=")
+    with stand_in(scratch, after_opening(*pieces, ending)) as path:
+        assert outcome(kind, path, lambda client, _: client.stage("s").patch().decode(),
+                       "client.stage('s').patch().then(String)") == expected
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "node"])
+def test_a_supervisor_from_before_stages_is_understood(kind, supervisor, scratch):
+    receipt, asked = supervisor.run(["true"]), []
+    del receipt["stage"], receipt["enforced"]["disk"]
+    receipt["limits"].pop("diskBytes", None)
+
+    def older(link):
+        answer(link, message(session="s"))
+        asked.append(b"".join(iter(lambda: link.recv(1).strip(b"\0"), b"")))
+        link.sendall(message(**receipt))
+
+    def run(client, _):
+        got = client.run(["true"])
+        return got.stage or got.enforced.disk or got.limits.disk_bytes or got.outcome
+
+    with stand_in(scratch, older) as path:
+        assert outcome(kind, path, run, """client.run(["true"]).then(
+            (got) => got.stage ?? got.enforced.disk ?? got.outcome)""") == "exited"
+    request = json.loads(asked[0])["parameters"]
+    assert not {"stage", "discard", "cache"} & set(request) and request["limits"] == {}
+
+
 def read_blocking(path):
     with tooljail.Client(path).session().connect(1) as link:
         return link.makefile().read()

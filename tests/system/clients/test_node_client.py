@@ -11,7 +11,7 @@ from clients_support import node
 TESTS = harness.SOURCE / "client/node/test"
 
 
-@pytest.mark.parametrize("name", ["client", "session"])
+@pytest.mark.parametrize("name", ["client", "session", "stage"])
 def test_suite(name, supervisor, workspace):
     env = {**os.environ, "TOOLJAIL_SOCKET": str(supervisor.socket),
            "TOOLJAIL_TEST_WORKSPACE": str(workspace)}

@@ -79,11 +79,12 @@ def test_module_functions_follow_the_environment(supervisor, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["Receipt", "Usage", "Limits", "Enforced", "Denial",
-                                  "HostTraffic", "Session", "FileInfo"])
+                                  "HostTraffic", "Session", "FileInfo", "Staged", "Stage",
+                                  "Change"])
 def test_types_have_every_field_of_the_interface(name):
     interface = (harness.SOURCE / "proto/io.tooljail.Supervisor.varlink").read_text()
     wire = re.findall(r"(\w+):", re.search(rf"^type {name} \((.*?)\)", interface, re.M | re.S)[1])
-    kind = getattr(tooljail, "SessionInfo" if name == "Session" else name)
+    kind = getattr(tooljail, f"{name}Info" if name in ("Session", "Stage") else name)
     fields = {field.name.replace("_", "") for field in dataclasses.fields(kind)}
     assert fields - {"raw"} == {key.lower() for key in wire}
     declarations = (harness.SOURCE / "client/node/src/index.d.ts").read_text()

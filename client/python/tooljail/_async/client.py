@@ -3,11 +3,12 @@ from __future__ import annotations
 
 from typing import AsyncContextManager
 
-from .._receipt import Receipt, SessionInfo, parse_receipt
+from .._receipt import Receipt, SessionInfo, StageInfo, parse_receipt
 from .._request import (Parameters, Path, arguments_of, closed_input, run_parameters,
                         session_parameters)
 from .call import AsyncCall, logged_receipt, streamed
 from .session import AsyncSession, Opening, list_sessions
+from .stage import AsyncStage, list_stages
 from .transport import Transport
 
 
@@ -54,6 +55,15 @@ class AsyncClient:
         """The open sessions."""
         return await list_sessions(self._transport, tenant)
 
+    def stage(self, name: str, *, tenant: str | None = None,
+              caller_uid: int | None = None) -> AsyncStage:
+        """The stage of this name. The supervisor is not asked until it is used."""
+        return AsyncStage(self._transport, name, tenant, caller_uid)
+
+    async def stages(self, *, tenant: str | None = None) -> list[StageInfo]:
+        """The stages of one tenant, or of all."""
+        return await list_stages(self._transport, tenant)
+
     async def cancel(self, *, id: str | None = None, tenant: str | None = None) -> int:
         """Cancels one call, or all of a tenant's, and says how many that were."""
         return int((await self.request("Cancel", {"id": id, "tenant": tenant}))["canceled"])
@@ -68,9 +78,14 @@ class AsyncClient:
 
     async def _open(self, parameters: Parameters) -> AsyncSession:
         reply = await self.request("OpenSession", parameters)
-        return AsyncSession(self._transport, reply["session"], opened=True)
+        session = AsyncSession(self._transport, reply["session"], opened=True)
+        if "stage" in parameters:
+            session.stage = self.stage(parameters["stage"], tenant=parameters.get("tenant"))
+        return session
 
     async def _reattach(self, id: str) -> AsyncSession:
         session = AsyncSession(self._transport, id, opened=False)
-        await session.info()
+        info = await session.info()
+        if info.stage:
+            session.stage = self.stage(info.stage, tenant=info.tenant, caller_uid=info.caller_uid)
         return session

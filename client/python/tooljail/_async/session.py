@@ -12,6 +12,7 @@ from .._request import (Parameters, arguments_of, closed_input, command_paramete
                         script_parameters)
 from .call import AsyncCall, AsyncProcess, logged_receipt, streamed
 from .files import AsyncFiles
+from .stage import AsyncStage
 from .transport import Transport
 
 
@@ -29,6 +30,7 @@ class AsyncSession:
     def __init__(self, transport: Transport, id: str, opened: bool) -> None:
         self.id = id
         self.files = AsyncFiles(transport, id)
+        self.stage: AsyncStage | None = None  # if it was opened with `stage`
         self.receipt: Receipt | None = None
         self._transport = transport
         self._owner = os.getpid() if opened else None  # a forked child only borrows it

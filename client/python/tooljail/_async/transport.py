@@ -4,6 +4,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
+from collections.abc import AsyncGenerator
 
 from .._errors import ConnectionLost, Unavailable
 from .._request import Parameters, Path
@@ -20,6 +21,18 @@ class Transport:
         connection, reply = await self.start(method, parameters, None)
         connection.release()
         return reply.parameters
+
+    async def replies(self, method: str,
+                      parameters: Parameters) -> AsyncGenerator[Parameters, None]:
+        """Each of a row of replies. The row is whole if the loop ends without an exception."""
+        connection, reply = await self.start(method, parameters, "more")
+        try:
+            yield reply.parameters
+            while reply.continues:
+                reply = await receive(connection)
+                yield reply.parameters
+        finally:
+            connection.release()
 
     async def start(self, method: str, parameters: Parameters,
                     flag: Flag) -> tuple[Connection, Reply]:

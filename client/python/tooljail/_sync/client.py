@@ -3,11 +3,12 @@ from __future__ import annotations
 
 from typing import ContextManager
 
-from .._receipt import Receipt, SessionInfo, parse_receipt
+from .._receipt import Receipt, SessionInfo, StageInfo, parse_receipt
 from .._request import (Parameters, Path, arguments_of, closed_input, run_parameters,
                         session_parameters)
 from .call import Call, logged_receipt, streamed
 from .session import Session, list_sessions
+from .stage import Stage, list_stages
 from .transport import Transport
 
 
@@ -45,17 +46,31 @@ class Client:
     def session(self, parameters: Parameters) -> Session:
         """Opens a jail that lasts. The limits bound all of it, and `timeout` is its lifetime."""
         reply = self.request("OpenSession", parameters)
-        return Session(self._transport, reply["session"], opened=True)
+        session = Session(self._transport, reply["session"], opened=True)
+        if "stage" in parameters:
+            session.stage = self.stage(parameters["stage"], tenant=parameters.get("tenant"))
+        return session
 
     def reattach(self, id: str) -> Session:
         """An open session, from any process of its caller. Leaving its `with` leaves it open."""
         session = Session(self._transport, id, opened=False)
-        session.info()
+        info = session.info()
+        if info.stage:
+            session.stage = self.stage(info.stage, tenant=info.tenant, caller_uid=info.caller_uid)
         return session
 
     def sessions(self, *, tenant: str | None = None) -> list[SessionInfo]:
         """The open sessions."""
         return list_sessions(self._transport, tenant)
+
+    def stage(self, name: str, *, tenant: str | None = None,
+              caller_uid: int | None = None) -> Stage:
+        """The stage of this name. The supervisor is not asked until it is used."""
+        return Stage(self._transport, name, tenant, caller_uid)
+
+    def stages(self, *, tenant: str | None = None) -> list[StageInfo]:
+        """The stages of one tenant, or of all."""
+        return list_stages(self._transport, tenant)
 
     def cancel(self, *, id: str | None = None, tenant: str | None = None) -> int:
         """Cancels one call, or all of a tenant's, and says how many that were."""

@@ -11,6 +11,7 @@ from .._request import (Parameters, arguments_of, closed_input, command_paramete
                         script_parameters)
 from .call import Call, Process, logged_receipt, streamed
 from .files import Files
+from .stage import Stage
 from .transport import Transport
 
 
@@ -28,6 +29,7 @@ class Session:
     def __init__(self, transport: Transport, id: str, opened: bool) -> None:
         self.id = id
         self.files = Files(transport, id)
+        self.stage: Stage | None = None  # if it was opened with `stage`
         self.receipt: Receipt | None = None
         self._transport = transport
         self._owner = os.getpid() if opened else None  # a forked child only borrows it

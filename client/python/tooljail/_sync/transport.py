@@ -4,6 +4,7 @@ from __future__ import annotations
 import contextlib
 import socket
 import time
+from collections.abc import Generator
 
 from .._errors import ConnectionLost, Unavailable
 from .._request import Parameters, Path
@@ -20,6 +21,18 @@ class Transport:
         connection, reply = self.start(method, parameters, None)
         connection.release()
         return reply.parameters
+
+    def replies(self, method: str,
+                parameters: Parameters) -> Generator[Parameters, None, None]:
+        """Each of a row of replies. The row is whole if the loop ends without an exception."""
+        connection, reply = self.start(method, parameters, "more")
+        try:
+            yield reply.parameters
+            while reply.continues:
+                reply = receive(connection)
+                yield reply.parameters
+        finally:
+            connection.release()
 
     def start(self, method: str, parameters: Parameters, flag: Flag) -> tuple[Connection, Reply]:
         """Sends a request, and gives its connection and first reply."""
