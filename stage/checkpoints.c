@@ -63,7 +63,7 @@ int checkpoints_drop(int first)
 {
     int r = files_remove(CLERK_LAYERS_FD, WASTE);
 
-    for (int number = CHECKPOINTS_MAX; number >= first && r == 0; number--) {
+    for (int number = layers.count - 1; number >= first && r == 0; number--) {
         AUTO_FREE char *layer = must_printf("%d", number);
         AUTO_FREE char *notes = name_notes(number);
         if (renameat(CLERK_LAYERS_FD, layer, CLERK_LAYERS_FD, WASTE) == 0)

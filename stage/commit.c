@@ -142,6 +142,8 @@ static int apply(struct commit *commit, const struct steps *steps, struct error 
 
     if (has_layer(STAGE_NEXT) && steps_take(steps, err) < 0)
         return -err->code;
+    if (layers_open(err) < 0)
+        return -err->code;
     int r = replace_layers();
     if (r < 0)
         return error_system(err, -r, "empty the stage");

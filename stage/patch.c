@@ -126,7 +126,8 @@ int verb_patch(const json_t *request, struct error *err)
 
     for (const struct change *change = scan.items; r == 0 && change < scan.items + scan.count;
          change++)
-        if (change->is_listed && !change->is_secret && !guards_is_in_git(change->path))
+        if (change->is_listed && !change->is_secret &&
+            (!guards_is_in_git(change->path) || (is_raw && change->is_protected)))
             r = add_change(&patch, change, is_raw, err) < 0 ? -err->code : send_pieces(&patch, err);
     if (r == 0)
         r = send_bytes(patch.data, patch.size, true, err);

@@ -183,7 +183,8 @@ static void sum_up(struct scan *scan, size_t index)
         else if (!lists_more)
             change->kind = UNCHANGED;
     }
-    change->is_listed = change->kind == MODIFIED || (change->kind != UNCHANGED && !lists_more);
+    change->is_listed = change->kind != UNCHANGED &&
+                        (change->kind == MODIFIED || change->is_conflict || !lists_more);
     change->sighting.change = (uint8_t)change->kind;
     change->sighting.is_listed = change->is_listed;
     change->sighting.is_protected = change->is_protected;

@@ -47,7 +47,7 @@ static void list_stage_guards(struct planner *s, const struct layer *layer)
     STRV_FOREACH (path, &plan->watched_protected)
         add_guard(plan, GUARD_PROTECTED, below(*path, layer->at.path));
     for (const struct place *place = plan->places; place < plan->places + plan->count; place++)
-        if (place->access == ACCESS_READ)
+        if (place->access != ACCESS_WRITE)
             add_guard(plan, place->rule->flags & RULE_FIRM ? GUARD_FIRM : GUARD_PROTECTED,
                       below(place->at.path, layer->at.path));
 }

@@ -166,6 +166,9 @@ int run_chore(struct jail *jail, struct error *err)
     if (!jail->lowers)
         jail->uid = jail->gid = jail->own_uid;
     if (verb == STAGE_SWEEP || verb == STAGE_LIST)
-        return verb == STAGE_SWEEP ? visit_all(jail, -1, err) : list(jail, output, err);
-    return verb == STAGE_DISCARD ? discard(jail, err) : work_on_layers(jail, output, err);
+        r = verb == STAGE_SWEEP ? visit_all(jail, -1, err) : list(jail, output, err);
+    else
+        r = verb == STAGE_DISCARD ? discard(jail, err) : work_on_layers(jail, output, err);
+    store_close(); /* whoever hears the answer finds the stage free */
+    return r;
 }

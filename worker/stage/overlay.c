@@ -203,9 +203,6 @@ static int open_cache_folder(size_t number)
 
 static int refuse(const struct layer *layer, int r, struct error *err)
 {
-    if (r == -ELOOP)
-        return error_set(err, EINVAL, "%s: %s holds the folder of stages, so it cannot be staged",
-                         layer->rule->origin, layer->at.path);
     if (r == -EINVAL || r == -ENODEV)
         return error_set(err, EINVAL,
                          "%s: the kernel cannot put an overlay over %s: it needs overlayfs, and a "

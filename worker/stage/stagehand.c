@@ -25,6 +25,8 @@
      CAPABILITY(CAP_DAC_READ_SEARCH) | CAPABILITY(CAP_CHOWN) | CAPABILITY(CAP_FOWNER) |            \
      CAPABILITY(CAP_SETUID) | CAPABILITY(CAP_SETGID))
 
+#define PATIENCE_USEC (2 * USEC_PER_SEC)
+
 static int backstage_fd = -1;
 static dev_t overlay_device; /* the stage's; 0 while it has none */
 
@@ -108,10 +110,14 @@ static int attach(const struct jail *jail, const struct place *place)
     return r;
 }
 
+/* A chore that was refused or cut short keeps its lock until it has died. */
 static int come_back(const struct jail *jail, struct error *err)
 {
-    if (flock(stage.data_fd, LOCK_EX | LOCK_NB) < 0)
-        return error_set(err, EAGAIN, "the stage is being committed, checkpointed or rolled back");
+    for (uint64_t end_usec = now_usec() + PATIENCE_USEC;
+         flock(stage.data_fd, LOCK_EX | LOCK_NB) < 0; usleep(USEC_PER_MSEC))
+        if (now_usec() > end_usec)
+            return error_set(err, EAGAIN,
+                             "the stage is being committed, checkpointed or rolled back");
     int r = disk_store_is_full(store_fd) ? error_set(err, EAGAIN, STORE_IS_FULL)
                                          : mount_layer(jail, 0, err);
     for (size_t i = 0; i < jail->plan.count && r == 0; i++) {

@@ -5,6 +5,7 @@
 #include "proto/platform.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -219,6 +220,22 @@ static int add_rule(const struct request *request, struct permit *permit, enum r
     return 0;
 }
 
+/* A rule such as .cargo/credentials.toml holds in every grant, and the cache may be .cargo itself.
+ */
+static void hide_in_cache(struct permit *permit, const char *cache)
+{
+    const struct traced_list *hidden = &permit->policy->hide;
+    AUTO_FREE char *copy = must_strdup(cache);
+    AUTO_FREE char *folder = must_printf("%s/", basename(copy));
+
+    for (size_t i = 0; i < hidden->values.count; i++) {
+        if (!str_starts(hidden->values.items[i], folder))
+            continue;
+        AUTO_FREE char *path = must_printf("%s/%s", copy, hidden->values.items[i] + strlen(folder));
+        jail_spec_add_rule(&permit->spec, RULE_HIDE, path, hidden->origins.items[i], RULE_OPTIONAL);
+    }
+}
+
 static int add_cache(const struct request *request, struct permit *permit, const char *path,
                      struct error *err)
 {
@@ -230,6 +247,7 @@ static int add_cache(const struct request *request, struct permit *permit, const
     rule->flags |= RULE_CACHE;
     free(rule->origin);
     rule->origin = must_strdup("cache");
+    hide_in_cache(permit, rule->path);
     if (request->caller_home && !spec->caller_home)
         spec->caller_home = must_strdup(request->caller_home);
     return 0;
@@ -270,7 +288,7 @@ static int choose_rules(const struct request *request, struct permit *permit, st
         jail_spec_add_rule(spec, RULE_PROTECT, *path, "the supervisor's own files",
                            RULE_OPTIONAL | RULE_FIRM);
     STRV_FOREACH (path, &permit->settings->state_dirs)
-        jail_spec_add_rule(spec, RULE_HIDE, *path, "the receipt log", RULE_OPTIONAL);
+        jail_spec_add_rule(spec, RULE_HIDE, *path, "the receipt log", RULE_OPTIONAL | RULE_FIRM);
     return r;
 }
 

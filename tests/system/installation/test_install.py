@@ -42,7 +42,7 @@ def test_an_installation_works_with_the_checkout_gone(prefix, scratch, workspace
 def test_the_service_names_the_installed_supervisor(prefix):
     unit = (prefix / "lib/systemd/system/tooljail.service").read_text()
     assert f'ExecStart="{prefix}/sbin/tooljaild" --service\n' in unit
-    assert "@" not in unit
+    assert not re.search(r"@\w+@", unit)
 
 
 def test_the_man_pages_cover_every_command_and_option(prefix):

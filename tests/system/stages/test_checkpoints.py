@@ -12,6 +12,15 @@ from tenants_support import refused
 
 stage, users_stage = stages_support.stage, stages_support.users_stage
 
+DOMAINS = """
+import ctypes
+libc, left = ctypes.CDLL(None), 0
+libc.prctl(38, 1, 0, 0, 0)  # no_new_privs
+while libc.syscall(446, libc.syscall(444, ctypes.byref(ctypes.c_uint64(1)), 8, 0), 0) == 0:
+    left += 1
+print(16 - left)
+"""
+
 
 @pytest.mark.guest
 def test_a_rollback_brings_back_a_checkpoint(stage):
@@ -78,13 +87,13 @@ def test_a_session_goes_on_after_a_checkpoint_a_rollback_and_a_commit(stage):
 
 
 def test_the_resident_of_each_overlay_is_under_landlock(users_stage):
-    """Anyone may make this device, and only Landlock forbids it."""
+    """The kernel lets a process have 16 domains, so a command can count those that it is in."""
+    count = ["/usr/bin/python3", "-ISc", DOMAINS]
+    assert users_stage.on_host('exec "$@"', *count) == "0"
     with users_stage.session() as session:
         for _ in range(2):
-            receipt = session.sh("echo x >file && mknod /dev/shm/c c 0 0")
-            assert "Permission denied" in receipt["stderr"]["text"]
+            assert output(session.run(count)) == "1\n"
             users_stage.checkpoint()
-    users_stage.on_host("mknod control c 0 0")
 
 
 def test_a_checkpoint_ends_a_sessions_background_processes(users_stage):

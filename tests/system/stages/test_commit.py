@@ -123,6 +123,7 @@ def test_no_setuid_bit_device_or_overlay_attribute_lands(users_stage):
     layer = users_stage.folder / "data/0"  # a tool's filter would not let it make these
     (layer / "program").chmod(0o6755)
     os.mknod(layer / "device", 0o20666, os.makedev(1, 3))
+    harness.give(layer / "device", USER)
     for name in "user.overlay.opaque", "user.note", "trusted.overlay.origin", "trusted.other":
         os.setxattr(layer / "file", name, b"y")
     assert users_stage.commit() == CLEAN
@@ -239,12 +240,13 @@ def test_git_applies_the_patch(users_stage, scratch):
         head -c 100000 /dev/urandom >binary; echo >>open; ln -sf open link; : >none
         rm -r kind folder; ln -s run kind; echo file >folder; echo b >'two words'
         printf 'c\r\n' >>dos; printf '\366\n' >>latin; printf '\033[2J\n' >escape
-        echo odd >"$(printf 'a\033"\n\377')"; echo x >.git/description""")
+        echo odd >"$(printf 'a\033"\n\377')"; echo x | tee .git/description .git/hooks/run""")
     patch = users_stage.patch()
     assert b"\033" not in patch and b"\033[2J" in users_stage.patch(raw=True)
+    assert b".git/" not in patch and b".git/hooks/run" in users_stage.patch(raw=True)
     assert b"-5\n" in patch and harness.decode(users_stage.call("GetStagePatch")) == patch
     subprocess.run(["git", "apply", "--whitespace=nowarn"], input=patch, cwd=copy, check=True)
-    assert users_stage.commit() == CLEAN
+    assert users_stage.commit() == ([".git/hooks/run"], [])
     for folder in copy, users_stage.workspace:
         subprocess.run(["rm", "-r", folder / ".git"], check=True)
     assert tree(copy) == tree(users_stage.workspace)

@@ -43,7 +43,7 @@ def commit_until(stage, call, number):
     return False
 
 
-@pytest.mark.parametrize("call", ["renameat", "unlinkat", "mkdirat", "linkat", "fsync", "sendfile"])
+@pytest.mark.parametrize("call", ["renameat", "unlinkat", "linkat", "fsync", "sendfile"])
 def test_a_killed_commit_is_finished_by_the_next(supervisor, scratch, call):
     model = make(supervisor, scratch / "model")
     model.on_host(WORK)

@@ -271,10 +271,10 @@ def test_a_mount_below_the_workspace_is_refused(supervisor, workspace):
     assert not Stage(supervisor, workspace, name="never-made").listed()
 
 
-def test_a_workspace_that_holds_the_stages_is_refused(start_supervisor, workspace):
-    supervisor = start_supervisor(state_dir=workspace / "state")
-    with refused("InvalidRequest", "holds the folder of stages"):
-        supervisor.run(["true"], workspace=workspace, discard=True)
+def test_the_stages_are_not_in_a_workspace_that_holds_them(start_supervisor, workspace):
+    stage = Stage(start_supervisor(state_dir=workspace / "state"), workspace)
+    assert stage.out("ls; mkdir -p state/stages; echo x >state/stages/planted") == ""
+    assert stage.commit(allow=["."]) == (["state/stages/planted"], [])
 
 
 @pytest.mark.guest
