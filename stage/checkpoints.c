@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define WASTE "waste" /* a layer on its way out */
+#define COPY "copy"   /* notes on their way in */
 
 static char *name_notes(int number)
 {
@@ -29,10 +30,9 @@ static int open_top(struct error *err)
 /* A missing source gives an empty file. Notes are only ever replaced, so they can be shared. */
 static int copy_notes(const char *from, const char *to)
 {
-    if (unlinkat(CLERK_NOTES_FD, to, 0) < 0 && errno != ENOENT)
-        return -errno;
-    if (linkat(CLERK_NOTES_FD, from, CLERK_NOTES_FD, to, 0) == 0)
-        return 0;
+    unlinkat(CLERK_NOTES_FD, COPY, 0);
+    if (linkat(CLERK_NOTES_FD, from, CLERK_NOTES_FD, COPY, 0) == 0)
+        return renameat(CLERK_NOTES_FD, COPY, CLERK_NOTES_FD, to) < 0 ? -errno : 0;
     return errno == ENOENT ? files_replace(CLERK_NOTES_FD, to, NULL, 0, false) : -errno;
 }
 

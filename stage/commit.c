@@ -38,7 +38,7 @@ static void read_paths(const json_t *request, const char *field, struct strv *pa
 static bool is_named(const struct strv *paths, const char *path)
 {
     STRV_FOREACH (named, paths)
-        if (files_within(path, *named))
+        if (relative_within(path, *named))
             return true;
     return false;
 }
@@ -89,14 +89,11 @@ static int prepare(struct commit *commit, struct steps *ret_steps, struct error 
     return commit->conflict_count > 0 ? 1 : prepare_commit(&scan, ret_steps, err);
 }
 
-/* The host may have gone on while the files were written, or since a kill. Returns the worst state.
- */
-static int check(struct commit *commit, const struct steps *steps, struct error *err)
+/* The host may have gone on while the files were written, or since a kill. A commit whose files
+ * are lost starts again, unless it has begun to remove their sources. Returns the worst state. */
+static int check(struct commit *commit, struct steps *steps, bool has_begun, struct error *err)
 {
-    for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
-        int state = step_check(step);
-        if (state < 0 || state == STEP_LOST)
-            return state < 0 ? error_system(err, -state, "look at %.800s", step->path) : state;
+    for (struct step *step = steps->items; step < steps->items + steps->count; step++) {
         struct change change = { step->path,
                                  !step->old.mode  ? ADDED
                                  : step->new.mode ? MODIFIED
@@ -105,7 +102,22 @@ static int check(struct commit *commit, const struct steps *steps, struct error 
                                  step->new,
                                  .is_protected = step->is_protected,
                                  .is_conflict = true };
-        if (state == STEP_CONFLICT && !is_named(&commit->overwritten, step->path))
+        struct side now;
+        int state = step_check(step, &now);
+        if (state < 0) {
+            error_system(err, -state, "%s: change %.800s",
+                         has_begun ? "the commit is half done" : "nothing was committed",
+                         step->path);
+            return error_of_kind(err, state == -EACCES || state == -EROFS ? ERROR_FILE_DENIED
+                                                                          : ERROR_FILE_FAILED);
+        }
+        if (state == STEP_DONE && step->fresh[0] && !has_begun)
+            state = STEP_LOST;
+        if (state == STEP_LOST && !(has_begun && steps->leans_on_host))
+            return state;
+        if (state >= STEP_CONFLICT && is_named(&commit->overwritten, step->path))
+            step->old = now;
+        else if (state >= STEP_CONFLICT)
             name(commit->conflicts, &commit->conflict_count, &change);
     }
     return commit->conflict_count > 0 ? STEP_CONFLICT : STEP_DUE;
@@ -167,7 +179,7 @@ static int take_up_earlier(struct commit *commit, struct error *err)
     int r = steps_load(&steps, STAGE_APPLYING, err);
 
     if (r == 0) {
-        int state = has_layer(STAGE_NEXT) ? check(commit, &steps, err) : STEP_DUE;
+        int state = has_layer(STAGE_NEXT) ? check(commit, &steps, true, err) : STEP_DUE;
         if (state != STEP_LOST)
             return state == STEP_DUE ? apply(commit, &steps, err) : MIN(state, 1);
         json_array_clear(commit->conflicts);
@@ -186,7 +198,7 @@ static int commit_anew(struct commit *commit, struct error *err)
 
     if (r != 0)
         return r;
-    int state = check(commit, &steps, err);
+    int state = check(commit, &steps, false, err);
     if (state != STEP_DUE) {
         struct error ignored; /* the next commit tries again */
         steps_abandon(&steps, STAGE_PREPARING, &ignored);

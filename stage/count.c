@@ -3,6 +3,7 @@
 #include "stage/scan.h"
 #include "stage/verbs.h"
 
+#include <string.h>
 #include <unistd.h>
 
 static void add(struct stage_counts *counts, enum change_kind kind, bool is_protected)
@@ -19,6 +20,13 @@ static bool is_as_before(const struct sighting *now, const struct sighting *befo
            now->changed_nsec == before->changed_nsec;
 }
 
+/* The host has added a file to a folder that an earlier call has removed. */
+static bool is_hosts_doing(const struct scan *scan, const struct change *change)
+{
+    return change->is_conflict && !change->new.mode &&
+           change->sighting.since_nsec < scan->seen.opened_nsec && !change->new.changed_nsec;
+}
+
 /* What the call has done to a path that the stage had changed already. */
 static enum change_kind further(const struct sighting *before, bool is_there)
 {
@@ -33,12 +41,14 @@ int verb_count(const json_t *request UNUSED, struct error *err)
     if (scan_make(&scan, err) < 0)
         return -err->code;
     AUTO_FREE bool *is_still_there = must_calloc(scan.seen.count, sizeof(bool));
+    bool is_all_as_noted = scan.count == scan.seen.count;
     for (const struct change *change = scan.items; change < scan.items + scan.count; change++) {
         const struct sighting *before = seen_find(&scan.seen, change->sighting.key);
         counts.pending += change->is_listed;
+        is_all_as_noted &= before && memcmp(before, &change->sighting, sizeof(*before)) == 0;
         if (before)
             is_still_there[before - scan.seen.items] = true;
-        if (!before && change->is_listed)
+        if (!before && change->is_listed && !is_hosts_doing(&scan, change))
             add(&counts, change->kind, change->is_protected);
         else if (before && (change->is_listed || before->is_listed) &&
                  !is_as_before(&change->sighting, before))
@@ -49,7 +59,7 @@ int verb_count(const json_t *request UNUSED, struct error *err)
         if (!is_still_there[i] && before->is_listed && (before->old_mode || before->new_mode))
             add(&counts, further(before, before->old_mode), before->is_protected);
     }
-    if (scan_save(&scan, err) < 0)
+    if (!is_all_as_noted && scan_save(&scan, err) < 0)
         return -err->code;
     int r = write_all(STDOUT_FILENO, &counts, sizeof(counts));
     return r < 0 ? error_system(err, -r, "tell the counts") : 0;

@@ -137,13 +137,8 @@ int files_remove(int folder, const char *name)
 
 char *files_join(const char *folder, const char *name)
 {
-    return must_printf("%s%s%s", folder, folder[0] ? "/" : "", name);
-}
+    char *path = must(malloc(strlen(folder) + strlen(name) + 2));
 
-bool files_within(const char *path, const char *folder)
-{
-    size_t length = strlen(folder);
-
-    return length == 0 ||
-           (strncmp(path, folder, length) == 0 && (!path[length] || path[length] == '/'));
+    stpcpy(stpcpy(stpcpy(path, folder), folder[0] ? "/" : ""), name);
+    return path;
 }

@@ -23,5 +23,4 @@ int files_replace(int folder, const char *name, const void *data, size_t size, b
 int files_remove(int folder, const char *name); /* any tree; what is missing is no error */
 int files_empty(int folder);
 
-char *files_join(const char *folder, const char *name);  /* the caller frees it */
-bool files_within(const char *path, const char *folder); /* both relative; all is within "" */
+char *files_join(const char *folder, const char *name); /* the caller frees it */

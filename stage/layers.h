@@ -24,7 +24,7 @@ struct origin {
 
 /* What the overlay shows at one path. */
 struct node {
-    struct stat status;     /* its mode is 0 if there is nothing */
+    struct stat status;     /* with nothing there, it has at most the time of a deletion */
     struct origin *origins; /* the topmost first; only a folder has several */
     size_t count;
 };

@@ -1,4 +1,5 @@
-tooljail_module(stage USES proto proto/varlink LINKS md z)
+tooljail_module(stage/guards USES proto) # `tooljail why` answers by these too
+tooljail_module(stage USES stage/guards proto/varlink LINKS md z)
 tooljail_program(tooljail-stage libexec/tooljail stage)
 
 # It starts after every staged call, so it is static wherever its libraries can be.

@@ -95,6 +95,34 @@ static int add_change(struct pack *patch, const struct change *change, bool is_r
                : add_entry(patch, change->path, &none, &new, is_raw, err);
 }
 
+/* Git refuses a whole patch for one name that some file system would take for its own. */
+static bool is_gits_own(const struct change *change)
+{
+    AUTO_FREE char *copy = must_strdup(change->path);
+
+    for (char *rest = copy, *name; (name = strtok_r(rest, "/\\", &rest));) {
+        size_t length = strcspn(name, ":");
+        while (length > 0 && strchr(". ", name[length - 1]))
+            length--;
+        name[length] = '\0';
+        if (strcasecmp(name, ".git") == 0 || strcasecmp(name, "git~1") == 0 ||
+            (S_ISLNK(change->new.mode) && strcasecmp(name, ".gitmodules") == 0))
+            return true;
+    }
+    return false;
+}
+
+/* A patch for reading lacks only what is of no interest in a real .git. */
+static bool belongs(const struct change *change, bool is_raw)
+{
+    if (!change->is_listed || change->is_secret)
+        return false;
+    if (!is_raw)
+        return !is_gits_own(change);
+    return change->is_protected ||
+           !(str_starts(change->path, ".git/") || strstr(change->path, "/.git/"));
+}
+
 static int send_bytes(const char *bytes, size_t size, bool is_last, struct error *err)
 {
     json_t *piece = must(json_object());
@@ -126,8 +154,7 @@ int verb_patch(const json_t *request, struct error *err)
 
     for (const struct change *change = scan.items; r == 0 && change < scan.items + scan.count;
          change++)
-        if (change->is_listed && !change->is_secret &&
-            (!guards_is_in_git(change->path) || (is_raw && change->is_protected)))
+        if (belongs(change, is_raw))
             r = add_change(&patch, change, is_raw, err) < 0 ? -err->code : send_pieces(&patch, err);
     if (r == 0)
         r = send_bytes(patch.data, patch.size, true, err);

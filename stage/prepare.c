@@ -39,6 +39,7 @@ static void plan(struct preparation *p, size_t index, const char *fresh_parent, 
         plan(p, i, S_ISDIR(change->new.mode) ? p->fresh[index] : NULL, steps);
     if (is_applied(change) && !fresh_parent)
         steps_add(steps, change, is_written ? p->fresh[index] : "");
+    steps->leans_on_host |= is_written && change->level == HOST_LEVEL;
     steps->applied += is_applied(change) && change->is_listed;
 }
 
@@ -65,7 +66,7 @@ static int write_new_sides(struct preparation *p, bool syncs, struct error *err)
     const struct scan *scan = p->scan;
 
     for (const struct change *change = scan->items; change < scan->items + scan->count; change++)
-        if (change->kind == UNCHANGED && change->old.links == 1)
+        if (change->is_level && change->old.links == 1)
             first_twin(p, change);
     for (size_t i = 0; i < scan->count; i++) {
         const struct change *change = &scan->items[i],

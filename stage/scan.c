@@ -1,19 +1,12 @@
 #include "stage/scan.h"
 
+#include "stage/dating.h"
 #include "stage/files.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-/* A folder that is being compared. */
-struct folder {
-    const char *path;
-    const struct node *staged; /* it has no origins unless the stage has a folder here */
-    int host_fd;               /* or -1 */
-    int64_t covers_nsec;
-};
 
 const char *change_source(const struct change *change)
 {
@@ -54,63 +47,18 @@ static int compare_bytes(const struct change *change)
     return 0;
 }
 
-/* Returns an enum change_kind. A hidden file's bytes are not compared: a tool could guess at them.
- */
-static int judge(const struct change *change, const struct sighting *before)
+/* Returns 1 if the two sides differ. A hidden file's bytes are not compared: a tool could guess at
+ * them. */
+static int compare(const struct change *change)
 {
     const struct side *old = &change->old, *new = &change->new;
 
-    if (!old->mode || !new->mode)
-        return old->mode ? DELETED : new->mode ? ADDED : UNCHANGED;
-    if ((old->mode & S_IFMT) != (new->mode &S_IFMT))
-        return MODIFIED;
-    if (S_ISDIR(new->mode)) /* the host may have changed its own folder's mode */
-        return LANDED_MODE(old->mode) != LANDED_MODE(new->mode) &&
-                       !(before && S_ISDIR(before->old_mode) &&
-                         LANDED_MODE(before->old_mode) == LANDED_MODE(new->mode))
-                   ? MODIFIED
-                   : UNCHANGED;
-    if (change->is_secret || LANDED_MODE(old->mode) != LANDED_MODE(new->mode) ||
-        old->size != new->size)
-        return MODIFIED;
-    int r = S_ISFIFO(new->mode) ? 0 : compare_bytes(change);
-    return r < 0 ? r : r ? MODIFIED : UNCHANGED;
-}
-
-/* A folder's times move with every name in it, and those are looked at themselves. */
-static bool is_conflict(const struct change *change, const struct sighting *before)
-{
-    const struct side *old = &change->old;
-    bool is_newer = old->mode && old->changed_nsec > change->sighting.since_nsec;
-
-    if (before && (before->old_mode & S_IFMT) != (old->mode & S_IFMT))
-        return true;
-    if (!S_ISDIR(old->mode))
-        return is_newer;
-    return S_ISDIR(change->new.mode) &&
-           (before ? before->old_mode != old->mode
-                   : is_newer && old->changed_nsec != old->modified_nsec);
-}
-
-static void date(const struct scan *scan, const struct folder *parent,
-                 const struct sighting *before, bool shows_host, struct change *change)
-{
-    struct sighting *now = &change->sighting;
-    int64_t since = MIN(scan->seen.opened_nsec, parent->covers_nsec);
-    bool is_level =
-        change->kind == UNCHANGED && LANDED_MODE(change->old.mode) == LANDED_MODE(change->new.mode);
-
-    now->since_nsec = before ? before->since_nsec : since;
-    if (is_level) /* the stage has what the host has */
-        now->since_nsec = MAX(now->since_nsec, change->old.changed_nsec);
-    now->covers_nsec = shows_host                               ? NEVER
-                       : before && before->covers_nsec != NEVER ? before->covers_nsec
-                                                                : since;
-    now->old_mode = before && !is_level ? before->old_mode : change->old.mode;
-    now->new_mode = change->new.mode;
-    now->inode = S_ISDIR(change->new.mode) ? 0 : change->new.inode;
-    now->changed_nsec = S_ISDIR(change->new.mode) ? 0 : change->new.changed_nsec;
-    change->is_conflict = change->kind != UNCHANGED && is_conflict(change, before);
+    if ((old->mode & S_IFMT) != (new->mode &S_IFMT) ||
+        LANDED_MODE(old->mode) != LANDED_MODE(new->mode))
+        return 1;
+    if (!S_ISREG(new->mode) && !S_ISLNK(new->mode))
+        return 0;
+    return change->is_secret || old->size != new->size ? 1 : compare_bytes(change);
 }
 
 static bool shows_host(const struct node *staged, const char *path)
@@ -130,7 +78,7 @@ static int look_up_staged(const struct scan *scan, const struct folder *parent, 
 
     if (host && guards_hide(&scan->guards, host->path))
         node_leave_host(node);
-    if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode) && !S_ISFIFO(mode))
+    if (mode && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode) && !S_ISFIFO(mode))
         node_done(node);
     return r;
 }
@@ -154,13 +102,15 @@ static int add_change(struct scan *scan, const struct folder *parent, const char
     }
     seen_key(path, change->sighting.key);
     const struct sighting *before = seen_find(&scan->seen, change->sighting.key);
-    int kind = change->is_secret && !change->new.mode ? UNCHANGED : judge(change, before);
-    if (kind < 0)
-        return kind;
-    change->kind = kind;
+    int differs = compare(change);
+    if (differs < 0)
+        return differs;
+    change->is_level = !differs;
+    if (differs && !dating_is_mere_copy(change, before) && (change->new.mode || !change->is_secret))
+        change->kind = !change->old.mode ? ADDED : change->new.mode ? MODIFIED : DELETED;
     change->is_protected = guards_protect(&scan->guards, path, change->old.mode, change->new.mode);
     change->is_firm = guards_are_firm(&scan->guards, path);
-    date(scan, parent, before, shows_host(staged, path), change);
+    dating_note(scan, parent, before, shows_host(staged, path), change);
     return 0;
 }
 
@@ -183,6 +133,9 @@ static void sum_up(struct scan *scan, size_t index)
         else if (!lists_more)
             change->kind = UNCHANGED;
     }
+    if (change->kind == ADDED && !lists_more && S_ISDIR(change->new.mode) &&
+        S_ISDIR(change->sighting.old_mode))
+        change->kind = UNCHANGED; /* a mere copy of a folder that the host has removed */
     change->is_listed = change->kind != UNCHANGED &&
                         (change->kind == MODIFIED || change->is_conflict || !lists_more);
     change->sighting.change = (uint8_t)change->kind;
@@ -216,8 +169,8 @@ static int scan_name(struct scan *scan, const struct folder *parent, const char 
     if (r == 0 && parent->host_fd >= 0 &&
         fstatat(parent->host_fd, name, &old, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT)
         r = -errno;
-    if (r == 0 && !old.st_mode && !staged.status.st_mode)
-        return 0;
+    if (r == 0 && parent->is_new && !staged.status.st_mode)
+        return 0; /* both sides have made the folder, and the host's files stay */
     if (r == 0)
         r = add_change(scan, parent, path, &old, &staged);
     bool enters_host = r == 0 && S_ISDIR(old.st_mode) &&
@@ -226,11 +179,17 @@ static int scan_name(struct scan *scan, const struct folder *parent, const char 
         r = host;
     if (r < 0)
         return error_system(err, -r, "compare %.800s", path);
-    if ((enters_host || S_ISDIR(staged.status.st_mode)) &&
-        scan_folder(
-            scan, &(struct folder){ path, &staged, host, scan->items[index].sighting.covers_nsec },
-            err) < 0)
-        return -err->code;
+    if (enters_host || S_ISDIR(staged.status.st_mode)) {
+        const struct change *change = &scan->items[index];
+        struct folder inner = { path,
+                                &staged,
+                                host,
+                                change->sighting.covers_nsec,
+                                change->sighting.is_new,
+                                dating_is_moved_in(scan, parent, change) };
+        if (scan_folder(scan, &inner, err) < 0)
+            return -err->code;
+    }
     sum_up(scan, index);
     return 0;
 }
@@ -284,7 +243,8 @@ int scan_make(struct scan *scan, struct error *err)
     int r = node_of_root(&root);
     if (r < 0)
         return error_system(err, -r, "open the stage");
-    return scan_folder(scan, &(struct folder){ "", &root, CLERK_HOST_FD, NEVER }, err);
+    return scan_folder(scan, &(struct folder){ "", &root, CLERK_HOST_FD, .covers_nsec = NEVER },
+                       err);
 }
 
 int scan_save(const struct scan *scan, struct error *err)

@@ -1,7 +1,7 @@
 /* Finds how a stage differs from its workspace. It looks only where the layers have something. */
 #pragma once
 
-#include "stage/guards.h"
+#include "stage/guards/guards.h"
 #include "stage/layers.h"
 #include "stage/seen.h"
 
@@ -27,6 +27,7 @@ struct change {
     char *source; /* and by which path, if that is not `path` */
     size_t end;   /* the index after all that is below it */
     struct sighting sighting;
+    bool is_level;  /* both sides are the same */
     bool is_listed; /* a folder is not, if something in it is */
     bool is_protected, is_firm, is_conflict;
     bool is_secret;    /* the host has a hidden file here */

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Static_assert(sizeof(struct sighting) == 64, "this is a stored format");
+_Static_assert(sizeof(struct sighting) == 72, "this is a stored format");
 
 static int compare(const void *a, const void *b)
 {

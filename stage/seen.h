@@ -1,5 +1,5 @@
 /* What each path of a stage was when its changes were last counted, and since when the stage has
- * had its own version. Without it a commit takes more for a conflict, never less.
+ * had its own version.
  *
  * It is stored as these records, in the host's byte order, sorted by key. */
 #pragma once
@@ -13,9 +13,12 @@ struct sighting {
     int64_t since_nsec;   /* the stage's version has all that the host did before */
     int64_t covers_nsec;  /* since when the host's folder has not shown through; or NEVER */
     int64_t changed_nsec; /* of the stage's file */
-    uint64_t inode;
+    uint64_t inode, old_inode;
     uint32_t old_mode, new_mode;
-    uint8_t change, is_listed, is_protected, unused[5];
+    uint8_t change, is_listed, is_protected;
+    uint8_t is_stale; /* the host has put another file there, whose times need not show it */
+    uint8_t is_new;   /* a folder that the host lacked when the stage made it */
+    uint8_t unused[3];
 };
 
 struct seen {

@@ -33,6 +33,7 @@ int steps_save(const struct steps *steps, struct error *err)
     struct pack pack = { 0 };
 
     pack_bytes(&pack, &steps->applied, sizeof(steps->applied));
+    pack_bytes(&pack, &(uint8_t){ steps->leans_on_host }, 1);
     for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
         pack_bytes(&pack, &step->old, sizeof(step->old));
         pack_bytes(&pack, &step->new, sizeof(step->new));
@@ -45,20 +46,28 @@ int steps_save(const struct steps *steps, struct error *err)
     return r < 0 ? error_system(err, -r, "note the commit's steps") : 0;
 }
 
+static bool unpack_flag(struct unpack *from)
+{
+    uint8_t flag;
+
+    unpack_bytes(from, &flag, 1);
+    return flag != 0;
+}
+
 int steps_parse(struct steps *steps, const char *bytes, size_t size)
 {
     struct unpack from = { .at = bytes, .left = size };
 
     *steps = (struct steps){ 0 };
-    if (size > 0) /* one without steps is not flushed, so a power cut may leave it empty */
-        unpack_bytes(&from, &steps->applied, sizeof(steps->applied));
+    if (size == 0) /* one without steps is not flushed, so a power cut may leave it empty */
+        return 0;
+    unpack_bytes(&from, &steps->applied, sizeof(steps->applied));
+    steps->leans_on_host = unpack_flag(&from);
     while (from.left > 0 && !from.bad) {
         struct change change = { 0 };
-        uint8_t is_protected;
         unpack_bytes(&from, &change.old, sizeof(change.old));
         unpack_bytes(&from, &change.new, sizeof(change.new));
-        unpack_bytes(&from, &is_protected, 1);
-        change.is_protected = is_protected;
+        change.is_protected = unpack_flag(&from);
         change.path = (char *)unpack_string(&from);
         steps_add(steps, &change, unpack_string(&from));
     }
@@ -91,45 +100,87 @@ static bool needs_room(const struct side *there, const struct side *new)
     return there->mode && S_ISDIR(there->mode) != S_ISDIR(new->mode);
 }
 
-int step_check(const struct step *step)
+static bool is_unreachable(int r)
 {
-    struct stat target, fresh = { 0 };
-    int r = files_stat(CLERK_HOST_FD, step->path, &target);
+    return r == -ENOENT || r == -ENOTDIR || r == -ELOOP;
+}
 
-    if (r < 0 || (step->fresh[0] && (r = files_stat(CLERK_HOST_FD, step->fresh, &fresh)) < 0))
-        return r;
-    struct side now = side_of(&target);
-    bool is_as_it_was = is_same(&now, &step->old);
-    if (step->fresh[0] && !fresh.st_mode)
-        return is_as_it_was ? STEP_LOST : STEP_DONE;
-    if (!step->new.mode && !now.mode)
+/* A step's folder, and what that has now. A mode of 0 is nothing. */
+struct site {
+    int folder;
+    const char *name;
+    struct side there;
+    bool has_fresh;
+};
+
+#define AUTO_SITE __attribute__((cleanup(site_done)))
+
+static void site_done(struct site *site)
+{
+    fd_close(&site->folder);
+}
+
+static int site_open(struct site *site, const struct step *step)
+{
+    struct stat status = { 0 };
+
+    *site = (struct site){ 0 };
+    if ((site->folder = files_open_parent(CLERK_HOST_FD, step->path, &site->name)) < 0)
+        return is_unreachable(site->folder) ? 0 : site->folder;
+    if (fstatat(site->folder, site->name, &status, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT)
+        return -errno;
+    site->there = side_of(&status);
+    site->has_fresh = step->fresh[0] && fstatat(site->folder, basename(step->fresh), &status,
+                                                AT_SYMLINK_NOFOLLOW) == 0;
+    return step->fresh[0] && !site->has_fresh && errno != ENOENT ? -errno : 0;
+}
+
+static enum step_state state_at(const struct site *site, const struct step *step)
+{
+    const struct side *there = &site->there;
+    bool is_as_it_was = is_same(there, &step->old);
+
+    if (step->fresh[0] && !site->has_fresh)
+        return is_as_it_was || !there->mode ? STEP_LOST : STEP_DONE;
+    if (!step->new.mode && !there->mode)
         return STEP_DONE;
-    return is_as_it_was || (!now.mode && needs_room(&step->old, &step->new)) ? STEP_DUE
-                                                                             : STEP_CONFLICT;
+    return is_as_it_was || (!there->mode && needs_room(&step->old, &step->new)) ? STEP_DUE
+                                                                                : STEP_CONFLICT;
+}
+
+/* A step that the caller has no right to must show before the first is taken. */
+int step_check(const struct step *step, struct side *ret_now)
+{
+    AUTO_SITE struct site site;
+    int r = site_open(&site, step);
+    enum step_state state = state_at(&site, step);
+
+    *ret_now = site.there;
+    if (r == 0 && state != STEP_DONE && !step->new.mode &&
+        faccessat(site.folder, ".", W_OK | X_OK, AT_EACCESS) < 0)
+        r = -errno;
+    return r < 0 ? r : (int)state;
 }
 
 /* A folder that holds a hidden file, or one that the host has just added, stays. */
 static int take(const struct step *step)
 {
-    const char *name;
-    struct stat status = { 0 };
-    AUTO_CLOSE int folder = files_open_parent(CLERK_HOST_FD, step->path, &name);
+    AUTO_SITE struct site site;
+    int r = site_open(&site, step);
+    enum step_state state = state_at(&site, step);
+    const struct side *there = &site.there;
 
-    if (folder < 0)
-        return folder == -ENOENT || folder == -ENOTDIR || folder == -ELOOP ? 0 : folder;
-    if (step->new.mode && !step->fresh[0]) {
-        int r = copy_folder_mode(folder, name, step->new.mode);
-        return r == -ENOENT || r == -ENOTDIR || r == -ELOOP ? 0 : r;
-    }
-    if (step->fresh[0] && faccessat(folder, basename(step->fresh), F_OK, AT_SYMLINK_NOFOLLOW) < 0)
-        return errno == ENOENT ? 0 : -errno;
-    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT)
-        return -errno;
-    struct side there = side_of(&status);
-    if (there.mode && (!step->new.mode || needs_room(&there, &step->new)) &&
-        unlinkat(folder, name, S_ISDIR(there.mode) ? AT_REMOVEDIR : 0) < 0)
+    if (r < 0 || state != STEP_DUE)
+        return r == 0 && state == STEP_CONFLICT ? -ESTALE : r;
+    if (step->new.mode && !step->fresh[0])
+        return S_ISDIR(there->mode) ? copy_folder_mode(site.folder, site.name, step->new.mode) : 0;
+    if (there->mode && (!step->new.mode || needs_room(there, &step->new)) &&
+        unlinkat(site.folder, site.name, S_ISDIR(there->mode) ? AT_REMOVEDIR : 0) < 0)
         return !step->new.mode &&errno == ENOTEMPTY ? 0 : -errno;
-    return step->fresh[0] && renameat(folder, basename(step->fresh), folder, name) < 0 ? -errno : 0;
+    return step->fresh[0] &&
+                   renameat(site.folder, basename(step->fresh), site.folder, site.name) < 0
+               ? -errno
+               : 0;
 }
 
 int steps_flush(const struct steps *steps, struct error *err)
@@ -151,9 +202,9 @@ int steps_take(const struct steps *steps, struct error *err)
     for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
         int r = take(step);
         if (r < 0) {
-            error_system(err, -r,
-                         "the commit is half done, and goes on when it is run again: change %.800s",
-                         step->path);
+            error_set(
+                err, EIO, "the commit is half done, and goes on when it is run again: %.800s: %s",
+                step->path, r == -ESTALE ? "the host has just changed it" : strerrordesc_np(-r));
             return error_of_kind(err, ERROR_FILE_FAILED);
         }
     }
@@ -163,12 +214,10 @@ int steps_take(const struct steps *steps, struct error *err)
 int steps_abandon(const struct steps *steps, const char *name, struct error *err)
 {
     for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
-        const char *fresh;
-        AUTO_CLOSE int folder =
-            step->fresh[0] ? files_open_parent(CLERK_HOST_FD, step->fresh, &fresh) : -1;
-        int r = folder >= 0 && faccessat(folder, fresh, F_OK, AT_SYMLINK_NOFOLLOW) == 0
-                    ? files_remove(folder, fresh)
-                    : 0;
+        AUTO_SITE struct site site;
+        int r = site_open(&site, step);
+        if (r == 0 && site.has_fresh)
+            r = files_remove(site.folder, basename(step->fresh));
         if (r < 0)
             return error_system(err, -r, "remove %.800s", step->fresh);
     }

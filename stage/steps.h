@@ -18,7 +18,8 @@ struct step {
 struct steps {
     struct step *items;
     size_t count;
-    uint64_t applied; /* the changes that they stand for */
+    uint64_t applied;   /* the changes that they stand for */
+    bool leans_on_host; /* a renamed folder's files come from where other steps remove them */
 };
 
 #define AUTO_STEPS __attribute__((cleanup(steps_done)))
@@ -37,8 +38,8 @@ enum step_state {
     STEP_LOST,     /* someone has removed its new side */
 };
 
-/* Returns one of these, or a negative errno. */
-int step_check(const struct step *step);
+/* Returns one of these, or a negative errno; and gives what the host has at its path. */
+int step_check(const struct step *step, struct side *ret_now);
 
 int steps_flush(const struct steps *steps, struct error *err); /* the folders that they are in */
 int steps_take(const struct steps *steps, struct error *err);

@@ -1,11 +1,10 @@
 #include "client/cli/why_layer.h"
 
 #include "lib/base/layout.h"
+#include "stage/guards/guards.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-#define GIT "/.git"
 
 static const char *jail_home(const json_t *request)
 {
@@ -68,23 +67,21 @@ static bool answer_cached(const struct layer_query *query, struct answer *answer
     return false;
 }
 
-/* Whether a relative rule holds at `below`, a path in the workspace that starts and ends with a
- * slash. As in a commit (stage/guards.c), one may start in any folder that is not inside a .git,
- * and those for .git hold in the git folders of its submodules and worktrees too. */
-static bool rule_holds(const char *rule, const char *below)
+/* As in a commit. */
+static bool rule_holds(const char *rule, const char *relative)
 {
-    AUTO_FREE char *parts = must_printf("/%s/", rule);
-    const char *found = strstr(below, parts), *git = strstr(below, GIT "/");
+    struct guards guards = { 0 };
 
-    if (found && (!git || found <= git))
-        return true;
-    return git && (str_starts(git, GIT "/modules/") || str_starts(git, GIT "/worktrees/")) &&
-           str_starts(parts, GIT "/") && strstr(git, parts + strlen(GIT));
+    if (rule[0] != '/')
+        strv_take(&guards.anywhere, guards_tidy(rule));
+    bool holds = guards_protect(&guards, relative, 0, 0);
+    guards_done(&guards);
+    return holds;
 }
 
 static const json_t *find_guard(const json_t *explained, const char *path, const char *workspace)
 {
-    AUTO_FREE char *below = must_printf("%s/", path + strlen(workspace));
+    AUTO_FREE char *below = guards_tidy(path + strlen(workspace));
     const json_t *rule = NULL;
     size_t i = 0;
 

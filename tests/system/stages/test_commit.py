@@ -40,7 +40,8 @@ def test_a_long_diff_is_streamed(users_stage):
 
 PROTECTED = [".vscode/settings.json", "a/b/.vscode/tasks.json", "a/.git/hooks/pre-commit",
              ".git/config", "a/.envrc", "bare/HEAD", ".git/modules/m/n/hooks/post-checkout",
-             ".git/modules/m/config", ".git/worktrees/w/commondir", "a/.ssh/config"]
+             ".git/modules/m/config", ".git/worktrees/w/commondir", "a/.ssh/config",
+             ".git/x/.envrc", ".git/x/.git/config", ".git/logs/config", ".git/refs/heads/x/HEAD"]
 PLAIN = [".git/HEAD", ".git/logs/HEAD", ".git/refs/heads/config", ".git/modules/m/HEAD",
          "a/config", "a/hooks/x", ".vscodes/x", "a/x.envrc"]
 
@@ -190,15 +191,16 @@ def test_a_commit_follows_no_link(users_stage, scratch):
     ("rm file", "echo host >>file", ["file"]),
     ("echo tool >new", "echo host >new", ["new"]),
     ("rm -r sub", "echo host >sub/new", ["sub/new"]),
-    ("mkdir new; echo tool >new/a", "mkdir new; echo host >new/b", ["new/b"]),
+    ("mkdir new; echo tool >new/a", "mkdir new; echo host >new/a", ["new/a"]),
+    ("rm -r sub", "mv aged sub/notes", ["sub/notes/file"]),
+    ("echo tool >sub/file", "mv sub gone; mv aged sub", ["sub/file"]),
     ("mv sub moved", "echo host >sub/file", ["sub/file"]),
-    ("echo tool >sub/new", "rm -r sub", ["sub"]),
     ("chmod 700 sub", "chmod 711 sub", ["sub"]),
 ])
 @pytest.mark.parametrize("later", ["", "sed -i s/tool/later/ file; true"])
 def test_nothing_is_applied_if_the_host_has_changed_a_target(users_stage, staged, meanwhile,
                                                              conflicts, later):
-    users_stage.on_host("mkdir sub; echo old | tee file sub/file")
+    users_stage.on_host("mkdir sub aged; echo old | tee file sub/file aged/file")
     users_stage.out(f"{staged}; echo x >other")
     users_stage.on_host(meanwhile)
     if later:
@@ -223,6 +225,58 @@ def test_the_hosts_other_work_is_no_conflict_and_stays(users_stage):
     assert users_stage.commit() == CLEAN
 
 
+def test_what_a_tool_has_only_touched_or_made_beside_is_no_conflict(users_stage):
+    users_stage.on_host("mkdir emptied removed; echo old | tee touched lost emptied/a")
+    users_stage.out("touch touched lost emptied; echo tool >removed/new; mkdir -p both/in;"
+                    "echo tool >both/in/a")
+    users_stage.on_host("echo host >touched; rm -r lost emptied removed; mkdir -p both/in both/more;"
+                        "echo host | tee both/in/b both/more/c")
+    assert users_stage.sh("true")["stage"] == {
+        "name": users_stage.name, "added": 0, "modified": 0, "deleted": 0, "protected": 0,
+        "pending": 2}
+    assert users_stage.commit() == CLEAN
+    assert users_stage.on_host("grep -r . | sort; ls").split() == """both/in/a:tool both/in/b:host
+        both/more/c:host removed/new:tool touched:host both removed touched""".split()
+
+
+def test_an_edit_of_a_copy_that_the_host_has_overtaken_is_a_conflict(users_stage):
+    users_stage.on_host("echo old >file")
+    users_stage.out("touch file")
+    users_stage.on_host("echo host >file")
+    users_stage.out("true")
+    users_stage.out("echo tool >>file")
+    assert users_stage.commit() == ([], ["file"])
+
+
+def test_an_old_deletion_does_not_remove_the_hosts_new_file(users_stage):
+    users_stage.on_host("echo old >file")
+    users_stage.out("rm file")
+    for meanwhile in "rm file", "echo host >file":
+        users_stage.on_host(meanwhile)
+        assert users_stage.sh("true")["stage"]["added"] == 0
+    assert users_stage.commit() == ([], ["file"])
+
+
+def test_conflicts_are_found_without_the_stages_notes(users_stage):
+    users_stage.on_host("echo old | tee edited deleted")
+    users_stage.out("echo tool >edited; rm deleted; sleep 0.02")
+    (users_stage.folder / "data/seen").unlink()
+    users_stage.on_host("echo host | tee edited deleted")
+    users_stage.out("true")
+    assert users_stage.commit() == ([], ["deleted", "edited"])
+
+
+def test_a_deletion_that_the_caller_may_not_make_stops_all(users_stage):
+    users_stage.on_host("mkdir old; echo x >old/mine")
+    (users_stage.workspace / "old/theirs").mkdir()
+    (users_stage.workspace / "old/theirs/file").touch()
+    before = tree(users_stage.workspace)
+    users_stage.out("mv old new")
+    with refused("FileDenied", "nothing was committed: change old/theirs/file"):
+        users_stage.commit()
+    assert tree(users_stage.workspace) == before
+
+
 @pytest.mark.parametrize("paths", [["/etc"], ["a/../.."], [""], [1], ["a"] * 4097])
 def test_bad_paths_are_refused(users_stage, paths):
     with refused("InvalidRequest", '"allow'):
@@ -241,7 +295,11 @@ def test_git_applies_the_patch(users_stage, scratch):
         rm -r kind folder; ln -s run kind; echo file >folder; echo b >'two words'
         printf 'c\r\n' >>dos; printf '\366\n' >>latin; printf '\033[2J\n' >escape
         echo odd >"$(printf 'a\033"\n\377')"; echo x | tee .git/description .git/hooks/run""")
+    users_stage.out("echo x | tee git~1 '.GIT .'; ln -s run .gitmodules")
+    assert b"git~1" in users_stage.patch(raw=True)
     patch = users_stage.patch()
+    users_stage.out("rm git~1 '.GIT .' .gitmodules")
+    assert users_stage.patch() == patch
     assert b"\033" not in patch and b"\033[2J" in users_stage.patch(raw=True)
     assert b".git/" not in patch and b".git/hooks/run" in users_stage.patch(raw=True)
     assert b"-5\n" in patch and harness.decode(users_stage.call("GetStagePatch")) == patch

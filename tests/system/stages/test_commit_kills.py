@@ -1,6 +1,9 @@
 """A commit that is killed at any point loses nothing, and the next one finishes it."""
 
 import itertools
+import os
+import re
+import signal
 
 import pytest
 
@@ -10,11 +13,12 @@ from meddling import injecting
 from stages_support import CLEAN, Stage, tree, unjailed
 from tenants_support import refused
 
-SETUP = """mkdir a b kind old .vscode; echo a >a/file; echo b >b/file; echo k >kind/in
-    echo old | tee edit gone file old/x old/y .vscode/tasks.json; ln gone twin"""
+SETUP = """mkdir a b kind old shut .vscode; echo a >a/file; echo b >b/file; echo k >kind/in
+    echo old | tee edit gone file old/x old/y shut/file .vscode/tasks.json; ln gone twin"""
 # The two folders change places, so each one's new content lies only where the other's will land.
 WORK = """mv a t; mv b a; mv t b; echo new >edit; rm gone twin; mv old moved; rm -r kind file
-    echo now >kind; mkdir file; echo in >file/in; ln edit link; chmod 700 moved"""
+    echo now >kind; mkdir file; echo in >file/in; ln edit link; chmod 700 moved
+    echo new >shut/file; chmod 600 shut"""
 HELD = "echo evil >.vscode/tasks.json"
 
 
@@ -86,3 +90,27 @@ def test_a_commit_whose_files_were_cleaned_away_starts_again(half):
     half.on_host("rm .tooljail-*")
     assert half.commit() == CLEAN
     assert half.on_host("cat edit file gone").split() == ["new"] * 3
+
+
+def test_a_renamed_folder_survives_what_the_host_does_to_a_half_commit(supervisor, scratch):
+    stage = make(supervisor, scratch / "renamed")
+    stage.out("echo x >0first; mv old zlast")
+    assert commit_until(stage, "renameat", 4)
+    stage.on_host("test ! -e old; test ! -e zlast; rm 0first")
+    assert stage.commit() == ([], ["0first"])
+    assert stage.commit(overwrite=["0first"]) == CLEAN
+    assert stage.on_host("cat zlast/*").split() == ["old", "old"]
+
+
+def test_a_file_that_the_host_changes_during_the_commit_stays(supervisor, scratch):
+    stage = make(supervisor, scratch / "raced")
+    stage.out("echo new | tee edit gone")
+    with injecting("renameat", "signal=STOP:when=3", [supervisor.pid]) as log, \
+            supervisor.connect(USER) as caller:
+        caller.send("CommitStage", stage.named)
+        stop = harness.wait_until(lambda: re.search(r"(\d+) +--- stopped", log.read_text()))
+        stage.on_host("echo host >gone")
+        os.kill(int(stop[1]), signal.SIGCONT)
+        with refused("FileFailed", "gone: the host has just changed it"):
+            caller.reply()
+    assert stage.commit() == ([], ["gone"])

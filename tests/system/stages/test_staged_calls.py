@@ -274,7 +274,8 @@ def test_a_mount_below_the_workspace_is_refused(supervisor, workspace):
 def test_the_stages_are_not_in_a_workspace_that_holds_them(start_supervisor, workspace):
     stage = Stage(start_supervisor(state_dir=workspace / "state"), workspace)
     assert stage.out("ls; mkdir -p state/stages; echo x >state/stages/planted") == ""
-    assert stage.commit(allow=["."]) == (["state/stages/planted"], [])
+    assert "state/stages/planted" in stage.commit(allow=["."])[0]
+    assert stored(stage.supervisor) == [stage.folder.name]
 
 
 @pytest.mark.guest

@@ -1,12 +1,20 @@
-#include "stage/guards.h"
+#include "stage/guards/guards.h"
 
+#include "lib/base/pack.h"
 #include "proto/stage.h"
-#include "stage/files.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define GIT ".git"
+
+bool relative_within(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+
+    return length == 0 ||
+           (strncmp(path, folder, length) == 0 && (!path[length] || path[length] == '/'));
+}
 
 char *guards_tidy(const char *path)
 {
@@ -50,7 +58,7 @@ void guards_done(struct guards *guards)
 static bool touches(const char *path, const char *guard, bool diverts)
 {
     return path[0] == guard[0] &&
-           (files_within(path, guard) || (diverts && files_within(guard, path)));
+           (relative_within(path, guard) || (diverts && relative_within(guard, path)));
 }
 
 static bool touches_any(const char *path, const struct strv *list, bool diverts)
@@ -78,43 +86,40 @@ static const char *next_part(const char *path)
     return slash ? slash + 1 : NULL;
 }
 
-/* Submodules and worktrees have git folders of their own, at any depth below these two. */
-static bool touches_inner_git(const struct guards *guards, const char *git, bool diverts)
+static bool is_among_branches(const char *git)
 {
-    if (!files_within(git, GIT "/modules") && !files_within(git, GIT "/worktrees"))
-        return false;
-    for (const char *at = next_part(git); at; at = next_part(at))
-        STRV_FOREACH (guard, &guards->anywhere)
-            if (str_starts(*guard, GIT "/") &&
-                (diverts || touches(at, *guard + sizeof(GIT), false)))
-                return true;
-    return false;
+    return relative_within(git, GIT "/refs/heads") || relative_within(git, GIT "/refs/tags") ||
+           relative_within(git, GIT "/logs/refs/heads");
 }
 
-/* A link diverts a guard, and so does a .git that is a file. Below a .git no rule starts anew, or
- * that for HEAD, which keeps a folder from becoming a repository, would hold every checkout back.
- */
+/* The rule for HEAD keeps a folder from becoming a repository, but git keeps files of that name all
+ * over its own. There the rules for .git hold in every folder instead, which also covers submodules
+ * and worktrees. Among the branches it is the other way round: one may be named `config`. */
+static bool touches_below(const char *path, const char *guard, bool is_in_git, bool diverts)
+{
+    if (!is_in_git)
+        return touches(path, guard, diverts);
+    if (str_starts(guard, GIT "/") && (diverts || touches(path, guard + sizeof(GIT), false)))
+        return true;
+    return !str_equal(guard, "HEAD") && touches(path, guard, diverts);
+}
+
+/* A link diverts a guard, and so does a .git that is a file. */
 bool guards_protect(const struct guards *guards, const char *path, mode_t old_mode, mode_t new_mode)
 {
     bool diverts = S_ISLNK(old_mode) || S_ISLNK(new_mode) ||
                    (str_equal(basename(path), GIT) && (S_ISREG(old_mode) || S_ISREG(new_mode)));
+    bool is_in_git = false;
 
     if (touches_any(path, &guards->protected, diverts) ||
         touches_any(path, &guards->firm, diverts) || touches_any(path, &guards->hidden, diverts))
         return true;
     for (const char *at = path; at; at = next_part(at)) {
-        if (touches_any(at, &guards->anywhere, diverts))
-            return true;
-        if (files_within(at, GIT))
-            return touches_inner_git(guards, at, diverts);
+        STRV_FOREACH (guard, &guards->anywhere)
+            if (touches_below(at, *guard, is_in_git, diverts))
+                return true;
+        if (relative_within(at, GIT))
+            is_in_git = !is_among_branches(at);
     }
-    return false;
-}
-
-bool guards_is_in_git(const char *path)
-{
-    for (const char *at = path; at; at = next_part(at))
-        if (strncasecmp(at, GIT, strlen(GIT)) == 0 && (!at[strlen(GIT)] || at[strlen(GIT)] == '/'))
-            return true;
     return false;
 }

@@ -20,4 +20,4 @@ bool guards_protect(const struct guards *guards, const char *path, mode_t old_mo
 
 /* Without empty and "." parts. The caller frees it. */
 char *guards_tidy(const char *path);
-bool guards_is_in_git(const char *path);
+bool relative_within(const char *path, const char *folder); /* all is within "" */
