@@ -93,8 +93,8 @@ static int look_on_level(struct search *search, const struct origin *base, struc
             return errno == ENOENT || errno == ENAMETOOLONG ? 0 : -errno;
         if (!S_ISDIR(status.st_mode)) {
             search->stops = true;
-            if (is_last && node->count == 0)
-                node->status.st_ctim = status.st_ctim;
+            if (is_last && node->count == 0) /* a later mount moves a deletion's time of change */
+                node->status.st_ctim = status.st_mtim;
             if (!is_last || is_deletion(&status) || node->count > 0)
                 return 0;
             break;

@@ -205,6 +205,11 @@ static int clone_layers(struct jail *jail, struct error *err)
         lower->is_mapped = tree != -EINVAL && tree != -EPERM;
         if (!lower->is_mapped && !jail->callers_uid)
             return 1;
+        if (!lower->is_mapped && layer->at.uid != jail->uid) /* the overlay's top would be ours */
+            return error_set(err, EPERM,
+                             "%s: %s is on a file system that cannot be id-mapped, where only its "
+                             "owner can stage or cache it",
+                             layer->rule->origin, layer->at.path);
         lower->tree = lower->is_mapped ? tree : mounts_clone(layer->at.fd, "", attributes, -1);
         if (lower->tree < 0)
             return error_set(err, EIO, "copy the mount of %s: %s", layer->at.path,

@@ -82,10 +82,13 @@ int renew_resident(struct jail *jail, struct error *err)
     if (jail->spec.stage.verb != STAGE_USE)
         return 0;
     for (struct place *place = jail->plan.places; place < jail->plan.places + jail->plan.count;
-         place++)
-        if (!place->layer && place->access != ACCESS_NONE &&
-            (place->at.fd = open(place->at.path, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0)
+         place++) {
+        if (place->layer == 1 || place->access == ACCESS_NONE)
+            continue;
+        place->layer = 0; /* a cache too is opened now, before a tool can put a link in its place */
+        if ((place->at.fd = open(place->at.path, O_PATH | O_NOFOLLOW | O_CLOEXEC)) < 0)
             return error_system(err, errno, "open %s", place->at.path);
+    }
     for (;; jail->is_renewed = true) {
         int ends[2];
         pid_t pid = pipe2(ends, O_CLOEXEC) < 0

@@ -21,6 +21,28 @@ static const struct place *place_touching(const struct mount_plan *plan,
     return NULL;
 }
 
+static bool is_kernels(const struct mountinfo *mount)
+{
+    static const char *const kernel[] = {
+        "proc",      "sysfs",   "cgroup",     "cgroup2", "cpuset",  "devtmpfs",
+        "devpts",    "mqueue",  "debugfs",    "tracefs", "bpf",     "securityfs",
+        "configfs",  "nsfs",    "efivarfs",   "pstore",  "fusectl", "binfmt_misc",
+        "selinuxfs", "smackfs", "rpc_pipefs", "nfsd",    "resctrl",
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(kernel); i++)
+        if (str_equal(mount->type, kernel[i]))
+            return true;
+    return false;
+}
+
+static int refuse_kernels(const struct rule *rule, const struct mountinfo *mount, struct error *err)
+{
+    return error_set(err, EPERM,
+                     "%s: the host's %s is mounted at %.800s; hide it or name a narrower folder",
+                     rule->origin, mount->type, mount->point);
+}
+
 static const struct layer *layer_above(const struct mount_plan *plan, const char *path)
 {
     for (const struct layer *layer = plan->layers; layer < plan->layers + plan->layer_count;
@@ -55,6 +77,9 @@ int check_submounts(struct jail *jail, struct error *err)
                              "%s: a folder with a mount below it cannot be staged or cached; "
                              "unmount %s, or name a narrower folder",
                              layer->rule->origin, mounts.point);
+        for (size_t i = 0; i < jail->plan.layer_count; i++)
+            if (jail->plan.layers[i].at.mount_id == mounts.id && is_kernels(&mounts))
+                return refuse_kernels(jail->plan.layers[i].rule, &mounts, err);
     }
     return r < 0 ? error_set(err, EIO, "cannot read the caller's mounts") : 0;
 }
@@ -63,12 +88,6 @@ int check_submounts(struct jail *jail, struct error *err)
  */
 int check_file_systems(struct jail *jail, struct error *err)
 {
-    static const char *const kernel[] = {
-        "proc",      "sysfs",   "cgroup",     "cgroup2", "cpuset",  "devtmpfs",
-        "devpts",    "mqueue",  "debugfs",    "tracefs", "bpf",     "securityfs",
-        "configfs",  "nsfs",    "efivarfs",   "pstore",  "fusectl", "binfmt_misc",
-        "selinuxfs", "smackfs", "rpc_pipefs", "nfsd",    "resctrl",
-    };
     AUTO_MOUNTINFO struct mountinfo mounts = { 0 };
 
     if (!jail->callers_uid)
@@ -76,12 +95,8 @@ int check_file_systems(struct jail *jail, struct error *err)
     int r = mountinfo_open(&mounts, jail->proc_fd, "self/mountinfo");
     while (r >= 0 && (r = mountinfo_next(&mounts)) > 0) {
         const struct place *place = mount_plan_find(&jail->plan, mounts.point);
-        for (size_t i = 0; place && place->access != ACCESS_NONE && i < ARRAY_LEN(kernel); i++)
-            if (str_equal(mounts.type, kernel[i]))
-                return error_set(err, EPERM,
-                                 "%s: the host's %s is mounted at %.800s; hide it or name a "
-                                 "narrower folder",
-                                 place->rule->origin, kernel[i], mounts.point);
+        if (place && place->access != ACCESS_NONE && is_kernels(&mounts))
+            return refuse_kernels(place->rule, &mounts, err);
     }
     return r < 0 ? error_set(err, EIO, "cannot read the jail's mounts") : 0;
 }

@@ -42,6 +42,8 @@ static void list_stage_guards(struct planner *s, const struct layer *layer)
          rule++)
         if (rule->kind >= RULE_PROTECT && rule->path[0] != '/')
             add_guard(plan, GUARD_ANYWHERE, rule->path);
+        else if (rule->flags & RULE_FIRM) /* a wider rule may have left it no place of its own */
+            add_guard(plan, GUARD_FIRM, below(rule->path, layer->at.path));
     STRV_FOREACH (path, &layer->hidden)
         add_guard(plan, GUARD_HIDDEN, *path);
     STRV_FOREACH (path, &plan->watched_protected)
@@ -63,6 +65,13 @@ static void drop_watches(struct strv *watched, const char *folder)
     *watched = kept;
 }
 
+static int refuse_overlap(struct planner *s, const struct rule *rule, const char *path,
+                          const struct place *other)
+{
+    return error_set(s->err, EINVAL, "%s: %s overlaps %s, which is a stage or a cache already",
+                     rule->origin, path, other->at.path);
+}
+
 /* Puts the newest layer at `path`, in place of all that the plan has there. */
 static int cover(struct planner *s, const char *path, enum access access)
 {
@@ -74,9 +83,7 @@ static int cover(struct planner *s, const char *path, enum access access)
     for (const struct place *place = plan->places; place < plan->places + plan->count; place++) {
         bool is_inside = path_within(place->at.path, path);
         if (place->layer && (is_inside || path_within(path, place->at.path)))
-            return error_set(s->err, EINVAL,
-                             "%s: %s overlaps %s, which is a stage or a cache already",
-                             layer->rule->origin, path, place->at.path);
+            return refuse_overlap(s, layer->rule, path, place);
         if (is_inside && place->access == ACCESS_WRITE && !takes_writes)
             return error_set(s->err, EINVAL, "%s: %s cannot be written, since it is in the %s %s",
                              place->rule->origin, place->at.path,
@@ -132,6 +139,8 @@ static int add_layer(struct planner *s, struct grant *grant)
         return place->rule->kind == RULE_WORKSPACE
                    ? error_set(s->err, EINVAL, "cache: %s is the staged workspace", path)
                    : 0; /* named twice */
+    if (place->layer)   /* which has taken the guards of this part for its own */
+        return refuse_overlap(s, grant->rule, grant->at.path, place);
     plan->layers = must(reallocarray(plan->layers, plan->layer_count + 1, sizeof(struct layer)));
     struct layer *layer = &plan->layers[plan->layer_count++];
     *layer = (struct layer){ .at = grant->at,

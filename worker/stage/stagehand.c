@@ -15,6 +15,7 @@
 #include <fcntl.h>
 #include <linux/sched.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -29,6 +30,7 @@
 
 static int backstage_fd = -1;
 static dev_t overlay_device; /* the stage's; 0 while it has none */
+static int *mounted;         /* by place: the overlay's mount in the jail */
 
 static int become_stagehand(const struct jail *jail, struct error *err)
 {
@@ -67,19 +69,30 @@ static void enter(int mounts_fd)
         _exit(1);
 }
 
-/* With all that pid 1 has stacked on it. */
+static bool unmount(const struct jail *jail, int fd)
+{
+    char name[32];
+
+    snprintf(name, sizeof(name), "self/fd/%d", fd);
+    return fchdir(jail->proc_fd) == 0 && umount2(name, MNT_DETACH) == 0;
+}
+
+/* By name for the copies that pid 1 has stacked there, and by descriptor in case a folder above was
+ * renamed. A failure keeps the lock, which pid 1 holds too. */
 static void detach(const struct jail *jail, const struct place *place)
 {
+    AUTO_CLOSE int tree = fd_take(&mounted[place - jail->plan.places]);
+
     for (;;) {
         AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
         AUTO_FOUND struct found at = { .fd = -1 };
-        char name[32];
         if (resolve_exact(root, place->at.path, &at) < 0 || at.device != overlay_device)
-            return;
-        snprintf(name, sizeof(name), "self/fd/%d", at.fd);
-        if (fchdir(jail->proc_fd) < 0 || umount2(name, MNT_DETACH) < 0)
-            _exit(1); /* with the lock, which pid 1 holds too */
+            break;
+        if (!unmount(jail, at.fd))
+            _exit(1);
     }
+    if (tree >= 0 && !unmount(jail, tree) && errno != EINVAL)
+        _exit(1);
 }
 
 static void unmount_stage(const struct jail *jail)
@@ -106,6 +119,8 @@ static int attach(const struct jail *jail, const struct place *place)
     int r = tree < 0 ? tree : resolve_exact(root, place->at.path, &at);
     if (r == 0)
         r = mounts_attach(tree, at.fd, "");
+    if (r == 0)
+        mounted[place - jail->plan.places] = fd_take(&tree);
     enter(backstage_fd);
     return r;
 }
@@ -179,17 +194,29 @@ static struct stage_counts leave(const struct jail *jail)
 static struct stage_counts end(const struct jail *jail)
 {
     struct stage_counts counts = leave(jail);
-    struct error ignored; /* a sweep tries again */
+    struct error ignored;
 
-    if (!jail->spec.stage.name[0])
-        store_remove(jail, &ignored);
+    if (!jail->spec.stage.name[0] && store_remove(jail, &ignored) < 0)
+        counts.state = COUNT_NONE; /* which has the server ask for a sweep */
     futimens(stage.folder_fd, NULL);
     flock(stage.folder_fd, LOCK_UN);
     return counts;
 }
 
+/* Before Landlock ABI 6, a session's background process can signal the clerk that counts. */
+static void end_stopped_clerk(int signal UNUSED, siginfo_t *child, void *context UNUSED)
+{
+    if (child->si_code == CLD_STOPPED)
+        kill(child->si_pid, SIGKILL);
+}
+
 static void serve(const struct jail *jail, int socket)
 {
+    struct sigaction action = { .sa_sigaction = end_stopped_clerk,
+                                .sa_flags = SA_SIGINFO | SA_RESTART };
+
+    sigaction(SIGCHLD, &action, NULL);
+    sigprocmask(SIG_SETMASK, &action.sa_mask, NULL);
     for (bool goes_on = true; goes_on;) {
         AUTO_MESSAGE struct message asked;
         struct error err = { 0 };
@@ -221,12 +248,12 @@ static int set_up(const struct jail *jail, int socket, struct error *err)
     for (size_t i = 0; i < plan->layer_count; i++)
         if (mount_layer(jail, i, err) < 0)
             return -err->code;
-    for (const struct place *place = plan->places; place < plan->places + plan->count; place++) {
-        AUTO_CLOSE int tree = place->layer ? clone_for(place) : -1;
-        int r = !place->layer ? 0
-                : tree < 0    ? tree
-                              : message_send(socket, HAND_TREE, NULL, 0, &tree, 1);
-        if (r < 0)
+    mounted = must_calloc(plan->count, sizeof(int));
+    for (size_t i = 0; i < plan->count; i++) {
+        if (!plan->places[i].layer)
+            continue;
+        int r = mounted[i] = clone_for(&plan->places[i]);
+        if (r < 0 || (r = message_send(socket, HAND_TREE, NULL, 0, &mounted[i], 1)) < 0)
             return error_system(err, -r, "hand the overlay over");
     }
     return 0;

@@ -32,8 +32,11 @@ static bool may_have_left_stage(const struct jail *jail)
     const struct stage_spec *stage = jail->permit ? &jail->permit->spec.stage : NULL;
     bool is_refused = jail->failure.kind == FAILURE_REFUSED;
 
-    if (!stage || jail->facts.has_report)
+    if (!stage)
         return false;
+    if (jail->facts.has_report)
+        return stage->verb == STAGE_USE && !stage->name[0] &&
+               jail->facts.report.stage.state != COUNT_DONE;
     return stage->verb == STAGE_USE ? !stage->name[0] || (!jail->facts.confined && !is_refused)
                                     : stage->verb == STAGE_DISCARD && !is_refused;
 }

@@ -288,6 +288,10 @@ static void warn_of_guards(const struct result *result, json_t *warnings)
         json_array_append_new(
             warnings,
             json_string("The jail made no last report, so protected paths were not checked."));
+    if (result->jail.has_report && result->jail.may_have_run && !result->is_session &&
+        result->permit->spec.stage.verb == STAGE_USE && report->stage.state != COUNT_DONE)
+        json_array_append_new(warnings, json_string("The changes to the stage could not be "
+                                                    "counted; its diff still lists them."));
 }
 
 /* What the host could not hold for this call. */

@@ -103,3 +103,44 @@ def test_a_cache_that_cannot_work_is_refused(supervisor, workspace, fields, sayi
     unjailed(workspace, "mkdir sub; touch file")
     with refused("InvalidRequest", saying):
         supervisor.sh("true", workspace=workspace, **fields)
+
+
+@pytest.mark.parametrize("outer", [{"discard": True}, {"cache": ["~"]}])
+def test_a_cache_inside_another_layer_shows_nothing_hidden(supervisor, workspace, outer):
+    unjailed(workspace, "mkdir secrets; echo SECRET >secrets/key")
+    fields = {"callerHome": workspace, "cache": [*outer.get("cache", []), "~/secrets"]}
+    if "discard" in outer:
+        fields |= {"workspace": workspace, **outer}
+    with refused("InvalidRequest", "is a stage or a cache already"):
+        supervisor.sh("cat ~/secrets/key", hide=[workspace / "secrets"], **fields)
+    assert output(supervisor.sh("cat ~/secrets/key", callerHome=workspace,
+                                cache=["~/secrets"])) == "SECRET\n"
+
+
+def test_anothers_folder_is_no_cache_where_it_cannot_be_id_mapped(supervisor, scratch):
+    (scratch / "shared").mkdir()
+    mounts = f"""mount -t ramfs -o mode=755 none {scratch}/shared; cd {scratch}/shared
+        mkdir -m 711 mine theirs; touch mine/name theirs/name; chown {USER} mine"""
+    with supervisor.connect(uid=USER, mounts=mounts) as caller:
+        mine, theirs = scratch / "shared/mine", scratch / "shared/theirs"
+        assert output(caller.run(["ls", mine], cache=[mine])) == "name\n"
+        with refused("NotPermitted", "only its owner can stage or cache it"):
+            caller.run(["ls", theirs], cache=[theirs])
+
+
+def test_a_file_system_of_the_kernels_is_no_cache(start_supervisor, scratch):
+    supervisor, folder = start_supervisor({"allowRootIdentity": True}), scratch / "mounted"
+    folder.mkdir()
+    with supervisor.connect(mounts=f"mount -t ramfs none {folder}") as caller:
+        assert output(caller.run(["ls", folder], cache=[folder])) == ""
+    with supervisor.connect(mounts=f"mount -t sysfs -o ro none {folder}") as caller:
+        with refused("NotPermitted", "the host's sysfs is mounted"):
+            caller.run(["ls", folder], cache=[folder])
+
+
+def test_a_session_goes_on_after_a_command_moves_a_cache(supervisor, workspace, home, uid):
+    stage = Stage(supervisor, workspace, uid)
+    with stage.session(cache=["~/.cache/tool"], callerHome=home) as session:
+        session.out("mv ~/.cache ~/moved")
+        stage.checkpoint()
+        assert session.out("cat ~/moved/tool/package") == "good"

@@ -110,12 +110,14 @@ def test_a_hidden_file_is_neither_removed_nor_shown(users_stage):
     assert users_stage.on_host("cat .cargo/* .ssh/*").split() == ["SECRET", "SECRET", "mine"]
 
 
-def test_the_supervisors_own_files_cannot_be_allowed(start_supervisor, workspace):
-    config = workspace / "config.json"
+@pytest.mark.parametrize("fields", [{}, {"read": ["etc"]}])
+def test_the_supervisors_own_files_cannot_be_allowed(start_supervisor, workspace, fields):
+    config = workspace / "etc/config.json"
+    config.parent.mkdir()
     config.write_text("{}")
     stage = Stage(start_supervisor(config), workspace)
-    stage.out("echo '{ }' >config.json; echo x >plain")
-    assert stage.commit(allow=["config.json"]) == (["config.json"], [])
+    stage.out("echo '{ }' >etc/config.json; echo x >plain", **fields)
+    assert stage.commit(allow=["etc/config.json"]) == (["etc/config.json"], [])
     assert config.read_text() == "{}" and (workspace / "plain").exists()
 
 
