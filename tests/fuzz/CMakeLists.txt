@@ -7,6 +7,8 @@ foreach(source ${targets})
   add_executable(${name} ${source})
   if(name STREQUAL fuzz_requests) # the monitor and the server have some names in common
     target_link_libraries(${name} daemon_monitor)
+  elseif(name STREQUAL fuzz_stage_notes)
+    target_link_libraries(${name} stage)
   else()
     target_link_libraries(${name} daemon_server client_mcp egress worker_paths)
   endif()

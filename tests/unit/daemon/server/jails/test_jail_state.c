@@ -53,14 +53,24 @@ static void a_call_goes_through_its_states(UNUSED void **state)
     assert_int_equal(after(JAIL_OPEN, make(MESSAGE_ENDED, 0)), JAIL_OVER);
 }
 
+static void a_stage_is_waited_for_before_anything_runs(UNUSED void **state)
+{
+    assert_int_equal(after(JAIL_BUILDING, make(MESSAGE_WAITING, 0)), JAIL_BUILDING);
+    assert_int_equal(after(JAIL_BUILDING, make(MESSAGE_WAITED, 0)), JAIL_BUILDING);
+    assert_int_equal(after(JAIL_CHORE, make(MESSAGE_WAITING, 0)), JAIL_CHORE);
+    assert_int_equal(after(JAIL_CHORE, make(MESSAGE_WAITED, 0)), JAIL_CHORE);
+    assert_int_equal(after(JAIL_CHORE, make(MESSAGE_STARTED, 0)), JAIL_CHORE);
+    assert_int_equal(after(JAIL_CHORE, make(MESSAGE_ENDED, 0)), JAIL_OVER);
+}
+
 static void nothing_else_is_taken_in_any_state(UNUSED void **state)
 {
     int taken = 0;
 
     for (enum jail_state from = JAIL_PREPARED; from <= JAIL_OVER; from++)
-        for (int type = 0; type <= MESSAGE_OPENED + 1; type++)
+        for (int type = 0; type <= MESSAGE_WAITED + 1; type++)
             taken += type != MESSAGE_FAILED && after(from, make(type, 0)) != REFUSED;
-    assert_int_equal(taken, 8);
+    assert_int_equal(taken, 14);
 }
 
 static void no_failure_can_take_back_a_call_that_ran(UNUSED void **state)
@@ -92,6 +102,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_call_goes_through_its_states),
+        cmocka_unit_test(a_stage_is_waited_for_before_anything_runs),
         cmocka_unit_test(nothing_else_is_taken_in_any_state),
         cmocka_unit_test(no_failure_can_take_back_a_call_that_ran),
         cmocka_unit_test(a_message_must_be_whole),
