@@ -32,8 +32,8 @@ hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
 	The configuration. Only root may be able to change it.
 
 *--state-dir* _dir_
-	Where the receipt log is kept. The default is _/var/lib/tooljail_, or with
-	*--socket* a folder in it that is named after the socket.
+	Where the receipt log and the stages are kept. The default is
+	_/var/lib/tooljail_, or with *--socket* a folder in it that is named after the socket.
 
 *--max-running* _n_
 	How many calls may run at once. Further calls wait in a queue.
