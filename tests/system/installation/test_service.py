@@ -156,6 +156,29 @@ def test_jails_keep_their_features_under_the_hardening(workspace):
     assert receipt["denials"] == [{"kind": "host", "target": "denied.test:80", "count": 1}]
 
 
+def test_stages_work_under_the_hardening_on_a_disk_of_their_own(scratch, workspace):
+    def tooljail(*argv, **options):
+        return as_user("/usr/bin/tooljail", *argv, cwd=workspace, **options)
+
+    harness.give(workspace, harness.USER)
+    assert "cannot hold stages" in tooljail("run", "--discard", "true", check=False).stderr
+    run("systemctl", "stop", "tooljail.service")
+    (scratch / "store").mkdir(0o700)
+    run("mount", "--bind", scratch / "store", STATE / "stages")
+    try:
+        full = tooljail("run", "--stage", "sized", "--disk", "8M", "--", "sh", "-c",
+                        "echo x >file; head -c 9M /dev/zero >large || rm large")
+        assert "No space left" in full.stderr and not (workspace / "file").exists()
+        run("systemctl", "restart", "tooljail.service")
+        assert "+x" in tooljail("stage", "diff", "sized", "--patch").stdout
+        tooljail("stage", "commit", "sized")
+        assert os.listdir(workspace) == ["file"]
+        tooljail("stage", "discard", "sized")
+    finally:
+        run("systemctl", "stop", "tooljail.service")
+        run("umount", STATE / "stages")
+
+
 def test_a_call_as_uid_0_needs_the_operators_consent():
     folder = Path("/srv/tooljail-test-overlay")  # root's, and on the overlay
     folder.mkdir(parents=True)
