@@ -14,8 +14,9 @@ import stand_in
 from harness import OTHER_USER, USER, wait_until
 from stand_in import HEADER, REQUESTS, packet, request_body
 
-NAMES_CHILD = {"LAUNCH", "START_PROXY", "END_CHILD", "KEEP_CHILD"}
-NAMES_CALLER = {"LAUNCH", "FORGET_CALLER"}
+NAMES_LEAF = ["LAUNCH", "LAUNCH_STAGED", "LAUNCH_SWEEP", "START_PROXY"]
+NAMES_CHILD = {*NAMES_LEAF, "END_CHILD", "KEEP_CHILD"}
+NAMES_CALLER = {"LAUNCH", "LAUNCH_STAGED", "FORGET_CALLER"}
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +46,8 @@ def proper(monitor, name, null):
         fields["child"] = server.new_worker(launched=name in ("START_PROXY", "KEEP_CHILD"))
     if name in NAMES_CALLER:
         fields["caller"] = server.new_caller()
-    if name in ("LAUNCH", "START_PROXY"):
-        fields["leaf"] = server.new_leaf()
+    if name in NAMES_LEAF:
+        fields["leaf"] = server.new_leaf(0 if name == "LAUNCH_SWEEP" else USER)
     if name == "START_PROXY":
         fields["fds"] = [null] * 4
     if name == "TAKE_SETTINGS":
@@ -140,7 +141,7 @@ def test_a_handle_where_none_belongs(monitor, null, name, kind):
         server.ask(name, **fields | {kind: 1})
 
 
-@pytest.mark.parametrize("name", ["LAUNCH", "START_PROXY"])
+@pytest.mark.parametrize("name", NAMES_LEAF)
 def test_a_worker_gets_one_caller_and_one_proxy(monitor, null, name):
     server, fields = proper(monitor, name, null)
     assert server.ask(name, **fields)[1] == ""
@@ -163,7 +164,7 @@ def test_wrong_descriptors(monitor, null, name):
         server.ask(name, **fields | {"fds": [null] * (4 if name == "KEEP_CHILD" else 1)})
 
 
-@pytest.mark.parametrize("name", ["LAUNCH", "START_PROXY"])
+@pytest.mark.parametrize("name", NAMES_LEAF)
 def test_a_leaf_lies_below_its_callers_cgroup(monitor, null, name):
     server, fields = proper(monitor, name, null)
     other = server.new_leaf(OTHER_USER)

@@ -88,7 +88,8 @@ class Server:
 
     def new_leaf(self, uid=harness.USER):
         name = f"tenant-t/call-{len(self.monitor.leaves())}"
-        (self.monitor.cgroup / f"calls/uid-{uid}" / name).mkdir(parents=True)
+        for suffix in "", "-stage":
+            (self.monitor.cgroup / f"calls/uid-{uid}/{name}{suffix}").mkdir(parents=True)
         return name.encode()
 
     def new_worker(self, launched=False):
