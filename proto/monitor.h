@@ -26,8 +26,8 @@ enum monitor_request_type {
     MONITOR_ADOPT_CHILD,   /* -> the handle of a child that an earlier server kept, or 0 */
     /* As MONITOR_LAUNCH, for a spec with a stage or a cache. With the flag it is for a chore;
      * without, the stagehand gets a cgroup beside the leaf, named with STAGE_LEAF_SUFFIX. */
-    MONITOR_LAUNCH_STAGED,
-    MONITOR_LAUNCH_SWEEP, /* child, leaf below root's cgroup: a chore with no caller -> nothing */
+    MONITOR_LAUNCH_STAGED, /* child, caller, leaf, flag -> the caller's mount namespace */
+    MONITOR_LAUNCH_SWEEP,  /* child, leaf below root's cgroup: a chore with no caller -> nothing */
     MONITOR_REQUEST_TYPES,
 };
 
