@@ -58,7 +58,7 @@ def test_a_link_in_a_lasting_home_does_not_move_a_cache(supervisor, scratch, hom
 
 def test_hidden_paths_in_a_cache_stay_hidden(supervisor, home, uid):
     unjailed(home, "mkdir .cargo; echo SECRET >.cargo/credentials.toml; echo SECRET >.cargo/.netrc")
-    script = "mv ~/.cargo/* ~/.cargo/.netrc /tmp; cat /tmp/* /tmp/.netrc $1/.cargo/* $1/.cargo/.netrc"
+    script = "cd ~/.cargo; mv * .netrc /tmp; cat /tmp/* /tmp/.netrc $1/.cargo/* $1/.cargo/.netrc"
     fields = {"cache": ["~/.cargo"], "callerHome": home, "uid": uid}
     receipt = supervisor.sh(script, home, **fields)
     assert "SECRET" not in receipt["stdout"]["text"] and "No such file" in receipt["stderr"]["text"]

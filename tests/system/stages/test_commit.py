@@ -231,7 +231,8 @@ def test_what_a_tool_has_only_touched_or_made_beside_is_no_conflict(users_stage)
     users_stage.on_host("mkdir emptied removed; echo old | tee touched lost emptied/a")
     users_stage.out("touch touched lost emptied; echo tool >removed/new; mkdir -p both/in;"
                     "echo tool >both/in/a")
-    users_stage.on_host("echo host >touched; rm -r lost emptied removed; mkdir -p both/in both/more;"
+    users_stage.on_host("echo host >touched; rm -r lost emptied removed;"
+                        "mkdir -p both/in both/more;"
                         "echo host | tee both/in/b both/more/c")
     assert users_stage.sh("true")["stage"] == {
         "name": users_stage.name, "added": 0, "modified": 0, "deleted": 0, "protected": 0,

@@ -142,7 +142,8 @@ def test_a_budget_bounds_the_stages_sizes(start_supervisor, workspace):
     assert shares.sh("true")["limits"]["diskBytes"] == 10 * MIB
 
 
-@pytest.mark.parametrize("fill", ["cat /dev/zero >fill", "fallocate -l 1G fill", "seq 99999 | xargs touch"])
+@pytest.mark.parametrize("fill", ["cat /dev/zero >fill", "fallocate -l 1G fill",
+                                  "seq 99999 | xargs touch"])
 def test_a_stage_cannot_take_the_logs_room(start_supervisor, scratch, workspace, fill):
     need_loop_devices()
     subprocess.run(["/sbin/mkfs.ext4", "-qm0", "-N", "4000", scratch / "disk", "64M"], check=True,
@@ -207,8 +208,9 @@ def test_a_stage_outlasts_a_supervisor_that_dies_in_a_call(start_supervisor, scr
     wait_until(lambda: stage.listed() and stored(stage.supervisor) == [stage.folder.name])
 
 
-@pytest.mark.parametrize("info, saying", [(b"tooljail stage 2\0/new\0", 'format "tooljail stage 2"'),
-                                          (b"", "not whole")])
+@pytest.mark.parametrize("info, saying", [
+    (b"tooljail stage 2\0/new\0", 'format "tooljail stage 2"'),
+    (b"", "not whole")])
 def test_a_stage_that_cannot_be_read_is_refused_and_kept(users_stage, info, saying):
     users_stage.out("echo x >file")
     (users_stage.folder / "info").write_bytes(info)
