@@ -108,7 +108,6 @@ int renew_resident(struct jail *jail, struct error *err)
 
 int fork_jobs(struct jail *jail, struct error *err)
 {
-    struct sources sources = { 0 };
     int r = close_all_but((int[]){ jail->link_fd, jail->renewal_fd }, 2);
 
     jail->resident = getpid();
@@ -117,7 +116,8 @@ int fork_jobs(struct jail *jail, struct error *err)
                   (r = message_send(jail->link_fd, MESSAGE_OPENED, NULL, 0, NULL, 0)) < 0))
         return error_system(err, -r, "become the resident");
 
-    add_source(&sources, jail->link_fd);
+    struct sources sources = { must(malloc(sizeof(struct pollfd))), 1 };
+    sources.all[0] = (struct pollfd){ .fd = jail->link_fd, .events = POLLIN };
     for (;;) {
         AUTO_MESSAGE struct message order = { 0 };
         if (poll(sources.all, sources.count, -1) < 0)

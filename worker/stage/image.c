@@ -15,15 +15,14 @@
 #include <unistd.h>
 
 #define MKE2FS "/sbin/mke2fs"
-#define FEATURES                                                                                   \
-    "none,ext_attr,dir_index,filetype,extent,64bit,flex_bg,sparse_super,sparse_super2,large_file," \
-    "huge_file,dir_nlink,extra_isize,uninit_bg"
 #define JOURNALED_LEAST (8 * MIB)
 #define PAUSE_USEC 1000
 
 /* The file is sparse, and so reads as the zeros that mke2fs is told not to write. */
 int image_make(const char *path, uint64_t bytes, uid_t uid, gid_t gid, struct error *err)
 {
+    char features[] = "none,ext_attr,dir_index,filetype,extent,64bit,flex_bg,sparse_super,"
+                      "sparse_super2,large_file,huge_file,dir_nlink,extra_isize,uninit_bg";
     bool is_small = bytes < 64 * MIB, has_journal = bytes >= JOURNALED_LEAST;
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     AUTO_FREE char *journal =
@@ -38,7 +37,7 @@ int image_make(const char *path, uint64_t bytes, uid_t uid, gid_t gid, struct er
                      "-i8192",
                      is_small ? "-b1024" : "-b4096",
                      "-O",
-                     FEATURES,
+                     features,
                      extended,
                      (char *)path,
                      has_journal ? journal : NULL,
