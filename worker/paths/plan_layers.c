@@ -139,7 +139,8 @@ static int add_layer(struct planner *s, struct grant *grant)
         return place->rule->kind == RULE_WORKSPACE
                    ? error_set(s->err, EINVAL, "cache: %s is the staged workspace", path)
                    : 0; /* named twice */
-    if (place->layer)   /* which has taken the guards of this part for its own */
+    /* The outer layer has taken this part's guards for its own. */
+    if (place->layer)
         return refuse_overlap(s, grant->rule, grant->at.path, place);
     plan->layers = must(reallocarray(plan->layers, plan->layer_count + 1, sizeof(struct layer)));
     struct layer *layer = &plan->layers[plan->layer_count++];

@@ -1,11 +1,5 @@
 """Checkpoints, rollbacks and commits, of a stage at rest and of a session's."""
 
-import contextlib
-import os
-import signal
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
 import pytest
 
 import harness
@@ -191,25 +185,3 @@ def test_an_overlay_that_was_moved_goes_at_a_checkpoint(supervisor, scratch):
         session.out('echo two | tee file "$1/b/work/file"', scratch)
         stage.rollback(1)
         assert session.out("cat file") == "one"
-
-
-def stop_clerks(supervisor):
-    for procs in harness.matching(supervisor.cgroup, "calls/*/*/*-stage/cgroup.procs"):
-        for pid in procs.read_text().split():
-            with contextlib.suppress(OSError):  # it has ended
-                if Path(f"/proc/{pid}/cmdline").read_text().startswith("tooljail-stage"):
-                    os.kill(int(pid), signal.SIGSTOP)
-
-
-def test_a_stopped_count_is_missing_and_the_session_goes_on(users_stage):
-    def catch_a_count():
-        with ThreadPoolExecutor() as pool:
-            command = pool.submit(session.sh, "true")
-            while not command.done():
-                stop_clerks(users_stage.supervisor)
-        return command.result()["stage"]["pending"] is None and command.result()
-
-    with users_stage.session() as session:
-        session.out("seq 2000 | xargs touch")
-        assert "could not be counted" in wait_until(catch_a_count)["warnings"][0]
-        assert session.sh("true")["stage"]["pending"] == 2000

@@ -1,6 +1,7 @@
 """Shared by the tests of stages."""
 
 import base64
+import contextlib
 import itertools
 import os
 import stat
@@ -113,6 +114,15 @@ def tree(folder):
 def stored(supervisor):
     """The folders of its stages, named or not."""
     return sorted(path.name for path in (supervisor.state_dir / "stages").glob("*"))
+
+
+def clerks(supervisor):
+    found = []
+    for procs in harness.matching(supervisor.cgroup, "calls/*/*/*/cgroup.procs"):
+        with contextlib.suppress(OSError):  # it is going away
+            found += [int(pid) for pid in procs.read_text().split()
+                      if Path(f"/proc/{pid}/cmdline").read_text().startswith("tooljail-stage")]
+    return found
 
 
 def need_loop_devices():
