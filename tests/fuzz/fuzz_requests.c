@@ -53,6 +53,11 @@ int spawn_start(const struct spawn *spawn, struct error *err UNUSED)
     return any_fd();
 }
 
+int spawn_program_fd(enum program program UNUSED)
+{
+    return STDIN_FILENO;
+}
+
 void spawn_kill(int pidfd)
 {
     assert(eventfd_write(pidfd, 1) == 0);
@@ -101,7 +106,8 @@ uid_t uids_for_init(void)
 
 int cgroup_root_open_leaf(uid_t uid, const char *path, struct error *err)
 {
-    assert(uid == geteuid() && strlen(path) < sizeof(((struct monitor_request *)0)->leaf));
+    assert(uid == geteuid() || uid == 0); /* a sweep is root's */
+    assert(strlen(path) < sizeof(((struct monitor_request *)0)->leaf) + strlen(STAGE_LEAF_SUFFIX));
     return path[0] ? any_fd() : error_system(err, ENOENT, "open the leaf");
 }
 
