@@ -82,8 +82,7 @@ def run_while_filling(supervisor, disk, rounds):
     return ids
 
 
-@pytest.mark.guest
-@pytest.mark.parametrize("size", ["256M", "1M"])
+@pytest.mark.parametrize("size", [pytest.param("256M", marks=pytest.mark.guest), "1M"])
 def test_calls_are_logged_for_longer_than_the_whole_disk_would_last(restart, disk, size):
     supervisor = restart({"logSize": size}, wrapper=disk.wrapper)
     ids = run_while_filling(supervisor, disk, 50)
