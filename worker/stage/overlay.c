@@ -15,7 +15,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 #define OPTIONS "redirect_dir=on,index=off,metacopy=off,xino=on,volatile"
 #define LAYERS_MAX (CHECKPOINTS_MAX + 1)
 
@@ -204,11 +203,11 @@ static int open_cache_folder(size_t number)
 static int refuse(const struct layer *layer, int r, struct error *err)
 {
     if (r == -EINVAL || r == -ENODEV)
-        return error_set(err, EINVAL,
-                         "%s: the kernel cannot put an overlay over %s: it needs overlayfs, and a "
-                         "file system that "
-                         "is neither case-insensitive nor two overlays deep; its log says more",
-                         layer->rule->origin, layer->at.path);
+        return error_set(
+            err, EINVAL,
+            "%s: the kernel cannot put an overlay over %s: it needs overlayfs, and a "
+            "file system that is neither case-insensitive nor two overlays deep; its log says more",
+            layer->rule->origin, layer->at.path);
     return error_set(err, EIO, "%s: put an overlay over %s: %s", layer->rule->origin,
                      layer->at.path, strerrordesc_np(-r));
 }

@@ -150,8 +150,7 @@ static int come_back(const struct jail *jail, struct error *err)
 /* Most calls on a new stage write nothing, and need no clerk. */
 static bool is_untouched(void)
 {
-    AUTO_CLOSEDIR DIR *first =
-        fdopendir(openat(stage.layers_tree, "0", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    AUTO_CLOSEDIR DIR *first = fdopendir(openat(stage.layers_tree, "0", FOLDER_FLAGS));
     int names = 0;
 
     while (first && names <= 2 && readdir(first))

@@ -9,6 +9,9 @@
 
 #include "worker/base/jail.h"
 
+#include <fcntl.h>
+
+#define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 #define UNNAMED '~'
 #define STORE_IS_FULL                                                                              \
     "the host's disk for stages is nearly full; commit, roll back or discard a stage"
