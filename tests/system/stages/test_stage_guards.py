@@ -91,3 +91,17 @@ def test_a_stopped_count_is_missing_and_the_session_goes_on(users_stage):
         session.out("seq 2000 | xargs touch")
         assert "could not be counted" in wait_until(catch_a_count)["warnings"][0]
         assert session.sh("true")["stage"]["pending"] == 2000
+
+
+def test_a_tenant_has_sixteen_methods_under_way(start_supervisor, workspace):
+    stage = Stage(start_supervisor(), workspace, tenant="one")
+    supervisor = stage.supervisor
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(stage.start("sleep 600"))
+        sent = 0
+        with refused("Busy", "16 methods on stages", retry=True):
+            while stage.diff() == {} and sent < 64:  # each checkpoint waits for the call
+                stack.enter_context(supervisor.connect()).send("CheckpointStage", stage.named)
+                sent += 1
+        assert sent >= 16
+        assert supervisor.call("ListStages", tenant="other")["stages"] == []
