@@ -72,6 +72,16 @@ struct lapse {
     char path[256]; /* the end of a long one */
 };
 
+/* Why git finds no repository in the workspace, although the host's does. */
+enum repository_gap {
+    GAP_NONE,
+    GAP_SUBFOLDER, /* the workspace lies inside `repository` */
+    GAP_UNLINKED,  /* its .git is a file, but names no git folder that points back at it */
+    GAP_CEILING,   /* that git folder, `repository`, is outside the ceiling's roots */
+    GAP_MOVED,     /* its .git names the folder by a relative path, and workspaceAt is set */
+    GAP_STAGED,    /* it has that folder only to read, since the stage does not hold it */
+};
+
 struct exit_report {
     int32_t wait_status;
     uint32_t terminated;              /* MESSAGE_TERMINATE came before the main process ended */
@@ -86,6 +96,9 @@ struct exit_report {
     int64_t wall_usec, resident_peak_bytes;
     int64_t memory_peak_bytes, tasks_peak; /* the watchdog's; -1 if unknown */
     struct stage_counts stage;
+    uint32_t ended_others; /* processes were left when the main one exited, and were killed */
+    uint32_t repository_gap;
+    char repository[256]; /* "" if it is too long */
     uint32_t lapse_count;
     struct lapse lapses[8]; /* the first of them */
 };

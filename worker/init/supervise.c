@@ -103,6 +103,7 @@ void supervise(struct jail *jail)
     report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
 
     bool alone = waitpid(-1, NULL, WNOHANG) < 0;
+    report.ended_others = !alone;
     watchdog_finish(&watchdog, alone);
     if (!alone)
         kill(-1, SIGKILL);

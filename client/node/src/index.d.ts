@@ -165,6 +165,8 @@ export interface Receipt {
   denials: { kind: string; target: string; count: number; family?: string; budget?: string }[];
   hosts: { target: string; connections: number; sentBytes: number; receivedBytes: number }[];
   warnings: string[];
+  /** What the jail probably stood in the way of, and what helps. */
+  hints?: string[];
   enforced: Enforced;
   /** For a session's commands, and in its own receipt. */
   session?: string;

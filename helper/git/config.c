@@ -1,0 +1,1 @@
+#include "helper/git/config.h"
