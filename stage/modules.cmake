@@ -1,4 +1,4 @@
-tooljail_module(stage/guards USES proto) # `tooljail why` answers by these too
+tooljail_module(stage/guards USES proto lib/wildcard) # `tooljail why` answers by these too
 tooljail_module(stage USES stage/guards proto/varlink LINKS md z)
 tooljail_program(tooljail-stage libexec/tooljail stage)
 

@@ -1,6 +1,7 @@
 #include "stage/guards/guards.h"
 
 #include "lib/base/pack.h"
+#include "lib/wildcard/wildcard.h"
 #include "proto/stage.h"
 
 #include <stdlib.h>
@@ -54,11 +55,49 @@ void guards_done(struct guards *guards)
     strv_done(&guards->hidden);
 }
 
-/* With `diverts`, a path above a guard counts too: what is there decides where the guard leads. */
-static bool touches(const char *path, const char *guard, bool diverts)
+static const char *next_part(const char *path)
+{
+    const char *slash = strchr(path, '/');
+
+    return slash ? slash + 1 : NULL;
+}
+
+/* What is left of a pattern that starts in any folder. */
+static const char *past_any_folders(const char *guard)
+{
+    while (str_starts(guard, "**/"))
+        guard += strlen("**/");
+    return guard;
+}
+
+static bool touches_path(const char *path, const char *guard, bool diverts)
 {
     return path[0] == guard[0] &&
            (relative_within(path, guard) || (diverts && relative_within(guard, path)));
+}
+
+/* Every link is above a pattern that starts in any folder. But that pattern also holds wherever in
+ * the workspace the link leads, so only a link in the place of one of its later names counts. */
+static bool touches_pattern(const char *path, const char *pattern, bool diverts)
+{
+    AUTO_FREE char *and_below = must_calloc(strlen(pattern) + sizeof("/**"), 1);
+    const char *rest = past_any_folders(pattern);
+
+    stpcpy(stpcpy(and_below, pattern), "/**");
+    if (wildcard_matches(and_below, path))
+        return true;
+    for (const char *at = path; diverts && at; at = rest == pattern ? NULL : next_part(at))
+        if (wildcard_may_match_below(rest, at))
+            return true;
+    return false;
+}
+
+/* With `diverts`, a path above a guard counts too: what is there decides where the guard leads. */
+static bool touches(const char *path, const char *guard, bool diverts)
+{
+    if (path[0] != guard[0] && guard[0] != '*')
+        return false;
+    return (wildcard_is_in(guard) ? touches_pattern : touches_path)(path, guard, diverts);
 }
 
 static bool touches_any(const char *path, const struct strv *list, bool diverts)
@@ -74,16 +113,17 @@ bool guards_hide(const struct guards *guards, const char *path)
     return touches_any(path, &guards->hidden, false);
 }
 
-bool guards_are_firm(const struct guards *guards, const char *path)
+static bool touches_firm(const struct guards *guards, const char *path, bool diverts)
 {
-    return touches_any(path, &guards->firm, false);
+    STRV_FOREACH (guard, &guards->firm)
+        if (touches_path(path, *guard, diverts))
+            return true;
+    return false;
 }
 
-static const char *next_part(const char *path)
+bool guards_are_firm(const struct guards *guards, const char *path)
 {
-    const char *slash = strchr(path, '/');
-
-    return slash ? slash + 1 : NULL;
+    return touches_firm(guards, path, false);
 }
 
 static bool is_among_branches(const char *git)
@@ -111,12 +151,12 @@ bool guards_protect(const struct guards *guards, const char *path, mode_t old_mo
                    (str_equal(basename(path), GIT) && (S_ISREG(old_mode) || S_ISREG(new_mode)));
     bool is_in_git = false;
 
-    if (touches_any(path, &guards->protected, diverts) ||
-        touches_any(path, &guards->firm, diverts) || touches_any(path, &guards->hidden, diverts))
+    if (touches_any(path, &guards->protected, diverts) || touches_firm(guards, path, diverts) ||
+        touches_any(path, &guards->hidden, diverts))
         return true;
     for (const char *at = path; at; at = next_part(at)) {
         STRV_FOREACH (guard, &guards->anywhere)
-            if (touches_below(at, *guard, is_in_git, diverts))
+            if (touches_below(at, past_any_folders(*guard), is_in_git, diverts))
                 return true;
         if (relative_within(at, GIT))
             is_in_git = !is_among_branches(at);

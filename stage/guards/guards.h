@@ -1,4 +1,5 @@
-/* What all the calls on a stage have protected or hidden. Paths are relative to the workspace. */
+/* What all the calls on a stage have protected or hidden. Paths are relative to the workspace,
+ * and all but the firm ones may be patterns. */
 #pragma once
 
 #include "lib/base/strv.h"
