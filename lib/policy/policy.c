@@ -17,6 +17,7 @@
 struct chain {
     struct document documents[2 * POLICY_CHAIN_MAX];
     size_t count, own_count;
+    bool lacks_base;
 };
 
 static void chain_done(struct chain *chain)
@@ -74,9 +75,12 @@ static int chain_add_installed(struct chain *chain, const struct policy_set *set
 
 static int chain_fold(const struct chain *chain, struct policy *policy)
 {
-    for (size_t i = chain->count; i-- > 0;)
-        if (policy_fold(policy, &chain->documents[i], i < chain->own_count) < 0)
+    for (size_t i = chain->count; i-- > 0;) {
+        unsigned flags =
+            (i < chain->own_count ? FOLD_OWN : 0) | (chain->lacks_base ? FOLD_WITHOUT_BASE : 0);
+        if (policy_fold(policy, &chain->documents[i], flags) < 0)
             return -EINVAL;
+    }
     policy_finish(policy);
     return 0;
 }
@@ -120,6 +124,7 @@ static int chain_add_own(struct chain *chain, const struct policy_set *set,
             return node_refuse(&chain->documents[i].root,
                                "another file was sent after this one, which extends no file");
     }
+    chain->lacks_base = extends.json && !set;
     if (!extends.json || !set)
         return 0;
     *ret_base = policy_set_find(set, json_string_value(extends.json), err);

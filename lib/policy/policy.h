@@ -1,4 +1,5 @@
-/* A policy, with its `extends` chain folded in. Lists add up; single values override. */
+/* A policy, with its `extends` chain folded in. Lists add up, less what "unprotect" and
+ * "unhide" take out; single values override. */
 #pragma once
 
 #include "lib/base/strv.h"
@@ -23,7 +24,7 @@ struct policy {
     bool workspace_writable; /* "workspace": "write" or "read"; read if no file says */
     char *workspace_origin;
     char *syscalls, *syscalls_origin; /* a system call list's name; "default" if no file says */
-    /* Absolute, "~/..." or relative to the workspace, as written. */
+    /* Absolute, "~/..." or relative to the workspace, as written. The last two may be patterns. */
     struct traced_list read, write, protect, hide;
     struct traced_list env;   /* NAME=VALUE; each name once */
     struct traced_list hosts; /* "allowHosts", normalised by host_pattern_normalize */

@@ -1,6 +1,9 @@
 #include "lib/policy/policy_fold.h"
 
+#include "lib/policy/pattern.h"
 #include "lib/text/host.h"
+#include "lib/text/spelling.h"
+#include "lib/wildcard/wildcard.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -9,6 +12,7 @@
 #include <string.h>
 
 #define SYSCALLS_NAME_MAX 64
+#define EVERY_PATH "**"
 
 static void replace(char **field, char *owned)
 {
@@ -36,7 +40,7 @@ static int list_put(struct traced_list *list, const struct node *node, const cha
 
 /* What a shell would expand or trim is refused: taken as it stands, it would hide or protect
  * nothing. */
-static const char *path_problem(const char *path)
+static const char *path_problem(const char *path, bool is_guard)
 {
     if (!path[0])
         return "a path cannot be empty; \".\" is the workspace";
@@ -44,25 +48,88 @@ static const char *path_problem(const char *path)
         return "this path is too long";
     if (path[0] == ' ' || path[strlen(path) - 1] == ' ')
         return "this path starts or ends with a space";
-    if (strchr(path, '*'))
-        return "a path cannot have wildcards: name each file, or their folder";
+    if (!is_guard && wildcard_is_in(path))
+        return "a granted path cannot have wildcards: name each file, or their folder";
     if (path[0] == '$' || (path[0] == '~' && path[1] && path[1] != '/'))
         return "variables and ~USER are not expanded: write ~/ for the caller's home";
-    return NULL;
+    return pattern_problem(path);
 }
 
-static int read_paths(const struct node *node, UNUSED const struct key *key, void *list)
+static int read_paths(const struct node *node, const struct key *key, void *list)
 {
+    bool is_guard = str_equal(key->name, "protect") || str_equal(key->name, "hide");
     int r = node_expect(node, JSON_ARRAY);
 
     for (struct node item = { 0 }; r >= 0 && node_next(node, &item);) {
         if (node_expect(&item, JSON_STRING) < 0)
             return -EINVAL;
-        const char *path = json_string_value(item.json), *problem = path_problem(path);
+        const char *path = json_string_value(item.json), *problem = path_problem(path, is_guard);
         r = problem ? node_refuse(&item, "%s", problem)
                     : list_put(list, &item, path, strlen(path) + 1);
     }
     return r;
+}
+
+static int refuse_lift(const struct node *item, const struct strv *inherited, const char *adjective)
+{
+    const char *path = json_string_value(item->json);
+    const char *nearest =
+        spelling_nearest(path, (const char *const *)inherited->items, inherited->count);
+
+    if (nearest)
+        return node_refuse(item, "this policy inherits no %s path \"%.200s\"; did you mean \"%s\"?",
+                           adjective, path, nearest);
+    return node_refuse(item,
+                       "this policy inherits no %s path \"%.200s\"; `tooljail policy show` lists "
+                       "those of the policy that it extends",
+                       adjective, path);
+}
+
+static void list_drop(struct traced_list *list, const bool *dropped)
+{
+    struct traced_list kept = { 0 };
+
+    for (size_t i = 0; i < list->values.count; i++)
+        if (!dropped[i]) {
+            strv_add(&kept.values, list->values.items[i]);
+            strv_add(&kept.origins, list->origins.items[i]);
+        }
+    strv_done(&list->values);
+    strv_done(&list->origins);
+    *list = kept;
+}
+
+/* Takes the entries that the file lists under `key` out of what it inherits. */
+static int lift(struct traced_list *list, const struct document *document, const char *key,
+                const char *adjective, unsigned flags)
+{
+    bool dropped[POLICY_LIST_MAX] = { false };
+    struct node node;
+
+    if (!node_find(&document->root, key, &node))
+        return 0;
+    if (node_expect(&node, JSON_ARRAY) < 0)
+        return -EINVAL;
+    for (struct node item = { 0 }; node_next(&node, &item);) {
+        if (node_expect(&item, JSON_STRING) < 0)
+            return -EINVAL;
+        const char *path = json_string_value(item.json);
+        bool all = str_equal(path, EVERY_PATH), found = all;
+        for (size_t i = 0; i < list->values.count; i++)
+            if (all || str_equal(list->values.items[i], path))
+                found = dropped[i] = true;
+        if (!found && !(flags & FOLD_WITHOUT_BASE))
+            return refuse_lift(&item, &list->values, adjective);
+    }
+    list_drop(list, dropped);
+    return 0;
+}
+
+/* policy_fold has read it before the others, so that the order of keys means nothing. */
+static int read_lifted(UNUSED const struct node *node, UNUSED const struct key *key,
+                       UNUSED void *target)
+{
+    return 0;
 }
 
 static int read_hosts(const struct node *node, UNUSED const struct key *key, void *list)
@@ -146,6 +213,8 @@ static const struct key keys[] = {
     { .name = "write", read_paths, offsetof(struct policy, write) },
     { .name = "protect", read_paths, offsetof(struct policy, protect) },
     { .name = "hide", read_paths, offsetof(struct policy, hide) },
+    { .name = "unprotect", read_lifted },
+    { .name = "unhide", read_lifted },
     { .name = "env", read_env, offsetof(struct policy, env) },
     { .name = "allowHosts", read_hosts, offsetof(struct policy, hosts) },
     { .name = "syscalls", read_syscalls },
@@ -153,14 +222,17 @@ static const struct key keys[] = {
     { 0 },
 };
 
-int policy_fold(struct policy *policy, const struct document *document, bool own)
+int policy_fold(struct policy *policy, const struct document *document, unsigned flags)
 {
     const json_t *limits = json_object_get(document->root.json, "limits");
 
     replace(&policy->description, NULL); /* it describes one file and is not inherited */
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         if (json_object_get(limits, limit_infos[limit].key))
-            policy->limit_is_own[limit] = own;
+            policy->limit_is_own[limit] = flags & FOLD_OWN;
+    if (lift(&policy->protect, document, "unprotect", "protected", flags) < 0 ||
+        lift(&policy->hide, document, "unhide", "hidden", flags) < 0)
+        return -EINVAL;
     return node_read(&document->root, keys, policy);
 }
 

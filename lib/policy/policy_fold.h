@@ -5,8 +5,13 @@
 #include "lib/policy/document.h"
 #include "lib/policy/policy.h"
 
-/* Lays one file over what the files that it extends gave. `own`: it is a caller's file. */
-int policy_fold(struct policy *policy, const struct document *document, bool own);
+enum {
+    FOLD_OWN = 1,          /* it is a caller's file */
+    FOLD_WITHOUT_BASE = 2, /* the installed policy that it extends was left out */
+};
+
+/* Lays one file over what the files that it extends gave. */
+int policy_fold(struct policy *policy, const struct document *document, unsigned flags);
 
 /* Fills in what no file gave, and the digest. */
 void policy_finish(struct policy *policy);

@@ -1,7 +1,10 @@
 #include "daemon/server/admission/permit.h"
 
+#include "daemon/server/admission/lifting.h"
 #include "daemon/server/cgroups/cgroup.h"
+#include "lib/policy/pattern.h"
 #include "lib/text/host.h"
+#include "lib/wildcard/wildcard.h"
 #include "proto/platform.h"
 
 #include <errno.h>
@@ -67,6 +70,19 @@ static int check_policy_name(const struct request *request, const struct ceiling
     return check_installed(set, extends, err);
 }
 
+static int check_kept(const struct policy *own, const struct traced_list *kept,
+                      const struct traced_list *inherited, const char *key, struct error *err)
+{
+    STRV_FOREACH (path, &inherited->values)
+        if (!strv_contains(&kept->values, *path))
+            return error_set(
+                err, EPERM,
+                "your ceiling does not allow \"%s\" to %s \"%.200s\", which it inherits "
+                "from \"%s\"",
+                own->name, key, *path, own->base);
+    return 0;
+}
+
 /* Where the ceiling lists policies, a caller's own must be no looser than the one it extends. */
 static int check_own_policy(struct permit *permit, struct error *err)
 {
@@ -80,7 +96,9 @@ static int check_own_policy(struct permit *permit, struct error *err)
             "your ceiling does not allow \"%s\" to change the system calls of \"%s\" or to "
             "make its workspace writable",
             own->name, own->base);
-    return 0;
+    if (check_kept(own, &own->protect, &permit->base->protect, "unprotect", err) < 0)
+        return -EPERM;
+    return check_kept(own, &own->hide, &permit->base->hide, "unhide", err);
 }
 
 /* A receipt must not pass a caller's file off as the installed policy of the same name. A caller
@@ -216,6 +234,10 @@ static int add_rule(const struct request *request, struct permit *permit, enum r
         return error_set(err, EINVAL, "%s: \"%s\" needs a request with \"%s\"", origin, path,
                          tilde ? "callerHome" : "workspace");
     AUTO_FREE char *whole = must_printf("%s%s%s", base, tilde ? "" : "/", path + tilde);
+    const char *problem =
+        kind >= RULE_PROTECT && wildcard_is_in(path) ? pattern_problem(whole) : NULL;
+    if (problem)
+        return error_set(err, EINVAL, "%s: \"%.300s\": %s", origin, whole, problem);
     jail_spec_add_rule(&permit->spec, kind, whole, origin, flags);
     return 0;
 }
@@ -229,9 +251,11 @@ static void hide_in_cache(struct permit *permit, const char *cache)
     AUTO_FREE char *folder = must_printf("%s/", basename(copy));
 
     for (size_t i = 0; i < hidden->values.count; i++) {
-        if (!str_starts(hidden->values.items[i], folder))
+        const char *rule = hidden->values.items[i];
+        rule += str_starts(rule, "**/") ? strlen("**/") : 0;
+        if (!str_starts(rule, folder))
             continue;
-        AUTO_FREE char *path = must_printf("%s/%s", copy, hidden->values.items[i] + strlen(folder));
+        AUTO_FREE char *path = must_printf("%s/%s", copy, rule + strlen(folder));
         jail_spec_add_rule(&permit->spec, RULE_HIDE, path, hidden->origins.items[i], RULE_OPTIONAL);
     }
 }
@@ -284,6 +308,7 @@ static int choose_rules(const struct request *request, struct permit *permit, st
     }
     for (size_t i = 0; i < request->cache.count && r == 0; i++)
         r = add_cache(request, permit, request->cache.items[i], err);
+    lifting_allow_missing(spec);
     STRV_FOREACH (path, &permit->settings->own_files)
         jail_spec_add_rule(spec, RULE_PROTECT, *path, "the supervisor's own files",
                            RULE_OPTIONAL | RULE_FIRM);

@@ -1,5 +1,6 @@
 #include "daemon/server/admission/request.h"
 
+#include "lib/policy/pattern.h"
 #include "lib/text/host.h"
 #include "proto/varlink/fields.h"
 #include "proto/varlink/varlink.h"
@@ -105,6 +106,16 @@ static int check_path(const char *name, const char *path, bool absolute, struct 
     return 0;
 }
 
+static int check_patterns(const struct strv *hidden, struct error *err)
+{
+    STRV_FOREACH (path, hidden) {
+        const char *problem = pattern_problem(*path);
+        if (problem)
+            return error_set(err, EINVAL, "hide: \"%.300s\": %s", *path, problem);
+    }
+    return 0;
+}
+
 static int decode_workspace_at(json_t *parameters, struct request *request, struct error *err)
 {
     const char *at = request->workspace_at = field_string(parameters, "workspaceAt", NULL);
@@ -147,7 +158,7 @@ static int decode_paths(json_t *parameters, struct request *request, struct erro
     }
     if (total > REQUEST_PATHS_MAX)
         return error_set(err, EINVAL, "the request names more than %d paths", REQUEST_PATHS_MAX);
-    return 0;
+    return check_patterns(&request->hide, err);
 }
 
 static int decode_hosts(json_t *parameters, struct request *request, struct error *err)

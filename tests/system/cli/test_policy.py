@@ -22,7 +22,11 @@ POLICIES = [
     *({"allowHosts": [host]} for host in ["*.a.example:22", "[::1]:80", "*", "http://a", "", 1]),
     *({key: paths} for key in ["read", "write", "protect", "hide"] for paths in
       [[], ["/a", "~", "~/b", "c d"], "/a", [""], ["*.pem"], ["~root"], ["$HOME"], [1], [" a"],
-       ["a "]]),
+       ["a "], ["**/.env*", "~/*/a", "**", "a/**"], ["../*"], ["*/.."], ["..a/*"], ["a**"], ["**a"],
+       ["***"], ["*.{a,b}"], ["{a}/*"], ["../{a,b}"], ["*" + "a" * 255], ["*" + "a" * 256]]),
+    *({"extends": "workspace", key: paths} for key, path in [("unprotect", "HEAD"),
+                                                             ("unhide", ".ssh")]
+      for paths in [[], [path], ["**"], path, [""], [1]]),
     *({"limits": {key: value}} for key in ["tasks", "cpu", "cpuWeight", "cpuTime", "timeout",
                                            "grace"] for value in QUANTITIES),
     # A schema cannot tell that 64 bytes are too few.
@@ -182,7 +186,7 @@ def test_list_and_show_ask_the_supervisor(start_supervisor):
         "ci": {"extends": "strict", "description": "a\x1b[2Jb", "limits": {"tasks": 7}}})
     listed = harness.cli("policy", "list", "--socket", supervisor.socket).stdout
     assert {line.split()[0] for line in listed.splitlines()} == {
-        "ci", "readonly", "strict", "workspace"}
+        "agent", "ci", "readonly", "strict", "workspace"}
     assert "\x1b" not in listed and "[2Jb" in listed
 
     shown = json.loads(

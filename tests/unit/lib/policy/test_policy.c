@@ -115,7 +115,18 @@ static void mistakes_are_refused_with_their_position(UNUSED void **state)
         { "{\"limits\": {\"cpu\": null}}", "needs a number" },
         { "{\"read\": \"/a\"}", "p.json:1:10: \"read\" needs a list here, not a string" },
         { "{\"read\": [\"/a\", [1]]}", "p.json:1:17: \"read\" needs a string" },
-        { "{\"hide\": [\"*.pem\"]}", "wildcards" },
+        { "{\"read\": [\"*.pem\"]}", "wildcards" },
+        { "{\"write\": [\"a/*\"]}", "wildcards" },
+        { "{\"hide\": [\"../*.pem\"]}", "p.json:1:11: a pattern cannot have \"..\"" },
+        { "{\"hide\": [\"**.pem\"]}", "** must be a whole name" },
+        { "{\"protect\": [\"*.{yml,yaml}\"]}", "one pattern for each" },
+        { "{\"unprotect\": \"a\"}", "needs a list" },
+        { "{\"unhide\": [1]}", "needs a string" },
+        { "{\"protect\": [\"a\"], \"unprotect\": [\"a\"]}", "inherits no protected path \"a\"" },
+        { "{\"extends\": \"strict\",\n\"unprotect\": [\".vscode/\"]}",
+          "p.json:2:15: this policy inherits no protected path \".vscode/\"; did you mean "
+          "\".vscode\"?" },
+        { "{\"extends\": \"agent\", \"unhide\": [\"*\"]}", "inherits no hidden path \"*\"" },
         { "{\"hide\": [\"$HOME/.ssh\"]}", "not expanded" },
         { "{\"hide\": [\"a\\u0000b\"]}", "cannot hold" },
         { "{\"env\": {\"A=B\": \"c\"}}", "variable's name" },
@@ -227,6 +238,65 @@ static void the_digest_follows_the_meaning(UNUSED void **state)
             assert_false(same_digest(different[i], different[j]));
 }
 
+static void inherited_paths_can_be_lifted(UNUSED void **state)
+{
+    const struct policy *workspace = must((void *)policy_set_find(&shipped, "workspace", &err));
+    struct policy *policy = must(parse("{\"extends\": \"workspace\", \"unhide\": [\".aws\"],"
+                                       "\"unprotect\": [\".vscode\", \".idea\", \".idea\"]}"));
+
+    assert_int_equal(policy->protect.values.count, workspace->protect.values.count - 2);
+    assert_false(strv_contains(&policy->protect.values, ".vscode"));
+    assert_int_equal(policy->hide.values.count, workspace->hide.values.count - 1);
+    assert_string_equal(policy->hide.values.items[1], workspace->hide.values.items[2]);
+    assert_string_equal(policy->hide.origins.items[1], workspace->hide.origins.items[2]);
+    policy_free(policy);
+
+    /* A file's own paths stay, wherever its keys stand. */
+    assert_true(same_digest(
+        "{\"extends\": \"workspace\", \"protect\": [\"HEAD\"], \"unprotect\": [\"**\"]}",
+        "{\"extends\": \"agent\", \"protect\": [\"HEAD\"]}"));
+    assert_true(
+        same_digest("{\"extends\": \"strict\", \"unprotect\": []}", "{\"extends\": \"strict\"}"));
+    assert_false(same_digest("{\"extends\": \"agent\"}", "{\"extends\": \"workspace\"}"));
+}
+
+static void a_lift_is_not_checked_against_a_base_that_is_left_out(UNUSED void **state)
+{
+    struct policy_file based = file("a.json", "{\"extends\": \"strict\", \"unprotect\": [\"a\"]}");
+    struct policy_file alone = file("a.json", "{\"unprotect\": [\"a\"]}");
+    struct policy *policy = NULL;
+
+    assert_int_equal(policy_from_files(NULL, &alone, 1, &policy, &err), -EINVAL);
+    assert_int_equal(policy_from_files(NULL, &based, 1, &policy, &err), 0);
+    policy_free(policy);
+}
+
+static void agent_follows_a_replaced_workspace(UNUSED void **state)
+{
+    static const char *const texts[] = { "{\"hide\": [\"key\"], \"protect\": [\"own\"]}",
+                                         "{\"hide\": [\"key\"]}" };
+    const struct policy *agent = must((void *)policy_set_find(&shipped, "agent", &err));
+
+    assert_true(agent->workspace_writable && strv_contains(&agent->hide.values, ".ssh"));
+    assert_int_equal(agent->protect.values.count, 0);
+    for (size_t i = 0; i < ARRAY_LEN(texts); i++) {
+        struct policy_file files[] = { file(agent->path, agent->text),
+                                       file("/etc/workspace.json", texts[i]) };
+        struct policy_set set;
+        assert_int_equal(policy_set_from_files(files, 2, &set, &err), 0);
+        assert_int_equal(set.items[0]->protect.values.count, 0);
+        assert_string_equal(set.items[0]->hide.values.items[0], "key");
+        policy_set_done(&set);
+    }
+}
+
+static void a_pattern_is_bounded(UNUSED void **state)
+{
+    assert_true(accepts_hidden("\"a/*%0255d\"", 1));
+    assert_false(accepts_hidden("\"a/*%0256d\"", 1));
+    expect_message("at most 256 bytes");
+}
+
 /* Receipts record digests, so one must stay the same from release to release. */
 static void the_digest_has_a_known_value(UNUSED void **state)
 {
@@ -267,6 +337,10 @@ int main(void)
         cmocka_unit_test(sizes_are_bounded),
         cmocka_unit_test(a_chain_shares_one_bound_on_values),
         cmocka_unit_test(the_digest_follows_the_meaning),
+        cmocka_unit_test(inherited_paths_can_be_lifted),
+        cmocka_unit_test(a_lift_is_not_checked_against_a_base_that_is_left_out),
+        cmocka_unit_test(agent_follows_a_replaced_workspace),
+        cmocka_unit_test(a_pattern_is_bounded),
         cmocka_unit_test(the_digest_has_a_known_value),
         cmocka_unit_test(installed_policies_replace_and_do_not_loop),
     };
