@@ -97,8 +97,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_STRV struct strv held = { 0 };
     char *texts[RESULT], *rest = copy;
 
-    for (size_t i = 0; i < RESULT; i++)
-        texts[i] = rest ? strsep(&rest, "\f") : texts[i - 1];
+    for (size_t i = 0; i < RESULT; i++) {
+        char *feed = strchr(rest, '\f');
+        texts[i] = rest;
+        if (feed) {
+            *feed = '\0';
+            rest = feed + 1;
+        }
+    }
     check_merge(texts, &held);
     check_merge((char *[]){ texts[HOST], texts[HOST], texts[AFTER] }, &held);
     check_sift((const char *)data, size, &held);

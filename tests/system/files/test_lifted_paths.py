@@ -78,7 +78,8 @@ def test_a_protected_folder_is_granted_before_it_exists(cli, workspace):
 def test_the_search_for_such_grants_is_bounded(supervisor):
     costly = [f"/w/{'a/' * 1000}{i}" for i in range(250)]
     policy = own(extends="workspace", protect=[f"**/{'a/' * 100}b{i}" for i in range(200)])
-    grants = rules(supervisor, "write", workspace="/w", write=[".vscode", *costly, ".idea"], **policy)
+    grants = rules(supervisor, "write", workspace="/w", write=[".vscode", *costly, ".idea"],
+                   **policy)
     assert (grants[0]["optional"], grants[-1]["optional"]) == (True, False)
 
 
@@ -94,7 +95,8 @@ def test_patterns_reach_the_jails_rules(supervisor):
 ])
 def test_a_misleading_pattern_is_refused(cli, workspace, pattern, message):
     done = cli("run", "--hide", pattern, "--", "true", cwd=workspace)
-    assert done.returncode == 125 and message in done.stderr and pattern in done.stderr
+    assert done.returncode == 125 and message in done.stderr
+    assert f'"{workspace}/{pattern}"' in done.stderr
     assert cli("run", "--hide", pattern.replace("*", "a"), "--", "true",
                cwd=workspace).returncode == 0
 
