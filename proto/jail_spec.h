@@ -17,6 +17,7 @@ enum rule_flag {
     RULE_FIRM = 2,              /* a protection that no write grant lifts */
     RULE_OUTSIDE_WORKSPACE = 4, /* a write grant that is refused if it lies in the workspace */
     RULE_CACHE = 8, /* a read grant that is also seen through a layer that is thrown away */
+    RULE_FOUND = 16, /* by the worker's survey, and not by the server */
 };
 
 struct rule {
@@ -46,7 +47,7 @@ struct jail_spec {
     struct strv read_roots, write_roots;
     char *socket;       /* the control socket, which no grant may cover; "" if it has no path */
     char *workspace_at; /* where the jail has the workspace; "" or NULL: at its own path */
-    char *caller_home;  /* a cache below it is shown in the jail's home; may be "" or NULL */
+    char *caller_home;  /* has git's settings, and caches for the jail's home; may be "" or NULL */
 };
 
 void jail_spec_add_rule(struct jail_spec *spec, enum rule_kind kind, const char *path,

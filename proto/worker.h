@@ -64,12 +64,23 @@ struct failure {
     struct error error;
 };
 
-enum lapse_kind { LAPSE_PROTECTED, LAPSE_HIDDEN, LAPSE_UNFOLLOWED, LAPSE_LIFTED, LAPSE_KINDS };
+enum lapse_kind {
+    LAPSE_PROTECTED,
+    LAPSE_HIDDEN,
+    LAPSE_UNFOLLOWED,
+    LAPSE_LIFTED,
+    LAPSE_ASIDE,      /* the note is its new name */
+    LAPSE_HELD_BACK,  /* the note names keys of that configuration file */
+    LAPSE_UNSAVED,    /* the note says why */
+    LAPSE_UNSEARCHED, /* a survey reached a limit */
+    LAPSE_KINDS
+};
 
 /* A guarded path that the receipt has to warn of. */
 struct lapse {
     uint32_t kind;
     char path[256]; /* the end of a long one */
+    char note[256];
 };
 
 /* Why git finds no repository in the workspace, although the host's does. */

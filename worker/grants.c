@@ -103,19 +103,11 @@ static bool is_namespace_root(int fd)
 
 static int plan_as_caller(struct jail *jail, int root, struct mount_plan *plan, struct error *err)
 {
-    const struct jail_spec *spec = &jail->spec;
-    struct credentials caller = {
-        .real_uid = spec->caller.uid,
-        .uid = spec->caller.uid,
-        .gid = spec->caller.gid,
-        .groups = spec->caller.groups,
-        .group_count = spec->caller.group_count,
-        .capabilities = spec->caller.acts_as_owner ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0,
-    };
+    struct credentials caller = caller_credentials(jail);
 
     if (credentials_become(&caller, err) < 0)
         return error_set(err, EIO, "%s", err->message);
-    return mount_plan_make(spec, root, plan, err);
+    return mount_plan_make(&jail->spec, root, plan, err);
 }
 
 int plan_mounts(struct jail *jail, struct error *err)
@@ -128,7 +120,11 @@ int plan_mounts(struct jail *jail, struct error *err)
         return error_set(
             err, EPERM,
             "your ceiling names folders, and under a chroot any folder could stand in for them");
-    return plan_as_caller(jail, root, &jail->plan, err);
+    if ((jail->spec.stage.verb <= STAGE_USE && scout_ahead(jail, root, err) < 0) ||
+        plan_as_caller(jail, root, &jail->plan, err) < 0)
+        return -err->code;
+    choose_copies(jail);
+    return 0;
 }
 
 int move_workspace(struct jail *jail, struct error *err)
@@ -148,7 +144,7 @@ int check_plan(struct jail *jail, struct error *err)
     bool is_same = root >= 0 && poll(&mounts, 1, 0) == 0 &&
                    plan_as_caller(jail, root, &now, err) == 0 &&
                    mount_plan_move(&now, jail->spec.workspace_at, err) == 0 &&
-                   mount_plan_equal(&now, &jail->plan);
+                   mount_plan_equal(&now, &jail->plan) && scout_finds_the_same(jail, root, err);
     mount_plan_done(&now);
     return is_same ? 0 : error_set(err, ESTALE, "the caller's files or mounts have changed");
 }
@@ -162,7 +158,7 @@ static int clone_places(struct jail *jail, bool mapped, struct error *err)
     for (size_t i = 0; i < jail->plan.count; i++) {
         const struct place *place = &jail->plan.places[i];
         fd_close(&jail->trees[i]);
-        if (place->access == ACCESS_NONE || place->layer)
+        if (place->access == ACCESS_NONE || place->layer || place->copy)
             continue;
         if (mapped && (!owner || owner->uid != place->uid || owner->gid != place->gid)) {
             fd_close(&userns);
@@ -348,7 +344,7 @@ int attach_grants(struct jail *jail, struct error *err)
     for (size_t i = 0; i < jail->plan.count; i++) {
         const struct place *place = &jail->plan.places[i];
         AUTO_CLOSE int tree = jail->trees[i];
-        int r = attach_place(root, place, &tree);
+        int r = place->copy ? 0 : attach_place(root, place, &tree);
         if (r == 0 && place->access == ACCESS_NONE && tree >= 0)
             r = note_hidden(jail, &tree);
         if (r < 0)

@@ -1,6 +1,6 @@
 /* A session's keeper: the one process of an open jail that has a capability. It is outside the
  * session's cgroup, hears only from pid 1, and takes descriptors, never names. Each mount that it
- * makes can only take rights away. */
+ * makes takes rights away, and shows nothing that the jail did not have. */
 
 #include "worker/base/mounts.h"
 #include "worker/steps.h"
@@ -10,8 +10,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static int cover(int fd, enum keeper_request request, struct error *err)
+static int cover(const int *fds, enum keeper_request request, struct error *err)
 {
+    int fd = fds[0];
     struct stat status;
 
     if (fstat(fd, &status) < 0)
@@ -20,7 +21,7 @@ static int cover(int fd, enum keeper_request request, struct error *err)
     AUTO_CLOSE int tree =
         request == KEEPER_HIDE
             ? mounts_clone(AT_FDCWD, empty, MOUNT_ATTR_RDONLY, -1)
-            : mounts_clone(fd, "", request == KEEPER_PIN ? 0 : MOUNT_ATTR_RDONLY, -1);
+            : mounts_clone(fds[request == KEEPER_COPY], "", request == KEEPER_PIN ? 0 : MOUNT_ATTR_RDONLY, -1);
     int r = tree < 0 ? tree : mounts_attach(tree, fd, "");
     return r < 0 ? error_system(err, -r, "mount") : 0;
 }
@@ -43,7 +44,7 @@ static void keep(struct jail *jail, int socket)
         if (jail->start.type == KEEPER_SHARE_PIPES)
             share_passed_pipes(jail, &err);
         else
-            cover(jail->start.fds[0], jail->start.type, &err);
+            cover(jail->start.fds, jail->start.type, &err);
         message_done(&jail->start);
     }
 }

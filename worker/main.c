@@ -59,7 +59,7 @@ static const struct step {
     { ANY_INIT, "network", enter_network, FAILURE_SETUP }, /* if more is needed than was prepared */
     { ANY_INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
     { PLANNERS, "visit-caller", visit_caller, FAILURE_SETUP },
-    { PLANNERS, "mount-plan", plan_mounts, FAILURE_REFUSED },    /* as the caller */
+    { PLANNERS, "mount-plan", plan_mounts, FAILURE_REFUSED },    /* as the caller, with a scout */
     { PLANNERS, "submounts", check_submounts, FAILURE_REFUSED }, /* as root again */
     { ANY_INIT, "workspace-at", move_workspace, FAILURE_REFUSED },
     { PLANNERS, "id-mapping", clone_grants, FAILURE_REFUSED },
@@ -70,11 +70,13 @@ static const struct step {
     { ANY_INIT, "stagehand", start_stagehand, FAILURE_SETUP }, /* it mounts the overlays */
     { ANY_INIT, "scratch-size", size_scratch, FAILURE_SETUP },
     { ANY_INIT, "accounts", write_accounts, FAILURE_SETUP },
+    { ANY_INIT, "git-settings", write_git_settings, FAILURE_SETUP },
     { ANY_INIT, "workspace-point", make_workspace_point, FAILURE_REFUSED },
     { ANY_INIT, "mount-points", make_mount_points, FAILURE_SETUP }, /* before any grant shows */
     { ANY_INIT, "seal-root", seal_root, FAILURE_SETUP },
     { ANY_INIT, "overlays", receive_overlays, FAILURE_REFUSED },
     { ANY_INIT, "grants", attach_grants, FAILURE_SETUP }, /* protected and hidden paths too */
+    { ANY_INIT, "git-copies", attach_copies, FAILURE_SETUP },
     { ANY_INIT, "file-systems", check_file_systems, FAILURE_REFUSED },
     { ANY_INIT, "fork", fork_tool, FAILURE_SETUP }, /* into the leaf */
 
@@ -108,6 +110,7 @@ static const struct step {
     { INIT, "init-identity", drop_init_privilege, FAILURE_SETUP },
     { INIT, "recheck-files", check_file_mounts, FAILURE_STALE },
     { INIT, "recheck-hidden", watch_hidden, FAILURE_STALE },
+    { INIT, "git-copies", refresh_copies, FAILURE_SETUP },
     { INIT, "release", release_tool, FAILURE_SETUP },
 
     { ANY_TOOL, "command", await_command, FAILURE_SETUP },

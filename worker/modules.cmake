@@ -1,6 +1,7 @@
 tooljail_module(worker/paths USES proto)
 tooljail_module(worker/base USES worker/paths)
-tooljail_module(worker/init USES worker/base)
+tooljail_module(helper/survey USES worker/paths helper/git lib/wildcard) # never run as root
+tooljail_module(worker/init USES worker/base helper/survey)
 tooljail_module(worker/session USES worker/init)
 tooljail_module(worker/stage USES worker/init)
 tooljail_module(worker USES worker/session worker/stage helper)

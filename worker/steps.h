@@ -13,6 +13,12 @@ step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accoun
 /* grants.c */
 step_fn receive_spec, open_caller_mounts, visit_caller, plan_mounts, move_workspace, clone_grants,
     leave_caller, attach_grants, check_plan;
+/* scout.c; `root` is the caller's */
+int scout_ahead(struct jail *jail, int root, struct error *err);
+bool scout_finds_the_same(struct jail *jail, int root, struct error *err);
+/* git.c */
+step_fn write_git_settings, attach_copies, refresh_copies;
+void choose_copies(struct jail *jail);
 /* submounts.c */
 step_fn check_submounts, check_file_systems;
 /* start.c */

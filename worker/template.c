@@ -19,6 +19,7 @@ static const struct entry {
     const char *path, *link, *text;
     unsigned major, minor;
 } entries[] = {
+    { .path = "dev/mqueue" },
     { .path = "dev/pts" },
     { .path = "dev/shm" },
     { .path = "sys/fs" },
@@ -38,8 +39,11 @@ static const struct entry {
     { "etc/passwd", .link = SCRATCH "/passwd" },
     { "etc/group", .link = SCRATCH "/group" },
     /* git's index records each file's owner, which differs in every call: without this, every
-     * `git status` would read the whole tree. */
-    { "etc/gitconfig", .text = "[core]\n\tcheckStat = minimal\n" },
+     * `git status` would read the whole tree. A worktree that the jail lacks is not gone. */
+    { "etc/gitconfig", .text = "[core]\n\tcheckStat = minimal\n"
+                               "[gc]\n\tworktreePruneExpire = never\n"
+                               "[user]\n\tname = tooljail\n\temail = tooljail@localhost\n"
+                               "[include]\n\tpath = " JAIL_GIT_SETTINGS "\n" },
     { "etc/hostname", .text = "tooljail\n" },
     { "etc/hosts", .text = "127.0.0.1 localhost tooljail\n::1 localhost ip6-localhost\n" },
     { "etc/resolv.conf",

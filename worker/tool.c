@@ -127,6 +127,10 @@ int enforce_landlock(struct jail *jail, struct error *err)
         { SCRATCH "/var-tmp", LANDLOCK_WRITE },
         { SCRATCH "/shm", LANDLOCK_WRITE },
         { JAIL_HOME, LANDLOCK_WRITE },
+        { JAIL_GIT, LANDLOCK_READ },
+        { JAIL_COPIES, LANDLOCK_WRITE },
+        /* mq_open goes by a mount of the kernel's own, which has no /dev above it. */
+        { "/dev/mqueue", LANDLOCK_READ_FILE | LANDLOCK_WRITE_FILE | LANDLOCK_REMOVE_FILE },
     };
     struct landlock landlock;
     int r = 0;

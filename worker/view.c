@@ -118,6 +118,9 @@ int mount_kernel_files(struct jail *jail, struct error *err)
     if (mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
               "newinstance,ptmxmode=0666,mode=0600,max=32") < 0)
         return error_system(err, errno, "mount /dev/pts");
+    if (mount("mqueue", "/dev/mqueue", "mqueue", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0 &&
+        errno != ENODEV)
+        return error_system(err, errno, "mount /dev/mqueue");
     if (mkdir("/proc", 0755) < 0 ||
         mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_system(err, errno, "mount /proc");

@@ -20,6 +20,12 @@
 /* Inside every jail. */
 #define JAIL_SCRATCH "/jail"
 #define JAIL_HOME JAIL_SCRATCH "/home"
+#define JAIL_GIT JAIL_SCRATCH "/git"
+#define JAIL_GIT_SETTINGS JAIL_GIT "/settings"
+#define JAIL_GIT_IGNORES JAIL_GIT "/ignore"
+#define JAIL_GIT_ATTRIBUTES JAIL_GIT "/attributes"
+#define JAIL_COPIES JAIL_GIT "/copies"       /* of git's files, for a tool to change */
+#define JAIL_ELSEWHERE JAIL_GIT "/elsewhere" /* stands in for worktrees that the jail lacks */
 #define JAIL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define JAIL_PROXY_PORT 61080 /* on 127.0.0.1, if the call was granted hosts */
 

@@ -12,6 +12,20 @@ struct credentials jail_credentials(const struct jail *jail)
                                  .group_count = jail->spec.caller.group_count };
 }
 
+struct credentials caller_credentials(const struct jail *jail)
+{
+    const struct identity *caller = &jail->spec.caller;
+
+    return (struct credentials){
+        .real_uid = caller->uid,
+        .uid = caller->uid,
+        .gid = caller->gid,
+        .groups = caller->groups,
+        .group_count = caller->group_count,
+        .capabilities = caller->acts_as_owner ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0,
+    };
+}
+
 int close_all_but(const int *kept, size_t count)
 {
     for (unsigned first = 3; first != 0;) {

@@ -5,6 +5,7 @@
 #include "proto/command_spec.h"
 #include "proto/worker.h"
 #include "worker/base/credentials.h"
+#include "worker/paths/findings.h"
 #include "worker/paths/mount_plan.h"
 
 /* The scratch tmpfs: the tool's /tmp, /var/tmp, /dev/shm and HOME are folders of it. */
@@ -35,6 +36,9 @@ struct jail {
     char *stages_path;
     uint64_t stage_expiry_usec;
     struct jail_spec spec;
+    struct findings findings; /* the scout's, by the host's paths */
+    struct pack stamps;
+    uint64_t surveyed_usec; /* since 1970 */
     struct mount_plan plan;
     int *trees;           /* a detached mount for each place that is not hidden */
     struct lower *lowers; /* one for each layer */
@@ -70,12 +74,14 @@ struct jail {
 
 /* The tool's ids, with no capabilities. */
 struct credentials jail_credentials(const struct jail *jail);
+/* The caller's, for looking at its files. */
+struct credentials caller_credentials(const struct jail *jail);
 
 int close_all_but(const int *kept, size_t count); /* from 3 up; a negative errno */
 
-/* What pid 1 can ask of a session's keeper, which answers with a struct error. The first three come
- * with a file of the jail. */
-enum keeper_request { KEEPER_PIN, KEEPER_PROTECT, KEEPER_HIDE, KEEPER_SHARE_PIPES };
+/* What pid 1 can ask of a session's keeper, which answers with a struct error. The first four come
+ * with a file of the jail, and KEEPER_COPY also with the link that is to cover it. */
+enum keeper_request { KEEPER_PIN, KEEPER_PROTECT, KEEPER_HIDE, KEEPER_COPY, KEEPER_SHARE_PIPES };
 
 /* What it can send to the resident: a job's cgroup and link; streams that nobody reads; or that
  * the stage has a new overlay. */

@@ -1,6 +1,8 @@
 #include "worker/init/guards.h"
 
 #include "worker/base/mountinfo.h"
+#include "worker/init/lapses.h"
+#include "worker/init/settle.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 /* A mount follows its name through a rename, so a file that the host moved away and linked back is
  * the same file without its mount. A folder has only one name. */
@@ -78,29 +81,45 @@ static bool is_guarded(const struct jail *jail, int root, const char *path, bool
     return fstatvfs(found.fd, &mount) == 0 && (mount.f_flag & ST_RDONLY);
 }
 
-void guards_add_lapse(struct exit_report *report, enum lapse_kind kind, const char *path)
+static bool was_placed(const struct settle *settle, const char *path)
 {
-    if (report->lapse_count++ >= ARRAY_LEN(report->lapses))
-        return;
-    struct lapse *lapse = &report->lapses[report->lapse_count - 1];
-    size_t length = strlen(path), kept = MIN(length, sizeof(lapse->path) - 1);
-    lapse->kind = kind;
-    memcpy(lapse->path, path + length - kept, kept);
+    const struct place *place = mount_plan_find(&settle->jail->plan, path);
+
+    return place && place->access != ACCESS_WRITE;
+}
+
+/* A match of a wildcard that was not there at the start. */
+static void warn_of_unhidden(const struct settle *settle, struct exit_report *report)
+{
+    for (size_t i = 0; i < settle->findings.count; i++) {
+        const struct finding *finding = &settle->findings.items[i];
+        if (finding->kind == FOUND_HIDDEN && access(finding->path, R_OK) == 0 &&
+            !strv_contains(&settle->jail->plan.watched_hidden, finding->path))
+            lapses_add(report, LAPSE_HIDDEN, finding->path);
+    }
 }
 
 void guards_take_last_look(const struct jail *jail, struct exit_report *report)
 {
     struct pollfd change = { .fd = jail->hidden_watch_fd, .events = POLLPRI };
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    static struct settle settle = { .was_guarded = was_placed };
+    struct error ignored;
 
     if (change.fd >= 0 && poll(&change, 1, 0) != 0 && !guards_still_hidden(jail))
         report->unhidden = true;
     STRV_FOREACH (path, &jail->plan.watched_hidden)
         if (!is_guarded(jail, root, *path, true))
-            guards_add_lapse(report, LAPSE_HIDDEN, *path);
+            lapses_add(report, LAPSE_HIDDEN, *path);
+    settle_init(&settle, jail);
+    settle_all(&settle, true, report, &ignored);
     STRV_FOREACH (path, &jail->plan.watched_protected)
-        if (!is_guarded(jail, root, *path, false))
-            guards_add_lapse(report, LAPSE_PROTECTED, *path);
+        if (!is_guarded(jail, root, *path, false) &&
+            settle_path(&settle, *path, report) == SETTLED_NOT)
+            lapses_add(report, LAPSE_PROTECTED, *path);
+    warn_of_unhidden(&settle, report);
+    settle_rest(&settle);
+    settle_tell_gap(jail, report);
     STRV_FOREACH (path, &jail->plan.unfollowed)
-        guards_add_lapse(report, LAPSE_UNFOLLOWED, *path);
+        lapses_add(report, LAPSE_UNFOLLOWED, *path);
 }

@@ -9,7 +9,6 @@ step_fn check_file_mounts, watch_hidden; /* before the tool starts */
 /* For when `jail->hidden_watch_fd` has reported POLLPRI. False also if it cannot tell. */
 bool guards_still_hidden(const struct jail *jail);
 
-/* Once no process is left: whether all stayed hidden, and which paths are no longer guarded. */
+/* Once no process is left: whether all stayed hidden, and which paths are no longer guarded.
+ * It settles what the tool has made. */
 void guards_take_last_look(const struct jail *jail, struct exit_report *report);
-
-void guards_add_lapse(struct exit_report *report, enum lapse_kind kind, const char *path);

@@ -162,24 +162,34 @@ static void planner_done(struct planner *s)
     strv_done(&s->passed);
 }
 
+static int begin(struct planner *s)
+{
+    const struct jail_spec *spec = s->spec;
+
+    s->grants = must_calloc(spec->rule_count, sizeof(struct grant));
+    s->steps_left = STEPS_LEAST + STEPS_A_RULE * (int64_t)spec->rule_count;
+    for (size_t i = 0; i < spec->rule_count; i++)
+        s->steps_left += spec->rules[i].kind < RULE_PROTECT ? STEPS_A_GRANT : 0;
+    *s->plan = (struct mount_plan){ 0 };
+    strv_add_all(&s->roots, &spec->read_roots);
+    strv_add_all(&s->roots, &spec->write_roots);
+    return planner_add_grants(s);
+}
+
+int mount_plan_grants(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
+                      struct error *err)
+{
+    __attribute__((cleanup(planner_done))) struct planner s = { spec, root_fd, plan, .err = err };
+
+    return begin(&s);
+}
+
 int mount_plan_make(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
                     struct error *err)
 {
-    __attribute__((cleanup(planner_done))) struct planner s = {
-        .spec = spec,
-        .root_fd = root_fd,
-        .plan = plan,
-        .err = err,
-        .grants = must_calloc(spec->rule_count, sizeof(struct grant)),
-        .steps_left = STEPS_LEAST + STEPS_A_RULE * (int64_t)spec->rule_count,
-    };
+    __attribute__((cleanup(planner_done))) struct planner s = { spec, root_fd, plan, .err = err };
 
-    for (size_t i = 0; i < spec->rule_count; i++)
-        s.steps_left += spec->rules[i].kind < RULE_PROTECT ? STEPS_A_GRANT : 0;
-    *plan = (struct mount_plan){ 0 };
-    strv_add_all(&s.roots, &spec->read_roots);
-    strv_add_all(&s.roots, &spec->write_roots);
-    if (planner_add_grants(&s) < 0 || planner_add_guards(&s) < 0)
+    if (begin(&s) < 0 || planner_add_guards(&s) < 0)
         return -err->code;
     drop_needless(plan);
     return planner_add_layers(&s) < 0 || place_workspace(&s) < 0 || pin_passed(&s) < 0
@@ -207,6 +217,7 @@ bool mount_plan_equal(const struct mount_plan *a, const struct mount_plan *b)
                  list_equal(&a->watched_protected, &b->watched_protected) &&
                  list_equal(&a->watched_hidden, &b->watched_hidden) &&
                  list_equal(&a->unfollowed, &b->unfollowed) &&
+ list_equal(&a->bases, &b->bases) && list_equal(&a->lifted, &b->lifted) &&
                  text_equal(a->workspace, b->workspace) && text_equal(a->home, b->home);
 
     for (size_t i = 0; equal && i < a->count; i++) {
@@ -230,6 +241,9 @@ void mount_plan_done(struct mount_plan *plan)
     strv_done(&plan->stage_guards);
     free(plan->workspace);
     free(plan->home);
+    free(plan->moved_from);
+    strv_done(&plan->bases);
+    strv_done(&plan->lifted);
     strv_done(&plan->links);
     strv_done(&plan->watched_protected);
     strv_done(&plan->watched_hidden);

@@ -19,6 +19,7 @@ struct place {
     gid_t gid;
     size_t layer; /* from 1: the jail gets that layer's overlay here, not the host's folder */
     bool is_made; /* in the jail's home, which may lack the folder so far */
+    size_t copy;  /* from 1: the jail gets that finding's private copy here */
 };
 
 /* A folder that is seen through an overlay: a staged workspace, or a cache. */
@@ -38,10 +39,13 @@ struct mount_plan {
     struct strv watched_protected, watched_hidden;
     struct strv linked_hidden; /* hidden paths that have a link on their way, as they are named */
     struct strv unfollowed;    /* guarded paths whose links lead where no guard can be put */
+    struct strv bases;         /* the granted folders in which relative rules hold */
+    struct strv lifted;        /* the write grants, existing or not: none of them is protected */
     struct layer *layers;      /* a stage's comes first */
     size_t layer_count;
     struct strv stage_guards; /* what a commit has to hold back: see enum stage_guard */
     char *workspace, *home;   /* without links; NULL if the spec has none */
+    char *moved_from;         /* the workspace's path on the host, once it has another */
 };
 
 /* `root_fd` is the caller's root folder. Fails with EPERM for a grant that is not allowed, EINVAL
@@ -49,6 +53,10 @@ struct mount_plan {
  * mount_plan_done is needed in either case. */
 int mount_plan_make(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
                     struct error *err);
+
+/* The same with the grants alone, in no order. */
+int mount_plan_grants(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
+                      struct error *err);
 
 /* Moves the workspace to `to`, the spec's workspace_at, with every place and watched path in it.
  * From then on the plan has the jail's paths, not the host's. If a grant around the workspace or a

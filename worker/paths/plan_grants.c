@@ -227,6 +227,23 @@ static int place_grant(struct planner *s, const struct grant *grant)
     return r;
 }
 
+bool grant_is_base(const struct grant *grant)
+{
+    return !grant->skipped && grant->rule->kind != RULE_HOME &&
+           !(grant->rule->flags & RULE_FOUND) && S_ISDIR(grant->at.mode);
+}
+
+/* A link that a tool could have planted lifts nothing. */
+static void list_grant(struct planner *s, const struct grant *grant)
+{
+    const char *path = grant->skipped ? grant->at.missing : grant->at.path;
+
+    if (grant_is_base(grant) && !strv_contains(&s->plan->bases, path))
+        strv_add(&s->plan->bases, path);
+    if (path && grant->rule->kind == RULE_WRITE && first_planted(s, grant) == grant->links.count)
+        strv_add(&s->plan->lifted, path);
+}
+
 int planner_add_grants(struct planner *s)
 {
     int r = 0;
@@ -237,5 +254,7 @@ int planner_add_grants(struct planner *s)
     for (size_t i = 0; i < s->grant_count && r == 0; i++)
         if (!s->grants[i].skipped)
             r = place_grant(s, &s->grants[i]);
+    for (size_t i = 0; i < s->grant_count && r == 0; i++)
+        list_grant(s, &s->grants[i]);
     return r;
 }

@@ -39,7 +39,8 @@ static void watch(struct mount_plan *plan, const struct rule *rule, const char *
 {
     if (rule->kind == RULE_HIDE && mount_plan_find(plan, path))
         add_once(&plan->watched_hidden, path);
-    if (rule->kind == RULE_PROTECT && is_writable(plan, path))
+    if (rule->kind == RULE_PROTECT && is_writable(plan, path) &&
+        ((rule->flags & RULE_FIRM) || !strv_contains(&plan->lifted, path)))
         add_once(&plan->watched_protected, path);
 }
 
@@ -244,10 +245,14 @@ static int apply_rule(struct planner *s, const struct rule *rule)
 {
     int r = 0;
 
+    if ((rule->flags & RULE_FOUND) &&
+        strv_contains(rule->kind == RULE_HIDE ? &s->plan->watched_hidden
+                                              : &s->plan->watched_protected, rule->path))
+        return 0;
     if (rule->path[0] == '/')
         return guard_path(s, rule, s->root_fd, rule->path);
     for (const struct grant *in = s->grants; in < s->grants + s->grant_count && r == 0; in++) {
-        if (in->skipped || in->rule->kind == RULE_HOME || !S_ISDIR(in->at.mode))
+        if (!grant_is_base(in))
             continue;
         AUTO_FREE char *path = must_printf("%s/%s", in->at.path, rule->path);
         r = guard_path(s, rule, in->at.fd, path);

@@ -102,7 +102,9 @@ int mount_plan_move(struct mount_plan *plan, const char *to, struct error *err)
     move_list(&move, &plan->watched_protected);
     move_list(&move, &plan->watched_hidden);
     move_list(&move, &plan->linked_hidden);
-    free(plan->workspace);
+    move_list(&move, &plan->bases);
+    move_list(&move, &plan->lifted);
+    plan->moved_from = plan->workspace;
     plan->workspace = must_strdup(to);
     return 0;
 }

@@ -36,6 +36,7 @@ int planner_add_grants(struct planner *s);
 int planner_add_guards(struct planner *s);
 int planner_add_layers(struct planner *s);
 
+bool grant_is_base(const struct grant *grant); /* relative rules hold in it */
 bool planner_moves_workspace(const struct planner *s);
 
 /* Adds a copy of `place` for `path`, which has no links. */

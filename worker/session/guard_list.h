@@ -7,6 +7,7 @@ struct guard {
     char *path;
     bool hides;
     bool was_held, is_held; /* at some time; at the last look */
+    bool is_settled; /* what is there now may stay */
     bool has_links;         /* where they lead is guarded too */
     bool has_warned;        /* that this cannot be done */
 };
@@ -17,3 +18,5 @@ struct guard_list {
 };
 
 void guard_list_make(struct guard_list *list, const struct mount_plan *plan);
+struct guard *guard_list_add(struct guard_list *list, const char *path, bool hides);
+struct guard *guard_list_find(const struct guard_list *list, const char *path, bool hides);

@@ -1,7 +1,9 @@
 #include "worker/session/reguard.h"
 
+#include "helper/survey/files.h"
 #include "worker/base/mountinfo.h"
-#include "worker/init/guards.h"
+#include "worker/init/copies.h"
+#include "worker/init/lapses.h"
 #include "worker/init/watchdog.h"
 
 #include <errno.h>
@@ -100,6 +102,21 @@ static int pin_parents(struct look *look, const char *path)
     return r;
 }
 
+/* The link to a private copy of it, if it is to have one. Otherwise negative. */
+static int open_copy(const struct reguard *reguard, const struct found *at)
+{
+    const struct settle *settle = &reguard->settle;
+    AUTO_FREE char *on_host = path_outside(&reguard->jail->plan, at->path);
+    const struct finding *finding = settle->has_surveyed
+                                        ? findings_copy_of(&settle->findings, at->path)
+                                        : findings_copy_of(&reguard->jail->findings, on_host);
+    const struct place *place = mount_plan_find(&reguard->jail->plan, at->path);
+
+    return finding && S_ISREG(at->mode) && place && (place->copy || place->access == ACCESS_WRITE)
+               ? copies_add(reguard->jail, finding, at)
+               : -ENOENT;
+}
+
 /* Returns 1 if it has mounted, and -ENOENT if the file is not there any more. A link may have taken
  * its place since it was looked at, and the next round has to follow that. */
 static int narrow_below(struct look *look, int folder_fd, const char *path, bool hides)
@@ -116,7 +133,9 @@ static int narrow_below(struct look *look, int folder_fd, const char *path, bool
     if (look->must_wait)
         return 1;
     look->has_mounted = reguard->has_mounted = reguard->changes.is_pending = true;
-    int r = keeper_ask(reguard->jail, hides ? KEEPER_HIDE : KEEPER_PROTECT, &at.fd, 1, look->err);
+    AUTO_CLOSE int link = !hides && folder_fd == reguard->root_fd ? open_copy(reguard, &at) : -1;
+    enum keeper_request request = hides ? KEEPER_HIDE : link >= 0 ? KEEPER_COPY : KEEPER_PROTECT;
+    int r = keeper_ask(reguard->jail, request, (int[]){ at.fd, MAX(link, -1) }, 2, look->err);
     return r < 0 ? r : 1;
 }
 
@@ -207,7 +226,7 @@ static int follow(struct look *look)
         return error_system(look->err, -result, "look at it");
     if (links.count > 0 && (is_links_fault || !can_guard_target(plan, end, guard->hides))) {
         if (!guard->has_warned && !str_equal(end, "/dev/null"))
-            guards_add_lapse(&reguard->lapses, LAPSE_UNFOLLOWED, guard->path);
+            lapses_add(&reguard->lapses, LAPSE_UNFOLLOWED, guard->path);
         guard->has_warned = true;
         return 0;
     }
@@ -227,6 +246,12 @@ static bool is_plans_link(const struct look *look, const struct found *link)
            str_equal(place->at.path, link->path) && place->at.inode == link->inode;
 }
 
+static bool leads_to_copy(const struct look *look, const struct found *link)
+{
+    return !look->guard->hides && link->device == look->reguard->hidden[0].device &&
+           is_read_only(link);
+}
+
 static int hold(struct look *look)
 {
     struct guard *guard = look->guard;
@@ -236,7 +261,7 @@ static int hold(struct look *look)
     int r = resolve_exact(look->reguard->root_fd, guard->path, &at);
     if (r == -ENOENT)
         return 0;
-    if (r == 0 && (!S_ISLNK(at.mode) || is_plans_link(look, &at)))
+    if (r == 0 && (!S_ISLNK(at.mode) || is_plans_link(look, &at) || leads_to_copy(look, &at)))
         return narrow(look, guard->path, guard->hides);
     return follow(look);
 }
@@ -262,7 +287,7 @@ static void add_lapse(struct reguard *reguard, enum lapse_kind kind, const char 
     for (size_t i = 0; i < MIN(lapses->lapse_count, ARRAY_LEN(lapses->lapses)); i++)
         if (str_equal(lapses->lapses[i].path, path))
             return;
-    guards_add_lapse(&reguard->lapses, kind, path);
+    lapses_add(&reguard->lapses, kind, path);
 }
 
 /* One that was held and is now missing may have been renamed by a tool, while it was lifted. */
@@ -276,16 +301,23 @@ static int check_guard(struct reguard *reguard, struct guard *guard, struct occa
                          .must_wait = is_new && occasion.has_command && !occasion.is_boundary,
                          .err = err };
 
+    if (is_new && occasion.has_processes && !look.must_wait && !guard->is_settled)
+        guard->is_settled =
+            settle_path(&reguard->settle, guard->path, &reguard->lapses) == SETTLED_HARMLESS;
+    if (reguard->is_over)
+        return 0;
     if (hold(&look) < 0 || (look.has_mounted && check_mount_count(reguard->jail, err) < 0))
         return error_set(err, EIO, "guard %s again: %s", guard->path, err->message);
-    if (occasion.has_processes && (look.has_mounted || (guard->is_held && !look.is_held)))
+    if (occasion.has_processes && (!guard->is_settled || occasion.has_writers()) &&
+ (look.has_mounted || (guard->is_held && !look.is_held)))
         add_lapse(reguard,
                   guard->was_held ? LAPSE_LIFTED
                   : guard->hides  ? LAPSE_HIDDEN
                                   : LAPSE_PROTECTED,
                   guard->path);
     guard->is_held = look.is_held;
-    guard->was_held |= look.is_held;
+    guard->was_held = look.is_held || (guard->was_held && (occasion.has_processes || guard->hides));
+    guard->is_settled = false;
     return 0;
 }
 
@@ -304,6 +336,33 @@ static int take_round(struct reguard *reguard, struct occasion occasion, struct 
     return r;
 }
 
+static bool was_held(const struct settle *settle, const char *path)
+{
+    const struct guard *guard = guard_list_find(settle->data, path, false);
+
+    return guard && guard->was_held;
+}
+
+/* The guards that only a survey can name. It has dealt with what a command made there. */
+static int add_found(struct reguard *reguard, struct error *err)
+{
+    const struct findings *findings = &reguard->settle.findings;
+
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *finding = &findings->items[i];
+        bool hides = finding->kind == FOUND_HIDDEN;
+        if (finding->kind > FOUND_HIDDEN || finding->hold == HOLD_NONE ||
+            (!hides && strv_contains(&reguard->jail->plan.lifted, finding->path)) ||
+            guard_list_find(&reguard->guards, finding->path, hides))
+            continue;
+        if (reguard->found_count++ >= MOUNTS_MAX)
+            return error_system(err, ENOSPC, "keep the jail within %d mounts", MOUNTS_MAX);
+        guard_list_add(&reguard->guards, finding->path, hides)->is_settled = !hides;
+        reguard->changes.is_pending = true;
+    }
+    return 0;
+}
+
 int reguard_init(struct reguard *reguard, const struct jail *jail, struct error *err)
 {
     *reguard = (struct reguard){ .jail = jail, .root_fd = open("/", O_PATH | O_CLOEXEC) };
@@ -313,14 +372,17 @@ int reguard_init(struct reguard *reguard, const struct jail *jail, struct error 
     if (changes_init(&reguard->changes, jail, err) < 0)
         return -err->code;
     guard_list_make(&reguard->guards, &jail->plan);
+    reguard->settle = (struct settle){ .was_guarded = was_held, .data = &reguard->guards };
+    settle_init(&reguard->settle, jail);
     int r = reguard_check(reguard, (struct occasion){ .is_boundary = true }, err);
     reguard->lapses.lapse_count = 0;
+    reguard->settle.has_warned = false;
     STRV_FOREACH (path, &jail->plan.unfollowed)
-        guards_add_lapse(&reguard->lapses, LAPSE_UNFOLLOWED, *path);
+        lapses_add(&reguard->lapses, LAPSE_UNFOLLOWED, *path);
     return r;
 }
 
-int reguard_check(struct reguard *reguard, struct occasion occasion, struct error *err)
+static int take_rounds(struct reguard *reguard, struct occasion occasion, struct error *err)
 {
     struct changes *changes = &reguard->changes;
     uint64_t begin = now_usec();
@@ -350,9 +412,27 @@ int reguard_check(struct reguard *reguard, struct occasion occasion, struct erro
                        : 0;
 }
 
+int reguard_check(struct reguard *reguard, struct occasion occasion, struct error *err)
+{
+    struct error unfinished;
+    int surveyed = occasion.is_boundary ? settle_all(&reguard->settle, occasion.has_processes,
+                                                     &reguard->lapses, &unfinished)
+                                        : 0;
+    int r = surveyed > 0 && !reguard->is_over ? add_found(reguard, err) : 0;
+
+    reguard->changes.is_pending |= reguard->is_over;
+    if (r == 0)
+        r = take_rounds(reguard, occasion, err);
+    if (r == 0 && surveyed <= 0 && reguard->settle.is_fresh && !reguard->is_over)
+        r = add_found(reguard, err); /* of a survey that one guard has called for */
+    settle_rest(&reguard->settle);
+    return r == 0 && surveyed < 0 ? error_set(err, EINVAL, "%s", unfinished.message) : r;
+}
+
 void reguard_take_lapses(struct reguard *reguard, struct exit_report *report)
 {
     report->lapse_count = reguard->lapses.lapse_count;
     memcpy(report->lapses, reguard->lapses.lapses, sizeof(report->lapses));
     reguard->lapses.lapse_count = 0;
+    settle_tell_gap(reguard->jail, report);
 }

@@ -3,6 +3,7 @@
  * out what is needed, and the keeper mounts it. */
 #pragma once
 
+#include "worker/init/settle.h"
 #include "worker/session/changes.h"
 #include "worker/session/guard_list.h"
 
@@ -10,7 +11,10 @@ struct reguard {
     const struct jail *jail;
     int root_fd; /* the jail's */
     struct guard_list guards;
+    size_t found_count; /* of those that surveys have added */
     struct changes changes;
+    struct settle settle;
+    bool is_over; /* the session ends: nothing is mounted any more */
     struct found hidden[2]; /* what stands in for a file, and for a folder */
     struct found *covered;  /* the folders below the pins and covers that were added */
     size_t covered_count;
@@ -22,12 +26,14 @@ struct reguard {
 /* What else goes on in the jail. */
 struct occasion {
     bool is_boundary; /* a job starts or has ended */
-    bool has_command, has_processes;
+    bool has_command, has_processes; /* now, or until this moment */
+    bool (*has_writers)(void);       /* whether any is really left */
 };
 
 int reguard_init(struct reguard *reguard, const struct jail *jail, struct error *err);
 
-/* Puts back what is missing. After EAGAIN the paths kept changing, and it will try again; after any
+/* Settles what commands have made, and puts back what is missing. After EAGAIN the paths kept
+ * changing, and after EINVAL the wildcards took too long; it will try again. After any
  * other failure the session has to end. */
 int reguard_check(struct reguard *reguard, struct occasion occasion, struct error *err);
 

@@ -50,14 +50,26 @@ static bool has_job_up_to(enum job_phase phase)
     return job != NULL;
 }
 
+static bool has_writers(void)
+{
+    const struct job *job;
+
+    LIST_FOREACH (job, &jobs, link)
+        if (job->news.phase > JOB_WAITING && job->news.phase < JOB_EMPTY && job_has_processes(job))
+            break;
+    return job != NULL;
+}
+
 static int check_guards(struct session *session, bool is_boundary, struct error *err)
 {
     struct occasion occasion = { .is_boundary = is_boundary,
                                  .has_command = has_job_up_to(JOB_RUNNING),
-                                 .has_processes = has_job_up_to(JOB_EXITED) };
-    int r = session->report.unhidden ? error_set(err, EIO, "the session is ending")
-                                     : reguard_check(&session->reguard, occasion, err);
-    session->report.unhidden |= r < 0 && r != -EAGAIN;
+                                 .has_processes = has_job_up_to(JOB_EXITED), .has_writers = has_writers };
+    int r = reguard_check(&session->reguard, occasion, err);
+
+    if (session->reguard.is_over)
+        return error_set(err, EIO, "the session is ending");
+    session->reguard.is_over = session->report.unhidden = r < 0 && r != -EAGAIN && r != -EINVAL;
     return r;
 }
 
@@ -273,7 +285,7 @@ int serve_session(struct jail *jail, struct error *err)
         ;
 
     check_guards(&session, true, &ignored); /* the last, while there is a keeper */
-    session.reguard.guards.count = 0;
+    session.reguard.is_over = true;
     LIST_FOREACH (job, &jobs, link) {
         job->news.report.unhidden = session.report.unhidden;
         job->news.report.lost_session = job->news.phase <= JOB_RUNNING;

@@ -1,0 +1,160 @@
+#include "helper/survey/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int open_exact(const char *path, int flags)
+{
+    struct open_how how = { .flags = (unsigned)flags | O_NOFOLLOW | O_CLOEXEC,
+                            .resolve = RESOLVE_NO_SYMLINKS };
+    int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
+
+    return fd < 0 ? -errno : fd;
+}
+
+int stat_exact(const char *path, struct stat *ret_status)
+{
+    AUTO_CLOSE int fd = open_exact(path, O_PATH);
+
+    return fd < 0 ? fd : fstat(fd, ret_status) < 0 ? -errno : 0;
+}
+
+char *read_open_file(int fd, size_t most, size_t *ret_size)
+{
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+        (uint64_t)status.st_size > most)
+        return NULL;
+    char *text = must_calloc((size_t)status.st_size + 2, 1);
+    if (pread(fd, text, (size_t)status.st_size + 1, 0) != status.st_size) {
+        free(text);
+        return NULL;
+    }
+    if (ret_size)
+        *ret_size = (size_t)status.st_size;
+    return text;
+}
+
+/* Opening a device or a FIFO could have an effect. */
+char *read_exact(const char *path, size_t most, size_t *ret_size)
+{
+    struct stat status;
+
+    if (lstat(path, &status) < 0 || !S_ISREG(status.st_mode))
+        return NULL;
+    AUTO_CLOSE int fd = open_exact(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    return read_open_file(fd, most, ret_size);
+}
+
+char *path_join(const char *folder, const char *name)
+{
+    size_t length = folder[1] ? strlen(folder) : 0;
+    char *path = must(malloc(length + strlen(name) + 2));
+
+    stpcpy(stpcpy(mempcpy(path, folder, length), "/"), name);
+    return path;
+}
+
+char *path_parent(const char *path)
+{
+    return must(strndup(path, MAX(1, strrchr(path, '/') - path)));
+}
+
+char *path_resolve(const char *folder, const char *path)
+{
+    AUTO_FREE char *whole = path[0] == '/' ? must_strdup(path) : path_join(folder, path);
+    char *result = must_calloc(strlen(whole) + 2, 1), *end = result;
+
+    for (char *rest = whole, *name; (name = strtok_r(rest, "/", &rest));) {
+        if (str_equal(name, ".."))
+            *(end = end > result ? strrchr(result, '/') : result) = '\0';
+        else if (!str_equal(name, "."))
+            end = stpcpy(stpcpy(end, "/"), name);
+    }
+    result[0] = '/';
+    if (end == result)
+        result[1] = '\0';
+    return result;
+}
+
+static char *replace_folder(const char *path, const char *from, const char *to)
+{
+    return from && to && path_within(path, from) ? must_printf("%s%s", to, path + strlen(from))
+                                                 : must_strdup(path);
+}
+
+char *path_in_view(const struct mount_plan *plan, const char *path)
+{
+    return replace_folder(path, plan->moved_from, plan->workspace);
+}
+
+char *path_outside(const struct mount_plan *plan, const char *path)
+{
+    return replace_folder(path, plan->workspace, plan->moved_from);
+}
+
+char *resolve_pointer(const struct mount_plan *plan, const char *folder, const char *value)
+{
+    const char *rest = value;
+
+    while (str_starts(rest, "../"))
+        rest += strlen("../");
+    AUTO_FREE char *framed = must_printf("/%s/", str_equal(rest, "..") ? "" : rest);
+    if (!value[0] || strstr(framed, "/../") || strpbrk(value, "\r\n"))
+        return NULL;
+
+    AUTO_FREE char *on_host = path_outside(plan, folder);
+    AUTO_FREE char *path = path_resolve(on_host, value);
+    return path_in_view(plan, path);
+}
+
+char *read_pointer(const struct mount_plan *plan, const char *file, const char *prefix)
+{
+    size_t size = 0;
+    AUTO_FREE char *text = read_exact(file, PATH_MAX, &size);
+    AUTO_FREE char *folder = path_parent(file);
+
+    if (!text || strlen(text) != size || !str_starts(text, prefix))
+        return NULL;
+    while (size > 0 && strchr("\r\n", text[size - 1]))
+        text[--size] = '\0';
+    return resolve_pointer(plan, folder, text + strlen(prefix));
+}
+
+char *read_gitfile(const struct mount_plan *plan, const char *folder)
+{
+    AUTO_FREE char *file = path_join(folder, ".git");
+
+    return read_pointer(plan, file, "gitdir: ");
+}
+
+static bool has(const char *folder, const char *name)
+{
+    AUTO_FREE char *path = path_join(folder, name);
+    struct stat status;
+
+    return lstat(path, &status) == 0;
+}
+
+bool is_git_folder(const char *path)
+{
+    struct stat status;
+
+    return has(path, "HEAD") &&
+           (has(path, "commondir") || (has(path, "objects") && has(path, "refs"))) &&
+           stat_exact(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+char *common_folder(const char *git_folder)
+{
+    AUTO_FREE char *parent = path_parent(git_folder);
+
+    return str_equal(strrchr(parent, '/'), "/worktrees") ? path_parent(parent) : NULL;
+}

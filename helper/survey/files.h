@@ -1,0 +1,37 @@
+/* Git's files, as a survey reads them. No link is followed. The caller frees every string. */
+#pragma once
+
+#include "worker/paths/mount_plan.h"
+
+#define MADE_MARK "user.tooljail.made" /* the extended attribute of what a jail has made */
+
+int open_exact(const char *path, int flags); /* a negative errno */
+int stat_exact(const char *path, struct stat *ret_status);
+
+/* A regular file of at most `most` bytes, with a NUL added; or NULL. `ret_size` may be NULL. */
+char *read_open_file(int fd, size_t most, size_t *ret_size);
+char *read_exact(const char *path, size_t most, size_t *ret_size);
+
+char *path_join(const char *folder, const char *name);
+char *path_parent(const char *path);
+
+/* Absolute and without "." or "..", by its text alone. */
+char *path_resolve(const char *folder, const char *path);
+
+/* Between the host's paths and those of a jail whose workspace is moved. */
+char *path_in_view(const struct mount_plan *plan, const char *path);
+char *path_outside(const struct mount_plan *plan, const char *path);
+
+/* The path that a file of one line names after `prefix`, or NULL. It is NULL too if a ".." follows
+ * a name, since that name could be a link. */
+char *read_pointer(const struct mount_plan *plan, const char *file, const char *prefix);
+char *resolve_pointer(const struct mount_plan *plan, const char *folder, const char *value);
+
+/* The git folder that FOLDER/.git names, if that is a file. */
+char *read_gitfile(const struct mount_plan *plan, const char *folder);
+
+/* As git decides it, by the names that it has. */
+bool is_git_folder(const char *path);
+
+/* For the folder of a linked worktree, REPOSITORY/worktrees/NAME: REPOSITORY. Otherwise NULL. */
+char *common_folder(const char *git_folder);

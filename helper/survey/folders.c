@@ -1,0 +1,233 @@
+/* The walk through the granted folders, for repositories and for the matches of wildcards. */
+
+#include "helper/survey/search.h"
+#include "lib/wildcard/wildcard.h"
+#include "worker/paths/stamps.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* For repositories. */
+#define REPOSITORY_DEPTH 2
+#define REPOSITORY_FOLDERS_MAX 10000
+#define REPOSITORY_NAMES_MAX 4096 /* of one folder */
+
+/* For wildcards. A step is one pattern against one name, or against 128 bytes of its path. */
+#define FOLDERS_MAX 50000
+#define STEPS_MAX 4000000
+#define PATH_BYTES_A_STEP 128
+#define DEPTH_MAX 64
+
+struct visit {
+    const char *path;
+    unsigned depth;
+    bool for_repositories, for_matches;
+    bool is_protected; /* by a match above, so only those that hide are left to find */
+};
+
+static bool wants(const struct search *search, const struct finding *pattern, const char *path)
+{
+    const struct place *place = search->inside ? mount_plan_find(search->plan, path) : NULL;
+
+    return !place || !place->layer ||
+           (pattern->kind == FOUND_HIDE_PATTERN && search->inside->with_hidden_layers);
+}
+
+/* The first pattern that passes `test`; one that hides, if there is any. Git's own folders are left
+ * out unless the pattern names them. */
+static const struct finding *find_pattern(struct search *search, const char *path, bool is_protected,
+                                          bool (*test)(const char *pattern, const char *path))
+{
+    AUTO_FREE char *on_host = search->patterns.count ? path_outside(search->plan, path) : NULL;
+    bool is_git = test == wildcard_may_match_below && str_equal(strrchr(path, '/'), "/.git");
+    const struct finding *found = NULL;
+
+    for (size_t i = 0; i < search->patterns.count; i++) {
+        const struct finding *pattern = &search->patterns.items[i];
+        search->steps_left -= 1 + (int64_t)strlen(path) / PATH_BYTES_A_STEP;
+        if (((!found && !is_protected) || pattern->kind == FOUND_HIDE_PATTERN) && test(pattern->path, on_host) &&
+            (!is_git || strstr(pattern->path, "/.git/")) && wants(search, pattern, path))
+            found = pattern;
+    }
+    return found;
+}
+
+/* Returns what is left of the rights to it, and to all below it. */
+static enum access match(struct search *search, const char *path, bool is_protected)
+{
+    const struct finding *pattern = find_pattern(search, path, is_protected, wildcard_matches);
+    bool hides = pattern && pattern->kind == FOUND_HIDE_PATTERN;
+
+    if (pattern)
+        search_note(search, hides ? FOUND_HIDDEN : FOUND_PROTECTED, HOLD_MOUNT, path,
+                    pattern->origin);
+    return hides ? ACCESS_NONE : pattern || is_protected ? ACCESS_READ : ACCESS_WRITE;
+}
+
+/* A tool may have closed it, or buried it, in order to open it again in the next call. */
+static void guard_unread(struct search *search, const struct visit *visit, bool is_own)
+{
+    const struct finding *pattern =
+        visit->for_matches ? find_pattern(search, visit->path, visit->is_protected, wildcard_may_match_below) : NULL;
+
+    if (pattern && pattern->kind == FOUND_HIDE_PATTERN)
+        search_note(search, FOUND_HIDDEN, HOLD_MOUNT, visit->path, pattern->origin);
+    else if (is_own && (pattern || search->git_rule_count > 0))
+        search_note(search, FOUND_NAMED, HOLD_MOUNT, visit->path, "a closed folder");
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static bool is_folder(DIR *folder, const struct dirent *entry)
+{
+    struct stat status;
+
+    if (entry->d_type != DT_UNKNOWN)
+        return entry->d_type == DT_DIR;
+    return fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           S_ISDIR(status.st_mode);
+}
+
+/* Notes the matches, and gives the folders that are left writable, and those that are protected. */
+static int list(struct search *search, const struct visit *visit, struct strv folders[ACCESS_NONE])
+{
+    AUTO_CLOSE int fd = open_exact(visit->path, O_RDONLY | O_DIRECTORY);
+    AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
+    size_t count = 0;
+
+    if (!folder)
+        return fd;
+    for (const struct dirent *entry; search->steps_left > 0 || !visit->for_matches;) {
+        errno = 0;
+        if (!(entry = readdir(folder)))
+            return -errno;
+        if (!visit->for_matches && ++count > REPOSITORY_NAMES_MAX)
+            break;
+        bool descends = is_folder(folder, entry);
+        if (str_equal(entry->d_name, ".") || str_equal(entry->d_name, "..") ||
+            !(descends || visit->for_matches))
+            continue;
+        AUTO_FREE char *path = path_join(visit->path, entry->d_name);
+        enum access access =
+            visit->for_matches ? match(search, path, visit->is_protected) : ACCESS_WRITE;
+        if (access != ACCESS_NONE && descends)
+            strv_add(&folders[access], path);
+    }
+    search->findings->n.is_partial = true;
+    return 0;
+}
+
+static bool is_open(struct search *search, const char *path, const struct stat *status)
+{
+    const struct inside *inside = search->inside;
+
+    return (status->st_mode & S_IRUSR && status->st_mode & S_IXUSR) ||
+           status->st_uid != geteuid() || (inside && inside->open_up(inside->data, path));
+}
+
+static bool holds_repositories(const struct search *search, const struct visit *visit)
+{
+    const char *name = strrchr(visit->path, '/');
+
+    return visit->depth <= REPOSITORY_DEPTH && search_can_write(search, visit->path) &&
+           (visit->depth == 0 || (search->git_rule_count > 0 && !str_equal(name, "/.git") &&
+                                  !str_equal(name, "/node_modules")));
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): to DEPTH_MAX
+static void walk(struct search *search, struct visit visit)
+{
+    struct strv folders[ACCESS_NONE] = { 0 };
+    struct stat status;
+
+    visit.for_matches =
+        visit.for_matches && find_pattern(search, visit.path, visit.is_protected, wildcard_may_match_below);
+    visit.for_repositories = visit.for_repositories && holds_repositories(search, &visit);
+    if (visit.for_repositories && search->folders_left < FOLDERS_MAX - REPOSITORY_FOLDERS_MAX &&
+        !visit.for_matches && visit.depth > 0) {
+        search->findings->n.is_cut = true;
+        return;
+    }
+    if (!(visit.for_matches || visit.for_repositories) || search->folders_left-- <= 0 ||
+        stamps_take(search->stamps, visit.path, false, &status) < 0 || !S_ISDIR(status.st_mode))
+        return;
+    if (!is_open(search, visit.path, &status) || visit.depth == DEPTH_MAX ||
+        strlen(visit.path) >= PATH_MAX - 2 * NAME_MAX) {
+        guard_unread(search, &visit, true);
+        return;
+    }
+    if (visit.for_repositories) {
+        search_checkout(search, visit.path);
+        if (is_git_folder(visit.path)) {
+            search_bare(search, visit.path);
+            visit.for_repositories = visit.depth == 0;
+        }
+    }
+
+    /* Where a file system counts a folder's links, two mean that it holds no other. */
+    if (!visit.for_matches && (!visit.for_repositories || visit.depth == REPOSITORY_DEPTH ||
+                               search->git_rule_count == 0 || status.st_nlink == 2))
+        return;
+    int r = list(search, &visit, folders);
+    if (r < 0 && r != -ENOENT)
+        guard_unread(search, &visit, false);
+    visit.depth++;
+    for (enum access access = ACCESS_WRITE; access < ACCESS_NONE; access++) {
+        struct strv *paths = &folders[access];
+        if (paths->count > 0) /* so that a limit cuts every search at the same place */
+            qsort((void *)paths->items, paths->count, sizeof(char *), compare_names);
+        visit.is_protected = access == ACCESS_READ;
+        STRV_FOREACH (path, paths) {
+            visit.path = *path;
+            walk(search, visit);
+        }
+        strv_done(paths);
+    }
+}
+
+/* A pattern may match a grant itself, or a folder above it. */
+static void match_grants(struct search *search)
+{
+    for (size_t i = 0; i < search->plan->count && search->patterns.count > 0; i++) {
+        AUTO_FREE char *path = must_strdup(search->plan->places[i].at.path);
+        for (char *end = path + strlen(path); end > path; end = strrchr(path, '/')) {
+            *end = '\0';
+            match(search, path, false);
+        }
+    }
+}
+
+static bool is_in_another_base(const struct mount_plan *plan, const char *path)
+{
+    STRV_FOREACH (base, &plan->bases)
+        if (*base != path && path_within(path, *base))
+            return true;
+    return false;
+}
+
+int search_folders(struct search *search)
+{
+    const struct mount_plan *plan = search->plan;
+
+    search->folders_left = FOLDERS_MAX;
+    search->steps_left = STEPS_MAX;
+    if (!search->inside)
+        match_grants(search);
+    STRV_FOREACH (base, &plan->bases)
+        walk(search, (struct visit){ *base, .for_repositories = true, .for_matches = !is_in_another_base(plan, *base) });
+    if (plan->home && !is_in_another_base(plan, plan->home))
+        walk(search, (struct visit){ plan->home, .for_matches = true });
+    if (search->folders_left < 0 || search->steps_left <= 0)
+        return error_set(search->err, EINVAL,
+                         "the wildcards of \"protect\" and \"hide\" would have to look through more "
+                         "than %d folders or %d names; start them with a folder, or grant less",
+                         FOLDERS_MAX, STEPS_MAX);
+    return 0;
+}

@@ -1,0 +1,180 @@
+/* The files that git's configuration names: its includes, and its hooks. */
+
+#include "helper/git/config.h"
+#include "helper/survey/search.h"
+#include "lib/wildcard/wildcard.h"
+#include "worker/paths/stamps.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define INCLUDE_DEPTH_MAX 10 /* as in git */
+#define LINKED_HOOKS_MAX 64
+
+static bool protects(const struct search *search, const char *rule)
+{
+    for (size_t i = 0; i < search->git_rule_count; i++)
+        if (str_equal(search->git_rules[i]->path, rule))
+            return true;
+    return false;
+}
+
+/* The mount plan follows a link, and guards where it leads. It can do neither in /proc. */
+static void protect(struct search *search, const char *path)
+{
+    AUTO_FREE char *tidy = path_resolve("/", path);
+    AUTO_FREE char *in_view = path_in_view(search->plan, tidy);
+
+    if (strlen(path) < PATH_MAX && !path_within(tidy, "/proc") && !path_within(tidy, "/dev"))
+        search_note(search, FOUND_NAMED, HOLD_MOUNT, search->inside ? in_view : path, GIT_ORIGIN);
+}
+
+void search_protect_linked_hooks(struct search *search, const char *folder)
+{
+    AUTO_CLOSE int fd = open_exact(folder, O_RDONLY | O_DIRECTORY);
+    AUTO_CLOSEDIR DIR *hooks = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
+    const struct dirent *entry;
+
+    for (int count = 0; hooks && count < LINKED_HOOKS_MAX && (entry = readdir(hooks)); count++) {
+        AUTO_FREE char *path = entry->d_type == DT_LNK ? path_join(folder, entry->d_name) : NULL;
+        if (path)
+            protect(search, path);
+    }
+}
+
+/* Husky's hooks, in .husky/_, run the scripts beside that folder. */
+void search_protect_hooks(struct search *search, const char *path)
+{
+    AUTO_FREE char *tidy = path_resolve("/", path);
+    AUTO_FREE char *parent = path_parent(tidy);
+    struct stat status;
+
+    if (!protects(search, ".git/hooks"))
+        return;
+    if (str_equal(strrchr(tidy, '/'), "/_") && str_equal(strrchr(parent, '/'), "/.husky"))
+        protect(search, parent);
+    protect(search, strstr(path, "/..") ? path : tidy);
+    if (search_can_see(search, tidy) && stamps_take(search->stamps, tidy, true, &status) == 0)
+        search_protect_linked_hooks(search, tidy);
+}
+
+char *search_expand(const struct search *search, const char *value, const char *file)
+{
+    const char *home = search->spec->caller_home;
+
+    if (!value || !value[0] || str_starts(value, "%(prefix)/"))
+        return NULL;
+    if (value[0] == '~')
+        return value[1] == '/' && home && home[0] ? path_join(home, value + 2) : NULL;
+    if (value[0] == '/' || !file)
+        return must_strdup(value);
+    AUTO_FREE char *folder = path_parent(file);
+    return path_join(folder, value);
+}
+
+static bool is_hidden(const struct search *search, const char *path)
+{
+    const struct jail_spec *spec = search->spec;
+
+    for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++) {
+        AUTO_FREE char *pattern = rule->kind == RULE_HIDE
+                                      ? must_printf("%s%s/**", rule->path[0] == '/' ? "" : "/**/",
+                                                    rule->path)
+                                      : NULL;
+        if (pattern && wildcard_matches(pattern, path))
+            return true;
+    }
+    return false;
+}
+
+char *search_locate(struct search *search, const char *path, bool *ret_is_tainted)
+{
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    AUTO_FOUND struct found at = { .fd = -1 };
+    AUTO_STRV struct strv links = { 0 };
+    struct stat status;
+    int r = resolve(root, path, &at, &links);
+    const char *end = at.missing ? at.missing : at.path;
+
+    *ret_is_tainted = end && search_can_write(search, end);
+    for (size_t i = 0; i < links.count; i += 2) {
+        *ret_is_tainted |= search_can_write(search, links.items[i]);
+        stamps_take(search->stamps, links.items[i], true, &status);
+    }
+    if (end)
+        stamps_take(search->stamps, end, true, &status);
+    if (r < 0 || !S_ISREG(at.mode) || is_hidden(search, path) || is_hidden(search, at.path) ||
+        !(search_is_in_roots(search, at.path) || str_equal(path, SYSTEM_CONFIG)))
+        return NULL;
+    return must_strdup(at.path);
+}
+
+static void take_hooks(struct reader *reader, const char *value)
+{
+    AUTO_FREE char *path = search_expand(reader->search, value, NULL);
+
+    if (path && path[0] == '/')
+        search_protect_hooks(reader->search, path);
+    else if (path && reader->hooks->count < LINKED_HOOKS_MAX && !strv_contains(reader->hooks, path))
+        strv_add(reader->hooks, path);
+}
+
+/* The condition of an include's key, "" if it has none, or NULL for any other key. */
+static char *condition_of(const char *key)
+{
+    const char *last = strrchr(key, '.');
+    size_t length = strlen("includeif.");
+
+    if (str_equal(key, "include.path"))
+        return must_strdup("");
+    if (!str_starts(key, "includeif.") || last <= key + length || !str_equal(last, ".path"))
+        return NULL;
+    return must(strndup(key + length, (size_t)(last - key) - length));
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): to INCLUDE_DEPTH_MAX
+void reader_take_text(struct reader *reader, const char *path, const char *text)
+{
+    AUTO_GIT_CONFIG struct git_config config = { 0 };
+
+    git_config_parse(text, strlen(text), &config);
+    for (size_t i = 0; i < config.count; i++) {
+        const struct git_entry *entry = &config.entries[i];
+        AUTO_FREE char *condition = condition_of(entry->key);
+        AUTO_FREE char *included =
+            condition ? search_expand(reader->search, entry->value, path) : NULL;
+        if (included && reader->depth < INCLUDE_DEPTH_MAX) {
+            struct reader inner = *reader;
+            inner.depth++;
+            inner.is_muted |=
+                condition[0] && reader->applies && !reader->applies(reader, condition, path);
+            reader_take_file(&inner, included);
+        } else if (str_equal(entry->key, "core.hookspath")) {
+            take_hooks(reader, entry->value);
+        } else if (reader->visit && !reader->is_muted) {
+            reader->visit(reader, entry->key, entry->value);
+        }
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): see above
+void reader_take_file(struct reader *reader, const char *path)
+{
+    struct search *search = reader->search;
+    struct reader inner = *reader;
+    bool is_tainted = false;
+
+    search->findings->n.is_cut |= search->bytes_left <= 0;
+    if (search->bytes_left <= 0)
+        return;
+    search->bytes_left -= 4 * KIB;
+    AUTO_FREE char *real = search_locate(search, path, &is_tainted);
+    AUTO_FREE char *text = real ? search_read(search, real) : NULL;
+    inner.is_tainted |= is_tainted;
+    if (is_tainted && protects(search, ".git/config"))
+        protect(search, path);
+    if (text)
+        reader_take_text(&inner, path, text);
+}

@@ -1,0 +1,357 @@
+/* From a checkout to its git folder, and from there to those of its submodules and worktrees. */
+
+#include "helper/git/config.h"
+#include "helper/survey/harmless.h"
+#include "helper/survey/search.h"
+#include "lib/base/layout.h"
+#include "worker/paths/stamps.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#define GIT_FOLDERS_MAX 1000
+#define MOUNTED_MAX 100 /* each takes about five mounts */
+#define MODULE_DEPTH_MAX 8
+#define MODULE_FOLDERS_MAX 4096
+
+/* The workspace's own repository keeps its guards, whoever has made it. */
+enum standing { STANDING_OWN, STANDING_NESTED, STANDING_STALE };
+
+static void add_git_folder(struct search *search, const char *path, enum standing standing);
+
+static bool is_loose(const struct search *search, enum finding_kind kind, const char *path,
+                     enum standing standing)
+{
+    return standing != STANDING_OWN &&
+           (standing == STANDING_STALE || lgetxattr(path, MADE_MARK, NULL, 0) >= 0) &&
+           finding_is_harmless(search->plan, kind, path);
+}
+
+/* Inside the jail, a link stands where a file has a copy. */
+static const char *covered_text(const struct search *search, const char *path)
+{
+    const struct strv *covered = search->inside ? search->inside->covered : NULL;
+
+    for (size_t i = 0; covered && i < covered->count; i += 2)
+        if (str_equal(covered->items[i], path))
+            return covered->items[i + 1];
+    return NULL;
+}
+
+static char *read_config(struct search *search, const char *path)
+{
+    const char *text = covered_text(search, path);
+
+    return text ? must_strdup(text) : search_read(search, path);
+}
+
+static bool can_have_copy(struct search *search, const char *folder, const char *path)
+{
+    AUTO_GIT_CONFIG struct git_config config = { 0 };
+    AUTO_FREE char *text = read_config(search, path);
+
+    return text && git_config_parse(text, strlen(text), &config) == 0 && is_git_folder(folder);
+}
+
+/* Returns whether it needs a mount. */
+static bool guard_file(struct search *search, enum finding_kind kind, const char *path,
+                       const char *origin, enum standing standing)
+{
+    AUTO_FREE char *folder = path_parent(path);
+    size_t stamps_size = search->stamps->size;
+    struct stat status;
+    int r = stamps_take(search->stamps, path, false, &status);
+
+    if (r == -ENOENT || (r == 0 && is_loose(search, kind, path, standing))) {
+        search_note(search, kind, HOLD_NONE, path, origin);
+        return false;
+    }
+    if (!search->inside) { /* the jail will have a mount there */
+        search->stamps->size = stamps_size;
+        stamps_take(search->stamps, path, true, &status);
+    }
+    bool is_copied = kind == FOUND_CONFIG && can_have_copy(search, folder, path);
+    search_note(search, kind, is_copied ? HOLD_COPY : HOLD_MOUNT, path, origin);
+    if (kind == FOUND_HOOKS)
+        search_protect_linked_hooks(search, path);
+    return true;
+}
+
+static enum finding_kind kind_of(const char *name)
+{
+    if (str_equal(name, "config") || str_equal(name, "config.worktree"))
+        return FOUND_CONFIG;
+    return str_equal(name, "hooks")       ? FOUND_HOOKS
+           : str_equal(name, "commondir") ? FOUND_COMMONDIR
+                                          : FOUND_PROTECTED;
+}
+
+static const struct rule *rule_for(const struct search *search, enum finding_kind kind)
+{
+    for (size_t i = 0; i < search->git_rule_count; i++)
+        if (kind_of(search->git_rules[i]->path + strlen(".git/")) == kind)
+            return search->git_rules[i];
+    return NULL;
+}
+
+static struct git_folder *find_git_folder(const struct search *search, const char *path)
+{
+    for (size_t i = 0; path && i < search->git_folder_count; i++)
+        if (str_equal(search->git_folders[i].path, path))
+            return &search->git_folders[i];
+    return NULL;
+}
+
+static void protect_hooks_in(struct search *search, const char *folder, const struct strv *hooks)
+{
+    STRV_FOREACH (name, hooks) {
+        AUTO_FREE char *path = path_join(folder, *name);
+        if (rule_for(search, FOUND_HOOKS))
+            search_protect_hooks(search, path);
+    }
+}
+
+/* core.hooksPath is relative to the folder in which hooks run. */
+static void protect_hooks_of(struct search *search, const char *folder, const char *git_folder)
+{
+    AUTO_FREE char *common = common_folder(git_folder);
+    const struct git_folder *sources[] = { find_git_folder(search, git_folder),
+                                           find_git_folder(search, common) };
+
+    for (size_t i = 0; i < ARRAY_LEN(sources); i++)
+        if (sources[i])
+            protect_hooks_in(search, folder, &sources[i]->hooks);
+    protect_hooks_in(search, folder, &search->global_hooks);
+}
+
+/* Gives the folders in `path`. A tool may have closed it, and then it is guarded as a whole. */
+static void list_folders(struct search *search, const char *path, struct strv *folders)
+{
+    struct stat status;
+
+    if (stamps_take(search->stamps, path, false, &status) < 0 || !S_ISDIR(status.st_mode))
+        return;
+    if (search->inside)
+        search->inside->open_up(search->inside->data, path);
+    AUTO_CLOSE int fd = open_exact(path, O_RDONLY | O_DIRECTORY);
+    AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
+    if (!folder && search->git_rule_count > 0)
+        search_note(search, FOUND_NAMED, HOLD_MOUNT, path, "a closed folder");
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        if (search->module_folder_count++ >= MODULE_FOLDERS_MAX) {
+            search->findings->n.is_cut = true;
+            return;
+        }
+        if (!str_equal(entry->d_name, ".") && !str_equal(entry->d_name, "..") &&
+            (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN))
+            strv_take(folders, path_join(path, entry->d_name));
+    }
+}
+
+/* A submodule's name may have slashes. */
+// NOLINTNEXTLINE(misc-no-recursion): to MODULE_DEPTH_MAX
+static void add_modules(struct search *search, const char *path, unsigned depth)
+{
+    AUTO_STRV struct strv folders = { 0 };
+
+    list_folders(search, path, &folders);
+    STRV_FOREACH (folder, &folders) {
+        if (is_git_folder(*folder))
+            add_git_folder(search, *folder, STANDING_NESTED);
+        else if (depth < MODULE_DEPTH_MAX)
+            add_modules(search, *folder, depth + 1);
+    }
+}
+
+/* Git prunes a worktree whose folder it cannot find. So the jail's copy of `gitdir` names one that
+ * it has. A stage has no copies, and holds the worktree's files back. */
+static void keep_worktree(struct search *search, const char *path, const char *gitdir,
+                          const char *moved)
+{
+    static const char *const names[] = { "HEAD", "index", "commondir", "gitdir" };
+    AUTO_FREE char *text = moved ? must_strdup(moved)
+                                 : must_printf(JAIL_ELSEWHERE "%s/.git", strrchr(path, '/'));
+
+    if (search_can_write(search, path))
+        findings_add(search->findings, FOUND_GITDIR, HOLD_COPY, gitdir, GIT_ORIGIN, text);
+    for (size_t i = 0; search->spec->stage.verb != STAGE_NONE && i < ARRAY_LEN(names); i++) {
+        AUTO_FREE char *file = path_join(path, names[i]);
+        search_note(search, FOUND_NAMED, HOLD_MOUNT, file, GIT_ORIGIN);
+    }
+}
+
+/* The path that the jail will have for one of the host's, if it has only another. */
+static char *moved_path(const struct search *search, const char *path)
+{
+    const char *workspace = search->plan->workspace, *to = search->spec->workspace_at;
+
+    if (!path || !workspace || !to || !to[0] || !path_within(path, workspace))
+        return NULL;
+    return must_printf("%s%s", to, path + strlen(workspace));
+}
+
+static bool was_stale(const struct search *search, const char *gitdir, const char *gitfile)
+{
+    AUTO_FREE char *on_host = path_outside(search->plan, gitdir);
+    const struct findings *of_host = search->inside ? search->inside->of_host : NULL;
+    struct stat status;
+
+    for (size_t i = 0; of_host && i < of_host->count; i++)
+        if (of_host->items[i].hold == HOLD_NONE && str_equal(of_host->items[i].path, on_host))
+            return true;
+    return !of_host && gitfile && str_equal(strrchr(gitfile, '/'), "/.git") &&
+           search_is_in_roots(search, gitfile) &&
+           stamps_take(search->stamps, gitfile, true, &status) == -ENOENT;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): each git folder is added once
+static void add_worktree(struct search *search, const char *path)
+{
+    AUTO_FREE char *gitdir = path_join(path, "gitdir");
+    AUTO_FREE char *gitfile = read_pointer(search->plan, gitdir, "");
+    AUTO_FREE char *checkout = gitfile ? path_parent(gitfile) : NULL;
+    AUTO_FREE char *moved = moved_path(search, gitfile);
+    bool is_stale = was_stale(search, gitdir, gitfile);
+    bool is_seen = checkout && search_can_see(search, checkout);
+    enum standing standing = is_stale ? STANDING_STALE : STANDING_NESTED;
+
+    add_git_folder(search, path, standing);
+    if (!find_git_folder(search, path))
+        return;
+    if (gitfile && (moved || !is_seen) && !is_loose(search, FOUND_GITDIR, gitdir, standing))
+        keep_worktree(search, path, gitdir, moved);
+    else if (search->git_rule_count > 0 || is_stale)
+        guard_file(search, FOUND_GITDIR, gitdir, GIT_ORIGIN, standing);
+    if (is_seen && search_can_write(search, checkout))
+        search_checkout(search, checkout);
+}
+
+/* Gives the checkout that core.worktree names, or NULL. */
+static char *read_configuration(struct search *search, const char *path, struct strv *hooks)
+{
+    static const char *const names[] = { "config", "config.worktree" };
+    struct reader reader = { .search = search, .hooks = hooks };
+    char *checkout = NULL;
+
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        AUTO_GIT_CONFIG struct git_config config = { 0 };
+        AUTO_FREE char *file = path_join(path, names[i]);
+        AUTO_FREE char *text = read_config(search, file);
+        struct stat status;
+        if (!text && lstat(file, &status) == 0) /* a link, most likely */
+            reader_take_file(&reader, file);
+        if (!text)
+            continue;
+        reader_take_text(&reader, file, text);
+        git_config_parse(text, strlen(text), &config);
+        const char *value = git_config_get(&config, "core.worktree");
+        if (value && !checkout)
+            checkout = resolve_pointer(search->plan, path, value);
+    }
+    return checkout;
+}
+
+static bool has_room(struct search *search, enum standing standing)
+{
+    bool is_full =
+        search->git_folder_count >= GIT_FOLDERS_MAX || search->mounted_count >= MOUNTED_MAX;
+
+    search->findings->n.is_cut |= is_full && standing != STANDING_OWN;
+    return !is_full || standing == STANDING_OWN;
+}
+
+static void guard_files(struct search *search, const char *path, enum standing standing)
+{
+    bool needs_mounts = search->git_rule_count == 0; /* it may be a worktree that is kept */
+
+    for (size_t i = 0; i < search->git_rule_count; i++) {
+        const struct rule *rule = search->git_rules[i];
+        const char *name = rule->path + strlen(".git/");
+        AUTO_FREE char *file = path_resolve(path, name);
+        needs_mounts |= guard_file(search, kind_of(name), file, rule->origin, standing);
+    }
+    search->mounted_count += needs_mounts;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): each is added once, and there is a limit
+static void add_git_folder(struct search *search, const char *path, enum standing standing)
+{
+    AUTO_FREE char *common = common_folder(path);
+    AUTO_STRV struct strv worktrees = { 0 };
+    struct strv hooks = { 0 };
+    struct stat status;
+
+    if (find_git_folder(search, path) || !search_can_see(search, path) ||
+        !has_room(search, standing))
+        return;
+    size_t index = search->git_folder_count++;
+    search->git_folders =
+        must(reallocarray(search->git_folders, index + 1, sizeof(struct git_folder)));
+    search->git_folders[index] = (struct git_folder){ .path = must_strdup(path) };
+    if (search->inside)
+        search->inside->open_up(search->inside->data, path);
+    if (lstat(path, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & S_IXUSR)) {
+        search_note(search, FOUND_NAMED, HOLD_MOUNT, path, "a closed folder");
+        return;
+    }
+
+    guard_files(search, path, standing);
+    AUTO_FREE char *checkout =
+        search->git_rule_count > 0 ? read_configuration(search, path, &hooks) : NULL;
+    search->git_folders[index].hooks = hooks;
+    if (common && is_git_folder(common))
+        add_git_folder(search, common, standing == STANDING_OWN ? standing : STANDING_NESTED);
+    if (!search_can_write(search, path))
+        return;
+    if (checkout && search_can_write(search, checkout))
+        search_checkout(search, checkout);
+
+    AUTO_FREE char *modules = path_join(path, "modules"), *linked = path_join(path, "worktrees");
+    list_folders(search, linked, &worktrees);
+    STRV_FOREACH (worktree, &worktrees)
+        add_worktree(search, *worktree);
+    add_modules(search, modules, 0);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): each is searched once
+void search_checkout(struct search *search, const char *folder)
+{
+    enum standing standing =
+        strv_contains(&search->plan->bases, folder) ? STANDING_OWN : STANDING_NESTED;
+    const struct rule *rule = rule_for(search, FOUND_CONFIG);
+    AUTO_FREE char *path = path_join(folder, ".git");
+    AUTO_FREE char *git_folder = NULL;
+    struct stat status;
+
+    if (stat_exact(path, &status) < 0 || strv_contains(&search->checkouts, folder) ||
+        !has_room(search, standing))
+        return;
+    strv_add(&search->checkouts, folder);
+    if (S_ISDIR(status.st_mode)) {
+        git_folder = must_strdup(path);
+    } else {
+        if (rule)
+            search->mounted_count += guard_file(search, FOUND_GITFILE, path, rule->origin, standing);
+        git_folder = S_ISLNK(status.st_mode) ? realpath(path, NULL)
+                                             : read_gitfile(search->plan, folder);
+        if (!git_folder || !search_can_see(search, git_folder) || !is_git_folder(git_folder))
+            return;
+    }
+    add_git_folder(search, git_folder, standing);
+    protect_hooks_of(search, folder, git_folder);
+}
+
+void search_bare(struct search *search, const char *folder)
+{
+    bool is_base = strv_contains(&search->plan->bases, folder);
+    AUTO_FREE char *head = path_join(folder, "HEAD");
+
+    add_git_folder(search, folder, is_base ? STANDING_OWN : STANDING_NESTED);
+    protect_hooks_of(search, folder, folder);
+    if (is_base && search->git_rule_count > 0)
+        search_note(search, FOUND_HEAD, HOLD_NONE, head, GIT_ORIGIN);
+}

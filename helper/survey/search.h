@@ -1,0 +1,80 @@
+/* What the parts of a survey share. */
+#pragma once
+
+#include "helper/survey/files.h"
+#include "helper/survey/survey.h"
+
+#define SYSTEM_CONFIG "/etc/gitconfig"
+#define GIT_ORIGIN "git's configuration"
+
+struct git_folder {
+    char *path;
+    struct strv hooks; /* its values of core.hooksPath that are relative to a checkout */
+};
+
+struct search {
+    const struct jail_spec *spec;
+    const struct mount_plan *plan;
+    const struct inside *inside; /* NULL on the host */
+    struct findings *findings;
+    struct pack *stamps;
+    struct error *err;
+
+    const struct rule **git_rules; /* the policy's for .git/NAME, which hold in every git folder */
+    size_t git_rule_count;
+    struct findings patterns;
+    struct strv global_hooks;
+
+    struct git_folder *git_folders;
+    size_t git_folder_count, mounted_count, module_folder_count;
+    struct strv checkouts;
+    int64_t folders_left, steps_left, bytes_left;
+};
+
+bool search_can_write(const struct search *search, const char *path);
+bool search_can_see(const struct search *search, const char *path);
+bool search_is_in_roots(const struct search *search, const char *path);
+
+/* Adds a finding, unless it would protect what cannot be written anyway. */
+void search_note(struct search *search, enum finding_kind kind, enum hold hold, const char *path,
+                 const char *origin);
+
+/* A small file with no link on its way, or NULL. The caller frees it. */
+char *search_read(struct search *search, const char *path);
+
+/* folders.c: the search for repositories and matches. */
+int search_folders(struct search *search);
+
+/* repository.c */
+void search_checkout(struct search *search, const char *folder);
+void search_bare(struct search *search, const char *folder);
+
+/* named.c: follows the includes of a file, and gives `visit` every other entry. `applies` judges
+ * the condition of an includeIf; without it, every one holds. */
+struct reader {
+    void (*visit)(struct reader *reader, const char *key, const char *value);
+    bool (*applies)(struct reader *reader, const char *condition, const char *file);
+    struct search *search;
+    void *data;
+    unsigned depth;
+    struct strv *hooks; /* gets the relative values of core.hooksPath; the others are protected */
+    bool is_muted;      /* in an include whose condition does not hold */
+    bool is_tainted;    /* the file is one that this jail can write */
+};
+void reader_take_text(struct reader *reader, const char *path, const char *text);
+void reader_take_file(struct reader *reader, const char *path);
+void search_protect_hooks(struct search *search, const char *path);
+void search_protect_linked_hooks(struct search *search, const char *folder);
+
+/* With ~ expanded, and relative to the folder of `file` unless that is NULL. NULL if it cannot be
+ * known. The caller frees it. */
+char *search_expand(const struct search *search, const char *value, const char *file);
+
+/* The real path of a regular file that the ceiling allows and no rule hides, or NULL. */
+char *search_locate(struct search *search, const char *path, bool *ret_is_tainted);
+
+/* outer.c: a git folder outside the workspace. Gives the workspace's own, which the caller frees. */
+char *search_outer(struct search *search);
+
+/* settings.c */
+void search_settings(struct search *search, const char *git_folder);

@@ -1,0 +1,177 @@
+#include "helper/git/config.h"
+#include "helper/survey/search.h"
+#include "lib/wildcard/wildcard.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BYTES_MAX (8 * MIB) /* of all configuration files together */
+
+bool search_can_write(const struct search *search, const char *path)
+{
+    const struct place *place = mount_plan_find(search->plan, path);
+
+    return place && place->access == ACCESS_WRITE && !place->layer;
+}
+
+bool search_can_see(const struct search *search, const char *path)
+{
+    const struct place *place = mount_plan_find(search->plan, path);
+
+    return place && place->access != ACCESS_NONE;
+}
+
+bool search_is_in_roots(const struct search *search, const char *path)
+{
+    const struct jail_spec *spec = search->spec;
+
+    return search->inside || spec->n.any_path || path_within_any(path, &spec->read_roots) ||
+           path_within_any(path, &spec->write_roots);
+}
+
+void search_note(struct search *search, enum finding_kind kind, enum hold hold, const char *path,
+                 const char *origin)
+{
+    AUTO_FREE char *parent = path_parent(path);
+
+    /* What is named may be reached through a link, which the mount plan follows. */
+    if (kind >= FOUND_HIDDEN || (kind == FOUND_NAMED && !search->inside) ||
+        search_can_write(search, parent))
+        findings_add(search->findings, kind, hold, path, origin, "");
+}
+
+char *search_read(struct search *search, const char *path)
+{
+    size_t size = 0;
+    char *text = search->bytes_left > 0 ? read_exact(path, GIT_CONFIG_MAX, &size) : NULL;
+
+    search->findings->n.is_cut |= search->bytes_left <= 0;
+    search->bytes_left -= (int64_t)MAX(size, 4 * KIB);
+    return text;
+}
+
+static void search_done(struct search *search)
+{
+    for (size_t i = 0; i < search->git_folder_count; i++) {
+        free(search->git_folders[i].path);
+        strv_done(&search->git_folders[i].hooks);
+    }
+    free(search->git_folders);
+    free((void *)search->git_rules);
+    findings_done(&search->patterns);
+    strv_done(&search->global_hooks);
+    strv_done(&search->checkouts);
+}
+
+static void find_git_rules(struct search *search)
+{
+    const struct jail_spec *spec = search->spec;
+
+    search->bytes_left = BYTES_MAX;
+    search->git_rules = (const struct rule **)must_calloc(spec->rule_count, sizeof(void *));
+    for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++)
+        if (rule->kind == RULE_PROTECT && str_starts(rule->path, ".git/") &&
+            !wildcard_is_in(rule->path))
+            search->git_rules[search->git_rule_count++] = rule;
+}
+
+static void add_pattern(struct search *search, const struct rule *rule, const char *folder,
+                        const char *rest)
+{
+    AUTO_FREE char *pattern = path_join(folder, rest);
+
+    findings_add(search->findings,
+                 rule->kind == RULE_HIDE ? FOUND_HIDE_PATTERN : FOUND_PROTECT_PATTERN, HOLD_NONE,
+                 pattern, rule->origin, "");
+}
+
+/* The folder in front of the first wildcard may be named through links. So may a workspace whose
+ * own name has a star. */
+static void add_absolute_pattern(struct search *search, const struct rule *rule)
+{
+    const char *workspace = search->plan->workspace ? search->spec->rules[0].path : NULL;
+    size_t skipped = workspace && path_within(rule->path, workspace) ? strlen(workspace) : 0;
+    const char *rest = strchr(rule->path + skipped, '*');
+
+    while (rest && *rest != '/')
+        rest--;
+    if (!rest)
+        return;
+    AUTO_FREE char *named = must(strndup(rule->path, MAX(1, rest - rule->path)));
+    AUTO_FREE char *real = realpath(named, NULL);
+    add_pattern(search, rule, named, rest + 1);
+    if (real && !str_equal(real, named) && search_is_in_roots(search, real))
+        add_pattern(search, rule, real, rest + 1);
+    if (!real && skipped)
+        add_pattern(search, rule, search->plan->workspace, rule->path + skipped + 1);
+}
+
+static void find_patterns(struct search *search)
+{
+    const struct jail_spec *spec = search->spec;
+
+    for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++) {
+        if (rule->kind < RULE_PROTECT || (rule->flags & RULE_FIRM) || !wildcard_is_in(rule->path))
+            continue;
+        if (rule->path[0] == '/')
+            add_absolute_pattern(search, rule);
+        else
+            STRV_FOREACH (base, &search->plan->bases)
+                add_pattern(search, rule, *base, rule->path);
+    }
+}
+
+static int search_by(struct search *search, const struct findings *of_host)
+{
+    for (size_t i = 0; i < of_host->count; i++) {
+        const struct finding *finding = &of_host->items[i];
+        if (finding->kind == FOUND_PROTECT_PATTERN || finding->kind == FOUND_HIDE_PATTERN)
+            findings_add(&search->patterns, finding->kind, HOLD_NONE, finding->path,
+                         finding->origin, "");
+        if (finding->kind == FOUND_GLOBAL_HOOKS)
+            strv_add(&search->global_hooks, finding->path);
+    }
+    return search_folders(search);
+}
+
+int survey_host(const struct jail_spec *spec, struct findings *findings, struct pack *stamps,
+                struct error *err)
+{
+    __attribute__((cleanup(mount_plan_done))) struct mount_plan plan = { 0 };
+    __attribute__((cleanup(search_done))) struct search search = {
+        spec, &plan, .findings = findings, .stamps = stamps, .err = err
+    };
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+
+    if (root < 0)
+        return error_system(err, errno, "open the caller's root folder");
+    if (mount_plan_grants(spec, root, &plan, err) < 0)
+        return -err->code;
+    find_git_rules(&search);
+    AUTO_FREE char *git_folder = plan.workspace ? search_outer(&search) : NULL;
+    for (size_t i = 0; i < findings->count; i++) { /* the rest has to know of that grant */
+        const struct finding *grant = &findings->items[i];
+        if (grant->kind != FOUND_READ_GRANT && grant->kind != FOUND_WRITE_GRANT)
+            continue;
+        plan.places = must(reallocarray(plan.places, plan.count + 1, sizeof(struct place)));
+        plan.places[plan.count++] =
+            (struct place){ .at = { .fd = -1, .path = must_strdup(grant->path) },
+                            .access = grant->kind == FOUND_WRITE_GRANT ? ACCESS_WRITE : ACCESS_READ };
+    }
+    search_settings(&search, git_folder);
+    find_patterns(&search);
+    return search_by(&search, findings);
+}
+
+int survey_jail(const struct jail_spec *spec, const struct mount_plan *plan,
+                const struct inside *inside, struct findings *findings, struct pack *stamps,
+                struct error *err)
+{
+    __attribute__((cleanup(search_done))) struct search search = { spec,     plan,   inside,
+                                                                   findings, stamps, .err = err };
+
+    find_git_rules(&search);
+    return search_by(&search, inside->of_host);
+}

@@ -1,0 +1,8 @@
+/* The warnings about guarded paths that go into a receipt. */
+#pragma once
+
+#include "proto/worker.h"
+
+void lapses_add(struct exit_report *report, enum lapse_kind kind, const char *path);
+void lapses_add_note(struct exit_report *report, enum lapse_kind kind, const char *path,
+                     const char *note);

@@ -1,0 +1,81 @@
+#include "worker/paths/stamps.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define NSEC_PER_SEC INT64_C(1000000000)
+#define TOO_RECENT (-1)
+
+struct stamp {
+    uint64_t inode;       /* 0 if it could not be looked at */
+    int64_t changed_nsec; /* then the errno */
+    uint64_t is_hosts_only;
+};
+
+static int64_t nsec_of(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * NSEC_PER_SEC + (uint64_t)time.tv_nsec);
+}
+
+static struct stamp look(int folder_fd, const char *path, struct stat *status)
+{
+    if (fstatat(folder_fd, path, status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0)
+        return (struct stamp){ .changed_nsec = errno };
+    return (struct stamp){ .inode = status->st_ino, .changed_nsec = nsec_of(status->st_ctim) };
+}
+
+/* A second change within one tick of the clock can leave the time as it is. Some file systems count
+ * in seconds, or in two. */
+static struct stamp look_warily(int folder_fd, const char *path, struct stat *status)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    struct stamp stamp = look(folder_fd, path, status);
+    if (stamp.inode && status->st_ctim.tv_nsec == 0)
+        now.tv_sec -= 2;
+    if (stamp.inode && stamp.changed_nsec >= nsec_of(now))
+        stamp.changed_nsec = TOO_RECENT;
+    return stamp;
+}
+
+int64_t stamps_time_of(int fd)
+{
+    struct stamp stamp = look_warily(fd, "", &(struct stat){ 0 });
+
+    return stamp.inode ? stamp.changed_nsec : TOO_RECENT;
+}
+
+int stamps_take(struct pack *stamps, const char *path, bool is_hosts_only, struct stat *ret_status)
+{
+    struct stamp stamp = look_warily(AT_FDCWD, path, ret_status);
+
+    stamp.is_hosts_only = is_hosts_only;
+    pack_bytes(stamps, &stamp, sizeof(stamp));
+    pack_string(stamps, path);
+    return stamp.inode ? 0 : -(int)stamp.changed_nsec;
+}
+
+bool stamps_hold(const struct pack *stamps, struct stamps_view view)
+{
+    for (struct unpack from = { .at = stamps->data, .left = stamps->size }; from.left > 0;) {
+        struct stamp then;
+        struct stat status;
+        unpack_bytes(&from, &then, sizeof(then));
+        const char *path = unpack_string(&from);
+        if (from.bad || path[0] != '/')
+            return false;
+        if (view.is_jail && then.is_hosts_only)
+            continue;
+        AUTO_FREE char *moved = view.from && path_within(path, view.from)
+                                    ? must_printf("%s%s", view.to, path + strlen(view.from))
+                                    : NULL;
+        struct stamp now = look(view.root_fd, (moved ? moved : path) + 1, &status);
+        if (now.inode != then.inode || now.changed_nsec != then.changed_nsec)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,152 @@
+/* The survey of the caller's files (helper/survey/) reads what a tool may have written. So it runs
+ * in a process of its own, the scout, which can read as the caller and do nothing else. It has ended
+ * before the tool starts. */
+
+#include "helper/survey/survey.h"
+#include "lib/base/landlock.h"
+#include "worker/paths/stamps.h"
+#include "worker/steps.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#if defined(__x86_64__)
+#define OWN_ARCHITECTURE AUDIT_ARCH_X86_64
+#define SYS_read_link SYS_readlink
+#elif defined(__aarch64__)
+#define OWN_ARCHITECTURE AUDIT_ARCH_AARCH64
+#define SYS_read_link SYS_readlinkat
+#endif
+
+static int filter_calls(void)
+{
+    static const unsigned allowed[] = {
+        SYS_newfstatat, SYS_openat2,    SYS_close,   SYS_getdents64, SYS_statx,   SYS_fstat,
+        SYS_fstatfs,    SYS_openat,     SYS_pread64, SYS_readlinkat, SYS_fcntl,   SYS_lgetxattr,
+        SYS_read_link,  SYS_geteuid,    SYS_brk,     SYS_mmap,       SYS_munmap,  SYS_mremap,
+        SYS_write,      SYS_exit_group, SYS_sendmsg, SYS_memfd_create, SYS_clock_gettime,
+    };
+    struct sock_filter code[ARRAY_LEN(allowed) + 5] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OWN_ARCHITECTURE, 0, ARRAY_LEN(allowed) + 1),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        [ARRAY_LEN(allowed) + 3] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(allowed); i++)
+        code[3 + i] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, allowed[i],
+                                                   ARRAY_LEN(allowed) - i, 0);
+    return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0,
+                        &(struct sock_fprog){ ARRAY_LEN(code), code });
+}
+
+/* Root's right to read every file comes with another uid than 0. */
+static int confine(const struct jail *jail, int root, int link, struct error *err)
+{
+    struct credentials scout = caller_credentials(jail);
+    struct landlock landlock;
+
+    if (jail->spec.caller.acts_as_owner)
+        scout.real_uid = scout.uid = scout.gid = jail->own_uid;
+    scout.for_good = true;
+    if (credentials_become_root(err) < 0)
+        return -err->code;
+    if (fchdir(root) < 0 || chroot(".") < 0 || close_range(0, 2, 0) < 0 ||
+        close_all_but(&link, 1) < 0)
+        return error_system(err, errno, "enter the caller's root folder");
+    if (credentials_become(&scout, err) < 0 || landlock_init(&landlock, err) < 0)
+        return -err->code;
+    int r = landlock_allow(&landlock, "/", LANDLOCK_READ_FILE | LANDLOCK_READ_DIR);
+    if (r < 0)
+        return error_system(err, -r, "add a rule");
+    if (landlock_enforce(&landlock, err) < 0)
+        return -err->code;
+    return filter_calls() < 0 ? error_system(err, errno, "attach the scout's filter") : 0;
+}
+
+static void scout(const struct jail *jail, int root, int link)
+{
+    struct findings findings = { 0 };
+    struct pack report = { 0 }, stamps = { 0 };
+    struct error err;
+    int r = confine(jail, root, link, &err);
+
+    if (r == 0 && (r = survey_host(&jail->spec, &findings, &stamps, &err)) == 0) {
+        findings_pack(&findings, &report);
+        pack_bytes(&report, stamps.data, stamps.size);
+        if (message_send(link, MESSAGE_ENDED, report.data, report.size, NULL, 0) < 0)
+            r = error_set(&err, EINVAL, "the wildcards or repositories make too many paths");
+    }
+    if (r < 0)
+        message_send(link, MESSAGE_FAILED, &err, sizeof(err), NULL, 0);
+    _exit(0);
+}
+
+/* The kernel reaps it, so that its memory does not count as a child's. */
+static int send_scout(const struct jail *jail, int root, struct findings *findings,
+                      struct pack *stamps, struct error *err)
+{
+    struct sigaction unwaited = { .sa_handler = SIG_IGN }, usual;
+    AUTO_MESSAGE struct message report = { 0 };
+    int link[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ||
+        sigaction(SIGCHLD, &unwaited, &usual) < 0)
+        return error_system(err, errno, "prepare the scout");
+    pid_t pid = fork();
+    if (pid == 0)
+        scout(jail, root, link[1]);
+    int r = pid < 0 ? -errno : 0;
+    close(link[1]);
+    if (r == 0 && (r = message_receive(link[0], &report)) == 0)
+        waitpid(pid, NULL, 0);
+    close(link[0]);
+    sigaction(SIGCHLD, &usual, NULL);
+
+    struct error said;
+    if (r == 0 && report.type == MESSAGE_FAILED && message_read(&report, &said, sizeof(said)))
+        return error_set(err, said.kind == ERROR_FAULT || said.code <= 0 ? EIO : said.code,
+                         "%.1000s", said.message);
+    struct unpack from = { .at = report.body, .left = report.size };
+    findings_unpack(&from, findings);
+    if (r < 0 || from.bad || report.type != MESSAGE_ENDED)
+        return error_system(err, r < 0 ? -r : EBADMSG, "survey the caller's files");
+    stamps->size = 0;
+    pack_bytes(stamps, from.at, from.left);
+    return 0;
+}
+
+int scout_ahead(struct jail *jail, int root, struct error *err)
+{
+    jail->surveyed_usec = realtime_usec();
+    if (send_scout(jail, root, &jail->findings, &jail->stamps, err) < 0)
+        return -err->code;
+    return findings_add_rules(&jail->findings, &jail->spec, err);
+}
+
+/* Had the tool's process died meanwhile, it would have been reaped unseen. */
+bool scout_finds_the_same(struct jail *jail, int root, struct error *err)
+{
+    AUTO_FINDINGS struct findings findings = { 0 };
+    struct jail asked = *jail;
+
+    if (stamps_hold(&jail->stamps, (struct stamps_view){ .root_fd = root }))
+        return true;
+    while (asked.spec.rule_count > 0 &&
+           (asked.spec.rules[asked.spec.rule_count - 1].flags & RULE_FOUND))
+        asked.spec.rule_count--;
+    return send_scout(&asked, root, &findings, &jail->stamps, err) == 0 &&
+           findings_equal(&findings, &jail->findings) &&
+           waitid(P_PID, (id_t)jail->tool, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
