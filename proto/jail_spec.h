@@ -16,7 +16,7 @@ enum rule_flag {
     RULE_OPTIONAL = 1,          /* a read or write grant that may be missing */
     RULE_FIRM = 2,              /* a protection that no write grant lifts */
     RULE_OUTSIDE_WORKSPACE = 4, /* a write grant that is refused if it lies in the workspace */
-    RULE_CACHE = 8, /* a read grant that is also seen through a layer that is thrown away */
+    RULE_CACHE = 8,  /* a read grant that is also seen through a layer that is thrown away */
     RULE_FOUND = 16, /* by the worker's survey, and not by the server */
 };
 

@@ -48,15 +48,16 @@ static int attach_copy(struct jail *jail, int root, const struct place *place, s
 
     if (credentials_become(&tool, err) < 0)
         return -err->code;
-    int r = resolve_exact(root, place->at.path, &real);
-    if (r == 0 && (real.device != place->at.device || real.inode != place->at.inode))
-        r = -ESTALE;
+    bool is_reached = resolve_exact(root, place->at.path, &real) == 0;
     AUTO_CLOSE int link =
-        r < 0 ? r : copies_add(jail, &jail->findings.items[place->copy - 1], &real);
+        is_reached ? copies_add(jail, &jail->findings.items[place->copy - 1], &real) : -1;
 
-    tool.capabilities = CAPABILITY(CAP_SYS_ADMIN);
+    tool.capabilities = CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_DAC_READ_SEARCH);
     if (credentials_become(&tool, err) < 0)
         return -err->code;
+    int r = is_reached ? 0 : resolve_exact(root, place->at.path, &real);
+    if (r == 0 && (real.device != place->at.device || real.inode != place->at.inode))
+        r = -ESTALE;
     AUTO_CLOSE int tree =
         r < 0 ? r : mounts_clone(link >= 0 ? link : real.fd, "", MOUNT_ATTR_RDONLY, -1);
     r = tree < 0 ? tree : mounts_attach(tree, real.fd, "");

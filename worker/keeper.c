@@ -18,10 +18,10 @@ static int cover(const int *fds, enum keeper_request request, struct error *err)
     if (fstat(fd, &status) < 0)
         return error_system(err, errno, "look at it");
     const char *empty = S_ISDIR(status.st_mode) ? HIDDEN_FOLDER : HIDDEN_FILE;
-    AUTO_CLOSE int tree =
-        request == KEEPER_HIDE
-            ? mounts_clone(AT_FDCWD, empty, MOUNT_ATTR_RDONLY, -1)
-            : mounts_clone(fds[request == KEEPER_COPY], "", request == KEEPER_PIN ? 0 : MOUNT_ATTR_RDONLY, -1);
+    AUTO_CLOSE int tree = request == KEEPER_HIDE
+                              ? mounts_clone(AT_FDCWD, empty, MOUNT_ATTR_RDONLY, -1)
+                              : mounts_clone(fds[request == KEEPER_COPY], "",
+                                             request == KEEPER_PIN ? 0 : MOUNT_ATTR_RDONLY, -1);
     int r = tree < 0 ? tree : mounts_attach(tree, fd, "");
     return r < 0 ? error_system(err, -r, "mount") : 0;
 }

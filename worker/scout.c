@@ -1,6 +1,6 @@
 /* The survey of the caller's files (helper/survey/) reads what a tool may have written. So it runs
- * in a process of its own, the scout, which can read as the caller and do nothing else. It has ended
- * before the tool starts. */
+ * in a process of its own, the scout, which can read as the caller and do nothing else. It has
+ * ended before the tool starts. */
 
 #include "helper/survey/survey.h"
 #include "lib/base/landlock.h"
@@ -31,10 +31,11 @@
 static int filter_calls(void)
 {
     static const unsigned allowed[] = {
-        SYS_newfstatat, SYS_openat2,    SYS_close,   SYS_getdents64, SYS_statx,   SYS_fstat,
-        SYS_fstatfs,    SYS_openat,     SYS_pread64, SYS_readlinkat, SYS_fcntl,   SYS_lgetxattr,
-        SYS_read_link,  SYS_geteuid,    SYS_brk,     SYS_mmap,       SYS_munmap,  SYS_mremap,
-        SYS_write,      SYS_exit_group, SYS_sendmsg, SYS_memfd_create, SYS_clock_gettime,
+        SYS_newfstatat, SYS_openat2,      SYS_close,         SYS_getdents64, SYS_statx,
+        SYS_fstat,      SYS_fstatfs,      SYS_openat,        SYS_pread64,    SYS_readlinkat,
+        SYS_fcntl,      SYS_lgetxattr,    SYS_read_link,     SYS_geteuid,    SYS_brk,
+        SYS_mmap,       SYS_munmap,       SYS_mremap,        SYS_write,      SYS_exit_group,
+        SYS_sendmsg,    SYS_memfd_create, SYS_clock_gettime,
     };
     struct sock_filter code[ARRAY_LEN(allowed) + 5] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),

@@ -2,7 +2,10 @@
 #include "client/cli/why.h"
 
 #include "client/cli/why_layer.h"
+#include "helper/survey/survey.h"
 #include "lib/base/layout.h"
+#include "lib/text/text.h"
+#include "lib/wildcard/wildcard.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,7 +20,6 @@
 #include <unistd.h>
 
 #define NOBODY 65534
-#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+@"
 #define SCRATCH "which starts empty, is writable and ends with the call"
 #define MADE_UP "which is made for the call and is read-only"
 
@@ -28,6 +30,7 @@ static const struct own_path {
     { "/var/tmp", SCRATCH },
     { "/dev/shm", SCRATCH },
     { JAIL_HOME, SCRATCH },
+    { JAIL_GIT, "which has your settings for git, and its private copies" },
     { "/dev", "which has only the basic devices" },
     { "/proc", "which shows only the call's processes" },
     { "/sys/fs/cgroup", "which shows only the call's cgroup, read-only" },
@@ -45,6 +48,7 @@ struct inquiry {
     const json_t *request, *explained;
     int root_fd;
     struct jail_spec spec;
+    struct findings findings;
     struct mount_plan plan;
     bool moved;        /* the jail has nothing at the workspace's host path */
     struct found at;   /* the file, or the last folder on the way to it */
@@ -57,6 +61,7 @@ static void inquiry_done(struct inquiry *inquiry)
     strv_done(&inquiry->links);
     mount_plan_done(&inquiry->plan);
     jail_spec_done(&inquiry->spec);
+    findings_done(&inquiry->findings);
 }
 
 static void add_strings(struct strv *list, const json_t *array)
@@ -92,6 +97,23 @@ static void spec_from_reply(const json_t *explained, struct jail_spec *spec)
             if (str_equal(why_text(rule, "kind"), rule_kind_names[kind]))
                 jail_spec_add_rule(spec, kind, why_text(rule, "path"), why_text(rule, "origin"),
                                    flags_of(rule));
+}
+
+/* As the worker does it, with a survey first. */
+static int make_plan(struct inquiry *inquiry, struct error *err)
+{
+    struct jail_spec *spec = &inquiry->spec;
+    struct pack stamps = { 0 };
+
+    spec->caller_home = must_strdup(why_text(inquiry->request, "callerHome"));
+    spec->stage.verb =
+        json_is_true(json_object_get(inquiry->explained, "staged")) ? STAGE_USE : STAGE_NONE;
+    int r = survey_host(spec, &inquiry->findings, &stamps, err);
+    free(stamps.data);
+    if (r == 0)
+        r = findings_add_rules(&inquiry->findings, spec, err);
+    spec->stage.verb = STAGE_NONE; /* why_layer.c answers for a stage */
+    return r < 0 ? r : mount_plan_make(spec, inquiry->root_fd, &inquiry->plan, err);
 }
 
 /* The entry of the view that holds `path`, or NULL. */
@@ -194,14 +216,16 @@ static bool can_follow_links(const struct inquiry *inquiry)
 /* Tries the grant out, so that it is suggested only if it would be accepted and would help. */
 static char *suggest_grant(const struct inquiry *inquiry, enum rule_kind kind)
 {
-    __attribute__((cleanup(inquiry_done))) struct inquiry trial = { 0 };
+    __attribute__((cleanup(inquiry_done))) struct inquiry trial = { inquiry->request,
+                                                                    inquiry->explained,
+                                                                    .root_fd = inquiry->root_fd };
     const char *path = inquiry->at.path, *name = rule_kind_names[kind];
-    const char *quote = !path[strspn(path, SHELL_SAFE)] ? "" : strchr(path, '\'') ? "\"" : "'";
+    AUTO_FREE char *word = text_shell_word(path);
     struct error err;
 
     spec_from_reply(inquiry->explained, &trial.spec);
     jail_spec_add_rule(&trial.spec, kind, path, "no grant can change that", 0);
-    if (mount_plan_make(&trial.spec, inquiry->root_fd, &trial.plan, &err) < 0)
+    if (make_plan(&trial, &err) < 0)
         return must_strdup(err.message);
 
     const struct place *place = mount_plan_find(&trial.plan, path);
@@ -211,14 +235,29 @@ static char *suggest_grant(const struct inquiry *inquiry, enum rule_kind kind)
         return must_printf("no grant can change that: it is among %s", place->rule->origin);
     if (!place || !is_permitted(&trial.spec, place, path, kind == RULE_WRITE ? W_OK : R_OK))
         return must_printf("no grant would let it %s: the file's permissions forbid that", name);
-    return must_printf("to %s it, add --%s %s%s%s, or list it under \"%s\" in a policy", name, name,
-                       quote, path, quote, name);
+    return must_printf("to %s it, add --%s %s, or list it under \"%s\" in a policy", name, name,
+                       word, name);
 }
 
 static bool is_watched(const struct inquiry *inquiry, const char *path)
 {
+    for (size_t i = 0; i < inquiry->findings.count; i++) {
+        const struct finding *finding = &inquiry->findings.items[i];
+        if (finding->kind == FOUND_PROTECT_PATTERN
+                ? wildcard_matches(finding->path, path)
+                : finding->kind < FOUND_HEAD && path_within(path, finding->path))
+            return !strv_contains(&inquiry->plan.lifted, path);
+    }
     return path_within_any(path, &inquiry->plan.watched_protected) ||
            path_within_any(path, &inquiry->plan.watched_hidden);
+}
+
+static bool has_copy(const struct inquiry *inquiry, const struct place *place)
+{
+    const struct finding *finding =
+        place ? findings_copy_of(&inquiry->findings, place->at.path) : NULL;
+
+    return finding && finding->kind == FOUND_CONFIG && place->rule->kind == RULE_PROTECT;
 }
 
 static const char *describe_place(const struct place *place)
@@ -261,7 +300,9 @@ static void answer_inside(const struct inquiry *inquiry, const struct place *pla
     if (!answer->read || answer->write != writable)
         but = ", but file permissions stand in the way, and a call has no privilege";
     else if (writable && !layered && !answer->exists && is_watched(inquiry, answer->target))
-        but = "; this path is protected once it exists, and the receipt warns if a call makes it";
+        but = "; this path is protected once it exists, and is moved aside if a call makes it";
+    else if (!writable && has_copy(inquiry, place))
+        but = ": git changes a private copy, and only harmless keys reach this file";
     answer->reason = must_printf("%s%s", layered ? of_layer : basis, but);
     if (!writable && answer->read)
         answer->change = suggest_grant(inquiry, RULE_WRITE);
@@ -340,7 +381,7 @@ int why_path(const json_t *request, const json_t *explained, const char *path,
     if (root_fd < 0)
         return error_system(err, errno, "open /");
     spec_from_reply(explained, &inquiry.spec);
-    if (mount_plan_make(&inquiry.spec, root_fd, &inquiry.plan, err) < 0 ||
+    if (make_plan(&inquiry, err) < 0 ||
         (*workspace_at && try_move(&inquiry, workspace_at, err) < 0))
         return -err->code;
 

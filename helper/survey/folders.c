@@ -14,7 +14,7 @@
 /* For repositories. */
 #define REPOSITORY_DEPTH 2
 #define REPOSITORY_FOLDERS_MAX 10000
-#define REPOSITORY_NAMES_MAX 4096 /* of one folder */
+#define REPOSITORY_NAMES_MAX 200000
 
 /* For wildcards. A step is one pattern against one name, or against 128 bytes of its path. */
 #define FOLDERS_MAX 50000
@@ -39,7 +39,8 @@ static bool wants(const struct search *search, const struct finding *pattern, co
 
 /* The first pattern that passes `test`; one that hides, if there is any. Git's own folders are left
  * out unless the pattern names them. */
-static const struct finding *find_pattern(struct search *search, const char *path, bool is_protected,
+static const struct finding *find_pattern(struct search *search, const char *path,
+                                          bool is_protected,
                                           bool (*test)(const char *pattern, const char *path))
 {
     AUTO_FREE char *on_host = search->patterns.count ? path_outside(search->plan, path) : NULL;
@@ -49,8 +50,9 @@ static const struct finding *find_pattern(struct search *search, const char *pat
     for (size_t i = 0; i < search->patterns.count; i++) {
         const struct finding *pattern = &search->patterns.items[i];
         search->steps_left -= 1 + (int64_t)strlen(path) / PATH_BYTES_A_STEP;
-        if (((!found && !is_protected) || pattern->kind == FOUND_HIDE_PATTERN) && test(pattern->path, on_host) &&
-            (!is_git || strstr(pattern->path, "/.git/")) && wants(search, pattern, path))
+        if (((!found && !is_protected) || pattern->kind == FOUND_HIDE_PATTERN) &&
+            test(pattern->path, on_host) && (!is_git || strstr(pattern->path, "/.git/")) &&
+            wants(search, pattern, path))
             found = pattern;
     }
     return found;
@@ -69,14 +71,19 @@ static enum access match(struct search *search, const char *path, bool is_protec
 }
 
 /* A tool may have closed it, or buried it, in order to open it again in the next call. */
-static void guard_unread(struct search *search, const struct visit *visit, bool is_own)
+static void guard_unread(struct search *search, const struct visit *visit,
+                         const struct stat *status)
 {
+    bool may_hold_repository =
+        visit->for_repositories && search->git_rule_count > 0 && status->st_nlink != 2;
     const struct finding *pattern =
-        visit->for_matches ? find_pattern(search, visit->path, visit->is_protected, wildcard_may_match_below) : NULL;
+        visit->for_matches
+            ? find_pattern(search, visit->path, visit->is_protected, wildcard_may_match_below)
+            : NULL;
 
     if (pattern && pattern->kind == FOUND_HIDE_PATTERN)
         search_note(search, FOUND_HIDDEN, HOLD_MOUNT, visit->path, pattern->origin);
-    else if (is_own && (pattern || search->git_rule_count > 0))
+    else if ((pattern || may_hold_repository) && search_is_tools(search, visit->path, status))
         search_note(search, FOUND_NAMED, HOLD_MOUNT, visit->path, "a closed folder");
 }
 
@@ -100,7 +107,6 @@ static int list(struct search *search, const struct visit *visit, struct strv fo
 {
     AUTO_CLOSE int fd = open_exact(visit->path, O_RDONLY | O_DIRECTORY);
     AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
-    size_t count = 0;
 
     if (!folder)
         return fd;
@@ -108,7 +114,7 @@ static int list(struct search *search, const struct visit *visit, struct strv fo
         errno = 0;
         if (!(entry = readdir(folder)))
             return -errno;
-        if (!visit->for_matches && ++count > REPOSITORY_NAMES_MAX)
+        if (!visit->for_matches && ++search->name_count > REPOSITORY_NAMES_MAX)
             break;
         bool descends = is_folder(folder, entry);
         if (str_equal(entry->d_name, ".") || str_equal(entry->d_name, "..") ||
@@ -120,16 +126,8 @@ static int list(struct search *search, const struct visit *visit, struct strv fo
         if (access != ACCESS_NONE && descends)
             strv_add(&folders[access], path);
     }
-    search->findings->n.is_partial = true;
+    search->findings->n.is_cut = true;
     return 0;
-}
-
-static bool is_open(struct search *search, const char *path, const struct stat *status)
-{
-    const struct inside *inside = search->inside;
-
-    return (status->st_mode & S_IRUSR && status->st_mode & S_IXUSR) ||
-           status->st_uid != geteuid() || (inside && inside->open_up(inside->data, path));
 }
 
 static bool holds_repositories(const struct search *search, const struct visit *visit)
@@ -147,8 +145,8 @@ static void walk(struct search *search, struct visit visit)
     struct strv folders[ACCESS_NONE] = { 0 };
     struct stat status;
 
-    visit.for_matches =
-        visit.for_matches && find_pattern(search, visit.path, visit.is_protected, wildcard_may_match_below);
+    visit.for_matches = visit.for_matches && find_pattern(search, visit.path, visit.is_protected,
+                                                          wildcard_may_match_below);
     visit.for_repositories = visit.for_repositories && holds_repositories(search, &visit);
     if (visit.for_repositories && search->folders_left < FOLDERS_MAX - REPOSITORY_FOLDERS_MAX &&
         !visit.for_matches && visit.depth > 0) {
@@ -158,9 +156,9 @@ static void walk(struct search *search, struct visit visit)
     if (!(visit.for_matches || visit.for_repositories) || search->folders_left-- <= 0 ||
         stamps_take(search->stamps, visit.path, false, &status) < 0 || !S_ISDIR(status.st_mode))
         return;
-    if (!is_open(search, visit.path, &status) || visit.depth == DEPTH_MAX ||
+    if (search_is_closed(search, visit.path, &status) || visit.depth == DEPTH_MAX ||
         strlen(visit.path) >= PATH_MAX - 2 * NAME_MAX) {
-        guard_unread(search, &visit, true);
+        guard_unread(search, &visit, &status);
         return;
     }
     if (visit.for_repositories) {
@@ -177,7 +175,7 @@ static void walk(struct search *search, struct visit visit)
         return;
     int r = list(search, &visit, folders);
     if (r < 0 && r != -ENOENT)
-        guard_unread(search, &visit, false);
+        guard_unread(search, &visit, &status);
     visit.depth++;
     for (enum access access = ACCESS_WRITE; access < ACCESS_NONE; access++) {
         struct strv *paths = &folders[access];
@@ -221,13 +219,15 @@ int search_folders(struct search *search)
     if (!search->inside)
         match_grants(search);
     STRV_FOREACH (base, &plan->bases)
-        walk(search, (struct visit){ *base, .for_repositories = true, .for_matches = !is_in_another_base(plan, *base) });
+        walk(search, (struct visit){ *base, .for_repositories = true,
+                                     .for_matches = !is_in_another_base(plan, *base) });
     if (plan->home && !is_in_another_base(plan, plan->home))
         walk(search, (struct visit){ plan->home, .for_matches = true });
     if (search->folders_left < 0 || search->steps_left <= 0)
-        return error_set(search->err, EINVAL,
-                         "the wildcards of \"protect\" and \"hide\" would have to look through more "
-                         "than %d folders or %d names; start them with a folder, or grant less",
-                         FOLDERS_MAX, STEPS_MAX);
+        return error_set(
+            search->err, EINVAL,
+            "the wildcards of \"protect\" and \"hide\" would have to look through more "
+            "than %d folders or %d names; start them with a folder, or grant less",
+            FOLDERS_MAX, STEPS_MAX);
     return 0;
 }

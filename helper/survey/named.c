@@ -79,10 +79,10 @@ static bool is_hidden(const struct search *search, const char *path)
     const struct jail_spec *spec = search->spec;
 
     for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++) {
-        AUTO_FREE char *pattern = rule->kind == RULE_HIDE
-                                      ? must_printf("%s%s/**", rule->path[0] == '/' ? "" : "/**/",
-                                                    rule->path)
-                                      : NULL;
+        AUTO_FREE char *pattern =
+            rule->kind == RULE_HIDE
+                ? must_printf("%s%s/**", rule->path[0] == '/' ? "" : "/**/", rule->path)
+                : NULL;
         if (pattern && wildcard_matches(pattern, path))
             return true;
     }

@@ -128,19 +128,28 @@ static void protect_hooks_of(struct search *search, const char *folder, const ch
     protect_hooks_in(search, folder, &search->global_hooks);
 }
 
-/* Gives the folders in `path`. A tool may have closed it, and then it is guarded as a whole. */
+/* A folder that a tool has closed is guarded as a whole. */
+static bool can_enter(struct search *search, const char *path)
+{
+    struct stat status;
+
+    if (lstat(path, &status) < 0 || !S_ISDIR(status.st_mode))
+        return false;
+    if (!search_is_closed(search, path, &status))
+        return true;
+    if (search->git_rule_count > 0)
+        search_note(search, FOUND_NAMED, HOLD_MOUNT, path, "a closed folder");
+    return false;
+}
+
 static void list_folders(struct search *search, const char *path, struct strv *folders)
 {
     struct stat status;
 
-    if (stamps_take(search->stamps, path, false, &status) < 0 || !S_ISDIR(status.st_mode))
+    if (stamps_take(search->stamps, path, false, &status) < 0 || !can_enter(search, path))
         return;
-    if (search->inside)
-        search->inside->open_up(search->inside->data, path);
     AUTO_CLOSE int fd = open_exact(path, O_RDONLY | O_DIRECTORY);
     AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
-    if (!folder && search->git_rule_count > 0)
-        search_note(search, FOUND_NAMED, HOLD_MOUNT, path, "a closed folder");
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         if (search->module_folder_count++ >= MODULE_FOLDERS_MAX) {
             search->findings->n.is_cut = true;
@@ -160,6 +169,8 @@ static void add_modules(struct search *search, const char *path, unsigned depth)
 
     list_folders(search, path, &folders);
     STRV_FOREACH (folder, &folders) {
+        if (!can_enter(search, *folder))
+            continue;
         if (is_git_folder(*folder))
             add_git_folder(search, *folder, STANDING_NESTED);
         else if (depth < MODULE_DEPTH_MAX)
@@ -173,8 +184,8 @@ static void keep_worktree(struct search *search, const char *path, const char *g
                           const char *moved)
 {
     static const char *const names[] = { "HEAD", "index", "commondir", "gitdir" };
-    AUTO_FREE char *text = moved ? must_strdup(moved)
-                                 : must_printf(JAIL_ELSEWHERE "%s/.git", strrchr(path, '/'));
+    AUTO_FREE char *text =
+        moved ? must_strdup(moved) : must_printf(JAIL_ELSEWHERE "%s/.git", strrchr(path, '/'));
 
     if (search_can_write(search, path))
         findings_add(search->findings, FOUND_GITDIR, HOLD_COPY, gitdir, GIT_ORIGIN, text);
@@ -283,7 +294,6 @@ static void add_git_folder(struct search *search, const char *path, enum standin
     AUTO_FREE char *common = common_folder(path);
     AUTO_STRV struct strv worktrees = { 0 };
     struct strv hooks = { 0 };
-    struct stat status;
 
     if (find_git_folder(search, path) || !search_can_see(search, path) ||
         !has_room(search, standing))
@@ -292,12 +302,8 @@ static void add_git_folder(struct search *search, const char *path, enum standin
     search->git_folders =
         must(reallocarray(search->git_folders, index + 1, sizeof(struct git_folder)));
     search->git_folders[index] = (struct git_folder){ .path = must_strdup(path) };
-    if (search->inside)
-        search->inside->open_up(search->inside->data, path);
-    if (lstat(path, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & S_IXUSR)) {
-        search_note(search, FOUND_NAMED, HOLD_MOUNT, path, "a closed folder");
+    if (!can_enter(search, path))
         return;
-    }
 
     guard_files(search, path, standing);
     AUTO_FREE char *checkout =
@@ -335,9 +341,10 @@ void search_checkout(struct search *search, const char *folder)
         git_folder = must_strdup(path);
     } else {
         if (rule)
-            search->mounted_count += guard_file(search, FOUND_GITFILE, path, rule->origin, standing);
-        git_folder = S_ISLNK(status.st_mode) ? realpath(path, NULL)
-                                             : read_gitfile(search->plan, folder);
+            search->mounted_count +=
+                guard_file(search, FOUND_GITFILE, path, rule->origin, standing);
+        git_folder =
+            S_ISLNK(status.st_mode) ? realpath(path, NULL) : read_gitfile(search->plan, folder);
         if (!git_folder || !search_can_see(search, git_folder) || !is_git_folder(git_folder))
             return;
     }

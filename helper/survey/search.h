@@ -26,7 +26,7 @@ struct search {
     struct strv global_hooks;
 
     struct git_folder *git_folders;
-    size_t git_folder_count, mounted_count, module_folder_count;
+    size_t git_folder_count, mounted_count, module_folder_count, name_count;
     struct strv checkouts;
     int64_t folders_left, steps_left, bytes_left;
 };
@@ -34,6 +34,10 @@ struct search {
 bool search_can_write(const struct search *search, const char *path);
 bool search_can_see(const struct search *search, const char *path);
 bool search_is_in_roots(const struct search *search, const char *path);
+
+/* Whether the tool owns this folder; and whether it has closed it, and could open it again. */
+bool search_is_tools(const struct search *search, const char *path, const struct stat *status);
+bool search_is_closed(const struct search *search, const char *path, const struct stat *status);
 
 /* Adds a finding, unless it would protect what cannot be written anyway. */
 void search_note(struct search *search, enum finding_kind kind, enum hold hold, const char *path,
@@ -73,7 +77,8 @@ char *search_expand(const struct search *search, const char *value, const char *
 /* The real path of a regular file that the ceiling allows and no rule hides, or NULL. */
 char *search_locate(struct search *search, const char *path, bool *ret_is_tainted);
 
-/* outer.c: a git folder outside the workspace. Gives the workspace's own, which the caller frees. */
+/* outer.c: a git folder outside the workspace. Gives the workspace's own, which the caller frees.
+ */
 char *search_outer(struct search *search);
 
 /* settings.c */

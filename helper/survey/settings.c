@@ -64,7 +64,7 @@ static bool is_git_folder_in(const struct reader *reader, const char *pattern, c
 {
     const struct settings *settings = reader->data;
     const char *home = reader->search->spec->caller_home;
-    AUTO_FREE char *folder = str_starts(pattern, "./")   ? path_parent(file)
+    AUTO_FREE char *folder = str_starts(pattern, "./")           ? path_parent(file)
                              : str_starts(pattern, "~/") && home ? must_strdup(home)
                                                                  : NULL;
     AUTO_FREE char *real = folder ? realpath(folder, NULL) : NULL;
@@ -131,8 +131,8 @@ static bool applies(struct reader *reader, const char *condition, const char *fi
     return (pattern = after(condition, "hasconfig:remote.*.url:")) && has_remote(reader, pattern);
 }
 
-/* A tool that can write the name could have any file copied in. So then the jail's git gets only the
- * name, and reads what the jail can. */
+/* A tool that can write the name could have any file copied in. So then the jail's git gets only
+ * the name, and reads what the jail can. */
 static void carry(struct search *search, struct settings *settings, size_t index)
 {
     const char *value = settings->files[index].value;

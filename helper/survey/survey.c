@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define BYTES_MAX (8 * MIB) /* of all configuration files together */
 
@@ -29,6 +30,21 @@ bool search_is_in_roots(const struct search *search, const char *path)
 
     return search->inside || spec->n.any_path || path_within_any(path, &spec->read_roots) ||
            path_within_any(path, &spec->write_roots);
+}
+
+bool search_is_tools(const struct search *search, const char *path, const struct stat *status)
+{
+    const struct place *place = mount_plan_find(search->plan, path);
+
+    return place && status->st_uid == (search->inside ? geteuid() : place->uid);
+}
+
+bool search_is_closed(const struct search *search, const char *path, const struct stat *status)
+{
+    const struct inside *inside = search->inside;
+
+    return (~status->st_mode & (S_IRUSR | S_IXUSR)) && search_is_tools(search, path, status) &&
+           !(inside && inside->open_up(inside->data, path));
 }
 
 void search_note(struct search *search, enum finding_kind kind, enum hold hold, const char *path,
@@ -136,13 +152,29 @@ static int search_by(struct search *search, const struct findings *of_host)
     return search_folders(search);
 }
 
+/* The rest of the survey has to know of that grant. It has the workspace's owner. */
+static void place_git_folder(struct mount_plan *plan, const struct findings *findings)
+{
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *grant = &findings->items[i];
+        if (grant->kind != FOUND_READ_GRANT && grant->kind != FOUND_WRITE_GRANT)
+            continue;
+        struct place place = { .at = { .fd = -1, .path = must_strdup(grant->path) },
+                               .access =
+                                   grant->kind == FOUND_WRITE_GRANT ? ACCESS_WRITE : ACCESS_READ,
+                               .uid = mount_plan_find(plan, plan->workspace)->uid };
+        plan->places = must(reallocarray(plan->places, plan->count + 1, sizeof(place)));
+        plan->places[plan->count++] = place;
+    }
+}
+
 int survey_host(const struct jail_spec *spec, struct findings *findings, struct pack *stamps,
                 struct error *err)
 {
     __attribute__((cleanup(mount_plan_done))) struct mount_plan plan = { 0 };
-    __attribute__((cleanup(search_done))) struct search search = {
-        spec, &plan, .findings = findings, .stamps = stamps, .err = err
-    };
+    __attribute__((cleanup(search_done))) struct search search = { spec, &plan,
+                                                                   .findings = findings,
+                                                                   .stamps = stamps, .err = err };
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
 
     if (root < 0)
@@ -151,15 +183,7 @@ int survey_host(const struct jail_spec *spec, struct findings *findings, struct 
         return -err->code;
     find_git_rules(&search);
     AUTO_FREE char *git_folder = plan.workspace ? search_outer(&search) : NULL;
-    for (size_t i = 0; i < findings->count; i++) { /* the rest has to know of that grant */
-        const struct finding *grant = &findings->items[i];
-        if (grant->kind != FOUND_READ_GRANT && grant->kind != FOUND_WRITE_GRANT)
-            continue;
-        plan.places = must(reallocarray(plan.places, plan.count + 1, sizeof(struct place)));
-        plan.places[plan.count++] =
-            (struct place){ .at = { .fd = -1, .path = must_strdup(grant->path) },
-                            .access = grant->kind == FOUND_WRITE_GRANT ? ACCESS_WRITE : ACCESS_READ };
-    }
+    place_git_folder(&plan, findings);
     search_settings(&search, git_folder);
     find_patterns(&search);
     return search_by(&search, findings);

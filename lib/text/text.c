@@ -79,6 +79,20 @@ char *text_printable(const char *text)
 
 static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
+char *text_shell_word(const char *text)
+{
+    static const char safe[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+@:";
+
+    if (text[0] && !text[strspn(text, safe)])
+        return must_strdup(text);
+    char *word = must_calloc(4 * strlen(text) + 3, 1), *end = stpcpy(word, "'");
+    for (; *text; text++)
+        end = *text == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, text, 1);
+    *end = '\'';
+    return word;
+}
+
 char *base64_encode(const void *data, size_t size)
 {
     const uint8_t *bytes = data;

@@ -98,8 +98,8 @@ static struct copy *find_or_add(const char *path)
         if (str_equal(copies[i].path, path))
             return &copies[i];
     copies = must(reallocarray(copies, count + 1, sizeof(*copies)));
-    copies[count] = (struct copy){ must_strdup(path), must_printf(JAIL_COPIES "/%zu", count),
-                                   .real_fd = -1 };
+    copies[count] =
+        (struct copy){ must_strdup(path), must_printf(JAIL_COPIES "/%zu", count), .real_fd = -1 };
     return &copies[count++];
 }
 
@@ -180,8 +180,8 @@ static int open_real(const struct jail *jail, const struct copy *copy, uint64_t 
 }
 
 /* A new file renamed over the old one would lift the mount in every other jail. So it is written in
- * place, under a lease, which keeps a reader from joining a part of each text. A text that only grows
- * has no such parts. The padding keeps the old end from outlasting a crash. */
+ * place, under a lease, which keeps a reader from joining a part of each text. A text that only
+ * grows has no such parts. The padding keeps the old end from outlasting a crash. */
 static const char *write_in_place(int fd, const char *old, const char *new, uint64_t deadline_usec)
 {
     size_t old_size = strlen(old), size = strlen(new), start = str_starts(new, old) ? old_size : 0;

@@ -22,7 +22,7 @@ void settle_init(struct settle *settle, const struct jail *jail)
 {
     settle->jail = jail;
     settle->surveyed_usec = jail->surveyed_usec;
-    settle->has_gaps = jail->findings.n.is_partial || jail->findings.n.is_cut;
+    settle->has_gaps = jail->findings.n.is_cut;
 }
 
 static bool has_changed(const struct settle *settle)
@@ -53,7 +53,7 @@ static int survey(struct settle *settle, struct exit_report *report, struct erro
     const struct jail *jail = settle->jail;
     AUTO_STRV struct strv covered = { 0 };
     const struct inside inside = { &jail->findings, &covered, jail->spec.n.is_session, open_up,
-jail };
+                                   jail };
 
     copies_list(&covered);
     findings_done(&settle->findings);
@@ -86,9 +86,8 @@ static bool is_new(const struct settle *settle, const struct finding *finding, s
 /* The host may have added a worktree meanwhile, and that has to be kept from pruning. */
 static bool is_own_work(const struct settle *settle, const struct finding *finding)
 {
-    AUTO_FREE char *text = finding->kind == FOUND_GITDIR
-                               ? read_pointer(&settle->jail->plan, finding->path, "")
-                               : NULL;
+    AUTO_FREE char *text =
+        finding->kind == FOUND_GITDIR ? read_pointer(&settle->jail->plan, finding->path, "") : NULL;
 
     return finding->kind != FOUND_HEAD && (!text || access(text, F_OK) == 0);
 }
@@ -145,7 +144,7 @@ static int look(struct settle *settle, bool blames_tool, struct exit_report *rep
     if (blames_tool && judge(settle, report) && r == 0 && settle->jail->spec.n.is_session)
         r = survey(settle, report, err); /* its findings become guards */
     settle->surveyed_usec = begin_usec;
-    settle->has_gaps = r < 0 || settle->findings.n.is_partial || settle->findings.n.is_cut;
+    settle->has_gaps = r < 0 || settle->findings.n.is_cut;
     return r < 0 ? r : 1;
 }
 

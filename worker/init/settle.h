@@ -14,16 +14,17 @@ struct settle {
     struct pack stamps;
     uint64_t surveyed_usec;
     bool has_surveyed; /* until then, the scout's stamps count */
-    bool has_gaps;   /* the survey before did not see everything */
-    bool is_fresh;   /* it has surveyed on this occasion */
-    bool has_warned; /* of a limit */
+    bool has_gaps;     /* the survey before did not see everything */
+    bool is_fresh;     /* it has surveyed on this occasion */
+    bool has_warned;   /* of a limit */
     struct strv harmless;
 };
 
 void settle_init(struct settle *settle, const struct jail *jail);
 
-/* Surveys the jail if anything has changed. With `blames_tool`, it deals with what is new, and saves
- * the copies. Returns 1 if `findings` are new, and EINVAL if the survey could not be finished. */
+/* Surveys the jail if anything has changed. With `blames_tool`, it deals with what is new, and
+ * saves the copies. Returns 1 if `findings` are new, and EINVAL if the survey could not be
+ * finished. */
 int settle_all(struct settle *settle, bool blames_tool, struct exit_report *report,
                struct error *err);
 

@@ -45,9 +45,8 @@ struct findings {
     struct finding *items;
     size_t count;
     struct {
-        uint32_t gap;        /* enum repository_gap */
-        uint32_t is_partial; /* a folder had too many names to read them all */
-        uint32_t is_cut;     /* there were more folders or repositories than are looked at */
+        uint32_t gap;    /* enum repository_gap */
+        uint32_t is_cut; /* there were more folders or repositories than are looked at */
     } n;
 };
 

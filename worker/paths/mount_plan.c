@@ -216,9 +216,9 @@ bool mount_plan_equal(const struct mount_plan *a, const struct mount_plan *b)
     bool equal = a->count == b->count && list_equal(&a->links, &b->links) &&
                  list_equal(&a->watched_protected, &b->watched_protected) &&
                  list_equal(&a->watched_hidden, &b->watched_hidden) &&
-                 list_equal(&a->unfollowed, &b->unfollowed) &&
- list_equal(&a->bases, &b->bases) && list_equal(&a->lifted, &b->lifted) &&
-                 text_equal(a->workspace, b->workspace) && text_equal(a->home, b->home);
+                 list_equal(&a->unfollowed, &b->unfollowed) && list_equal(&a->bases, &b->bases) &&
+                 list_equal(&a->lifted, &b->lifted) && text_equal(a->workspace, b->workspace) &&
+                 text_equal(a->home, b->home);
 
     for (size_t i = 0; equal && i < a->count; i++) {
         const struct place *left = &a->places[i], *right = &b->places[i];

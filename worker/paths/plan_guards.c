@@ -247,7 +247,8 @@ static int apply_rule(struct planner *s, const struct rule *rule)
 
     if ((rule->flags & RULE_FOUND) &&
         strv_contains(rule->kind == RULE_HIDE ? &s->plan->watched_hidden
-                                              : &s->plan->watched_protected, rule->path))
+                                              : &s->plan->watched_protected,
+                      rule->path))
         return 0;
     if (rule->path[0] == '/')
         return guard_path(s, rule, s->root_fd, rule->path);

@@ -7,7 +7,7 @@ struct guard {
     char *path;
     bool hides;
     bool was_held, is_held; /* at some time; at the last look */
-    bool is_settled; /* what is there now may stay */
+    bool is_settled;        /* what is there now may stay */
     bool has_links;         /* where they lead is guarded too */
     bool has_warned;        /* that this cannot be done */
 };

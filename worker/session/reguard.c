@@ -309,7 +309,7 @@ static int check_guard(struct reguard *reguard, struct guard *guard, struct occa
     if (hold(&look) < 0 || (look.has_mounted && check_mount_count(reguard->jail, err) < 0))
         return error_set(err, EIO, "guard %s again: %s", guard->path, err->message);
     if (occasion.has_processes && (!guard->is_settled || occasion.has_writers()) &&
- (look.has_mounted || (guard->is_held && !look.is_held)))
+        (look.has_mounted || (guard->is_held && !look.is_held)))
         add_lapse(reguard,
                   guard->was_held ? LAPSE_LIFTED
                   : guard->hides  ? LAPSE_HIDDEN

@@ -14,7 +14,7 @@ struct reguard {
     size_t found_count; /* of those that surveys have added */
     struct changes changes;
     struct settle settle;
-    bool is_over; /* the session ends: nothing is mounted any more */
+    bool is_over;           /* the session ends: nothing is mounted any more */
     struct found hidden[2]; /* what stands in for a file, and for a folder */
     struct found *covered;  /* the folders below the pins and covers that were added */
     size_t covered_count;
@@ -25,7 +25,7 @@ struct reguard {
 
 /* What else goes on in the jail. */
 struct occasion {
-    bool is_boundary; /* a job starts or has ended */
+    bool is_boundary;                /* a job starts or has ended */
     bool has_command, has_processes; /* now, or until this moment */
     bool (*has_writers)(void);       /* whether any is really left */
 };

@@ -64,12 +64,14 @@ static int check_guards(struct session *session, bool is_boundary, struct error 
 {
     struct occasion occasion = { .is_boundary = is_boundary,
                                  .has_command = has_job_up_to(JOB_RUNNING),
-                                 .has_processes = has_job_up_to(JOB_EXITED), .has_writers = has_writers };
+                                 .has_processes = has_job_up_to(JOB_EXITED),
+                                 .has_writers = has_writers };
     int r = reguard_check(&session->reguard, occasion, err);
 
     if (session->reguard.is_over)
         return error_set(err, EIO, "the session is ending");
-    session->reguard.is_over = session->report.unhidden = r < 0 && r != -EAGAIN && r != -EINVAL;
+    session->report.unhidden = r < 0 && r != -EAGAIN && r != -EINVAL;
+    session->reguard.is_over = session->report.unhidden;
     return r;
 }
 

@@ -272,8 +272,6 @@ static int add_cache(const struct request *request, struct permit *permit, const
     free(rule->origin);
     rule->origin = must_strdup("cache");
     hide_in_cache(permit, rule->path);
-    if (request->caller_home && !spec->caller_home)
-        spec->caller_home = must_strdup(request->caller_home);
     return 0;
 }
 
@@ -296,6 +294,8 @@ static int choose_rules(const struct request *request, struct permit *permit, st
         jail_spec_add_rule(spec, RULE_WORKSPACE, request->workspace, "workspace", 0);
     if (request->workspace_at)
         spec->workspace_at = must_strdup(request->workspace_at);
+    if (request->caller_home)
+        spec->caller_home = must_strdup(request->caller_home);
     if (request->home)
         jail_spec_add_rule(spec, RULE_HOME, request->home, "home", 0);
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {

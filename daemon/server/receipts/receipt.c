@@ -4,6 +4,7 @@
 #include "daemon/server/config/unheld.h"
 #include "daemon/server/metrics/metrics.h"
 #include "daemon/server/receipts/forbidden_calls.h"
+#include "daemon/server/receipts/lapses.h"
 #include "daemon/server/receipts/proxy_traffic.h"
 #include "daemon/server/receipts/verdict.h"
 #include "lib/text/timestamp.h"
@@ -257,29 +258,9 @@ static void report_full_stage(const struct result *result, struct verdict *verdi
 
 static void warn_of_guards(const struct result *result, json_t *warnings)
 {
-    static const char *const sentences[LAPSE_KINDS] = {
-        [LAPSE_PROTECTED] = "The protected path %.255s was created or replaced during the call: "
-                            "look at it before anything trusts it.",
-        [LAPSE_HIDDEN] = "The hidden path %.255s was created or replaced during the call, so the "
-                         "tool could read it: look at it before anything trusts it.",
-        [LAPSE_UNFOLLOWED] = "The guarded path %.255s is reached by a link that was not followed "
-                             "to its end, so what it leads to may have been left unguarded.",
-        [LAPSE_LIFTED] =
-            "The guarded path %.255s was replaced or removed outside the jail while "
-            "processes ran in it. It is guarded again, but what they opened, linked or "
-            "moved in that moment stays theirs.",
-    };
     const struct exit_report *report = &result->jail.report;
 
-    for (size_t i = 0; i < MIN(report->lapse_count, ARRAY_LEN(report->lapses)); i++) {
-        const struct lapse *lapse = &report->lapses[i];
-        AUTO_FREE char *text = must_printf(sentences[lapse->kind % LAPSE_KINDS], lapse->path);
-        json_array_append_new(warnings, varlink_printable(text));
-    }
-    if (report->lapse_count > ARRAY_LEN(report->lapses))
-        json_array_append_new(warnings,
-                              json_sprintf("%zu more protected or hidden paths were not guarded.",
-                                           report->lapse_count - ARRAY_LEN(report->lapses)));
+    lapses_report(report, warnings);
     if (report->unhidden && !result->session)
         json_array_append_new(warnings,
                               json_string("A hidden path was removed or replaced outside the jail, "

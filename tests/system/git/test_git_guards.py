@@ -1,0 +1,164 @@
+"""Guards reach all that the host's git would run or read for a program's name."""
+
+import pytest
+
+import git_support
+from git_support import warned
+from harness import output
+
+place, anyone, either = git_support.place, git_support.anyone, git_support.either
+SUBMODULE = "new .; new $TOP/lib; git -c protocol.file.allow=always submodule add -q $TOP/lib a/b/c"
+GUARDED = {
+    "hooks-path": ("new .; mkdir checks; git config core.hooksPath checks", "checks/post-commit"),
+    "missing-hooks-path": ("new .; mkdir t; git config core.hooksPath t/checks", "t/checks"),
+    "global-hooks-path": ("new .; mkdir h; git config --global core.hooksPath h", "h/pre-push"),
+    "included-hooks-path": ("new .; mkdir h; git config -f $TOP/team core.hooksPath h; "
+                            "git config include.path $TOP/team", "h/pre-push"),
+    "husky": ("new .; mkdir -p .husky/_; git config core.hooksPath .husky/_", ".husky/pre-commit"),
+    "linked-hook": ("new .; touch check; ln -s ../../check .git/hooks/pre-commit", "check"),
+    "include": ("new .; touch team; git config include.path ../team", "team"),
+    "missing-include": ("new .; git config includeIf.onbranch:x.path ../team", "team"),
+    "second-include": ("new .; git config include.path ../a; git config -f a include.path b", "b"),
+    "global-include": ("touch team; git config --global include.path $PWD/team", "team"),
+    "nested-hooks": ("new a/b", "a/b/.git/hooks/post-commit"),
+    "nested-config": ("new a/b", "a/b/.git/config"),
+    "nested-commondir": ("new a", "a/.git/commondir"),
+    "nested-hooks-path": ("new a; mkdir a/h; git -C a config core.hooksPath h", "a/h/pre-push"),
+    "bare": ("git init -q --bare up.git", "up.git/hooks/post-receive"),
+    "submodule-hooks": (SUBMODULE, ".git/modules/a/b/c/hooks/post-commit"),
+    "submodule-config": (SUBMODULE, ".git/modules/a/b/c/config"),
+    "submodule-gitfile": (SUBMODULE, "a/b/c/.git"),
+    "worktree-gitfile": ("new .; git worktree add -q a/b/c", "a/b/c/.git"),
+    "worktree-commondir": ("new .; git worktree add -q $TOP/w", ".git/worktrees/w/commondir"),
+    "worktree-hooks-path": ("new .; git worktree add -q w; mkdir w/h; git config core.hooksPath h",
+                            "w/h/pre-push"),
+    "separate-folder": ("git init -q --separate-git-dir store .", "store/hooks/post-commit"),
+}
+
+
+@pytest.mark.parametrize("name", GUARDED)
+def test_path_is_guarded(either, name):
+    setup, path = GUARDED[name]
+    either.host(setup)
+    assert not either.can_write(path)
+    assert either.can_write(path, policy="agent")
+
+
+@pytest.mark.parametrize("name", ["hooks-path", "nested-hooks", "submodule-gitfile", "include"])
+def test_guard_that_appears_on_the_host_holds_from_the_next_command(start_supervisor, scratch,
+                                                                    workspace, name):
+    place = git_support.Place(start_supervisor({"standby": "1min"}), scratch, workspace)
+    setup, path = GUARDED[name]
+    with place.session() as session:
+        for _ in range(3):
+            place.out("true")
+        place.host(setup)
+        for jail in [place, session]:
+            receipt = jail.sh(f"echo >>{path}")
+            assert ("Read-only" in receipt["stderr"]["text"], receipt["warnings"]) == (True, [])
+
+
+@pytest.mark.parametrize("closed", ["a", "a/b", "a/b/.git", ".git/modules", ".git/modules/m"])
+def test_closing_a_folder_does_not_unguard_the_next_call(anyone, closed):
+    anyone.host("new .; new a/b; git init -q --bare .git/modules/m")
+    anyone.out(f"chmod 0 {closed}")
+    script = f"chmod 755 {closed}; touch a/b/.git/hooks/x .git/modules/m/hooks/x; echo ran"
+    receipt = anyone.sh(script)
+    assert (receipt["stdout"]["text"], "aside" in warned(receipt)) == ("ran\n", False)
+    assert not list(anyone.workspace.rglob("x"))
+
+
+def test_closed_folder_that_holds_no_other_can_be_opened_again(anyone):
+    anyone.out("mkdir a; chmod 0 a")
+    assert (anyone.workspace / "a").stat().st_nlink != 2 or not anyone.out("chmod 700 a; rmdir a")
+
+
+def test_write_grant_lifts_a_found_guard(either):
+    either.host("new a")
+    assert either.can_write("a/.git/hooks/post-commit", write=["a/.git/hooks"])
+    assert not either.can_write("a/.git/config", write=["a/.git/hooks"])
+
+
+def test_depth_is_as_stated(place):
+    place.host("new a/b/c; new node_modules/d")
+    assert place.can_write("a/b/c/.git/hooks/x") and place.can_write("node_modules/d/.git/hooks/x")
+
+
+def test_too_many_repositories_are_named_and_left_as_they_are(place):
+    place.host("new r0; touch r0/.git/hooks/pre-commit; for i in $(seq 100); do cp -r r0 r$i; done")
+    receipt = place.sh("touch new; echo ran")
+    assert (output(receipt), "more folders or repositories" in warned(receipt)) == ("ran\n", True)
+    assert len(list(place.workspace.glob("r*/.git/hooks/pre-commit"))) == 101
+
+
+@pytest.mark.parametrize("script", [
+    "git init -q .", "git init -q a/b && git -C a/b remote add o https://example.invalid/o",
+    "git init -q --bare .", "git init -q --bare up.git",
+    "git init -q a; git -C a commit -q --allow-empty -m x; git clone -q a b",
+    "git init -q .; git commit -q --allow-empty -m x; git worktree add -q w",
+    "git init -q a; git -C a commit -q --allow-empty -m x; git init -q .; "
+    "git -c protocol.file.allow=always submodule add -q ./a deep/er/lib"])
+def test_harmless_repository_stays(either, script):
+    either.out(script)
+    assert not list(either.workspace.rglob("tooljail-aside*"))
+
+
+@pytest.mark.parametrize("folder", [".", "a/b"])
+@pytest.mark.parametrize("plant, path", [
+    ("git config core.fsmonitor marker", "config"),
+    ("echo marker >.git/hooks/post-commit", "hooks/post-commit"),
+    ("echo marker >.git/hooks/post-commit; chmod 0 .git/hooks .git .", "hooks/post-commit"),
+    ("echo marker >post-commit; rm -r .git/hooks; ln -s .. .git/hooks", "hooks/post-commit"),
+    ("echo ../marker >.git/commondir", "commondir"),
+    ("git config -f .git/config.worktree alias.x marker", "config.worktree"),
+    ("mv .git store; echo gitdir: store >.git; git config alias.x marker", "../store/config"),
+    ("mv .git /tmp/marker; echo gitdir: /tmp/marker >.git", "."),
+    ("git init -q --bare .git/modules/m; git -C .git/modules/m config alias.x marker",
+     "modules/m/config"),
+])
+def test_what_is_not_harmless_in_a_new_repository_is_moved_aside(either, folder, plant, path):
+    receipt = either.sh(f"git init -q {folder} && cd {folder} && {plant}; echo ran")
+    assert (receipt["stdout"]["text"], "moved aside" in warned(receipt)) == ("ran\n", True)
+    file = either.workspace / folder / ".git"
+    file = (file.parent / path[3:]) if path.startswith("../") else file / path
+    assert not file.exists() or "marker" not in file.read_text()
+    assert either.host("grep -rl marker . | wc -l") == "1"
+
+
+def test_new_repository_keeps_its_harmless_keys(anyone):
+    script = "git init -q .; git remote add o ../o; git config core.pager x"
+    assert "core.pager" in warned(anyone.sh(script))
+    assert anyone.host("git remote; git config core.pager || git status -s") == "o"
+
+
+def test_second_name_does_not_outlast_the_guard(place):
+    place.sh("git init -q .; ln .git/config alias")
+    place.out("echo '# marker' >>alias")
+    assert "marker" not in (place.workspace / ".git/config").read_text()
+
+
+def test_jails_own_nested_repository_can_be_removed_and_is_still_looked_at(place):
+    place.out("git init -q a; git init -q b; git init -q c")
+    place.out("rm -r a")
+    assert "core.pager" in warned(place.sh("git -C b config core.pager x"))
+    place.host("touch c/.git/hooks/pre-commit")
+    assert place.sh("rm c/.git/hooks/pre-commit")["exitCode"] == 1
+    with place.session() as session:
+        for script in ["git init -q d", "git -C d remote add o ../o", "rm -r d"]:
+            receipt = session.sh(script)
+            assert (receipt["exitCode"], receipt["warnings"]) == (0, [])
+
+
+def test_tools_configuration_cannot_get_other_files_moved(either):
+    either.host("mkdir -p src/hooks; touch src/hooks/use.js src/config")
+    either.sh("git init -q .; git config core.hooksPath src; git config include.path ../src/config;"
+              "mkdir a; echo gitdir: ../src >a/.git")
+    assert either.host("find src -type f | sort") == "src/config\nsrc/hooks/use.js"
+
+
+def test_stage_holds_back_what_configuration_names(place, cli):
+    place.host(GUARDED["hooks-path"][0])
+    place.out("touch checks/post-commit other", stage="named")
+    assert cli("stage", "commit", "named").returncode == 1
+    cli("stage", "discard", "named")
+    assert place.host("ls . checks").split() == [".:", "checks", "other", "checks:"]
