@@ -1,0 +1,36 @@
+/* Sentences that say what a jail probably stood in the way of, and what helps. They may rest on a
+ * tool's output, so nothing may be decided by them. */
+#pragma once
+
+#include "lib/hints/excerpt.h"
+#include "lib/hints/layout.h"
+
+#include <jansson.h>
+
+#define HINTS_MAX 8
+#define HINT_WORDS_MAX (16 * KIB)
+
+struct evidence {
+    const json_t *receipt;
+    const json_t *repository_gap; /* as on the wire; may be NULL */
+    bool ended_others;
+    const char *words; /* the command's, in any packing; HINT_WORDS_MAX bytes are looked at */
+    size_t words_size;
+    const struct excerpt *out, *err;
+    bool is_mixed; /* `out` has stderr in it too */
+
+    /* Called at most once, and only if a hint needs it. False if the jail's rules are not known. */
+    bool (*describe)(void *data, struct layout *layout);
+
+    /* Both NULL, unless the host's files can be looked at. The second gives a sentence to free if
+     * the host has a program that the jail lacks, and otherwise NULL. */
+    bool (*host_has)(const char *path);
+    char *(*explain_program)(void *data, const char *name);
+    void *data;
+};
+
+/* An array of at most HINTS_MAX different strings. */
+json_t *hints_find(const struct evidence *evidence);
+
+/* Takes `sentence`, which may be NULL, and adds it if it is new and there is room. */
+void hints_add(json_t *hints, char *sentence);

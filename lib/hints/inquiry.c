@@ -1,0 +1,62 @@
+#include "lib/hints/inquiry.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define ALIKE_MAX 3 /* so that one cause crowds out no other */
+
+const char *text_in(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text ? text : "";
+}
+
+char *lower_case(const char *text, size_t size)
+{
+    char *lower = must_calloc(size + 1, 1);
+
+    for (size_t i = 0; i < size; i++)
+        lower[i] = (char)(text[i] >= 'A' && text[i] <= 'Z' ? text[i] - 'A' + 'a' : text[i]);
+    return lower;
+}
+
+bool evidence_mentions(const struct evidence *evidence, const char *lower_text)
+{
+    size_t size = MIN(evidence->words_size, HINT_WORDS_MAX);
+    AUTO_FREE char *words = lower_case(evidence->words, size);
+
+    return memmem(words, size, lower_text, strlen(lower_text)) != NULL;
+}
+
+struct layout *inquiry_layout(struct inquiry *inquiry)
+{
+    if (!inquiry->is_described)
+        inquiry->has_layout =
+            inquiry->evidence->describe(inquiry->evidence->data, &inquiry->layout);
+    inquiry->is_described = true;
+    return inquiry->has_layout ? &inquiry->layout : NULL;
+}
+
+void hints_add(json_t *hints, char *sentence)
+{
+    bool is_new = sentence && json_array_size(hints) < HINTS_MAX;
+
+    for (size_t i = 0; is_new && i < json_array_size(hints); i++)
+        is_new = !str_equal(json_string_value(json_array_get(hints, i)), sentence);
+    if (is_new)
+        json_array_append_new(hints, json_string(sentence));
+    free(sentence);
+}
+
+void inquiry_say(struct inquiry *inquiry, enum hint hint, const char *first, const char *second)
+{
+    size_t before = json_array_size(inquiry->hints);
+
+    if (inquiry->said[hint] >= ALIKE_MAX)
+        return;
+    AUTO_FREE char *one = hint_word(first ? first : "");
+    AUTO_FREE char *two = hint_word(second ? second : "");
+    hints_add(inquiry->hints, hint_sentence(hint, one, two, inquiry->in_session));
+    inquiry->said[hint] += json_array_size(inquiry->hints) > before;
+}
