@@ -1,6 +1,7 @@
 #include "worker/init/supervise.h"
 
 #include "worker/init/guards.h"
+#include "worker/init/leftovers.h"
 #include "worker/init/watchdog.h"
 
 #include <errno.h>
@@ -103,7 +104,8 @@ void supervise(struct jail *jail)
     report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
 
     bool alone = waitpid(-1, NULL, WNOHANG) < 0;
-    report.ended_others = !alone;
+    report.ended_others = !alone && !report.terminated && WIFEXITED(report.wait_status) &&
+                          leftovers_were_meant_to_stay(&watchdog);
     watchdog_finish(&watchdog, alone);
     if (!alone)
         kill(-1, SIGKILL);

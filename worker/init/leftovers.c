@@ -1,0 +1,92 @@
+#include "worker/init/leftovers.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define PROCESSES_MAX 64 /* more than a command has helpers */
+#define FDS_MAX 32
+#define WORK_TICKS 4 /* of 10 ms; the first may be nearly over */
+#define SETTLE_USEC (250 * USEC_PER_MSEC)
+
+struct census {
+    long pids[PROCESSES_MAX];
+    size_t count;
+    long ticks;
+    bool is_active;
+};
+
+static bool fd_leads_to(int proc, long pid, int fd, const char *prefix)
+{
+    char name[64], target[16] = "";
+
+    snprintf(name, sizeof(name), "%ld/fd/%d", pid, fd);
+    return readlinkat(proc, name, target, sizeof(target) - 1) > 0 && str_starts(target, prefix);
+}
+
+/* A helper, as of a pipeline or a process substitution, still prints into a pipe or the terminal. A
+ * daemon has let go of those, and a server has a socket. */
+static bool stands_alone(int proc, long pid)
+{
+    bool prints = false;
+
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+        prints |= fd_leads_to(proc, pid, fd, "pipe:") || fd_leads_to(proc, pid, fd, "/dev/pts/");
+    for (int fd = STDERR_FILENO + 1; prints && fd < FDS_MAX; fd++)
+        if (fd_leads_to(proc, pid, fd, "socket:"))
+            return true;
+    return !prints;
+}
+
+static void count(struct census *census, int proc, long pid)
+{
+    char name[64], text[512];
+
+    snprintf(name, sizeof(name), "%ld/stat", pid);
+    char *field = file_read(proc, name, text, sizeof(text)) > 0 ? strrchr(text, ')') : NULL;
+    if (!field || !field[1] || !field[2] || strchr("ZX", field[2]))
+        return;
+    census->is_active |= field[2] == 'R' || field[2] == 'D';
+    census->pids[census->count++] = pid;
+    field += 3;
+    for (int number = 4; number <= 17; number++) { /* the last four are CPU times */
+        long value = strtol(field, &field, 10);
+        census->ticks += number >= 14 ? value : 0;
+    }
+}
+
+static struct census take_census(const struct jail *jail)
+{
+    AUTO_CLOSEDIR DIR *listing = opendir("/proc");
+    struct census census = { 0 };
+
+    for (struct dirent *entry;
+         listing && census.count < PROCESSES_MAX && (entry = readdir(listing));) {
+        long pid = strtol(entry->d_name, NULL, 10);
+        if (pid > 1 && pid != jail->stagehand)
+            count(&census, jail->proc_fd, pid);
+    }
+    return census;
+}
+
+/* One that can still run may be about to exit, or may not have redirected its output yet. */
+bool leftovers_were_meant_to_stay(struct watchdog *watchdog)
+{
+    const struct jail *jail = watchdog->jail;
+    uint64_t end_usec = now_usec() + SETTLE_USEC;
+    struct census census = take_census(jail);
+    long first_ticks = census.ticks;
+
+    while (census.count < PROCESSES_MAX && census.is_active && now_usec() < end_usec &&
+           watchdog_check(watchdog)) {
+        poll(NULL, 0, 1);
+        census = take_census(jail);
+        if (census.ticks - first_ticks >= WORK_TICKS)
+            return true;
+    }
+    for (size_t i = 0; i < census.count; i++)
+        if (stands_alone(jail->proc_fd, census.pids[i]))
+            return true;
+    return census.count == PROCESSES_MAX;
+}
