@@ -2,6 +2,7 @@
 
 #include "client/base/workspace_at.h"
 #include "lib/base/strv.h"
+#include "lib/hints/table.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -116,16 +117,23 @@ static void add_view(struct strv *view, const char *path)
     }
 }
 
-static bool load_view(struct link *link, json_t *request, struct strv *view)
+json_t *outside_ask_plan(struct link *link, json_t *request)
 {
     json_auto_t *asked = must(json_copy(request));
-    json_auto_t *plan = NULL;
-    const json_t *item = NULL;
-    struct error err;
-    size_t i = 0;
+    json_t *plan = NULL;
+    struct error ignored;
 
     json_object_del(asked, "pipes");
-    if (link_explain(link, asked, &plan, &err) < 0)
+    return link_explain(link, asked, &plan, &ignored) < 0 ? NULL : plan;
+}
+
+static bool load_view(struct link *link, json_t *request, struct strv *view)
+{
+    json_auto_t *plan = outside_ask_plan(link, request);
+    const json_t *item = NULL;
+    size_t i = 0;
+
+    if (!plan)
         return false;
     json_array_foreach (json_object_get(plan, "view"), i, item)
         add_view(view, json_string_value(item));
@@ -149,15 +157,16 @@ static char *start_folder(const json_t *request)
 
 static char *describe(const struct inquiry *inquiry, bool is_interpreter)
 {
-    char *text = must_printf("%s%s exists, but lies outside the jail's view; add",
-                             is_interpreter ? "the script's interpreter " : "", inquiry->first);
+    AUTO_FREE char *first = hint_word(inquiry->first);
+    AUTO_FREE char *grants = hint_word(inquiry->grants.items[0]);
 
-    STRV_FOREACH (grant, &inquiry->grants) {
-        AUTO_FREE char *before = text;
-        const char *quote = strpbrk(*grant, BLANKS) ? "'" : "";
-        text = must_printf("%s --read %s%s%s", before, quote, *grant, quote);
+    for (size_t i = 1; i < inquiry->grants.count; i++) {
+        AUTO_FREE char *before = grants;
+        AUTO_FREE char *word = hint_word(inquiry->grants.items[i]);
+        grants = must_printf("%s --read %s", before, word);
     }
-    return text;
+    return hint_sentence(is_interpreter ? HINT_INTERPRETER_OUTSIDE : HINT_OUTSIDE, first, grants,
+                         false);
 }
 
 /* For a program that is named by its path on the host, as in a virtual environment's scripts. */
@@ -167,7 +176,10 @@ static char *describe_move(const json_t *request, const char *path)
 
     if (!in_jail || str_equal(in_jail, path))
         return NULL;
-    return must_printf("%s is at %s in the jail, because of --workspace-at", path, in_jail);
+
+    AUTO_FREE char *from = hint_word(path);
+    AUTO_FREE char *to = hint_word(in_jail);
+    return hint_sentence(HINT_MOVED, from, to, false);
 }
 
 char *outside_explain(struct link *link, json_t *request, const char *command)

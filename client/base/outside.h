@@ -6,3 +6,6 @@
 /* A sentence with the flags that would help, which the caller frees; or NULL if the command and its
  * interpreter are in the view or do not exist. `link` is idle. */
 char *outside_explain(struct link *link, json_t *request, const char *command);
+
+/* The plan of a request that may have been sent with pipes, or NULL. `link` is idle. */
+json_t *outside_ask_plan(struct link *link, json_t *request);

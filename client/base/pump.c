@@ -3,6 +3,7 @@
 #include "lib/text/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 #define CHUNK_BYTES (64 * KIB)
+#define BULK_PIPE_BYTES MIB
 #define RECHECK_MSEC 100 /* for what has no event, such as getting the terminal back */
 
 bool in_background(int fd)
@@ -83,6 +85,8 @@ static bool move_chunk(struct pump *pump, size_t most)
         return true;
     if (n > 0) {
         pump->taken += n;
+        if (!pump->is_input)
+            excerpt_add(&pump->excerpt, chunk, (size_t)n);
         r = pump->link ? send_input(pump, chunk, (size_t)n)
                        : write_until(pump->to, chunk, (size_t)n, pump->is_input ? pump->stop : -1,
                                      &pump->delivered);
@@ -106,6 +110,34 @@ static void *pump_input(void *argument)
     return NULL;
 }
 
+static bool is_full(int fd)
+{
+    return poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, 0) == 0;
+}
+
+/* Passes on without a copy what is too far from both ends for the excerpt. Whatever goes wrong
+ * here, the next write finds too. */
+static void splice_bulk(struct pump *pump)
+{
+    int held = 0;
+
+    if (!pump->may_splice || !pump->excerpt.has_gap || ioctl(pump->from, FIONREAD, &held) < 0)
+        return;
+    if (!pump->is_widened)
+        fcntl(pump->from, F_SETPIPE_SZ, (int)BULK_PIPE_BYTES); /* if the user's quota allows */
+    pump->is_widened = true;
+    for (ssize_t left = held - (ssize_t)EXCERPT_TAIL; left > 0;) {
+        ssize_t n = splice(pump->from, NULL, pump->to, NULL, (size_t)left, SPLICE_F_NONBLOCK);
+        if (n <= 0 && !(n < 0 && errno == EAGAIN && is_full(pump->to)))
+            return;
+        if (n < 0)
+            wait_for(pump->to, POLLOUT, -1, -1);
+        left -= MAX(n, 0);
+        pump->taken += MAX(n, 0);
+        pump->delivered += MAX(n, 0);
+    }
+}
+
 /* It does not wait for end of file, in case a copy of the pipe has left the jail. */
 static void *pump_output(void *argument)
 {
@@ -113,8 +145,10 @@ static void *pump_output(void *argument)
     bool open = true;
     int left = 0;
 
-    while (open && wait_for(pump->from, POLLIN, pump->stop, -1))
+    while (open && wait_for(pump->from, POLLIN, pump->stop, -1)) {
+        splice_bulk(pump);
         open = move_chunk(pump, CHUNK_BYTES);
+    }
     if (open && ioctl(pump->from, FIONREAD, &left) == 0)
         for (int64_t end = pump->taken + left; open && pump->taken < end;)
             open = move_chunk(pump, (size_t)(end - pump->taken));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/base/link.h"
+#include "lib/hints/excerpt.h"
 
 #include <pthread.h>
 
@@ -14,7 +15,10 @@ struct pump {
     int64_t taken;     /* bytes read */
     int64_t delivered; /* bytes written */
     int error;         /* the errno that lost data, or 0. A reader that went away is no error. */
+    struct excerpt excerpt; /* of an output; the owner frees it */
     bool is_input, running;
+    bool may_splice; /* `to` is a pipe */
+    bool is_widened;
     pthread_t thread;
 };
 

@@ -113,8 +113,6 @@ static void report_full_disk(const json_t *receipt)
 /* The tool ended by itself, but failed. */
 static void report_likely_cause(const json_t *receipt)
 {
-    const json_t *host = find_denial(receipt, "host", NULL);
-
     if (hit_budget(receipt, "tasks") || hit_budget(receipt, "disk"))
         complain("%s", text_of(receipt, "message"));
     else if (find_denial(receipt, "limit", "disk"))
@@ -123,20 +121,15 @@ static void report_likely_cause(const json_t *receipt)
         complain("the call reached its limit on tasks (%s); raise it with --%s%s",
                  limit_of(receipt, LIMIT_TASKS).text, limit_infos[LIMIT_TASKS].flag,
                  flag_place(receipt));
-    else if (host)
-        complain("the call was refused the host %s; --allow-host grants hosts%s",
-                 text_of(host, "target"), flag_place(receipt));
 }
 
-void report_ending(const json_t *receipt, const char *explanation)
+static void report_outcome(const json_t *receipt)
 {
     const char *outcome = text_of(receipt, "outcome");
     const json_t *syscall = find_denial(receipt, "syscall", NULL);
     const struct ending *ending = find_ending(outcome);
 
-    if (explanation)
-        complain("%s", explanation);
-    else if (ending && !hit_budget(receipt, outcome))
+    if (ending && !hit_budget(receipt, outcome))
         complain("the call was ended by its %s (%s); raise it with --%s%s", ending->what,
                  limit_of(receipt, ending->limit).text, limit_infos[ending->limit].flag,
                  flag_place(receipt));
@@ -148,6 +141,18 @@ void report_ending(const json_t *receipt, const char *explanation)
         complain("%s", text_of(receipt, "message"));
     else if (report_exit_status(receipt) != 0)
         report_likely_cause(receipt);
+}
+
+/* A hint about a program that could not be executed says more than the message does. */
+void report_ending(const json_t *receipt)
+{
+    const json_t *hints = json_object_get(receipt, "hints");
+
+    if (json_array_size(hints) == 0 || !report_has_outcome(receipt, "exec_failed"))
+        report_outcome(receipt);
+    for (size_t i = 0; i < json_array_size(hints); i++)
+        if (json_is_string(json_array_get(hints, i)))
+            complain("%s", json_string_value(json_array_get(hints, i)));
     report_warnings(receipt);
 }
 

@@ -11,9 +11,9 @@ bool report_has_outcome(const json_t *receipt, const char *outcome); /* `receipt
 /* A figure of a receipt's usage, or "n/a". */
 struct unit_text report_figure(const json_t *object, const char *key, enum unit unit);
 
-/* On stderr: one line if something other than the tool ended the call, or a guard probably made it
- * fail; then the warnings. `explanation`, unless NULL, takes the place of that line. */
-void report_ending(const json_t *receipt, const char *explanation);
+/* On stderr: one line if something other than the tool ended the call, or a limit probably made it
+ * fail; then the hints and the warnings. */
+void report_ending(const json_t *receipt);
 void report_warnings(const json_t *receipt);
 
 /* The summary for --stats. */

@@ -26,7 +26,7 @@ static int print_reply(struct ask *ask, bool json, bool is_last)
     if (json && json_object_size(ask->reply) > 0)
         print_json_line(ask->reply);
 
-    int r = json || is_last ? 0 : output_print(ask->reply);
+    int r = json || is_last ? 0 : output_print(ask->reply, NULL);
     return r < 0 ? error_system(&ask->err, -r, "write the output") : ask_flush(ask);
 }
 
@@ -79,6 +79,6 @@ int command_logs(int argc, char **argv)
                         "restarted, the command goes on and can be followed again");
     if (r < 0 || !follow)
         return ask_finish(&ask, r);
-    report_ending(ask.reply, NULL);
+    report_ending(ask.reply);
     return report_exit_status(ask.reply);
 }

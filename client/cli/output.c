@@ -43,10 +43,12 @@ int output_write_some(struct output *output)
     return r;
 }
 
-int output_print(const json_t *reply)
+int output_print(const json_t *reply, struct excerpt *excerpt)
 {
     __attribute__((cleanup(output_drop))) struct output output;
 
     output_take(&output, reply);
+    if (output.data && excerpt)
+        excerpt_add(excerpt, output.data, output.size);
     return output.data ? write_waiting(output.fd, output.data, output.size) : 0;
 }

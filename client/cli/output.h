@@ -1,7 +1,7 @@
 /* The piece of a tool's output that a streamed reply holds, on its way to stdout or stderr. */
 #pragma once
 
-#include "lib/base/util.h"
+#include "lib/hints/excerpt.h"
 
 #include <jansson.h>
 
@@ -19,5 +19,6 @@ int output_write_some(struct output *output);
 
 void output_drop(struct output *output);
 
-/* Writes all of a reply's output, however long that takes. Returns a negative errno on failure. */
-int output_print(const json_t *reply);
+/* Writes all of a reply's output, however long that takes, and adds it to `excerpt` unless that is
+ * NULL. Returns a negative errno on failure. */
+int output_print(const json_t *reply, struct excerpt *excerpt);

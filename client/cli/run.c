@@ -1,24 +1,24 @@
 /* tooljail run: one call, made to behave like `env` or `timeout` in a pipeline. The main thread
  * waits for replies and signals; streams that need relaying have threads (pump.h). */
 #include "client/base/options.h"
-#include "client/base/outside.h"
 #include "client/base/receipt_file.h"
 #include "client/base/report.h"
 #include "client/base/writable.h"
 #include "client/cli/ask.h"
 #include "client/cli/commands.h"
+#include "client/cli/hinting.h"
 #include "client/cli/output.h"
 #include "client/cli/streams.h"
 #include "client/cli/terminal.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#define EXIT_NOT_FOUND 127
 #define START_NEWS_MSEC 200 /* a tool can be running before the reply that says so arrives */
 #define SIGPIPE_GRACE_USEC USEC_PER_SEC
 
@@ -174,7 +174,7 @@ static int take_reply(struct run *run, const json_t *reply, struct error *err)
         return streams_start(&run->streams, run->endpoint, run->id, err);
     }
     if (run->streams.terminal)
-        output_print(reply);
+        output_print(reply, &run->streams.pumps[STDOUT_FILENO].excerpt);
     else
         output_take(&run->output, reply);
     return 0;
@@ -287,16 +287,29 @@ static int call(struct run *run, struct error *err)
 
 static int report(const struct run *run)
 {
-    int status = report_exit_status(run->receipt);
-    AUTO_FREE char *explanation = NULL;
-
-    if (!run->in_session &&
-        (status == EXIT_NOT_FOUND || report_has_outcome(run->receipt, "exec_failed")))
-        explanation = outside_explain(run->link, run->request, run->options.operands[0]);
-    report_ending(run->receipt, explanation);
+    report_ending(run->receipt);
     if (run->options.stats)
         report_stats(run->receipt, stderr);
-    return status;
+    return report_exit_status(run->receipt);
+}
+
+/* Leaves `file` open, for a receipt that has more hints. */
+static void write_receipt_early(const struct run *run, struct error *err)
+{
+    struct receipt_file copy = run->file;
+
+    copy.path = must_strdup(run->file.path);
+    copy.folder = fcntl(run->file.folder, F_DUPFD_CLOEXEC, 0);
+    receipt_file_close(&copy, run->receipt, err);
+}
+
+/* Returns whether the receipt has changed. */
+static bool complete_hints(struct run *run, const json_t *repository_gap)
+{
+    struct hinting hinting = { run->link, run->request, repository_gap, run->options.operands,
+                               &run->streams };
+
+    return run->receipt && !run->in_session && hinting_complete(&hinting, run->receipt);
 }
 
 /* Draining may block for as long as a reader likes, so signals get their usual effect back. What
@@ -304,17 +317,24 @@ static int report(const struct run *run)
 static int finish(struct run *run, const struct error *failure)
 {
     struct error file_err = { 0 }, stream_err = run->write_error;
+    json_auto_t *gap = json_incref(json_object_get(run->receipt, "repositoryGap"));
     int status = EXIT_REFUSED;
 
+    json_object_del(run->receipt, "repositoryGap");
     if (!run->receipt) {
         link_free(run->link);
         run->link = NULL;
     }
     terminal_restore(&run->terminal, !report_has_outcome(run->receipt, "exited"));
     if (run->file.path)
-        receipt_file_close(&run->file, run->receipt, &file_err);
+        write_receipt_early(run, &file_err);
     pthread_sigmask(SIG_UNBLOCK, &run->watched, NULL);
     streams_finish(&run->streams, &stream_err);
+    if (!complete_hints(run, gap) && run->file.path) {
+        fd_close(&run->file.folder);
+        free(run->file.path);
+        run->file.path = NULL;
+    }
     receipt_file_close(&run->file, run->receipt, &file_err);
 
     if (run->receipt)
@@ -355,7 +375,7 @@ static int run_detached(const struct options *options, bool json)
     if (json)
         print_json_line(ask.reply);
     if (json_object_get(ask.reply, "outcome")) { /* it never started */
-        report_ending(ask.reply, NULL);
+        report_ending(ask.reply);
         return report_exit_status(ask.reply);
     }
     if (!json)
@@ -417,6 +437,7 @@ int command_run(int argc, char **argv)
     fd_close(&run.signals);
     json_decref(run.receipt);
     output_drop(&run.output);
+    streams_done(&run.streams);
     free(run.id);
     options_done(&run.options);
     if (fatal)

@@ -66,21 +66,30 @@ int streams_init(struct streams *streams, bool terminal, bool in_session, struct
     if (streams->stop < 0)
         return error_system(err, errno, "cannot make an eventfd");
 
-    for (int i = 0; i < STREAM_COUNT; i++) {
+    for (int i = 0; i < STREAM_COUNT; i++)
         if (fstat(i, &status[i]) < 0)
             return error_system(err, errno, "cannot examine %s", names[i]);
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        bool has_errors = i != STDIN_FILENO && same_file(&status[i], &status[STDERR_FILENO]);
         bool outlasted = in_session && i != STDIN_FILENO;
         if ((terminal ? i != STDERR_FILENO : outlasted) ||
             (i == STDIN_FILENO && is_no_input(&status[i])))
             continue;
         if (i == STDERR_FILENO && same_file(&status[i], &status[STDOUT_FILENO]))
             streams->indexes[i] = streams->indexes[STDOUT_FILENO]; /* keeps the two in order */
-        else if (!outlasted && is_own_pipe(i, &status[i]))
+        else if (!has_errors && is_own_pipe(i, &status[i]))
             pass(streams, i, i);
         else if (relay(streams, i, err) < 0)
             return -err->code;
+        streams->pumps[i].may_splice = S_ISFIFO(status[i].st_mode);
     }
     return 0;
+}
+
+void streams_done(struct streams *streams)
+{
+    for (int i = 0; i < STREAM_COUNT; i++)
+        excerpt_done(&streams->pumps[i].excerpt);
 }
 
 void streams_describe(const struct streams *streams, json_t *request)

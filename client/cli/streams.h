@@ -1,5 +1,6 @@
 /* Connects the caller's standard streams to a tool, which only ever gets anonymous pipes or a pty.
- * The caller's own pipes are passed as they are; files, sockets and terminals are relayed. */
+ * The caller's own pipes are passed as they are; files, sockets and terminals are relayed, and so
+ * is whatever carries stderr, since hints rest on it. */
 #pragma once
 
 #include "client/base/pump.h"
@@ -23,6 +24,9 @@ struct streams {
  * would keep a pipe open, so output gets none and comes in replies. The exception is a redirected
  * stderr beside a terminal, which would otherwise join the pty; it is relayed. */
 int streams_init(struct streams *streams, bool terminal, bool in_session, struct error *err);
+
+/* Frees the excerpts, which outlast streams_finish. */
+void streams_done(struct streams *streams);
 
 /* Sets "pipes" in Run's parameters. */
 void streams_describe(const struct streams *streams, json_t *request);

@@ -168,6 +168,8 @@ void mcp_receipt_print_notes(const json_t *receipt, FILE *stream)
         fprintf(stream, "\nDenied by the jail: %s %s (count: %lld)", mcp_receipt_text(item, "kind"),
                 mcp_receipt_text(item, "target"),
                 json_integer_value(json_object_get(item, "count")));
+    json_array_foreach (json_object_get(receipt, "hints"), i, item)
+        fprintf(stream, "\nHint: %s", json_is_string(item) ? json_string_value(item) : "");
     json_array_foreach (json_object_get(receipt, "warnings"), i, item)
         fprintf(stream, "\nWarning: %s", json_is_string(item) ? json_string_value(item) : "");
 }

@@ -18,6 +18,7 @@ static json_t *output_schema(void)
                                "\"stdout\": {\"type\": \"object\"},"
                                "\"stderr\": {\"type\": \"object\"},"
                                "\"denials\": {\"type\": \"array\"},"
+                               "\"hints\": {\"type\": \"array\"},"
                                "\"warnings\": {\"type\": \"array\"},"
                                "\"usage\": {\"type\": \"object\"}}}";
 

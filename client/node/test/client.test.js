@@ -33,6 +33,11 @@ test("run returns the receipt", async () => {
   assert.equal(readFileSync(`${workspace}/made`, "utf8"), "x\n");
 });
 
+test("a hindered call has hints", async () => {
+  const receipt = await client.run(["touch", "file"], { workspace, policy: "readonly" });
+  assert.match(receipt.hints[0], /--policy workspace/);
+});
+
 test("bytes that are not text survive", async () => {
   const input = randomBytes(500_000);
   const receipt = await client.run(["cat"], { input });

@@ -138,6 +138,7 @@ class Receipt:
     own_policy: bool = False
     session: str | None = None
     stage: Staged | None = None
+    hints: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -262,6 +263,7 @@ def parse_bytes(wire: dict[str, Any]) -> bytes:
 def parse_receipt(wire: dict[str, Any]) -> Receipt:
     return _build(
         Receipt, wire, raw=wire, own_policy=bool(wire.get("ownPolicy")),
+        hints=wire.get("hints") or [],
         stdout=_build(Output, wire["stdout"], data=parse_bytes(wire["stdout"])),
         stderr=_build(Output, wire["stderr"], data=parse_bytes(wire["stderr"])),
         usage=_build(Usage, wire["usage"]),

@@ -327,8 +327,10 @@ void commands_review_waiting(void)
 
 static bool on_output(void *data, const char *name, const void *bytes, size_t size)
 {
-    const struct command *command = data;
+    struct command *command = data;
 
+    excerpt_add(str_equal(name, "stderr") ? &command->err_excerpt : &command->out_excerpt, bytes,
+                size);
     if (command->kept)
         kept_add(command->kept, name, bytes, size);
     return command->detaches ||

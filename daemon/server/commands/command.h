@@ -10,6 +10,7 @@
 #include "daemon/server/sessions/job.h"
 #include "daemon/server/sessions/kept.h"
 #include "daemon/server/streams/streams.h"
+#include "lib/hints/excerpt.h"
 
 /* It goes only forward, and may skip any. Those up to COMMAND_KILLED have a deadline. */
 enum command_state {
@@ -56,7 +57,8 @@ struct command {
     enum jail_source source;
     struct checks checks;
     struct streams streams;
-    unsigned open_outputs; /* while it drains */
+    struct excerpt out_excerpt, err_excerpt; /* for its hints */
+    unsigned open_outputs;                   /* while it drains */
     struct turn abandon;
     json_t *receipt;
 

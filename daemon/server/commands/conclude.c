@@ -1,6 +1,7 @@
 #include "daemon/server/commands/conclude.h"
 
 #include "daemon/server/base/background.h"
+#include "daemon/server/commands/hinting.h"
 #include "daemon/server/commands/intake.h"
 #include "daemon/server/commands/table.h"
 #include "daemon/server/receipts/receipt.h"
@@ -55,6 +56,7 @@ void command_on_receipt_logged(void *data, const struct error *err)
         return;
     }
     receipt_publish(command->receipt, err);
+    command_add_hints(command);
     command->state = COMMAND_REPLYING;
     if (output_bytes(command) > SMALL_OUTPUT_BYTES) {
         background_run(add_output, reply, command);

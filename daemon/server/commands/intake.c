@@ -168,6 +168,8 @@ void command_free(struct command *command)
     turn_cancel(&command->abandon);
     event_drop(&command->deadline);
     streams_done(&command->streams);
+    excerpt_done(&command->out_excerpt);
+    excerpt_done(&command->err_excerpt);
     in_session_leave(command);
     free(command->result.jail.proxy.traffic);
     permit_unref(command->result.permit);

@@ -21,6 +21,7 @@ struct kept {
     char *bytes, *is_stderr;
     uint64_t size, end;
     bool has_ended, is_listed;
+    json_t *hints;
 
     struct session *session; /* NULL, like the next, once that has gone */
     struct saved_command *saved;
@@ -55,6 +56,7 @@ static void free_if_done(struct kept *kept)
     munmap(kept->bytes, 2 * KEPT_BYTES_MAX);
     account_charge(kept->tenant, &kept->charged_bytes, 0);
     account_unref(kept->tenant);
+    json_decref(kept->hints);
     free(kept);
 }
 
@@ -169,6 +171,16 @@ void kept_end(struct kept *kept, bool has_receipt)
     trim_session(session);
     trim_caller(caller, ENDED_BYTES_LITTLE);
     trim_caller(caller, 0);
+}
+
+void kept_set_hints(struct kept *kept, const json_t *hints)
+{
+    kept->hints = must(json_deep_copy(hints));
+}
+
+json_t *kept_copy_hints(const struct kept *kept)
+{
+    return must(kept->hints ? json_deep_copy(kept->hints) : json_array());
 }
 
 void kept_restore_ended(struct session *session, struct saved_command *saved)

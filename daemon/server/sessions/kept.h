@@ -30,6 +30,10 @@ void kept_add(struct kept *kept, const char *name, const void *bytes, size_t siz
 /* The command has its receipt, or was refused. `saved` is freed with the output. */
 void kept_end(struct kept *kept, bool has_receipt);
 
+/* The log has the receipt without them. They are not saved, so a new server has none. */
+void kept_set_hints(struct kept *kept, const json_t *hints);
+json_t *kept_copy_hints(const struct kept *kept);
+
 /* For a command that had ended under an earlier server. */
 void kept_restore_ended(struct session *session, struct saved_command *saved);
 

@@ -8,6 +8,36 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define SAVED_RULES_BYTES_MAX (256 * KIB)
+
+/* They serve only for hints, so a session with very many does without. */
+static void save_rules(const struct permit *permit, struct pack *texts)
+{
+    const struct jail_spec *spec = &permit->spec;
+
+    if (permit->packed_spec.size > SAVED_RULES_BYTES_MAX)
+        return;
+    pack_string(texts, spec->workspace_at ? spec->workspace_at : "");
+    for (size_t i = 0; i < spec->rule_count; i++) {
+        pack_bytes(texts, (uint8_t[]){ spec->rules[i].kind, spec->rules[i].flags }, 2);
+        pack_string(texts, spec->rules[i].path);
+    }
+}
+
+static void restore_rules(struct unpack *texts, struct jail_spec *spec)
+{
+    if (texts->left > 0)
+        spec->workspace_at = must_strdup(unpack_string(texts));
+    while (texts->left > 0 && !texts->bad) {
+        uint8_t head[2];
+        unpack_bytes(texts, head, sizeof(head));
+        const char *path = unpack_string(texts);
+        texts->bad |= head[0] >= RULE_KINDS || spec->rule_count == RULES_MAX;
+        if (!texts->bad)
+            jail_spec_add_rule(spec, head[0], path, "", head[1]);
+    }
+}
+
 int session_save(struct session *session, const struct request *request, const struct strv *env,
                  struct error *err)
 {
@@ -39,6 +69,7 @@ int session_save(struct session *session, const struct request *request, const s
     pack_strv(&texts, &permit->spec.write_roots);
     pack_string(&texts, request->cwd);
     pack_strv(&texts, env);
+    save_rules(permit, &texts);
     int r = saved_write_texts(&session->saved, &texts, err);
     free(texts.data);
     return r < 0
@@ -46,8 +77,8 @@ int session_save(struct session *session, const struct request *request, const s
                : saved_write_result(&session->saved, NULL, &session->result, session->labels, err);
 }
 
-/* It has no grants, and no caller's process: the jail is built. Its policy has the defaults of the
- * session's commands. */
+/* It has no caller's process: the jail is built. Its policy has the defaults of the session's
+ * commands. */
 static struct permit *restore_permit(const struct saved_session *saved, const struct limits *limits,
                                      struct unpack *texts)
 {
@@ -95,6 +126,7 @@ int session_restore(struct session *session, struct error *err)
     session->result.permit = session->permit = permit;
     session->cwd = must_strdup(unpack_string(&texts));
     unpack_strv(&texts, &session->env);
+    restore_rules(&texts, &permit->spec);
     session->filter.has_fatal = saved->has_fatal_calls;
     memcpy(session->filter.fatal, saved->fatal_calls, sizeof(session->filter.fatal));
     return texts.bad ? error_set(err, EIO, "its saved state is malformed") : 0;

@@ -87,6 +87,28 @@ void capture_add(struct capture *capture, const void *bytes, size_t size)
                    capture->head.encoded_size + capture->tail.encoded_size);
 }
 
+size_t capture_size(const struct capture *capture)
+{
+    return evbuffer_get_length(capture->head.bytes) + evbuffer_get_length(capture->tail.bytes);
+}
+
+static void part_copy(const struct capture_part *part, size_t offset, size_t size, char *to)
+{
+    struct evbuffer_ptr from;
+
+    if (size > 0 && evbuffer_ptr_set(part->bytes, &from, offset, EVBUFFER_PTR_SET) == 0)
+        evbuffer_copyout_from(part->bytes, &from, to, size);
+}
+
+void capture_copy(const struct capture *capture, size_t offset, size_t size, char *to)
+{
+    size_t head_size = evbuffer_get_length(capture->head.bytes);
+    size_t of_head = MIN(size, head_size - MIN(offset, head_size));
+
+    part_copy(&capture->head, offset, of_head, to);
+    part_copy(&capture->tail, offset - MIN(offset, head_size), size - of_head, to + of_head);
+}
+
 void capture_describe(struct capture *capture, json_t *output)
 {
     size_t head_size = evbuffer_get_length(capture->head.bytes);

@@ -31,12 +31,23 @@ static void end_without_receipt(void *data)
     connection_reply(connection, must(json_object()));
 }
 
-static void on_receipt(void *connection, json_t *reply, const struct error *err)
+struct ending {
+    struct connection *connection;
+    json_t *hints;
+};
+
+static void on_receipt(void *data, json_t *reply, const struct error *err)
 {
-    if (reply)
-        connection_reply(connection, json_incref(json_object_get(reply, "receipt")));
-    else
-        connection_fail(connection, err);
+    AUTO_FREE struct ending *ending = data;
+    json_t *receipt = json_object_get(reply, "receipt");
+
+    if (reply) {
+        json_object_set(receipt, "hints", ending->hints);
+        connection_reply(ending->connection, json_incref(receipt));
+    } else {
+        connection_fail(ending->connection, err);
+    }
+    json_decref(ending->hints);
     json_decref(reply);
 }
 
@@ -44,11 +55,12 @@ static void end_with_receipt(struct attachment *attachment)
 {
     const struct name *name = kept_name(attachment->reader.kept);
     json_auto_t *query = must(json_pack("{ss}", "id", name->id));
+    struct ending *ending = must_calloc(1, sizeof(*ending));
     struct error err;
 
-    if (log_writer_query(receipt_log_get, name->uid, query, on_receipt, attachment->connection,
-                         &err) < 0)
-        connection_fail(attachment->connection, &err);
+    *ending = (struct ending){ attachment->connection, kept_copy_hints(attachment->reader.kept) };
+    if (log_writer_query(receipt_log_get, name->uid, query, on_receipt, ending, &err) < 0)
+        on_receipt(ending, NULL, &err);
     attachment_free(attachment);
 }
 

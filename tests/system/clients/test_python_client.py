@@ -298,3 +298,9 @@ def test_agent_host_example(supervisor, workspace):
     assert working == r"team-a: '42\n'"
     assert (workspace / "team-a/answer.py").exists() and "No such file" in prying
     assert "[timeout]" in slow
+
+
+def test_a_receipt_has_hints_and_a_logged_one_has_none(client, workspace):
+    receipt = client.run(["touch", "file"], workspace=workspace, policy="readonly")
+    assert "--policy workspace" in receipt.hints[0]
+    assert client.receipt(receipt.id).hints == []

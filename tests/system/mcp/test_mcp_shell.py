@@ -52,6 +52,14 @@ def test_denials_and_limits_are_named(rig):
     assert "[timeout]" in rig.shell("--timeout", "200ms").failure("run", command="sleep 1000")
 
 
+def test_hints_are_passed_on_in_both_forms(rig):
+    client = rig.shell("--policy", "readonly")
+    result = client.call("run", command="touch file")
+    hint, = result["structuredContent"]["hints"]
+    assert "--policy workspace" in hint and f"\nHint: {hint}\n" in text(result)
+    assert client.call("run", command="true")["structuredContent"]["hints"] == []
+
+
 def test_long_and_binary_output(rig):
     client = rig.shell()
     result = client.call("run", command="seq 100000")

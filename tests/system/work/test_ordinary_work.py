@@ -29,6 +29,7 @@ def make_repository(folder, uid):
 def test_script_gives_its_exact_output(supervisor, workspace, uid, case):
     receipt = supervisor.sh(case["script"], workspace=workspace, uid=uid)
     assert output(receipt) == case["stdout"], receipt
+    assert receipt["hints"] == []
 
 
 def test_git_works_in_a_repository_made_beforehand(supervisor, workspace, uid):
@@ -38,7 +39,7 @@ def test_git_works_in_a_repository_made_beforehand(supervisor, workspace, uid):
         "git switch -qc side && git commit -qam second && git gc -q",
         workspace=workspace, uid=uid, env=AUTHOR)
     assert output(receipt) == " M f\n"
-    assert receipt["warnings"] == []
+    assert receipt["warnings"] == receipt["hints"] == []
     assert on_host("git fsck >&2; git log --format=%s", workspace, uid) == "second\nfirst\n"
     assert {path.lstat().st_uid for path in workspace.rglob("*")} == {uid or 0}
 

@@ -1,0 +1,218 @@
+"""Hints name what the jail stood in the way of, alike for every way of calling."""
+
+import json
+import os
+import pty
+import shlex
+import subprocess
+
+import pytest
+
+import cli_support
+from cli_support import script
+from sessions_support import Session, attached, crash_server, receipt_of
+
+caller = cli_support.caller
+
+WRITE_HOOK = "echo x >.git/hooks/pre-commit"
+UNKNOWN_HOST = "packages.example.invalid"
+SERVE = ("python3 -c 'import socket, time; s = socket.create_server((\"127.0.0.1\", 0));"
+         "open(\"up\", \"w\"); time.sleep(600)' & until rm up 2>/dev/null; do sleep 0.01; done")
+
+
+@pytest.fixture(autouse=True)
+def files(scratch, workspace):
+    for name in [".git/hooks/sample", ".git/config", ".vscode/settings.json", ".ssh/key", "sub/f",
+                 "../shared/f"]:
+        script(workspace / name, "text")
+
+
+def only(hints):
+    assert len(hints) == 1, hints
+    return hints[0]
+
+
+def flags_in(hint, flag):
+    """The first use of `flag` in a hint, as a shell would take it."""
+    words = shlex.split(hint[hint.index(flag + " "):].split(", or ")[0])
+    return words[:2]
+
+
+HINDERED = [
+    (WRITE_HOOK, "{ws}/.git/hooks is protected"),
+    (f"({WRITE_HOOK}) 2>&1 | cat", "--write {ws}/.git/hooks"),
+    ("rm .vscode/settings.json; true", "--policy agent"),
+    ("mv .vscode other", "{ws}/.vscode is protected"),
+    ("mv .git other", "{ws}/.git is or holds a protected path"),
+    ("python3 -c 'open(\".git/hooks/x\", \"w\")'", "{ws}/.git/hooks is protected"),
+    ("node -e 'fs.writeFileSync(\".vscode/x\", \"\")'", "{ws}/.vscode is protected"),
+    ("cd .vscode && touch x", "tooljail why"),
+    ("cat .ssh/key", "{ws}/.ssh is hidden"),
+    ("touch /usr/lib/x", "/usr is a system folder"),
+    ("echo x >>/etc/hosts", "/etc is a system folder"),
+    ("mkdir /made-up", "add --write /made-up"),
+    ("cat ../shared/f", "add --read {top}/shared/f"),
+    ("{top}/shared/f", "add --read {top}/shared"),
+    (f"curl -sS http://{UNKNOWN_HOST}/", f"no network; add --allow-host {UNKNOWN_HOST}"),
+    (f"git clone -q https://{UNKNOWN_HOST}:8443/r /tmp/r", f"--allow-host {UNKNOWN_HOST}"),
+    (f"python3 -c 'import socket; socket.gethostbyname(\"{UNKNOWN_HOST}\")'", "--allow-host HOST"),
+    ("unshare --user true", "namespace (unshare)"),
+    ("unshare --user true; true", "namespace (unshare)"),
+    ("chroot . true", "cannot mount"),
+    ("chmod u+s sub/f", "setuid"),
+    ("python3 -c 'import socket; socket.socket(type=socket.SOCK_RAW, proto=1)'", "raw"),
+    ("sleep 600 >/dev/null 2>&1 & echo started", "session"),
+    ("while :; do :; done & echo started", "session"),
+    (SERVE, "session"),
+]
+
+
+@pytest.mark.parametrize("line, words", HINDERED)
+def test_a_hindered_call_gets_one_hint(supervisor, caller, scratch, workspace, line, words):
+    line = line.replace("{top}", str(scratch))
+    words = words.format(ws=workspace, top=scratch)
+    assert words in only(supervisor.sh(line, workspace=workspace)["hints"])
+    done = caller.sh(line, "--receipt", scratch / "r.json", stderr=subprocess.STDOUT)
+    hint = only(json.loads((scratch / "r.json").read_text())["hints"])
+    assert words in hint and done.stdout.endswith(f"tooljail: {hint}\n")
+    assert done.stdout.count("tooljail: ") == 1
+
+
+@pytest.mark.parametrize("line", [
+    "cat nosuchfile",
+    "cat /tmp/nosuchfile /usr/nosuchfile ~/nosuchfile /proc/nosuchfile .netrc",
+    "cd sub; cat ../nosuchfile",
+    "nosuchprogram",
+    "chmod 0 sub/f; cat sub/f",
+    "grep -h 'Could not resolve host' log",
+    "grep -i 'read-only file system' log 2>&1",
+    "curl -sS http://127.0.0.1:9/; curl -sS http://localhost:9/",
+    "cd /tmp && git status",
+    "python3 -c 'import ctypes; ctypes.CDLL(None).unshare(0x10000000)'",
+    "bash -c 'for i in 1 2 3; do echo $i > >(sort >/dev/null); done'",
+    "sleep 0.01 >/dev/null 2>&1 & wait",
+])
+def test_a_call_that_was_not_hindered_gets_none(supervisor, caller, workspace, line):
+    (workspace / "log").write_text("curl: (6) Could not resolve host: a.example\n"
+                                   "touch: cannot touch '.vscode/x': Read-only file system\n")
+    assert supervisor.sh(line, workspace=workspace)["hints"] == []
+    assert "tooljail: " not in caller.sh(line, stderr=subprocess.STDOUT).stdout
+
+
+def test_a_stage_alone_is_no_background_process(supervisor, workspace):
+    line = "sleep 600 & echo started"
+    assert supervisor.sh(line, workspace=workspace, discard=True)["hints"] == []
+
+
+def test_the_command_line_looks_whether_the_host_has_the_path(supervisor, caller, workspace):
+    assert "if the host has it" in only(supervisor.sh("cat /no/such", workspace=workspace)["hints"])
+    assert caller.receipt("cat", "/no/such")["hints"] == []
+    assert caller.receipt("/no/such")["hints"] == []
+
+
+@pytest.mark.parametrize("line, given, flag", [
+    (WRITE_HOOK, [], "--write"),
+    (WRITE_HOOK, ["--workspace-at", "/workspace"], "--write"),
+    ("touch ../.vscode/x", ["--cwd", "sub"], "--write"),
+    ("cat ../shared/f", [], "--read"),
+    ("cat '../shared/a;b'", [], "--read"),
+    ("touch ../shared/f", ["--read", "../shared"], "--write"),
+    ("touch sub/f", ["--policy", "readonly"], "--policy"),
+])
+def test_the_flag_that_a_hint_names_helps(caller, scratch, line, given, flag):
+    (scratch / "shared/a;b").touch()
+    receipt = caller.receipt(*given, "sh", "-c", line)
+    assert receipt["exitCode"] != 0
+    caller.output(*given, *flags_in(only(receipt["hints"]), flag), "sh", "-c", line)
+
+
+def test_git_switch_is_explained_although_it_succeeds(caller, workspace):
+    subprocess.run("rm -r .git; git init -qb main; git add .vscode; git commit -qm one;"
+                   "git switch -qc next; echo 2 >.vscode/settings.json; git commit -qam two;"
+                   "git switch -q main", shell=True, check=True, cwd=workspace,
+                   env={"PATH": os.defpath, "EMAIL": "t@example.invalid"})
+    done = caller.sh("git switch -q next; true")
+    assert f"tooljail: {workspace}/.vscode is protected" in done.stderr
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the program is for i386")
+def test_a_32_bit_program_is_explained(supervisor, workspace):
+    (workspace / "a.s").write_text(".globl _start\n_start: mov $1,%eax\nmov $7,%ebx\nint $0x80\n")
+    subprocess.run("as --32 a.s -o a.o && ld -m elf_i386 a.o -o a", shell=True, check=True,
+                   cwd=workspace)
+    assert subprocess.run([workspace / "a"]).returncode == 7
+    for argv in ["./a"], ["sh", "-c", "./a; true"], ["bash", "-c", "./a; true"]:
+        assert "32-bit" in only(supervisor.run(argv, workspace=workspace)["hints"])
+
+
+def test_a_refused_host_is_named_once(caller, listener):
+    target = "127.0.0.1:%d" % listener.getsockname()[1]
+    done = caller.sh(f"curl -fsS --noproxy '' http://{target}/", "--allow-host", UNKNOWN_HOST)
+    assert done.stderr.count("tooljail: ") == 1
+    assert done.stderr.endswith(f"refused the host {target}; add --allow-host {target}\n")
+
+
+def test_hints_are_not_logged(supervisor, workspace):
+    receipt = supervisor.sh(WRITE_HOOK, workspace=workspace)
+    assert receipt["hints"] and "hints" not in receipt_of(supervisor, receipt["id"])
+    assert "is protected" not in supervisor.log()
+
+
+@pytest.mark.parametrize("line, is_found", [
+    (f"{WRITE_HOOK}; seq 500000 >&2", True),
+    (f"seq 500000 >&2; {WRITE_HOOK}; seq 1000 >&2", True),
+    (f"seq 500000 >&2; {WRITE_HOOK}; seq 5000 >&2", False)])
+def test_only_the_ends_of_the_output_are_read(supervisor, caller, workspace, line, is_found):
+    assert bool(supervisor.sh(line, workspace=workspace)["hints"]) == is_found
+    with supervisor.start(["sh", "-c", line], workspace=workspace) as call:
+        assert bool(call.finish()["hints"]) == is_found
+    lines = caller.sh(line).stderr.splitlines()
+    assert lines[-1].startswith("tooljail: ") == is_found
+    assert [text for text in lines if text.isdigit()][:500000] == list(map(str, range(1, 500001)))
+
+
+def test_hints_follow_the_output_wherever_stderr_leads(caller, scratch):
+    with open(scratch / "errors", "w") as file:
+        caller.sh(WRITE_HOOK, stderr=file)
+    master, terminal = pty.openpty()
+    with open(master, "rb", buffering=0) as screen:
+        caller.sh(f"{WRITE_HOOK}; true", stdin=terminal, stdout=terminal, stderr=terminal)
+        os.write(terminal, b"END")
+        shown = b""
+        while not shown.endswith(b"END"):
+            shown += screen.read(4096)
+        os.close(terminal)
+    for text in caller.sh(WRITE_HOOK).stderr, (scratch / "errors").read_text(), shown.decode():
+        assert text.count("is protected") == 1
+        assert text.index("Read-only file system") < text.index("tooljail: ")
+
+
+def test_a_tools_text_stays_text(supervisor, workspace):
+    line = r"printf 'cat: /opt/$(id)\033]0;x\007\377: No such file or directory\n' >&2; exit 1"
+    hint = only(supervisor.sh(line, workspace=workspace)["hints"])
+    assert hint.endswith(r"--read '/opt/$(id)\x1b]0;x\x07\xff'")
+
+
+def test_in_a_session_the_flag_belongs_to_its_opening(supervisor, caller, workspace):
+    with Session(supervisor, workspace=workspace) as session:
+        hint = only(session.sh(WRITE_HOOK)["hints"])
+        assert "is protected" in hint and "`session open`" in hint
+        assert session.sh("sleep 600 >/dev/null 2>&1 &")["hints"] == []
+        assert caller.sh(WRITE_HOOK, "--session", session.id).stderr.endswith(f"{hint}\n")
+        call = session.detach(WRITE_HOOK)
+        for _ in "while it runs", "once it has ended":
+            with attached(supervisor, call) as stream:
+                assert stream.finish()["hints"] == [hint]
+        assert caller.command("logs", "--follow", call).stderr.endswith(f"{hint}\n")
+
+
+def test_a_new_server_still_knows_a_sessions_grants(start_supervisor, workspace):
+    supervisor = start_supervisor()
+    with Session(supervisor, workspace=workspace) as session:
+        call = session.detach("true")
+        receipt_of(supervisor, call)
+        crash_server(supervisor)
+        assert session.sh(f"cat {workspace}/nosuchfile")["hints"] == []
+        assert "is protected" in only(session.sh(WRITE_HOOK)["hints"])
+        with attached(supervisor, call) as stream:
+            assert stream.finish()["hints"] == []
