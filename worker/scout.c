@@ -31,11 +31,11 @@
 static int filter_calls(void)
 {
     static const unsigned allowed[] = {
-        SYS_newfstatat, SYS_openat2,      SYS_close,         SYS_getdents64, SYS_statx,
-        SYS_fstat,      SYS_fstatfs,      SYS_openat,        SYS_pread64,    SYS_readlinkat,
-        SYS_fcntl,      SYS_lgetxattr,    SYS_read_link,     SYS_geteuid,    SYS_brk,
-        SYS_mmap,       SYS_munmap,       SYS_mremap,        SYS_write,      SYS_exit_group,
-        SYS_sendmsg,    SYS_memfd_create, SYS_clock_gettime,
+        SYS_newfstatat, SYS_openat2,      SYS_close,         SYS_getdents64,      SYS_statx,
+        SYS_fstat,      SYS_fstatfs,      SYS_openat,        SYS_pread64,         SYS_readlinkat,
+        SYS_fcntl,      SYS_lgetxattr,    SYS_read_link,     SYS_geteuid,         SYS_brk,
+        SYS_mmap,       SYS_munmap,       SYS_mremap,        SYS_write,           SYS_exit_group,
+        SYS_sendmsg,    SYS_memfd_create, SYS_clock_gettime, SYS_clock_nanosleep,
     };
     struct sock_filter code[ARRAY_LEN(allowed) + 5] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
@@ -112,6 +112,8 @@ static int send_scout(const struct jail *jail, int root, struct findings *findin
     close(link[1]);
     if (r == 0 && (r = message_receive(link[0], &report)) == 0)
         waitpid(pid, NULL, 0);
+    else if (pid > 0)
+        kill(pid, SIGKILL);
     close(link[0]);
     sigaction(SIGCHLD, &usual, NULL);
 

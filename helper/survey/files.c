@@ -9,37 +9,90 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define READ_TRIES 4
+#define LEASE_TRIES 250
+
+static int fault;
+
+int files_check(int r)
+{
+    if (r == -EIO || r == -ENOMEM || r == -EMFILE || r == -ENFILE)
+        fault = r;
+    return r;
+}
+
+int files_take_fault(void)
+{
+    int r = fault;
+
+    fault = 0;
+    return r;
+}
+
+int stat_name(const char *path, struct stat *ret_status)
+{
+    return lstat(path, ret_status) < 0 ? files_check(-errno) : 0;
+}
+
 int open_exact(const char *path, int flags)
 {
     struct open_how how = { .flags = (unsigned)flags | O_NOFOLLOW | O_CLOEXEC,
                             .resolve = RESOLVE_NO_SYMLINKS };
     int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
 
-    return fd < 0 ? -errno : fd;
+    return fd < 0 ? files_check(-errno) : fd;
+}
+
+DIR *open_folder(const char *path)
+{
+    AUTO_CLOSE int fd = open_exact(path, O_RDONLY | O_DIRECTORY);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+
+    if (folder)
+        fd_take(&fd);
+    else
+        errno = fd < 0 ? -fd : -files_check(-errno);
+    return folder;
+}
+
+const struct dirent *next_name(DIR *folder)
+{
+    const struct dirent *entry;
+
+    do {
+        errno = 0;
+        entry = folder ? readdir(folder) : NULL;
+    } while (entry && (str_equal(entry->d_name, ".") || str_equal(entry->d_name, "..")));
+    files_check(-errno);
+    return entry;
 }
 
 int stat_exact(const char *path, struct stat *ret_status)
 {
     AUTO_CLOSE int fd = open_exact(path, O_PATH);
 
-    return fd < 0 ? fd : fstat(fd, ret_status) < 0 ? -errno : 0;
+    return fd < 0 ? fd : fstat(fd, ret_status) < 0 ? files_check(-errno) : 0;
 }
 
+/* It may be written meanwhile. */
 char *read_open_file(int fd, size_t most, size_t *ret_size)
 {
     struct stat status;
 
-    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
-        (uint64_t)status.st_size > most)
-        return NULL;
-    char *text = must_calloc((size_t)status.st_size + 2, 1);
-    if (pread(fd, text, (size_t)status.st_size + 1, 0) != status.st_size) {
+    for (int tries = 0; fd >= 0 && tries < READ_TRIES; tries++) {
+        if ((fstat(fd, &status) < 0 && files_check(-errno)) || !S_ISREG(status.st_mode) ||
+            (uint64_t)status.st_size > most)
+            return NULL;
+        char *text = must_calloc((size_t)status.st_size + 2, 1);
+        ssize_t size = pread(fd, text, (size_t)status.st_size + 1, 0);
+        if (size == status.st_size && ret_size)
+            *ret_size = (size_t)size;
+        if (size == status.st_size)
+            return text;
+        files_check(size < 0 ? -errno : 0);
         free(text);
-        return NULL;
     }
-    if (ret_size)
-        *ret_size = (size_t)status.st_size;
-    return text;
+    return NULL;
 }
 
 /* Opening a device or a FIFO could have an effect. */
@@ -47,10 +100,22 @@ char *read_exact(const char *path, size_t most, size_t *ret_size)
 {
     struct stat status;
 
-    if (lstat(path, &status) < 0 || !S_ISREG(status.st_mode))
+    if (stat_name(path, &status) < 0 || !S_ISREG(status.st_mode))
         return NULL;
-    AUTO_CLOSE int fd = open_exact(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY, tries = 0;
+    AUTO_CLOSE int fd = -1;
+    while ((fd = open_exact(path, flags)) == -EWOULDBLOCK && tries++ < LEASE_TRIES)
+        usleep(USEC_PER_MSEC); /* another jail is saving it */
+    files_check(fd == -EWOULDBLOCK ? -EIO : 0);
     return read_open_file(fd, most, ret_size);
+}
+
+char *real_path(const char *path)
+{
+    char *real = realpath(path, NULL);
+
+    files_check(real ? 0 : -errno);
+    return real;
 }
 
 char *path_join(const char *folder, const char *name)
@@ -140,7 +205,7 @@ static bool has(const char *folder, const char *name)
     AUTO_FREE char *path = path_join(folder, name);
     struct stat status;
 
-    return lstat(path, &status) == 0;
+    return stat_name(path, &status) == 0;
 }
 
 bool is_git_folder(const char *path)

@@ -5,13 +5,24 @@
 
 #define MADE_MARK "user.tooljail.made" /* the extended attribute of what a jail has made */
 
-int open_exact(const char *path, int flags); /* a negative errno */
+/* A lookup that fails for want of memory or descriptors, or with EIO, says nothing of the file. All
+ * that follows notes such a result by files_check, and a survey that has met one fails. */
+int files_check(int r);
+int files_take_fault(void);
+
+/* These give a negative errno. stat_name alone follows links above the last name. */
+int open_exact(const char *path, int flags);
+int stat_name(const char *path, struct stat *ret_status);
 int stat_exact(const char *path, struct stat *ret_status);
+
+DIR *open_folder(const char *path);          /* NULL, with errno */
+const struct dirent *next_name(DIR *folder); /* not "." or ".."; accepts NULL */
 
 /* A regular file of at most `most` bytes, with a NUL added; or NULL. `ret_size` may be NULL. */
 char *read_open_file(int fd, size_t most, size_t *ret_size);
 char *read_exact(const char *path, size_t most, size_t *ret_size);
 
+char *real_path(const char *path); /* NULL if it is missing */
 char *path_join(const char *folder, const char *name);
 char *path_parent(const char *path);
 

@@ -2,7 +2,6 @@
 
 #include "helper/survey/search.h"
 #include "lib/wildcard/wildcard.h"
-#include "worker/paths/stamps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -98,27 +97,24 @@ static bool is_folder(DIR *folder, const struct dirent *entry)
 
     if (entry->d_type != DT_UNKNOWN)
         return entry->d_type == DT_DIR;
-    return fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-           S_ISDIR(status.st_mode);
+    return fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+           S_ISDIR(status.st_mode); /* the walk looks again */
 }
 
 /* Notes the matches, and gives the folders that are left writable, and those that are protected. */
 static int list(struct search *search, const struct visit *visit, struct strv folders[ACCESS_NONE])
 {
-    AUTO_CLOSE int fd = open_exact(visit->path, O_RDONLY | O_DIRECTORY);
-    AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
+    AUTO_CLOSEDIR DIR *folder = open_folder(visit->path);
 
     if (!folder)
-        return fd;
+        return -errno;
     for (const struct dirent *entry; search->steps_left > 0 || !visit->for_matches;) {
-        errno = 0;
-        if (!(entry = readdir(folder)))
+        if (!(entry = next_name(folder)))
             return -errno;
         if (!visit->for_matches && ++search->name_count > REPOSITORY_NAMES_MAX)
             break;
         bool descends = is_folder(folder, entry);
-        if (str_equal(entry->d_name, ".") || str_equal(entry->d_name, "..") ||
-            !(descends || visit->for_matches))
+        if (!descends && !visit->for_matches)
             continue;
         AUTO_FREE char *path = path_join(visit->path, entry->d_name);
         enum access access =
@@ -154,7 +150,7 @@ static void walk(struct search *search, struct visit visit)
         return;
     }
     if (!(visit.for_matches || visit.for_repositories) || search->folders_left-- <= 0 ||
-        stamps_take(search->stamps, visit.path, false, &status) < 0 || !S_ISDIR(status.st_mode))
+        search_stamp(search, visit.path, false, &status) < 0 || !S_ISDIR(status.st_mode))
         return;
     if (search_is_closed(search, visit.path, &status) || visit.depth == DEPTH_MAX ||
         strlen(visit.path) >= PATH_MAX - 2 * NAME_MAX) {

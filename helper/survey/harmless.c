@@ -45,17 +45,14 @@ static bool is_harmless_config(const struct mount_plan *plan, const char *path)
 
 static bool has_only_samples(const char *path)
 {
-    AUTO_CLOSE int fd = open_exact(path, O_RDONLY | O_DIRECTORY);
-    AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
+    AUTO_CLOSEDIR DIR *folder = open_folder(path);
 
     for (int count = 0; folder && count < SAMPLES_MAX; count++) {
-        errno = 0;
-        const struct dirent *entry = readdir(folder);
+        const struct dirent *entry = next_name(folder);
         if (!entry)
             return errno == 0;
         const char *suffix = strrchr(entry->d_name, '.');
-        if (!str_equal(entry->d_name, ".") && !str_equal(entry->d_name, "..") &&
-            !(suffix && str_equal(suffix, ".sample")))
+        if (!suffix || !str_equal(suffix, ".sample"))
             return false;
     }
     return false;
@@ -87,6 +84,7 @@ static bool is_harmless_gitfile(const struct mount_plan *plan, const char *path)
 /* Through a second name, a later call could change a file that it finds protected. */
 bool finding_is_harmless(const struct mount_plan *plan, enum finding_kind kind, const char *path)
 {
+    AUTO_FREE char *folder = path_parent(path);
     struct stat status;
 
     if (stat_exact(path, &status) < 0 ||
@@ -94,9 +92,9 @@ bool finding_is_harmless(const struct mount_plan *plan, enum finding_kind kind, 
         return false;
     switch (kind) {
     case FOUND_CONFIG:
-        return is_harmless_config(plan, path);
+        return is_git_folder(folder) && is_harmless_config(plan, path);
     case FOUND_HOOKS:
-        return has_only_samples(path);
+        return is_git_folder(folder) && has_only_samples(path);
     case FOUND_COMMONDIR:
         return is_harmless_commondir(plan, path);
     case FOUND_GITFILE:

@@ -3,8 +3,8 @@
 #include "helper/git/config.h"
 #include "helper/survey/search.h"
 #include "lib/wildcard/wildcard.h"
-#include "worker/paths/stamps.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -33,11 +33,10 @@ static void protect(struct search *search, const char *path)
 
 void search_protect_linked_hooks(struct search *search, const char *folder)
 {
-    AUTO_CLOSE int fd = open_exact(folder, O_RDONLY | O_DIRECTORY);
-    AUTO_CLOSEDIR DIR *hooks = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
+    AUTO_CLOSEDIR DIR *hooks = open_folder(folder);
     const struct dirent *entry;
 
-    for (int count = 0; hooks && count < LINKED_HOOKS_MAX && (entry = readdir(hooks)); count++) {
+    for (int count = 0; hooks && count < LINKED_HOOKS_MAX && (entry = next_name(hooks)); count++) {
         AUTO_FREE char *path = entry->d_type == DT_LNK ? path_join(folder, entry->d_name) : NULL;
         if (path)
             protect(search, path);
@@ -56,7 +55,7 @@ void search_protect_hooks(struct search *search, const char *path)
     if (str_equal(strrchr(tidy, '/'), "/_") && str_equal(strrchr(parent, '/'), "/.husky"))
         protect(search, parent);
     protect(search, strstr(path, "/..") ? path : tidy);
-    if (search_can_see(search, tidy) && stamps_take(search->stamps, tidy, true, &status) == 0)
+    if (search_can_see(search, tidy) && search_stamp(search, tidy, true, &status) == 0)
         search_protect_linked_hooks(search, tidy);
 }
 
@@ -95,16 +94,16 @@ char *search_locate(struct search *search, const char *path, bool *ret_is_tainte
     AUTO_FOUND struct found at = { .fd = -1 };
     AUTO_STRV struct strv links = { 0 };
     struct stat status;
-    int r = resolve(root, path, &at, &links);
+    int r = files_check(root < 0 ? -errno : resolve(root, path, &at, &links));
     const char *end = at.missing ? at.missing : at.path;
 
     *ret_is_tainted = end && search_can_write(search, end);
     for (size_t i = 0; i < links.count; i += 2) {
         *ret_is_tainted |= search_can_write(search, links.items[i]);
-        stamps_take(search->stamps, links.items[i], true, &status);
+        search_stamp(search, links.items[i], true, &status);
     }
     if (end)
-        stamps_take(search->stamps, end, true, &status);
+        search_stamp(search, end, true, &status);
     if (r < 0 || !S_ISREG(at.mode) || is_hidden(search, path) || is_hidden(search, at.path) ||
         !(search_is_in_roots(search, at.path) || str_equal(path, SYSTEM_CONFIG)))
         return NULL;

@@ -4,7 +4,6 @@
 #include "helper/git/config.h"
 #include "helper/survey/search.h"
 #include "proto/worker.h"
-#include "worker/paths/stamps.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -30,7 +29,7 @@ static void find_enclosing(struct search *search)
         AUTO_FREE char *path = path_join(folder, ".git");
         if (!search_is_in_roots(search, folder) || search_can_see(search, path))
             return;
-        if (lstat(path, &status) == 0) {
+        if (stat_name(path, &status) == 0) {
             note_gap(search, GAP_SUBFOLDER, folder);
             return;
         }
@@ -44,7 +43,7 @@ static char *read_checkout(struct search *search, const char *git_folder, bool i
     AUTO_GIT_CONFIG struct git_config config = { 0 };
     struct stat status;
 
-    stamps_take(search->stamps, file, true, &status);
+    search_stamp(search, file, true, &status);
     if (is_worktree) {
         AUTO_FREE char *gitfile = read_pointer(search->plan, file, "");
         return gitfile && str_equal(strrchr(gitfile, '/'), "/.git") ? path_parent(gitfile) : NULL;
@@ -80,11 +79,10 @@ static void hide_neighbours(struct search *search, const char *common)
     AUTO_FREE char *path = path_join(common, "worktrees");
     struct stat status;
 
-    stamps_take(search->stamps, path, true, &status);
-    AUTO_CLOSE int fd = open_exact(path, O_RDONLY | O_DIRECTORY);
-    AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
+    search_stamp(search, path, true, &status);
+    AUTO_CLOSEDIR DIR *folder = open_folder(path);
     const struct dirent *entry;
-    for (int count = 0; folder && count < WORKTREES_MAX && (entry = readdir(folder)); count++) {
+    for (int count = 0; folder && count < WORKTREES_MAX && (entry = next_name(folder)); count++) {
         AUTO_FREE char *git_folder = path_resolve(path, entry->d_name);
         AUTO_FREE char *checkout = read_checkout(search, git_folder, true);
         if (checkout && path_within(checkout, common) && !search_can_see(search, checkout) &&
@@ -142,13 +140,13 @@ char *search_outer(struct search *search)
     char *path = path_join(workspace, ".git");
     struct stat status;
 
-    if (lstat(path, &status) < 0)
+    if (stat_name(path, &status) < 0)
         find_enclosing(search);
-    if (lstat(path, &status) < 0 || !S_ISREG(status.st_mode))
+    if (stat_name(path, &status) < 0 || !S_ISREG(status.st_mode))
         return path;
 
     AUTO_FREE char *gitfile = path;
-    stamps_take(search->stamps, gitfile, true, &status);
+    search_stamp(search, gitfile, true, &status);
     char *git_folder = read_gitfile(search->plan, workspace);
     AUTO_FREE char *common = git_folder ? common_folder(git_folder) : NULL;
     const char *whole = common ? common : git_folder;

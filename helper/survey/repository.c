@@ -4,7 +4,6 @@
 #include "helper/survey/harmless.h"
 #include "helper/survey/search.h"
 #include "lib/base/layout.h"
-#include "worker/paths/stamps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -64,7 +63,7 @@ static bool guard_file(struct search *search, enum finding_kind kind, const char
     AUTO_FREE char *folder = path_parent(path);
     size_t stamps_size = search->stamps->size;
     struct stat status;
-    int r = stamps_take(search->stamps, path, false, &status);
+    int r = search_stamp(search, path, false, &status);
 
     if (r == -ENOENT || (r == 0 && is_loose(search, kind, path, standing))) {
         search_note(search, kind, HOLD_NONE, path, origin);
@@ -72,7 +71,7 @@ static bool guard_file(struct search *search, enum finding_kind kind, const char
     }
     if (!search->inside) { /* the jail will have a mount there */
         search->stamps->size = stamps_size;
-        stamps_take(search->stamps, path, true, &status);
+        search_stamp(search, path, true, &status);
     }
     bool is_copied = kind == FOUND_CONFIG && can_have_copy(search, folder, path);
     search_note(search, kind, is_copied ? HOLD_COPY : HOLD_MOUNT, path, origin);
@@ -133,7 +132,7 @@ static bool can_enter(struct search *search, const char *path)
 {
     struct stat status;
 
-    if (lstat(path, &status) < 0 || !S_ISDIR(status.st_mode))
+    if (stat_name(path, &status) < 0 || !S_ISDIR(status.st_mode))
         return false;
     if (!search_is_closed(search, path, &status))
         return true;
@@ -146,17 +145,15 @@ static void list_folders(struct search *search, const char *path, struct strv *f
 {
     struct stat status;
 
-    if (stamps_take(search->stamps, path, false, &status) < 0 || !can_enter(search, path))
+    if (search_stamp(search, path, false, &status) < 0 || !can_enter(search, path))
         return;
-    AUTO_CLOSE int fd = open_exact(path, O_RDONLY | O_DIRECTORY);
-    AUTO_CLOSEDIR DIR *folder = fd < 0 ? NULL : must(fdopendir(fd_take(&fd)));
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+    AUTO_CLOSEDIR DIR *folder = open_folder(path);
+    for (const struct dirent *entry; folder && (entry = next_name(folder));) {
         if (search->module_folder_count++ >= MODULE_FOLDERS_MAX) {
             search->findings->n.is_cut = true;
             return;
         }
-        if (!str_equal(entry->d_name, ".") && !str_equal(entry->d_name, "..") &&
-            (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN))
+        if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
             strv_take(folders, path_join(path, entry->d_name));
     }
 }
@@ -205,7 +202,7 @@ static char *moved_path(const struct search *search, const char *path)
     return must_printf("%s%s", to, path + strlen(workspace));
 }
 
-static bool was_stale(const struct search *search, const char *gitdir, const char *gitfile)
+static bool was_stale(struct search *search, const char *gitdir, const char *gitfile)
 {
     AUTO_FREE char *on_host = path_outside(search->plan, gitdir);
     const struct findings *of_host = search->inside ? search->inside->of_host : NULL;
@@ -216,7 +213,7 @@ static bool was_stale(const struct search *search, const char *gitdir, const cha
             return true;
     return !of_host && gitfile && str_equal(strrchr(gitfile, '/'), "/.git") &&
            search_is_in_roots(search, gitfile) &&
-           stamps_take(search->stamps, gitfile, true, &status) == -ENOENT;
+           search_stamp(search, gitfile, true, &status) == -ENOENT;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): each git folder is added once
@@ -253,7 +250,7 @@ static char *read_configuration(struct search *search, const char *path, struct 
         AUTO_FREE char *file = path_join(path, names[i]);
         AUTO_FREE char *text = read_config(search, file);
         struct stat status;
-        if (!text && lstat(file, &status) == 0) /* a link, most likely */
+        if (!text && stat_name(file, &status) == 0) /* a link, most likely */
             reader_take_file(&reader, file);
         if (!text)
             continue;
@@ -343,8 +340,7 @@ void search_checkout(struct search *search, const char *folder)
         if (rule)
             search->mounted_count +=
                 guard_file(search, FOUND_GITFILE, path, rule->origin, standing);
-        git_folder =
-            S_ISLNK(status.st_mode) ? realpath(path, NULL) : read_gitfile(search->plan, folder);
+        git_folder = S_ISLNK(status.st_mode) ? real_path(path) : read_gitfile(search->plan, folder);
         if (!git_folder || !search_can_see(search, git_folder) || !is_git_folder(git_folder))
             return;
     }

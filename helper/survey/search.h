@@ -43,6 +43,10 @@ bool search_is_closed(const struct search *search, const char *path, const struc
 void search_note(struct search *search, enum finding_kind kind, enum hold hold, const char *path,
                  const char *origin);
 
+/* Stamps it, and gives what stat_name does. */
+int search_stamp(struct search *search, const char *path, bool is_hosts_only,
+                 struct stat *ret_status);
+
 /* A small file with no link on its way, or NULL. The caller frees it. */
 char *search_read(struct search *search, const char *path);
 

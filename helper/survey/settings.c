@@ -67,7 +67,7 @@ static bool is_git_folder_in(const struct reader *reader, const char *pattern, c
     AUTO_FREE char *folder = str_starts(pattern, "./")           ? path_parent(file)
                              : str_starts(pattern, "~/") && home ? must_strdup(home)
                                                                  : NULL;
-    AUTO_FREE char *real = folder ? realpath(folder, NULL) : NULL;
+    AUTO_FREE char *real = folder ? real_path(folder) : NULL;
 
     return folder ? real && matches(real, pattern + 1, settings->git_folder, folds_case)
                   : matches(pattern[0] == '/' ? "" : "/**/", pattern, settings->git_folder,

@@ -1,6 +1,7 @@
 #include "helper/git/config.h"
 #include "helper/survey/search.h"
 #include "lib/wildcard/wildcard.h"
+#include "worker/paths/stamps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -58,13 +59,22 @@ void search_note(struct search *search, enum finding_kind kind, enum hold hold, 
         findings_add(search->findings, kind, hold, path, origin, "");
 }
 
+int search_stamp(struct search *search, const char *path, bool is_hosts_only,
+                 struct stat *ret_status)
+{
+    return files_check(stamps_take(search->stamps, path, is_hosts_only, ret_status));
+}
+
 char *search_read(struct search *search, const char *path)
 {
+    struct stat status;
     size_t size = 0;
     char *text = search->bytes_left > 0 ? read_exact(path, GIT_CONFIG_MAX, &size) : NULL;
 
-    search->findings->n.is_cut |= search->bytes_left <= 0;
-    search->bytes_left -= (int64_t)MAX(size, 4 * KIB);
+    search->findings->n.is_cut |=
+        !text && stat_name(path, &status) == 0 && S_ISREG(status.st_mode) &&
+        (search->bytes_left <= 0 || status.st_size > (off_t)GIT_CONFIG_MAX);
+    search->bytes_left -= (int64_t)size;
     return text;
 }
 
@@ -81,10 +91,11 @@ static void search_done(struct search *search)
     strv_done(&search->checkouts);
 }
 
-static void find_git_rules(struct search *search)
+static void begin(struct search *search)
 {
     const struct jail_spec *spec = search->spec;
 
+    files_take_fault();
     search->bytes_left = BYTES_MAX;
     search->git_rules = (const struct rule **)must_calloc(spec->rule_count, sizeof(void *));
     for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++)
@@ -116,7 +127,7 @@ static void add_absolute_pattern(struct search *search, const struct rule *rule)
     if (!rest)
         return;
     AUTO_FREE char *named = must(strndup(rule->path, MAX(1, rest - rule->path)));
-    AUTO_FREE char *real = realpath(named, NULL);
+    AUTO_FREE char *real = real_path(named);
     add_pattern(search, rule, named, rest + 1);
     if (real && !str_equal(real, named) && search_is_in_roots(search, real))
         add_pattern(search, rule, real, rest + 1);
@@ -149,7 +160,10 @@ static int search_by(struct search *search, const struct findings *of_host)
         if (finding->kind == FOUND_GLOBAL_HOOKS)
             strv_add(&search->global_hooks, finding->path);
     }
-    return search_folders(search);
+    int r = search_folders(search), fault = files_take_fault();
+    return fault ? error_set(search->err, -fault, "look through the granted folders: %s",
+                             strerrordesc_np(-fault))
+                 : r;
 }
 
 /* The rest of the survey has to know of that grant. It has the workspace's owner. */
@@ -181,7 +195,7 @@ int survey_host(const struct jail_spec *spec, struct findings *findings, struct 
         return error_system(err, errno, "open the caller's root folder");
     if (mount_plan_grants(spec, root, &plan, err) < 0)
         return -err->code;
-    find_git_rules(&search);
+    begin(&search);
     AUTO_FREE char *git_folder = plan.workspace ? search_outer(&search) : NULL;
     place_git_folder(&plan, findings);
     search_settings(&search, git_folder);
@@ -196,6 +210,6 @@ int survey_jail(const struct jail_spec *spec, const struct mount_plan *plan,
     __attribute__((cleanup(search_done))) struct search search = { spec,     plan,   inside,
                                                                    findings, stamps, .err = err };
 
-    find_git_rules(&search);
+    begin(&search);
     return search_by(&search, inside->of_host);
 }

@@ -85,8 +85,9 @@ bool aside_move(const struct jail *jail, enum finding_kind kind, const char *pat
 
     aside_open_up(jail, parent);
     bool is_own_link = kind == FOUND_CONFIG && read_own_link(path, target);
-    AUTO_FREE char *kept =
-        kind == FOUND_CONFIG ? sift(jail, path, is_own_link ? target : path, &held) : NULL;
+    AUTO_FREE char *kept = kind == FOUND_CONFIG && is_git_folder(parent)
+                               ? sift(jail, path, is_own_link ? target : path, &held)
+                               : NULL;
     AUTO_CLOSE int folder = open_exact(parent, O_PATH | O_DIRECTORY);
     if (folder < 0 ||
         (is_own_link ? unlinkat(folder, name, 0) : renameat(folder, name, folder, aside)) < 0)

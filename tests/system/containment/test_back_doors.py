@@ -54,7 +54,7 @@ def test_a_callers_link_is_never_copied_through_a_link_of_the_jail(supervisor, w
 
 
 @pytest.mark.parametrize("script, named", [
-    ('mkdir -p e/hooks && ln -s "/run/..$PWD/e" .git', ".git/hooks"),
+    ('mkdir -p e/hooks && ln -s "/run/..$PWD/e" .git', ".git"),
     ("echo 'ref: refs/heads/main' >HEAD", "HEAD"),
 ])
 def test_a_repository_made_by_a_detour_is_warned_of(supervisor, workspace, script, named):

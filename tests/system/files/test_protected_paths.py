@@ -124,7 +124,8 @@ def test_workspace_inside_a_write_grant_cannot_be_moved_aside(attempt, scratch):
     plant(scratch, "jobs/a/.git/config")
     grants = {"workspace": scratch / "jobs/a", "write": [scratch]}
     assert attempt("rename", scratch / "jobs", scratch / "old", **grants) == "EBUSY"
-    assert attempt("rename", scratch / "jobs", scratch / "old", write=[scratch]) == "ok"
+    assert attempt("rename", scratch / "jobs", scratch / "old", write=[scratch],
+                   policy="agent") == "ok"
 
 
 def test_protection_holds_in_other_write_grants(attempt, scratch, workspace):

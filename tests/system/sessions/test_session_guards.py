@@ -55,8 +55,8 @@ def test_git_on_the_host_replaces_its_configuration_again_and_again(supervisor, 
         for number in range(10):
             git(workspace, "config", "test.number", str(number))
             receipt = session.sh("git config test.number; echo evil >>.git/config")
-            assert (receipt["stdout"]["text"], receipt["exitCode"]) == (f"{number}\n", 2)
-            assert "Read-only" in receipt["stderr"]["text"]
+            assert (receipt["stdout"]["text"], receipt["exitCode"]) == (f"{number}\n", 0)
+            assert "held back: test.evil" in receipt["warnings"][0]
         assert session.sh("mv .git .old")["exitCode"] == 1
         assert session.sh(APPEND, ".git/description")["exitCode"] == 0
     assert "evil" not in (workspace / ".git/config").read_text()
@@ -127,12 +127,11 @@ def test_paths_that_the_host_makes_later_are_guarded(supervisor, workspace):
             shutil.rmtree(workspace / ".cargo")
 
 
-def test_a_command_may_make_a_protected_path_as_in_a_jail_of_its_own(supervisor, workspace):
+def test_a_repository_that_a_command_makes_is_guarded_from_the_next(supervisor, workspace):
     with Session(supervisor, workspace=workspace) as session:
-        receipt = session.sh("git init -q && git config user.name Tool")
-        assert receipt["exitCode"] == 0
-        assert any(".git/config was created" in warning for warning in warnings(receipt))
-        assert session.sh("git config user.name Other")["exitCode"] != 0
+        receipt = session.sh("git init -q && touch .git/hooks/x.sample")
+        assert (receipt["exitCode"], receipt["warnings"]) == (0, [])
+        assert session.sh("touch .git/hooks/x.sample")["exitCode"] == 1
 
 
 @pytest.mark.parametrize("grant, folder", [("read", "home"), ("write", "workspace/inner")])
@@ -173,7 +172,8 @@ def test_a_folder_that_cannot_be_watched_is_still_guarded(supervisor, workspace)
     with Session(supervisor, workspace=workspace) as session:
         session.out("mkdir -m 311 .git .cargo")
         assert warnings(session.sh("mkdir .git/hooks")) != []
-        assert session.sh("touch .git/hooks/pre-commit")["exitCode"] == 1
+        (workspace / ".git/hooks").mkdir()
+        assert "Read-only" in session.sh("touch .git/hooks/pre-commit")["stderr"]["text"]
         script = ("echo up; until [ -e .cargo/credentials.toml ]; do sleep 0.01; done; "
                   "while [ -r .cargo/credentials.toml ]; do sleep 0.01; done; echo hidden")
         with session.start(["sh", "-c", script]) as stream:
@@ -258,7 +258,8 @@ def test_links_that_take_too_many_mounts_end_the_session(supervisor, workspace, 
     for name in names:
         (workspace / f"to-{name}" / ("a/" * depth)).mkdir(parents=True)
     session = Session(supervisor, workspace=workspace, policyFiles=own_policy(protect=names))
-    session.sh(f'for name; do ln -s "to-$name/{"a/" * depth}" "$name"; done', *names)
+    for name in names:
+        (workspace / name).symlink_to(f"to-{name}/" + "a/" * depth)
     if outcome == "closed":
         session.close()
     assert session.await_end()["outcome"] == outcome
