@@ -27,7 +27,12 @@
 #define JAIL_COPIES JAIL_GIT "/copies"       /* of git's files, for a tool to change */
 #define JAIL_ELSEWHERE JAIL_GIT "/elsewhere" /* stands in for worktrees that the jail lacks */
 #define JAIL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define JAIL_LANG "C.UTF-8"
 #define JAIL_PROXY_PORT 61080 /* on 127.0.0.1, if the call was granted hosts */
 
 /* PREFIX/`relative`, where the running program is in PREFIX/bin or PREFIX/sbin. Caller frees. */
 char *layout_path(const char *relative);
+
+/* A jail's PATH: `folders`, then the programs in its `home`. Those come last, so that what one call
+ * leaves in a lasting home cannot stand in for a program of the next. Caller frees. */
+char *layout_jail_path(const char *folders, const char *home);

@@ -70,12 +70,14 @@ void environment_extend(const struct strv *of_session, const struct request *req
 void environment_make(const struct permit *permit, const struct request *request, struct strv *env)
 {
     AUTO_STRV struct strv for_proxy = { 0 };
+    const char *home = request->home ? request->home : JAIL_HOME;
+    AUTO_FREE char *path = layout_jail_path(JAIL_PATH, home);
 
-    strv_add(env, "PATH=" JAIL_PATH);
-    strv_take(env, must_printf("HOME=%s", request->home ? request->home : JAIL_HOME));
+    strv_take(env, must_printf("PATH=%s", path));
+    strv_take(env, must_printf("HOME=%s", home));
     strv_add(env, "TMPDIR=/tmp");
     strv_add(env, "USER=tooljail");
-    strv_add(env, "LANG=C.UTF-8");
+    strv_add(env, "LANG=" JAIL_LANG);
     if (request->rows > 0)
         strv_add(env, TERMINAL_VARIABLE);
     if (permit->spec.n.proxy)
