@@ -1,7 +1,7 @@
 #include "client/base/options.h"
 
+#include "client/base/complain.h"
 #include "client/base/request_policy.h"
-#include "client/base/toolchains.h"
 #include "client/base/workspace_at.h"
 #include "lib/policy/limits.h"
 #include "lib/text/spelling.h"
@@ -28,7 +28,7 @@ static const char rights_help[] =
     "  --cache DIR               also use this folder, and throw away what is written there\n"
     "  --env NAME[=VALUE]        set a variable, or pass yours on\n"
     "  --allow-host HOST[:PORT]  reach this host through the proxy\n"
-    "  --no-toolchains           take nothing from your PATH (pyenv, rustup, nvm and so on)\n"
+    "  --no-toolchains           take no programs, caches, locale or certificates of yours\n"
     "Where its changes to the workspace go (default: to the workspace itself):\n"
     "  --stage NAME              to this stage, for `tooljail stage` to show, commit or undo\n"
     "  --discard                 to a stage that is thrown away at the end\n";
@@ -94,10 +94,15 @@ static int set_text(json_t *object, const char *key, const char *text, struct er
     return json_object_set_new(object, key, json_string(text)) < 0 ? not_utf8(text, err) : 0;
 }
 
+bool options_sets_variable(const json_t *request, const char *name)
+{
+    return json_object_get(json_object_get(request, "env"), name) ||
+           request_policy_sets_variable(request, name);
+}
+
 void options_default_variable(json_t *request, const char *name, const char *value)
 {
-    if (value && !json_object_get(json_object_get(request, "env"), name) &&
-        !request_policy_sets_variable(request, name))
+    if (value && !options_sets_variable(request, name))
         json_object_set_new(options_member(request, "env", json_object), name, json_string(value));
 }
 
@@ -298,7 +303,8 @@ static int move_cwd(json_t *request, struct error *err)
 }
 
 /* What the request takes from the calling process without being told to. */
-static int add_surroundings(struct options *options, bool toolchains, struct error *err)
+static int add_surroundings(struct options *options, bool toolchains, char *const *command,
+                            struct error *err)
 {
     json_t *request = options->request;
     const char *home = getenv("HOME");
@@ -316,7 +322,7 @@ static int add_surroundings(struct options *options, bool toolchains, struct err
     if (move_cwd(request, err) < 0)
         return -err->code;
     if (toolchains)
-        options->fallback = toolchains_add(request);
+        options->fallback = toolchains_add(&options->toolchains, request, command);
     return 0;
 }
 
@@ -359,6 +365,7 @@ static void print_help(const char *help)
 static int parse_options(int argc, char **argv, const struct flag *flags, const char *help,
                          bool takes_session, struct options *ret_options, struct error *err)
 {
+    static char *const no_command[] = { NULL };
     struct options options = { .request = must(json_object()), .operands = argv + 1 };
     struct parser parser = { argv[0], .request = options.request };
     bool no_toolchains = false;
@@ -385,7 +392,8 @@ static int parse_options(int argc, char **argv, const struct flag *flags, const 
              json_object_get(options.request, "discard"))
         r = error_set(err, EINVAL, "--stage keeps the changes and --discard does not; give one");
     else if (r == 0)
-        r = add_surroundings(&options, !no_toolchains, err);
+        r = add_surroundings(&options, !no_toolchains,
+                             str_equal(argv[0], "why") ? no_command : options.operands, err);
     if (r != 0)
         options_done(&options);
     *ret_options = options;
@@ -404,8 +412,32 @@ int options_parse_run(int argc, char **argv, const struct flag *flags, const cha
     return parse_options(argc, argv, flags, help, true, ret_options, err);
 }
 
+json_t *options_retry(struct options *options, struct link *link, int r)
+{
+    if (r != -EPERM && r != -EINVAL)
+        return NULL;
+    return toolchains_next(&options->toolchains, options->fallback, link);
+}
+
+void options_tell(const struct options *options)
+{
+    if (options->toolchains.notice)
+        complain("%s", options->toolchains.notice);
+}
+
+void options_settle(struct options *options, struct link *link)
+{
+    if (options->fallback) {
+        json_decref(options->request);
+        options->request =
+            json_incref(toolchains_fit(&options->toolchains, options->fallback, link));
+    }
+    options_tell(options);
+}
+
 void options_done(struct options *options)
 {
+    toolchains_done(&options->toolchains);
     json_decref(options->request);
     json_decref(options->fallback);
     options->request = options->fallback = NULL;

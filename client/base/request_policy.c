@@ -83,3 +83,12 @@ bool request_policy_sets_variable(const json_t *request, const char *name)
     policy_free(policy);
     return found;
 }
+
+void request_policy_list_writes(const json_t *request, struct strv *paths)
+{
+    struct policy *policy = own_policy(request);
+
+    if (policy)
+        strv_add_all(paths, &policy->write.values);
+    policy_free(policy);
+}

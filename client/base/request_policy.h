@@ -15,6 +15,7 @@ int request_policy_fold(const json_t *request, const struct policy_set *set,
 /* Whether the caller's own files set this. Files that are not valid set nothing. */
 bool request_policy_sets_limit(const json_t *request, enum limit limit);
 bool request_policy_sets_variable(const json_t *request, const char *name);
+void request_policy_list_writes(const json_t *request, struct strv *paths);
 
 /* Borrows the strings of `array`, whose objects have `name_key` and "text". The caller frees the
  * result. */

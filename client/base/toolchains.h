@@ -1,8 +1,28 @@
-/* Makes the toolchains on the caller's PATH work in a jail. */
+/* Makes a jail run what its caller would: the programs on PATH, with their package caches and the
+ * caller's time zone, locale and certificates. No addition may make a call fail, so a request that
+ * is refused is followed by one with fewer. */
 #pragma once
 
-#include <jansson.h>
+#include "client/base/link.h"
 
-/* Adds read-only grants, PATH and variables to Run's parameters, without changing a variable that
- * they or their policy files set. If it added grants, it returns a new request without them. */
-json_t *toolchains_add(json_t *request);
+enum toolchains_step { WITH_ALL, WITHIN_CEILING, WITHOUT_CACHES, WITHOUT_GRANTS };
+
+struct toolchains {
+    char *const *command; /* borrowed; empty if the jail is for any command */
+    enum toolchains_step step;
+    json_t *latest; /* the request of that step */
+    char *notice;   /* what the caller must be told if that one is used, or NULL */
+};
+
+/* Adds grants, caches and variables to Run's parameters, without changing a variable that they or
+ * their policy files set. If it added paths, it returns the request as it was. */
+json_t *toolchains_add(struct toolchains *toolchains, json_t *request, char *const *command);
+
+/* The request to try next, borrowed, or NULL. `bare` is what toolchains_add returned. Without a
+ * `link`, the ceiling is not known. */
+json_t *toolchains_next(struct toolchains *toolchains, json_t *bare, struct link *link);
+
+/* For a caller that cannot try again: the request that fits the ceiling and the policy. */
+json_t *toolchains_fit(struct toolchains *toolchains, json_t *bare, struct link *link);
+
+void toolchains_done(struct toolchains *toolchains);

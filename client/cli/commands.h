@@ -10,6 +10,7 @@ int command_logs(int argc, char **argv);
 int command_forward(int argc, char **argv);
 int command_cp(int argc, char **argv);
 int command_why(int argc, char **argv);
+int command_toolchains(int argc, char **argv);
 int command_policy(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_ps(int argc, char **argv);

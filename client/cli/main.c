@@ -19,6 +19,7 @@ static const struct command {
     { "forward", command_forward, "reach a port of a session from this host" },
     { "cp", command_cp, "copy files out of a session, or into it" },
     { "why", command_why, "say whether a call could use a path or a host, and why" },
+    { "toolchains", command_toolchains, "show what a call takes from your PATH and variables" },
     { "policy", command_policy, "list, show or check policies" },
     { "mcp", command_mcp, "run an MCP server in a jail" },
     { "mcp-shell", command_mcp_shell, "serve a jailed shell tool over MCP" },
@@ -36,7 +37,7 @@ static void print_help(FILE *stream)
           "Runs tool calls in jails that the kernel enforces, and says what they did and cost.\n\n",
           stream);
     for (size_t i = 0; i < ARRAY_LEN(commands); i++)
-        fprintf(stream, "  %-11s%s\n", commands[i].name, commands[i].summary);
+        fprintf(stream, "  %-12s%s\n", commands[i].name, commands[i].summary);
     fputs("\n`tooljail COMMAND --help` lists a command's options; --version prints the version.\n\n"
           "Example:\n  tooljail run --memory 512M --timeout 30s -- git status\n",
           stream);

@@ -32,11 +32,11 @@ static const char open_help[] =
     "Example:\n"
     "  tooljail session open --id work --memory 2G --allow-host registry.npmjs.org\n";
 
-static int open_with(struct ask *ask, const struct options *options, const char *idle)
+static int open_with(struct ask *ask, struct options *options, const char *idle)
 {
     json_auto_t *requests = must(json_pack("[OO*]", options->request, options->fallback));
     int64_t idle_usec = 0;
-    int r = -EPERM;
+    int r = 0;
 
     if (options->operands[0])
         return error_set(&ask->err, EINVAL,
@@ -56,12 +56,14 @@ static int open_with(struct ask *ask, const struct options *options, const char 
         return endpoint_blame_session(&ask->err);
     if (writable_protect_policy(ask->link, requests, options->request, &ask->err) < 0)
         return -ask->err.code;
-    for (size_t i = 0; r == -EPERM && i < json_array_size(requests); i++) {
-        json_t *request = json_array_get(requests, i);
+    for (json_t *request = options->request; request;
+         request = options_retry(options, ask->link, r)) {
         if (idle)
             json_object_set_new(request, "idleTimeoutUsec", json_integer(idle_usec));
         r = link_call(ask->link, "OpenSession", request, &ask->reply, &ask->err);
     }
+    if (r == 0)
+        options_tell(options);
     return r;
 }
 

@@ -137,7 +137,7 @@ static int ask(struct link *link, json_t *request, const char *operand, struct a
     return why_host(link, request, &host, answer, err);
 }
 
-static int ask_supervisor(const struct options *options, struct answer *answer, struct error *err)
+static int ask_supervisor(struct options *options, struct answer *answer, struct error *err)
 {
     struct endpoint *endpoint = NULL;
 
@@ -148,10 +148,11 @@ static int ask_supervisor(const struct options *options, struct answer *answer, 
         struct link *link = link_new(r);
         json_auto_t *requests = must(json_pack("[OO*]", options->request, options->fallback));
         r = writable_protect_policy(link, requests, options->request, err);
+        for (json_t *request = r == 0 ? options->request : NULL; request;
+             request = options_retry(options, link, r)) /* as `run` does */
+            r = ask(link, request, options->operands[0], answer, err);
         if (r == 0)
-            r = ask(link, options->request, options->operands[0], answer, err);
-        if (r == -EPERM && options->fallback) /* as `run` does */
-            r = ask(link, options->fallback, options->operands[0], answer, err);
+            options_tell(options);
         link_free(link);
     }
     endpoint_close(endpoint);

@@ -1,0 +1,7 @@
+/* The package caches that a workspace uses. */
+#pragma once
+
+#include "client/base/toolchains_survey.h"
+
+/* Adds those that `command` could use; with an empty one, all. */
+void toolchains_add_caches(struct survey *survey, char *const *command);

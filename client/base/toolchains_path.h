@@ -1,0 +1,8 @@
+/* The caller's PATH in a jail. */
+#pragma once
+
+#include "client/base/toolchains_survey.h"
+
+/* Grants its folders, sets the jail's PATH, and leaves a notice if a program that `command` names
+ * would be another one there. With an empty `command`, any program counts. */
+void toolchains_add_path(struct survey *survey, char *const *command);

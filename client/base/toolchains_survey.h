@@ -1,0 +1,70 @@
+/* What a jail will see of the caller's surroundings, and the only ways to add to that. */
+#pragma once
+
+#include "lib/base/strv.h"
+
+#include <jansson.h>
+
+/* All paths are real ones. */
+struct survey {
+    json_t *request;
+    char *home, *workspace; /* either may be NULL */
+    struct strv seen;       /* folders, files and links that the jail has so far */
+    struct strv written;    /* where a tool can write, and so could have planted anything */
+    struct strv hidden, caches;
+    struct strv managed; /* installations that need no second look */
+    struct strv roots;   /* if `bounded`, nothing outside these is granted */
+    bool bounded;
+    size_t room;     /* for more paths in the request */
+    size_t added;    /* how many it has got */
+    size_t withheld; /* how many the roots or the room have kept out */
+    char *notice;    /* the first thing that the caller has to be told */
+};
+
+/* Where a name leads. `real` is NULL if nowhere. */
+struct way {
+    char *real;
+    mode_t mode;
+    struct strv links; /* each link on the way, followed by its target */
+};
+
+#define AUTO_WAY __attribute__((cleanup(way_done)))
+struct way way_find(const char *name);
+void way_done(struct way *way);
+
+/* `plan` is what Explain says of the request, or NULL. */
+void survey_init(struct survey *survey, json_t *request, const json_t *plan);
+void survey_done(struct survey *survey);
+void survey_notice(struct survey *survey, const char *format, ...) PRINTF(2);
+
+bool survey_sees(const struct survey *survey, const char *real);
+bool survey_reaches(const struct survey *survey, const struct way *way);
+bool survey_is_planted(const struct survey *survey, const struct way *way);
+
+/* Whether a folder is one that many things share, such as the home, ~/.local or /tmp. */
+bool survey_is_shared(const struct survey *survey, const char *real);
+
+/* The real folder that a variable names, or else `usual`, which may be relative to the home. NULL
+ * if that is missing or shared, or if a tool could have redirected it. The caller frees it. */
+char *survey_folder(const struct survey *survey, const char *named, const char *usual);
+
+/* Adds a real path to the request's list `field`, if it may. */
+bool survey_add(struct survey *survey, const char *field, const char *real);
+
+/* These return whether the jail will have it. A part is a relative path, whose last name may have
+ * wildcards; one that is a link never widens the view. */
+bool survey_grant(struct survey *survey, const char *real);
+bool survey_grant_parts(struct survey *survey, const char *folder, const char *const *parts);
+bool survey_grant_links(struct survey *survey, const char *name, const struct way *way);
+
+/* Adds the existing paths that these parts of `folder` name. */
+void survey_list_parts(const char *folder, const char *const *parts, struct strv *paths);
+
+/* Hides all of these parts, or fails and hides none. */
+bool survey_hide_parts(struct survey *survey, const char *folder, const char *const *parts);
+
+/* Sets a variable to the jail's name for `path`, unless the caller has set it. */
+void survey_pass_path(struct survey *survey, const char *variable, const char *path);
+
+/* The text of a regular file of at most 4 MiB, or NULL. The caller frees it. */
+char *survey_read(const char *path);
