@@ -40,7 +40,7 @@ static const int watched_signals[] = { SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGUS
 
 struct run {
     struct options options;
-    json_t *request; /* the one of the two in `options` that was sent last */
+    json_t *request; /* the one of those in `options` that was sent last */
     struct endpoint *endpoint;
     struct link *link;
     struct streams streams;
@@ -280,13 +280,14 @@ static int call(struct run *run, struct error *err)
         return -err->code;
 
     int r = attempt(run, run->options.request, err);
-    if (r == -EPERM && !run->id && run->options.fallback)
-        r = attempt(run, run->options.fallback, err);
+    for (json_t *next; !run->id && (next = options_retry(&run->options, run->link, r));)
+        r = attempt(run, next, err);
     return r;
 }
 
 static int report(const struct run *run)
 {
+    options_tell(&run->options);
     report_ending(run->receipt);
     if (run->options.stats)
         report_stats(run->receipt, stderr);

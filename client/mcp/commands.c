@@ -59,39 +59,6 @@ static void set_limit(json_t *request, enum limit limit, int64_t value)
                         limit_infos[limit].wire_name, json_integer(value));
 }
 
-static bool lies_within(const json_t *path, const json_t *folders)
-{
-    AUTO_FREE char *real = realpath(json_string_value(path), NULL);
-    const json_t *folder;
-    size_t i;
-
-    json_array_foreach (folders, i, folder)
-        if (real && json_is_string(folder) && path_within(real, json_string_value(folder)))
-            return true;
-    return false;
-}
-
-/* Like `run`, goes without the toolchains on PATH if the caller's ceiling does not cover them. */
-static void check_toolchains(struct setup *setup)
-{
-    struct options *options = &setup->options;
-    json_t *grants = json_object_get(options->request, "read");
-    json_auto_t *plan = NULL;
-    struct error err;
-
-    if (!options->fallback)
-        return;
-    bool refused = link_explain(setup->link, options->request, &plan, &err) == -EPERM;
-    const json_t *roots = json_object_get(plan, "readRoots");
-    for (size_t i = 0; json_is_array(roots) && i < json_array_size(grants); i++)
-        refused |= !lies_within(json_array_get(grants, i), roots) &&
-                   !lies_within(json_array_get(grants, i), json_object_get(plan, "writeRoots"));
-    if (refused) {
-        json_decref(options->request);
-        options->request = json_incref(options->fallback);
-    }
-}
-
 static int setup_connect(struct setup *setup, struct error *err)
 {
     if (json_object_get(setup->options.request, "id"))
@@ -99,7 +66,7 @@ static int setup_connect(struct setup *setup, struct error *err)
     if (endpoint_open(setup->options.socket, true, &setup->broker.endpoint, err) < 0 ||
         link_connect(setup->broker.endpoint, &setup->link, err) < 0)
         return -err->code;
-    check_toolchains(setup);
+    options_settle(&setup->options, setup->link);
     return 0;
 }
 
