@@ -5,33 +5,39 @@ import { parseReceipt } from "./receipt.js";
 import { closedInput, refuseUnknown, runParameters, sessionParameters } from "./request.js";
 import { Session } from "./session.js";
 import { Stage } from "./stage.js";
+import { withToolchains } from "./toolchains.js";
 import { Pool } from "./wire.js";
 
 /** @implements {api.Client} */
 export class Client {
   #pool;
+  #socket;
 
   /** @param {api.ClientOptions} options */
   constructor({ socket, connectTimeout = 2000, ...unknown } = {}) {
     refuseUnknown(unknown);
     this.#pool = new Pool(socket, connectTimeout);
+    this.#socket = socket;
   }
 
   /** @type {api.Client["run"]} */
   async run(argv, options = {}) {
     const parameters = closedInput(runParameters(argv, options));
-    return parseReceipt(await this.#pool.request("Run", parameters, options.signal));
+    return parseReceipt(await withToolchains(parameters, this.#socket,
+      (wire) => this.#pool.request("Run", wire, options.signal)));
   }
 
   /** @type {api.Client["stream"]} */
   async stream(argv, options = {}) {
-    return Call.start(this.#pool, "Run", runParameters(argv, options), options.signal);
+    return withToolchains(runParameters(argv, options), this.#socket,
+      (wire) => Call.start(this.#pool, "Run", wire, options.signal));
   }
 
   /** @type {api.Client["session"]} */
   async session(options = {}) {
     const parameters = sessionParameters(options);
-    const reply = await this.#pool.request("OpenSession", parameters, options.signal);
+    const reply = await withToolchains(parameters, this.#socket,
+      (wire) => this.#pool.request("OpenSession", wire, options.signal));
     const session = new Session(this.#pool, reply.session, true);
     const { stage, tenant } = parameters;
     if (stage) session.stage = this.stage(stage, { tenant });

@@ -32,6 +32,8 @@ export interface RunOptions {
   stage?: string;
   /** It goes to a stage that is thrown away. */
   discard?: boolean;
+  /** Adds this process's programs, caches and settings, as the command line does, by running it. */
+  toolchains?: boolean;
   allowHosts?: readonly string[];
   timeout?: number;
   cpuTime?: number;
@@ -60,7 +62,7 @@ export interface SessionOptions extends Omit<RunOptions, "input" | "terminal" | 
 /** For one command of a session. `env`, `cwd` and `umask` default to the session's. */
 export type CommandOptions = Omit<RunOptions, "workspace" | "workspaceAt" | "home" | "policy"
   | "tenant" | "read" | "write" | "hide" | "cache" | "stage" | "discard" | "allowHosts"
-  | "diskBytes">;
+  | "diskBytes" | "toolchains">;
 export type CommandStreamOptions = CommandOptions & Pick<StreamOptions, "openInput">;
 
 /** Aborting gives up the request, and rejects with the signal's reason. */

@@ -10,7 +10,7 @@ export const MAX = -1;
 
 const COMMON = ["cwd", "id", "labels", "env", "umask"];
 const JAIL = ["workspace", "workspaceAt", "home", "policy", "tenant", "read", "write", "hide",
-  "cache", "stage", "discard", "allowHosts"];
+  "cache", "stage", "discard", "toolchains", "allowHosts"];
 const RUN_OPTIONS = [...COMMON, ...JAIL, "terminal"];
 const SESSION_OPTIONS = [...COMMON, ...JAIL];
 const COMMAND_OPTIONS = [...COMMON, "terminal"];

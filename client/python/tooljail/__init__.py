@@ -21,6 +21,7 @@ from ._sync.client import Client
 from ._sync.files import Files
 from ._sync.session import Session
 from ._sync.stage import Stage
+from ._toolchains import ToolchainWarning
 
 _client = Client()
 run = _client.run
@@ -35,5 +36,6 @@ __all__ = [
     "FileInfo", "Files", "HostTraffic", "InvalidRequest", "IsAFolder", "Limits", "MAX",
     "NoSuchCall", "NoSuchFile", "NoSuchSession", "NoSuchStage", "NotAFolder", "NotPermitted",
     "Output", "PortClosed", "Process", "Receipt", "Refused", "Script", "Session", "SessionInfo",
-    "Stage", "StageInfo", "Staged", "Unavailable", "Usage", "run", "session", "stage", "stream",
+    "Stage", "StageInfo", "Staged", "ToolchainWarning", "Unavailable", "Usage", "run", "session",
+    "stage", "stream",
 ]

@@ -24,6 +24,14 @@ R = TypeVar("R")
 S = TypeVar("S")
 
 
+class WithToolchains(Parameters):
+    """Parameters to which the caller's toolchains are still to be added."""
+
+
+def _marked(parameters: Parameters, toolchains: bool) -> Parameters:
+    return WithToolchains(parameters) if toolchains else parameters
+
+
 def _optional(convert: Callable[[Any], object], value: object) -> object:
     return None if value is None else convert(value)
 
@@ -79,6 +87,7 @@ def run_parameters(
     cache: Sequence[Path] | None = None,
     stage: str | None = None,
     discard: bool = False,
+    toolchains: bool = False,
     allow_hosts: Sequence[str] | None = None,
     timeout: float | None = None,
     cpu_time: float | None = None,
@@ -93,7 +102,7 @@ def run_parameters(
 ) -> Parameters:
     """Times are in seconds; `terminal` is (rows, columns). The supervisor checks the values."""
     options = locals()
-    return _common(options) | _jail(options) | _command(argv, options)
+    return _marked(_common(options) | _jail(options) | _command(argv, options), toolchains)
 
 
 def session_parameters(
@@ -114,6 +123,7 @@ def session_parameters(
     cache: Sequence[Path] | None = None,
     stage: str | None = None,
     discard: bool = False,
+    toolchains: bool = False,
     allow_hosts: Sequence[str] | None = None,
     idle_timeout: float | None = None,
     timeout: float | None = None,
@@ -128,7 +138,8 @@ def session_parameters(
     cpu_weight: int | None = None,
 ) -> Parameters:
     options = locals()
-    return _common(options) | _jail(options) | present({"idleTimeoutUsec": _usec(idle_timeout)})
+    idle = present({"idleTimeoutUsec": _usec(idle_timeout)})
+    return _marked(_common(options) | _jail(options) | idle, toolchains)
 
 
 def command_parameters(

@@ -3,11 +3,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import subprocess
 import time
 from collections.abc import AsyncGenerator
 
+from .. import _toolchains
 from .._errors import ConnectionLost, Unavailable
-from .._request import Parameters, Path
+from .._request import Parameters, Path, WithToolchains
 from .._wire import (READ_BYTES, RECONNECT_SECONDS, Connection, Flag, Pool, Reply, encode_request,
                      unsent, was_unread)
 
@@ -15,6 +17,7 @@ from .._wire import (READ_BYTES, RECONNECT_SECONDS, Connection, Flag, Pool, Repl
 class Transport:
     def __init__(self, path: Path | None, connect_timeout: float) -> None:
         self.pool = Pool(path)
+        self._path = path
         self._connect_timeout = connect_timeout
 
     async def request(self, method: str, parameters: Parameters) -> Parameters:
@@ -37,6 +40,8 @@ class Transport:
     async def start(self, method: str, parameters: Parameters,
                     flag: Flag) -> tuple[Connection, Reply]:
         """Sends a request, and gives its connection and first reply."""
+        if isinstance(parameters, WithToolchains):
+            return await self._start_with_toolchains(method, parameters, flag)
         message = encode_request(method, parameters, flag)
         while True:
             connection = await self._send(message)
@@ -48,6 +53,27 @@ class Transport:
                 connection.socket.close()
                 if not was_unread(connection, error):
                     raise
+
+    async def _start_with_toolchains(self, method: str, parameters: Parameters,
+                                     flag: Flag) -> tuple[Connection, Reply]:
+        command, fields = _toolchains.question(parameters, self._path)
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        output, errors = await process.communicate(fields)
+        *first, last = _toolchains.attempts(parameters, process.returncode, output, errors)
+        for attempt in first:
+            with contextlib.suppress(*_toolchains.TRY_FEWER):
+                return await self._attempt(method, *attempt, flag)
+        return await self._attempt(method, *last, flag)
+
+    async def _attempt(self, method: str, parameters: Parameters, notice: str | None,
+                       flag: Flag) -> tuple[Connection, Reply]:
+        connection, reply = await self.start(method, parameters, flag)
+        with contextlib.ExitStack() as on_failure:  # a filter can turn warnings into errors
+            on_failure.callback(connection.socket.close)
+            _toolchains.tell(notice)
+            on_failure.pop_all()
+        return connection, reply
 
     async def _send(self, message: bytes) -> Connection:
         deadline = time.monotonic() + self._connect_timeout

@@ -3,11 +3,13 @@ from __future__ import annotations
 
 import contextlib
 import socket
+import subprocess
 import time
 from collections.abc import Generator
 
+from .. import _toolchains
 from .._errors import ConnectionLost, Unavailable
-from .._request import Parameters, Path
+from .._request import Parameters, Path, WithToolchains
 from .._wire import (READ_BYTES, RECONNECT_SECONDS, Connection, Flag, Pool, Reply, encode_request,
                      unsent, was_unread)
 
@@ -15,6 +17,7 @@ from .._wire import (READ_BYTES, RECONNECT_SECONDS, Connection, Flag, Pool, Repl
 class Transport:
     def __init__(self, path: Path | None, connect_timeout: float) -> None:
         self.pool = Pool(path)
+        self._path = path
         self._connect_timeout = connect_timeout
 
     def request(self, method: str, parameters: Parameters) -> Parameters:
@@ -36,6 +39,8 @@ class Transport:
 
     def start(self, method: str, parameters: Parameters, flag: Flag) -> tuple[Connection, Reply]:
         """Sends a request, and gives its connection and first reply."""
+        if isinstance(parameters, WithToolchains):
+            return self._start_with_toolchains(method, parameters, flag)
         message = encode_request(method, parameters, flag)
         while True:
             connection = self._send(message)
@@ -47,6 +52,25 @@ class Transport:
                 connection.socket.close()
                 if not was_unread(connection, error):
                     raise
+
+    def _start_with_toolchains(self, method: str, parameters: Parameters,
+                               flag: Flag) -> tuple[Connection, Reply]:
+        command, fields = _toolchains.question(parameters, self._path)
+        done = subprocess.run(command, input=fields, capture_output=True)
+        *first, last = _toolchains.attempts(parameters, done.returncode, done.stdout, done.stderr)
+        for attempt in first:
+            with contextlib.suppress(*_toolchains.TRY_FEWER):
+                return self._attempt(method, *attempt, flag)
+        return self._attempt(method, *last, flag)
+
+    def _attempt(self, method: str, parameters: Parameters, notice: str | None,
+                 flag: Flag) -> tuple[Connection, Reply]:
+        connection, reply = self.start(method, parameters, flag)
+        with contextlib.ExitStack() as on_failure:  # a filter can turn warnings into errors
+            on_failure.callback(connection.socket.close)
+            _toolchains.tell(notice)
+            on_failure.pop_all()
+        return connection, reply
 
     def _send(self, message: bytes) -> Connection:
         deadline = time.monotonic() + self._connect_timeout
