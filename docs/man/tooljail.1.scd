@@ -19,8 +19,8 @@ lasts as long as the command.
 
 Every subcommand has *--help*, with an example. *--socket* _path_ names the
 supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
-*logs*, *forward*, *why*, *policy*, *ps*, *receipts*, *usage* and *doctor* print
-JSON.
+*logs*, *forward*, *why*, *toolchains*, *policy*, *ps*, *receipts*, *usage* and
+*doctor* print JSON.
 
 # SUBCOMMANDS
 
@@ -79,6 +79,11 @@ JSON.
 *why* [_options_] _path_|_host_:_port_
 	Say whether a call with these options could read, write or reach something,
 	which rule decides, and what would change that.
+
+*toolchains* [_options_] [*--stdin*] [-- _command_ [_argument_...]]
+	Print the grants, caches and variables that *run* would send, with those that
+	it takes from your PATH, your variables and the workspace. *--stdin* reads a
+	request as JSON in place of the options.
 
 *policy* *list*|*show*|*check* [_name_|_file_]
 	List the installed policies, print one as it is after _extends_, or exit
@@ -149,7 +154,8 @@ JSON.
 	Reach a host through the proxy. Repeatable.
 
 *--no-toolchains*
-	Do not grant the toolchains in your home that are on your PATH.
+	Do not grant the folders on your PATH or the package caches that the workspace
+	uses, nor pass on your time zone, locale and certificates.
 
 *--memory* _size_, *--memory-high* _size_
 	End the call above the first; reclaim its memory above the second.

@@ -147,11 +147,12 @@ def test_policy_files_extend_their_neighbours(caller, scratch):
 def test_a_command_outside_the_view_comes_with_the_flag_that_helps(caller, scratch):
     tool = script(scratch / "tools/greet", "#!/bin/sh\necho hello")
     caller.env["PATH"] += f":{tool.parent}"
+    without = ["--no-toolchains", "--env", "PATH"]
     for name in tool, "greet":
-        line = one_line(caller.run(name), 127)
+        line = one_line(caller.run(*without, name), 127)
         assert line.endswith(f"{tool} exists, but lies outside the jail's view; "
                              f"add --read {tool.parent}\n")
-        assert caller.output("--read", tool.parent, name) == "hello\n"
+        assert caller.output(*without, "--read", tool.parent, name) == "hello\n"
 
 
 @pytest.mark.parametrize("first_line", ["#!{}/other-sh -e", "#!/usr/bin/env other-sh"])
@@ -161,11 +162,12 @@ def test_so_does_a_scripts_interpreter(caller, scratch, workspace, first_line):
     subprocess.run(["cp", "/bin/sh", tools / "other-sh"], check=True)
     script(workspace / "job", first_line.format(tools) + "\necho hello")
     caller.env["PATH"] += f":{tools}"
-    done = caller.run("./job")
+    without = ["--no-toolchains", "--env", "PATH"]
+    done = caller.run(*without, "./job")
     assert done.returncode == 127
     assert f"interpreter {tools}/other-sh exists" in done.stderr
     assert done.stderr.endswith(f"add --read {tools}\n")
-    assert caller.output("--read", tools, "./job") == "hello\n"
+    assert caller.output(*without, "--read", tools, "./job") == "hello\n"
 
 
 def test_warnings_are_printed(caller):

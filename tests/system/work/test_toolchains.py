@@ -1,16 +1,19 @@
 """Toolchains in the caller's home, on made-up homes and on the real ones that this host has."""
 
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import cli_support
 import harness
-from cli_support import SYSTEM_PATH, script
+from cli_support import SYSTEM_PATH, printed, script
 from surroundings import HOST_ENV
 
 caller = cli_support.caller
+
+JAIL_BIN = "/jail/home/.local/bin"
 
 # The folder on PATH, a file that its programs need, and a credential that lies nearby.
 LAYOUTS = {
@@ -24,6 +27,18 @@ LAYOUTS = {
     "go": ("sdk/go1/bin", "sdk/go1/src/runtime/go_tls.h", ".config/go/env"),
     "sdkman": (".sdkman/candidates/java/21/bin", ".sdkman/candidates/java/21/lib/data",
                ".sdkman/etc/config"),
+    "rbenv": (".rbenv/shims", ".rbenv/versions/3/lib/data", ".gem/credentials"),
+    "mise": (".local/share/mise/shims", ".local/share/mise/installs/node/1/data",
+             ".config/mise/secrets.env"),
+    "asdf": (".asdf/shims", ".asdf/installs/node/1/data", ".asdf/downloads/key"),
+    "conda": ("miniforge3/bin", "miniforge3/conda-meta/history", "miniforge3/.condarc"),
+    "conda-env": ("envs/dev/bin", "envs/dev/conda-meta/history", "envs/dev/conda-meta/state"),
+    "brew": (".linuxbrew/bin", ".linuxbrew/Cellar/a/1/data", ".linuxbrew/var/postgres/data"),
+    "venv": ("project/env/bin", "project/env/pyvenv.cfg", "project/env/key"),
+    "jdk": ("jdk/bin", "jdk/lib/jvm.cfg", "jdk/key"),
+    "prefix": ("tools/bin", "tools/share/data", "tools/etc/key"),
+    "local": (".local/bin", ".local/bin/data", ".local/share/keyrings/login"),
+    "folder": ("scripts", "scripts/data", "scripts/.env"),
 }
 
 
@@ -114,9 +129,10 @@ def test_uv_brings_its_tools_but_not_their_neighbours(caller):
     programs = caller.home / ".local/bin"
     tool = script(caller.home / ".local/share/uv/tools/lint/bin/lint", "#!/bin/sh\necho linted")
     (programs / "lint").symlink_to(tool)
-    script(programs / "private", "#!/bin/sh")
+    script(tool.parents[1] / "pyvenv.cfg", "")
+    other = script(caller.home / ".local/share/uv/tools/other/bin/other", "#!/bin/sh")
     assert caller.output("lint") == "linted\n"
-    assert caller.run(programs / "private").returncode == 127
+    assert caller.run(other).returncode == 127
 
 
 def test_sdkman_works_through_its_current_link(caller):
@@ -129,11 +145,11 @@ def test_sdkman_works_through_its_current_link(caller):
 
 def test_path_keeps_what_the_jail_can_see_in_order(caller, scratch, workspace):
     (scratch / "granted").mkdir()
-    kept = f"{workspace}/.venv/bin:/usr/games:{scratch}/granted/bin"
+    kept = f"{workspace}/.venv/bin:/usr/games:{scratch}/granted/bin:node_modules/.bin"
     caller.env["PATH"] = f"{scratch}/unseen:.::{kept}:{SYSTEM_PATH}:/usr/games"
     show = ["--read", scratch / "granted", "/usr/bin/printenv", "PATH"]
-    assert caller.output(*show) == f"{kept}:{SYSTEM_PATH}\n"
-    assert caller.output("--no-toolchains", *show) == f"{SYSTEM_PATH}\n"
+    assert caller.output(*show) == f"{kept}:{SYSTEM_PATH}:{JAIL_BIN}\n"
+    assert caller.output("--no-toolchains", *show) == f"{SYSTEM_PATH}:{JAIL_BIN}\n"
     assert caller.output("--env", "PATH=/mine", *show) == "/mine\n"
     (scratch / "own.json").write_text('{"extends": "workspace", "env": {"PATH": "/own"}}')
     assert caller.output("--policy", scratch / "own.json", *show) == "/own\n"
@@ -151,9 +167,184 @@ def test_a_ceiling_that_refuses_the_grants_does_not_refuse_the_call(
 
     caller.env["TOOLJAIL_SOCKET"] = str(own.socket)
     with open(scratch / "input") as source:
-        assert caller.output("local", stdin=source) == "once\n"
+        done = caller.run("local", stdin=source)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (0, "once\n", 1)
+    assert f"lacks {caller.home}/.pyenv/shims from your PATH" in done.stderr
     assert caller.run(caller.home / ".pyenv/shims/pyenv").returncode == 127
     assert caller.run("--read", caller.home / ".pyenv", "true").returncode == 125
+
+
+def test_a_ceiling_keeps_the_grants_that_it_allows(caller, start_supervisor, workspace):
+    own = start_supervisor({"callers": [{"user": harness.USER, "write": [workspace],
+                                         "read": [caller.home / ".pyenv"]}]})
+    install(caller, "pyenv")
+    outside = script(caller.home / "bin/other", "#!/bin/sh").parent
+    caller.env.update(PATH=f"{outside}:{caller.env['PATH']}", TOOLJAIL_SOCKET=str(own.socket))
+    caller.become(harness.USER)
+    calls = [caller.run("pyenv"), caller.command("session", "open", "--id", "s"),
+             caller.command("why", caller.home / ".pyenv/shims"), caller.command("mcp-shell"),
+             caller.command("toolchains")]
+    for done in calls:
+        assert (done.returncode, done.stderr.count("\n")) == (0, 1), done
+        assert f"lacks {outside} from your PATH" in done.stderr
+    assert calls[0].stdout == caller.output("--session", "s", "pyenv") == "works\n"
+    assert "read    yes" in calls[2].stdout
+    assert f"read   {caller.home}/.pyenv/shims\n" in calls[4].stdout
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(target)
+    return path
+
+
+def put_first(caller, *folders):
+    caller.env["PATH"] = ":".join([*map(str, folders), SYSTEM_PATH])
+
+
+@pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.parametrize("project", ["the workspace", "another"])
+def test_a_virtual_environment_brings_its_base(caller, workspace, project, copied):
+    base = caller.home / "built"
+    data = script(base / "lib/python3.99/os.py", "works")
+    link(base / "bin/python3", script(base / "bin/python3.99", f"#!/bin/sh\ncat {data}").name)
+    venv = (workspace if project == "the workspace" else caller.home / "other") / ".venv"
+    script(venv / "pyvenv.cfg", f"home = {base}/bin" if copied else "")
+    if copied:
+        script(venv / "bin/python", f"#!/bin/sh\ncat {data}")
+    else:
+        link(venv / "bin/python", base / "bin/python3")
+    put_first(caller, venv / "bin")
+    assert caller.output("python") == "works\n"
+    assert caller.run("cat", script(base / "share/key", "secret")).returncode == 1
+
+
+def test_pipx_brings_a_tool_with_its_python(caller):
+    venv = caller.home / ".local/share/pipx/venvs/lint"
+    python = script(caller.home / ".pyenv/versions/3/bin/python", "#!/bin/sh\necho python $1")
+    script(venv / "pyvenv.cfg", "")
+    tool = script(venv / "bin/lint", f"#!{link(venv / 'bin/python', python)}")
+    program = link(caller.home / ".local/bin/lint", tool)
+    put_first(caller, program.parent)
+    assert caller.output("lint") == f"python {program}\n"
+
+
+def test_a_nix_profile_works_through_its_links(caller, scratch):
+    store = scratch / "nix/store"
+    data = script(store / "a-lib/data", "works")
+    link(store / "c-profile/bin/tool", script(store / "b-tool/bin/tool", f"#!/bin/sh\ncat {data}"))
+    profile = link(caller.home / ".local/state/nix/profile", store / "c-profile")
+    put_first(caller, link(caller.home / ".nix-profile", profile) / "bin")
+    caller.env["NIX_STORE_DIR"] = str(store)
+    assert caller.output("tool") == "works\n"
+    assert caller.run("cat", script(profile.with_name("key"), "secret")).returncode == 1
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_package_in_opt_comes_whole(caller, linked):
+    with tempfile.TemporaryDirectory(dir="/opt") as folder:
+        package = Path(folder)
+        data = script(package / "plugins/data", "works")
+        tool = script(package / "bin/tool", f"#!/bin/sh\ncat {data}")
+        put_first(caller, (link(caller.home / "bin/tool", tool) if linked else tool).parent)
+        assert caller.output("tool") == "works\n"
+        assert caller.run("cat", script(package / ".env", "secret")).returncode == 1
+
+        (package / "job").mkdir()
+        assert caller.run("cat", data, cwd=package / "job").returncode == 1
+
+
+def test_mises_versions_come_along_unless_they_lie_among_secrets(caller):
+    install(caller, "mise")
+    config = script(caller.home / ".config/mise/config.toml", "[tools]")
+    assert printed(caller.sh("cat $MISE_GLOBAL_CONFIG_FILE")) == "[tools]\n"
+    config.write_text("[tools]\n[env]\nKEY = 'secret'")
+    done = caller.run("cat", config)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"--read {config}" in done.stderr
+
+
+@pytest.mark.parametrize("project", ["the workspace", "another"])
+@pytest.mark.parametrize("planted", ["bin", "bin/python", "lib", "pyvenv.cfg"])
+def test_nothing_planted_in_a_project_widens_the_view(caller, workspace, project, planted):
+    private = caller.home / "private"
+    secret = script(private / "bin/python3", "secret")
+    script(private / "pyvenv.cfg", "")
+    venv = (workspace if project == "the workspace" else caller.home / "other") / ".venv"
+    script(venv / "pyvenv.cfg", f"home = {secret.parent}" if planted == "pyvenv.cfg" else "")
+    if planted != "pyvenv.cfg":
+        link(venv / planted, secret if planted == "bin/python" else secret.parent)
+    (venv / "bin").mkdir(exist_ok=True)
+    put_first(caller, venv / "bin")
+    assert caller.sh(f"cat {secret}; echo ran").stdout == "ran\n"
+
+    own = link(caller.home / ".local/bin/tool", secret).parent
+    put_first(caller, own)
+    assert caller.output("cat", secret) == "secret\n"
+    assert caller.sh(f"cat {secret}; echo ran", "--write", own).stdout == "ran\n"
+
+
+@pytest.mark.parametrize("entry", ["", "/..", "/.local", "/.local/share", "/.local/bin", "/bin"])
+def test_no_entry_and_no_marker_grants_a_shared_folder(caller, entry):
+    secret = script(caller.home / ".local/share/keyrings/login", "secret")
+    for folder in caller.home, caller.home / ".local":
+        script(folder / "pyvenv.cfg", "")
+        script(folder / "bin/tool", "")
+    put_first(caller, f"{caller.home}{entry}")
+    assert caller.sh(f"cat {secret}; echo ran").stdout == "ran\n"
+    assert caller.output("--read", secret, "cat", secret) == "secret\n"
+
+
+def test_a_link_in_the_home_leads_to_no_keys(caller):
+    for name, expected in (".ssh", "ran\n"), ("dotfiles", "text\nran\n"):
+        file = script(caller.home / name / "file", "text")
+        put_first(caller, link(caller.home / f"to{name}", file.parent))
+        assert caller.sh(f"cat {file}; echo ran").stdout == expected
+
+
+def test_entries_that_cannot_be_granted_cost_no_other(caller, scratch):
+    install(caller, "pyenv")
+    hidden = script(scratch / "hidden/tool", "").parent
+    odd = ["/run", "/proc/self", "/dev", "/", "/missing", script(scratch / "file", ""), hidden,
+           link(scratch / "loop", "loop"), script(scratch / "\udcff/tool", "").parent]
+    put_first(caller, *odd, caller.home / ".pyenv/shims")
+    assert caller.output("--hide", hidden, "pyenv") == "works\n"
+
+
+def test_a_program_that_becomes_another_is_named(caller):
+    mine = script(caller.home / "src/tool/uname", "#!/bin/sh\necho mine")
+    program = link(caller.home / "bin/uname", mine)
+    put_first(caller, program.parent)
+    for done in caller.run("uname"), caller.sh("true && uname -s"), caller.command("mcp-shell"):
+        assert (done.returncode, done.stderr.count("\n")) == (0, 1)
+        assert f"uname is /usr/bin/uname in the jail, and not your {program}" in done.stderr
+    assert caller.output("--read", mine, "uname") == "mine\n"
+    assert caller.output("--no-toolchains", "uname") == "Linux\n"
+    assert caller.output("echo", "other") == "other\n"
+
+
+def test_too_many_folders_are_named(caller, scratch):
+    folders = [script(scratch / f"f{i}/tool{i}", "#!/bin/sh\necho ran").parent for i in range(130)]
+    put_first(caller, *folders)
+    done = caller.run("tool127")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (0, "ran\n", 1)
+    assert f"lacks {folders[128]} from your PATH" in done.stderr
+
+
+def test_the_order_of_the_systems_folders_is_the_callers(caller):
+    caller.env["PATH"] = "/usr/bin:/usr/local/bin"
+    assert caller.output("printenv", "PATH").startswith("/usr/bin:/usr/local/bin:")
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-toolchains"]])
+def test_what_a_call_installs_in_its_home_runs_but_replaces_nothing(caller, scratch, flags):
+    install(caller, "pyenv")
+    put = "mkdir -p ~/.local/bin; cd ~/.local/bin; echo echo new >new; chmod +x new; cp new uname"
+    assert printed(caller.sh(f"{put}; new", *flags)) == "new\n"
+    (scratch / "lasting").mkdir()
+    lasting = [*flags, "--home", scratch / "lasting"]
+    printed(caller.sh(put, *lasting))
+    assert printed(caller.sh("new; uname", *lasting)) == "new\nLinux\n"
 
 
 def use_real(caller, program, folder):
