@@ -143,6 +143,7 @@ static int look(struct settle *settle, bool blames_tool, struct exit_report *rep
 
     if (blames_tool && judge(settle, report) && r == 0 && settle->jail->spec.n.is_session)
         r = survey(settle, report, err); /* its findings become guards */
+    aside_close_again(settle->jail);
     settle->surveyed_usec = begin_usec;
     settle->has_gaps = r < 0 || settle->findings.n.is_cut;
     return r < 0 ? r : 1;
@@ -183,20 +184,11 @@ static char *find_first_made(const struct settle *settle, const char *path, stru
     return must_strdup(path);
 }
 
-enum settled settle_path(struct settle *settle, const char *path, struct exit_report *report)
+static enum settled judge_path(struct settle *settle, const char *path, struct exit_report *report)
 {
-    const struct place *place = mount_plan_find(&settle->jail->plan, path);
     struct stat status = { 0 };
-    struct error ignored;
-
-    if (!place || place->access != ACCESS_WRITE || place->layer || !path_is_tidy(path))
-        return SETTLED_NOT;
-    if (stat_exact(path, &status) == -ENOENT)
-        return SETTLED_GONE;
-    if (!settle->is_fresh)
-        look(settle, true, report, &ignored);
-
     AUTO_FREE char *made = find_first_made(settle, path, &status);
+
     if (!made)
         return SETTLED_GONE;
     AUTO_CLOSE int fd = open_exact(made, O_PATH);
@@ -210,9 +202,26 @@ enum settled settle_path(struct settle *settle, const char *path, struct exit_re
     return aside_move(settle->jail, FOUND_PROTECTED, made, report) ? SETTLED_GONE : SETTLED_NOT;
 }
 
+enum settled settle_path(struct settle *settle, const char *path, struct exit_report *report)
+{
+    const struct place *place = mount_plan_find(&settle->jail->plan, path);
+    struct stat status = { 0 };
+    struct error ignored;
+
+    if (!place || place->access != ACCESS_WRITE || place->layer || !path_is_tidy(path))
+        return SETTLED_NOT;
+    if (stat_exact(path, &status) == -ENOENT)
+        return SETTLED_GONE;
+    if (!settle->is_fresh)
+        look(settle, true, report, &ignored);
+
+    enum settled result = judge_path(settle, path, report);
+    aside_close_again(settle->jail);
+    return result;
+}
+
 void settle_rest(struct settle *settle)
 {
-    aside_close_again(settle->jail);
     strv_done(&settle->harmless);
     settle->is_fresh = false;
 }
