@@ -9,6 +9,12 @@ typedef void background_fn(void *data);
  * before this returns. `work` touches nothing but `data`. Callers bound how many they start. */
 void background_run(background_fn *work, background_fn *done, void *data);
 
+/* Takes those of `fds` that are open. The last close of a pipe waits for its lock. */
+void background_close(int *fds, size_t count);
+
+/* Like the next, but gives up after `msec` without news, and then returns false. */
+bool background_wait(int msec);
+
 /* Waits, up to a few seconds, for all of this thread's work, and runs its `done`. */
 void background_finish(void);
 

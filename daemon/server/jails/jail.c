@@ -1,6 +1,6 @@
 #include "daemon/server/jails/jail.h"
 
-#include "daemon/server/base/loop.h"
+#include "daemon/server/base/background.h"
 #include "proto/job.h"
 
 #include <errno.h>
@@ -97,6 +97,8 @@ void jail_call_off(struct jail *jail)
         *may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
         if (r == 0 && (message.type == MESSAGE_CONFINED || message.type == MESSAGE_TERMINAL))
             take_streams(jail, &message);
+        if (message.type == JOB_NEWS)
+            background_close(message.fds, ARRAY_LEN(message.fds));
     }
     *may_have_run |= r != -ECONNRESET;
 }
@@ -218,6 +220,7 @@ static bool receive(struct jail *jail)
     if (jail->state == JAIL_OPEN && (r == 0 || r == -EMFILE) && message.type >= JOB_NEWS) {
         if (jail->hear_job)
             jail->hear_job(jail, &message, r < 0);
+        background_close(message.fds, ARRAY_LEN(message.fds)); /* pipes that no command took */
         return true;
     }
     jail->facts.may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;

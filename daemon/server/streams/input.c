@@ -1,11 +1,22 @@
 #include "daemon/server/streams/input.h"
 
-#include "daemon/server/base/loop.h"
+#include "daemon/server/base/background.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ttydefaults.h>
 #include <unistd.h>
+
+#define PORTION_BYTES (64 * KIB)
+
+/* One write, off the loop: see output.h. It keeps the descriptor if its input ends first. */
+struct portion {
+    struct input *input; /* NULL from then on */
+    int fd;
+    ssize_t size; /* offered, then taken; -1 after an error */
+    char bytes[];
+};
 
 static void settle(struct input *input, bool close_it)
 {
@@ -13,7 +24,7 @@ static void settle(struct input *input, bool close_it)
     if (close_it && input->fd >= 0 && input->closed)
         input->closed(input->closed_data);
     if (close_it)
-        fd_close(&input->fd);
+        background_close(&input->fd, 1);
     account_charge(input->tenant, &input->charged_bytes, 0);
     free(input->data);
     input->data = NULL;
@@ -23,24 +34,59 @@ static void settle(struct input *input, bool close_it)
     input->feeder.fed = NULL;
 }
 
+static void write_portion(void *data)
+{
+    struct portion *portion = data;
+    ssize_t n = write(portion->fd, portion->bytes, (size_t)portion->size);
+
+    portion->size = n < 0 && errno == EAGAIN ? 0 : n;
+}
+
 static void on_room(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 {
-    input_push(data);
+    struct input *input = data;
+
+    event_drop(&input->on_room);
+    input_push(input);
+}
+
+static void on_written(void *data)
+{
+    AUTO_FREE struct portion *portion = data;
+    struct input *input = portion->input;
+
+    if (!input) {
+        background_close(&portion->fd, 1);
+        return;
+    }
+    input->portion = NULL;
+    input->done += (size_t)MAX(portion->size, 0);
+    if (portion->size < 0)
+        settle(input, true); /* the tool takes no more */
+    else if (input->done == input->size)
+        settle(input, input->last);
+    else
+        input->on_room = event_watch(input->fd, EV_WRITE, on_room, input);
+}
+
+static void begin_write(struct input *input)
+{
+    size_t size = MIN(input->size - input->done, PORTION_BYTES);
+    struct portion *portion = input->portion = must(malloc(sizeof(*portion) + size));
+
+    *portion = (struct portion){ .input = input, .fd = input->fd, .size = (ssize_t)size };
+    memcpy(portion->bytes, input->data + input->done, size);
+    background_run(write_portion, on_written, portion);
 }
 
 void input_push(struct input *input)
 {
-    ssize_t n = 0;
-
+    if (input->portion || input->on_room)
+        return;
     if (input->fd >= 0 && input->done < input->size)
-        n = write(input->fd, input->data + input->done, input->size - input->done);
-    input->done += n > 0 ? (size_t)n : 0;
-    if (input->fd < 0 || (n < 0 && errno != EAGAIN))
-        settle(input, true); /* the tool takes no more */
-    else if (input->done == input->size)
-        settle(input, input->last);
-    else if (!input->on_room)
-        input->on_room = event_watch(input->fd, EV_WRITE, on_room, input);
+        begin_write(input);
+    else
+        settle(input, input->fd < 0 || input->last);
 }
 
 void input_offer(struct input *input, char *data, size_t size, bool last, struct feeder feeder)
@@ -62,5 +108,10 @@ void input_offer(struct input *input, char *data, size_t size, bool last, struct
 void input_done(struct input *input)
 {
     input->closed = NULL;
+    if (input->portion) {
+        input->portion->input = NULL;
+        input->portion = NULL;
+        input->fd = -1;
+    }
     settle(input, true);
 }

@@ -18,6 +18,7 @@ struct input {
     bool last; /* nothing follows `data` */
     char *data;
     size_t size, done, charged_bytes;
+    struct portion *portion; /* that is being written */
     struct event *on_room;
     struct feeder feeder;
     void (*closed)(void *data); /* may be NULL */
