@@ -1,7 +1,7 @@
 /* Jobs are made, ordered about and freed here. job_news.c has what comes back. */
 #include "daemon/server/sessions/job.h"
 
-#include "daemon/server/base/loop.h"
+#include "daemon/server/base/background.h"
 #include "daemon/server/sessions/orders.h"
 
 #include <errno.h>
@@ -33,8 +33,7 @@ static struct job *job_new(struct session *session, uint64_t number, struct leaf
 
 static void close_streams(struct job *job)
 {
-    for (size_t i = 0; i < ARRAY_LEN(job->pipes); i++)
-        fd_close(&job->pipes[i]);
+    background_close(job->pipes, ARRAY_LEN(job->pipes));
     for (size_t i = 0; i < ARRAY_LEN(job->terminal); i++)
         fd_close(&job->terminal[i]);
 }
