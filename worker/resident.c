@@ -6,6 +6,7 @@
  * of them. */
 
 #include "helper/helper.h"
+#include "worker/drain.h"
 #include "worker/steps.h"
 
 #include <errno.h>
@@ -20,34 +21,6 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-/* Pid 1's link, then the output of background processes. It is read here, so the session pays. */
-struct sources {
-    struct pollfd *all;
-    size_t count;
-};
-
-static void add_source(struct sources *sources, int fd)
-{
-    if (fd < 0)
-        return;
-    sources->all = must(reallocarray(sources->all, sources->count + 1, sizeof(struct pollfd)));
-    sources->all[sources->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
-}
-
-static void drain(struct sources *sources)
-{
-    static char waste[64 * KIB];
-
-    for (size_t i = sources->count - 1; i > 0; i--) {
-        struct pollfd *source = &sources->all[i];
-        ssize_t n = source->revents ? read(source->fd, waste, sizeof(waste)) : 1;
-        if (n == 0 || (n < 0 && errno != EAGAIN)) {
-            close(source->fd);
-            *source = sources->all[--sources->count];
-        }
-    }
-}
 
 /* Returns 1 in the job, whose link then stands in for the control socket. */
 static int fork_job(struct jail *jail, int cgroup_fd, int link_fd)
@@ -116,13 +89,13 @@ int fork_jobs(struct jail *jail, struct error *err)
                   (r = message_send(jail->link_fd, MESSAGE_OPENED, NULL, 0, NULL, 0)) < 0))
         return error_system(err, -r, "become the resident");
 
-    struct sources sources = { must(malloc(sizeof(struct pollfd))), 1 };
+    struct sources sources = { must(malloc(sizeof(struct pollfd))), .count = 1 };
     sources.all[0] = (struct pollfd){ .fd = jail->link_fd, .events = POLLIN };
     for (;;) {
         AUTO_MESSAGE struct message order = { 0 };
         if (poll(sources.all, sources.count, -1) < 0)
             continue;
-        drain(&sources);
+        drain_ready(&sources);
         if (!sources.all[0].revents)
             continue;
         if ((r = message_receive(jail->link_fd, &order)) < 0 && r != -EMFILE)
@@ -130,8 +103,8 @@ int fork_jobs(struct jail *jail, struct error *err)
         if (order.type == RESIDENT_RENEW)
             _exit(write_all(jail->renewal_fd, "", 1) < 0);
         if (order.type == RESIDENT_DRAIN) {
-            add_source(&sources, fd_take(&order.fds[0]));
-            add_source(&sources, fd_take(&order.fds[1]));
+            drain_add(&sources, fd_take(&order.fds[0]));
+            drain_add(&sources, fd_take(&order.fds[1]));
         } else if (r == 0 && fork_job(jail, order.fds[0], order.fds[1])) {
             free(sources.all);
             return 0;

@@ -1,5 +1,7 @@
 #include "worker/session/jobs.h"
 
+#include "worker/session/closer.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -27,8 +29,7 @@ bool job_is_alive(const struct job *job)
 
 static void close_streams(struct job *job)
 {
-    for (size_t i = 0; i < ARRAY_LEN(job->streams); i++)
-        fd_close(&job->streams[i]);
+    closer_take(job->streams, ARRAY_LEN(job->streams));
 }
 
 static void free_if_done(struct job *job)
@@ -79,6 +80,9 @@ struct job *job_new(uint64_t number)
 int job_fork(const struct jail *jail, struct job *job, int cgroup_fd, struct error *err)
 {
     int link[2] = { -1, -1 };
+
+    if (closer_start(err) < 0)
+        return -err->code;
     int r = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ? -errno : 0;
 
     job->link_fd = link[0];

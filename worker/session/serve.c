@@ -5,6 +5,7 @@
 
 #include "worker/init/supervise.h"
 #include "worker/init/watchdog.h"
+#include "worker/session/closer.h"
 #include "worker/session/jobs.h"
 #include "worker/session/reguard.h"
 #include "worker/session/staging.h"
@@ -147,7 +148,7 @@ static void obey(struct session *session)
         job_signal_all(job, SIGCONT);
         job_call_off(job);
     } else if (message.type == JOB_END_INPUT && job) {
-        fd_close(&job->streams[0]);
+        closer_take(&job->streams[0], 1);
     } else if (message.type == JOB_RELEASE && job) {
         job_release(session->jail, job);
     }
