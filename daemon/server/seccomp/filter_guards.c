@@ -103,10 +103,6 @@ int filter_guards_add(struct syscall_list *list, unsigned mode_bit, struct error
     /* A listener of the tool's own could answer for forbidden calls. */
     fprintf(out, "forbid seccomp if a1&%lu=%lu\n", SECCOMP_FILTER_FLAG_NEW_LISTENER,
             SECCOMP_FILTER_FLAG_NEW_LISTENER);
-    /* These can wait for a socket while they hold a pipe's lock, and the server's next read of
-     * that pipe would wait with them. With an offset, sendfile reads only files. */
-    fprintf(out, "fail EINVAL splice\n");
-    fprintf(out, "fail EINVAL sendfile if a2=0\n");
     /* These would get round the rules above. Programs fall back to the older calls. */
     fprintf(out, "fail ENOSYS clone3 openat2 fchmodat2\n");
     fprintf(out, "fail ENOSYS io_uring_setup io_uring_enter io_uring_register\n");

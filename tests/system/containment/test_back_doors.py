@@ -118,24 +118,6 @@ def test_tool_can_lower_its_own_priority_but_not_that_of_pid_1(supervisor):
     assert receipt["stdout"]["text"].split()[-2:] == [str(os.nice(0)), "0"]
 
 
-def test_tool_cannot_wait_for_a_socket_while_it_holds_its_stdout(supervisor):
-    script = """if True:
-        import errno, os, socket
-        ours, theirs = socket.socketpair()
-        for move in [lambda: os.splice(ours.fileno(), 1, 1),
-                     lambda: os.sendfile(1, ours.fileno(), None, 1),
-                     lambda: os.sendfile(1, ours.fileno(), 0, 1)]:
-            theirs.send(b"x")
-            try:
-                move()
-            except OSError:
-                print("refused", flush=True)
-        os.sendfile(1, os.open("/etc/hostname", os.O_RDONLY), 0, 1)"""
-    argv = ["/usr/bin/python3", "-c", script]
-    assert subprocess.check_output(argv).startswith(b"x")
-    assert output(supervisor.run(argv)) == "refused\n" * 3 + "t"
-
-
 def test_chroot_does_not_move_a_ceilings_root(start_supervisor, workspace):
     allowed, outside = workspace / "allowed", workspace / "outside"
     allowed.mkdir()

@@ -298,8 +298,6 @@ static void every_number_gets_its_verdict(UNUSED void **state)
             if (rule->call == call && (!rule->condition_count || !rule->conditions[0].datum_b))
                 probes[count].expected = verdicts[rule->verb];
         }
-        if (call == SYS_splice || call == SYS_sendfile) /* guards; the latter has no offset here */
-            probes[count].expected = EINVAL;
         if (call == SYS_ioctl) /* 0 is no request of ordinary work */
             probes[count].expected = ENOTTY;
         count++;
