@@ -15,6 +15,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#define DYING_MSEC 250
+
 static struct server_report report;
 static int pidfd = -1, requests_fd = -1, events_fd = -1;
 static int its_events_fd = -1, unread_fd = -1; /* the server's end; that of an earlier server */
@@ -157,9 +159,24 @@ void server_tell(enum monitor_event_type type, const void *body, size_t size, co
     }
 }
 
+/* A server cannot die while one of its threads waits for the lock of a pipe, which a session's
+ * process may hold in a splice. Freezing interrupts that call, and the thaw restarts it. */
+static void help_to_die(void)
+{
+    struct pollfd end = { .fd = pidfd, .events = POLLIN };
+
+    if (poll(&end, 1, DYING_MSEC) != 0)
+        return;
+    file_write(cgroup_root_calls_fd(), "cgroup.freeze", "1");
+    poll(&end, 1, DYING_MSEC);
+    file_write(cgroup_root_calls_fd(), "cgroup.freeze", "0");
+}
+
 /* A quarter of the watchdog's time is left for the replacement. */
 bool server_tick(uint64_t watchdog_usec)
 {
+    if (pidfd >= 0 && requests_fd < 0)
+        help_to_die();
     silent_usec += platform.tick_usec;
     if ((report.state == SERVER_STARTING || report.state == SERVER_SERVING) &&
         silent_usec > watchdog_usec / 4 * 3) {

@@ -19,7 +19,10 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
+
+#define BRIEF_MSEC 200
 
 static int start(struct message *first, struct error *err)
 {
@@ -63,7 +66,10 @@ int main(void)
         return 1;
     }
     lifecycle_run(first.fds[START_FD_VIEW_WATCH]);
+    outputs_leave();
     log_writer_close();
+    if (!background_wait(BRIEF_MSEC))
+        shutdown(SERVER_REQUESTS_FD, SHUT_RDWR); /* the monitor then makes tools let go of pipes */
     background_finish();
     return 0;
 }
