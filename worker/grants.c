@@ -101,13 +101,11 @@ static bool is_namespace_root(int fd)
     return same;
 }
 
-static int plan_as_caller(struct jail *jail, int root, struct mount_plan *plan, struct error *err)
+static int become_caller(const struct jail *jail, struct error *err)
 {
     struct credentials caller = caller_credentials(jail);
 
-    if (credentials_become(&caller, err) < 0)
-        return error_set(err, EIO, "%s", err->message);
-    return mount_plan_make(&jail->spec, root, plan, err);
+    return credentials_become(&caller, err) < 0 ? error_set(err, EIO, "%s", err->message) : 0;
 }
 
 int plan_mounts(struct jail *jail, struct error *err)
@@ -121,7 +119,7 @@ int plan_mounts(struct jail *jail, struct error *err)
             err, EPERM,
             "your ceiling names folders, and under a chroot any folder could stand in for them");
     if ((jail->spec.stage.verb <= STAGE_USE && scout_ahead(jail, root, err) < 0) ||
-        plan_as_caller(jail, root, &jail->plan, err) < 0)
+        become_caller(jail, err) < 0 || mount_plan_make(&jail->spec, root, &jail->plan, err) < 0)
         return -err->code;
     choose_copies(jail);
     return 0;
@@ -141,10 +139,11 @@ int check_plan(struct jail *jail, struct error *err)
     if (!jail->made_ahead)
         return 0; /* planned for this very request */
     AUTO_CLOSE int root = openat(jail->start.fds[COMMAND_FD_CALLER], "root", O_PATH | O_CLOEXEC);
-    bool is_same = root >= 0 && poll(&mounts, 1, 0) == 0 &&
-                   plan_as_caller(jail, root, &now, err) == 0 &&
+    bool is_same = root >= 0 && poll(&mounts, 1, 0) == 0 && become_caller(jail, err) == 0 &&
+                   scout_finds_the_same(jail, root, err) &&
+                   mount_plan_make(&jail->spec, root, &now, err) == 0 &&
                    mount_plan_move(&now, jail->spec.workspace_at, err) == 0 &&
-                   mount_plan_equal(&now, &jail->plan) && scout_finds_the_same(jail, root, err);
+                   mount_plan_equal(&now, &jail->plan);
     mount_plan_done(&now);
     return is_same ? 0 : error_set(err, ESTALE, "the caller's files or mounts have changed");
 }

@@ -144,7 +144,7 @@ bool scout_finds_the_same(struct jail *jail, int root, struct error *err)
     AUTO_FINDINGS struct findings findings = { 0 };
     struct jail asked = *jail;
 
-    if (stamps_hold(&jail->stamps, (struct stamps_view){ .root_fd = root }))
+    if (stamps_hold(&jail->stamps, (struct stamps_view){ .root_fd = root }, NULL, NULL))
         return true;
     while (asked.spec.rule_count > 0 &&
            (asked.spec.rules[asked.spec.rule_count - 1].flags & RULE_FOUND))

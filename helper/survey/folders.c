@@ -126,13 +126,42 @@ static int list(struct search *search, const struct visit *visit, struct strv fo
     return 0;
 }
 
-static bool holds_repositories(const struct search *search, const struct visit *visit)
+static bool holds_repositories(struct search *search, const struct visit *visit)
 {
     const char *name = strrchr(visit->path, '/');
+    struct stat status;
 
+    if (str_equal(name, "/node_modules")) /* it counts among the folders of the one above */
+        search_stamp(search, STAMP_LEAF, visit->path, &status);
     return visit->depth <= REPOSITORY_DEPTH && search_can_write(search, visit->path) &&
            (visit->depth == 0 || (search->git_rule_count > 0 && !str_equal(name, "/.git") &&
                                   !str_equal(name, "/node_modules")));
+}
+
+/* Returns whether it is a git folder itself. */
+static bool find_repository(struct search *search, const char *folder)
+{
+    AUTO_FREE char *git = path_join(folder, ".git"), *head = path_join(folder, "HEAD");
+    struct stat status;
+    bool has_git = search_stamp(search, STAMP_NAME, git, &status) == 0;
+    bool has_head = search_stamp(search, STAMP_NAME, head, &status) == 0;
+
+    if (has_git)
+        search_checkout(search, folder);
+    if (!has_head || search_stamp(search, STAMP_TIME, folder, &status) < 0 ||
+        !is_git_folder(folder))
+        return false;
+    search_bare(search, folder);
+    return true;
+}
+
+/* Any new name may be a match, but only a few make a repository. */
+static enum stamp_kind stamp_for(const struct search *search, const struct visit *visit)
+{
+    if (visit->for_matches)
+        return STAMP_TIME;
+    return visit->depth < REPOSITORY_DEPTH && search->git_rule_count > 0 ? STAMP_BRANCH
+                                                                         : STAMP_LEAF;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): to DEPTH_MAX
@@ -150,24 +179,21 @@ static void walk(struct search *search, struct visit visit)
         return;
     }
     if (!(visit.for_matches || visit.for_repositories) || search->folders_left-- <= 0 ||
-        search_stamp(search, visit.path, false, &status) < 0 || !S_ISDIR(status.st_mode))
+        search_stamp(search, stamp_for(search, &visit), visit.path, &status) < 0 ||
+        !S_ISDIR(status.st_mode))
         return;
     if (search_is_closed(search, visit.path, &status) || visit.depth == DEPTH_MAX ||
         strlen(visit.path) >= PATH_MAX - 2 * NAME_MAX) {
+        search_stamp(search, STAMP_TIME, visit.path, &status);
         guard_unread(search, &visit, &status);
         return;
     }
-    if (visit.for_repositories) {
-        search_checkout(search, visit.path);
-        if (is_git_folder(visit.path)) {
-            search_bare(search, visit.path);
-            visit.for_repositories = visit.depth == 0;
-        }
-    }
+    if (visit.for_repositories && find_repository(search, visit.path))
+        visit.for_repositories = visit.depth == 0;
 
     /* Where a file system counts a folder's links, two mean that it holds no other. */
-    if (!visit.for_matches && (!visit.for_repositories || visit.depth == REPOSITORY_DEPTH ||
-                               search->git_rule_count == 0 || status.st_nlink == 2))
+    if (!visit.for_matches && (!visit.for_repositories || stamp_for(search, &visit) == STAMP_LEAF ||
+                               status.st_nlink == 2))
         return;
     int r = list(search, &visit, folders);
     if (r < 0 && r != -ENOENT)

@@ -55,7 +55,7 @@ void search_protect_hooks(struct search *search, const char *path)
     if (str_equal(strrchr(tidy, '/'), "/_") && str_equal(strrchr(parent, '/'), "/.husky"))
         protect(search, parent);
     protect(search, strstr(path, "/..") ? path : tidy);
-    if (search_can_see(search, tidy) && search_stamp(search, tidy, true, &status) == 0)
+    if (search_can_see(search, tidy) && search_stamp(search, STAMP_HOSTS_TIME, tidy, &status) == 0)
         search_protect_linked_hooks(search, tidy);
 }
 
@@ -90,20 +90,26 @@ static bool is_hidden(const struct search *search, const char *path)
 
 char *search_locate(struct search *search, const char *path, bool *ret_is_tainted)
 {
-    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
     AUTO_FOUND struct found at = { .fd = -1 };
     AUTO_STRV struct strv links = { 0 };
     struct stat status;
+
+    if (path_is_tidy(path) && stat_exact(path, &status) == -ENOENT) { /* as most are */
+        *ret_is_tainted = search_can_write(search, path);
+        if (search_stamp(search, STAMP_HOSTS_TIME, path, &status) == -ENOENT)
+            return NULL;
+    }
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
     int r = files_check(root < 0 ? -errno : resolve(root, path, &at, &links));
     const char *end = at.missing ? at.missing : at.path;
 
     *ret_is_tainted = end && search_can_write(search, end);
     for (size_t i = 0; i < links.count; i += 2) {
         *ret_is_tainted |= search_can_write(search, links.items[i]);
-        search_stamp(search, links.items[i], true, &status);
+        search_stamp(search, STAMP_HOSTS_TIME, links.items[i], &status);
     }
     if (end)
-        search_stamp(search, end, true, &status);
+        search_stamp(search, STAMP_HOSTS_TIME, end, &status);
     if (r < 0 || !S_ISREG(at.mode) || is_hidden(search, path) || is_hidden(search, at.path) ||
         !(search_is_in_roots(search, at.path) || str_equal(path, SYSTEM_CONFIG)))
         return NULL;

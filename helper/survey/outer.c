@@ -43,7 +43,7 @@ static char *read_checkout(struct search *search, const char *git_folder, bool i
     AUTO_GIT_CONFIG struct git_config config = { 0 };
     struct stat status;
 
-    search_stamp(search, file, true, &status);
+    search_stamp(search, STAMP_HOSTS_TIME, file, &status);
     if (is_worktree) {
         AUTO_FREE char *gitfile = read_pointer(search->plan, file, "");
         return gitfile && str_equal(strrchr(gitfile, '/'), "/.git") ? path_parent(gitfile) : NULL;
@@ -79,7 +79,7 @@ static void hide_neighbours(struct search *search, const char *common)
     AUTO_FREE char *path = path_join(common, "worktrees");
     struct stat status;
 
-    search_stamp(search, path, true, &status);
+    search_stamp(search, STAMP_HOSTS_TIME, path, &status);
     AUTO_CLOSEDIR DIR *folder = open_folder(path);
     const struct dirent *entry;
     for (int count = 0; folder && count < WORKTREES_MAX && (entry = next_name(folder)); count++) {
@@ -146,7 +146,7 @@ char *search_outer(struct search *search)
         return path;
 
     AUTO_FREE char *gitfile = path;
-    search_stamp(search, gitfile, true, &status);
+    search_stamp(search, STAMP_HOSTS_TIME, gitfile, &status);
     char *git_folder = read_gitfile(search->plan, workspace);
     AUTO_FREE char *common = git_folder ? common_folder(git_folder) : NULL;
     const char *whole = common ? common : git_folder;

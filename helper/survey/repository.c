@@ -63,7 +63,7 @@ static bool guard_file(struct search *search, enum finding_kind kind, const char
     AUTO_FREE char *folder = path_parent(path);
     size_t stamps_size = search->stamps->size;
     struct stat status;
-    int r = search_stamp(search, path, false, &status);
+    int r = search_stamp(search, STAMP_TIME, path, &status);
 
     if (r == -ENOENT || (r == 0 && is_loose(search, kind, path, standing))) {
         search_note(search, kind, HOLD_NONE, path, origin);
@@ -71,7 +71,7 @@ static bool guard_file(struct search *search, enum finding_kind kind, const char
     }
     if (!search->inside) { /* the jail will have a mount there */
         search->stamps->size = stamps_size;
-        search_stamp(search, path, true, &status);
+        search_stamp(search, STAMP_HOSTS_TIME, path, &status);
     }
     bool is_copied = kind == FOUND_CONFIG && can_have_copy(search, folder, path);
     search_note(search, kind, is_copied ? HOLD_COPY : HOLD_MOUNT, path, origin);
@@ -145,7 +145,7 @@ static void list_folders(struct search *search, const char *path, struct strv *f
 {
     struct stat status;
 
-    if (search_stamp(search, path, false, &status) < 0 || !can_enter(search, path))
+    if (search_stamp(search, STAMP_TIME, path, &status) < 0 || !can_enter(search, path))
         return;
     AUTO_CLOSEDIR DIR *folder = open_folder(path);
     for (const struct dirent *entry; folder && (entry = next_name(folder));) {
@@ -213,7 +213,7 @@ static bool was_stale(struct search *search, const char *gitdir, const char *git
             return true;
     return !of_host && gitfile && str_equal(strrchr(gitfile, '/'), "/.git") &&
            search_is_in_roots(search, gitfile) &&
-           search_stamp(search, gitfile, true, &status) == -ENOENT;
+           search_stamp(search, STAMP_HOSTS_TIME, gitfile, &status) == -ENOENT;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): each git folder is added once

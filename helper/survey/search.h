@@ -3,6 +3,7 @@
 
 #include "helper/survey/files.h"
 #include "helper/survey/survey.h"
+#include "worker/paths/stamps.h"
 
 #define SYSTEM_CONFIG "/etc/gitconfig"
 #define GIT_ORIGIN "git's configuration"
@@ -44,7 +45,7 @@ void search_note(struct search *search, enum finding_kind kind, enum hold hold, 
                  const char *origin);
 
 /* Stamps it, and gives what stat_name does. */
-int search_stamp(struct search *search, const char *path, bool is_hosts_only,
+int search_stamp(struct search *search, enum stamp_kind kind, const char *path,
                  struct stat *ret_status);
 
 /* A small file with no link on its way, or NULL. The caller frees it. */

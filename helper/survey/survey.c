@@ -1,7 +1,6 @@
 #include "helper/git/config.h"
 #include "helper/survey/search.h"
 #include "lib/wildcard/wildcard.h"
-#include "worker/paths/stamps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -59,10 +58,10 @@ void search_note(struct search *search, enum finding_kind kind, enum hold hold, 
         findings_add(search->findings, kind, hold, path, origin, "");
 }
 
-int search_stamp(struct search *search, const char *path, bool is_hosts_only,
+int search_stamp(struct search *search, enum stamp_kind kind, const char *path,
                  struct stat *ret_status)
 {
-    return files_check(stamps_take(search->stamps, path, is_hosts_only, ret_status));
+    return files_check(stamps_take(search->stamps, kind, path, ret_status));
 }
 
 char *search_read(struct search *search, const char *path)

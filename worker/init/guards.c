@@ -88,6 +88,17 @@ static bool was_placed(const struct settle *settle, const char *path)
     return place && place->access != ACCESS_WRITE;
 }
 
+/* Making a path, or lifting its mount, changes the folder that it is in. */
+static bool is_untouched(const struct settle *settle, const char *path)
+{
+    size_t length = (size_t)(strrchr(path, '/') - path);
+
+    STRV_FOREACH (folder, &settle->untouched)
+        if (strlen(*folder) == length && str_starts(path, *folder))
+            return true;
+    return false;
+}
+
 /* A match of a wildcard that was not there at the start. */
 static void warn_of_unhidden(const struct settle *settle, struct exit_report *report)
 {
@@ -108,13 +119,13 @@ void guards_take_last_look(const struct jail *jail, struct exit_report *report)
 
     if (change.fd >= 0 && poll(&change, 1, 0) != 0 && !guards_still_hidden(jail))
         report->unhidden = true;
-    STRV_FOREACH (path, &jail->plan.watched_hidden)
-        if (!is_guarded(jail, root, *path, true))
-            lapses_add(report, LAPSE_HIDDEN, *path);
     settle_init(&settle, jail);
     settle_all(&settle, true, report, &ignored);
+    STRV_FOREACH (path, &jail->plan.watched_hidden)
+        if (!is_untouched(&settle, *path) && !is_guarded(jail, root, *path, true))
+            lapses_add(report, LAPSE_HIDDEN, *path);
     STRV_FOREACH (path, &jail->plan.watched_protected)
-        if (!is_guarded(jail, root, *path, false) &&
+        if (!is_untouched(&settle, *path) && !is_guarded(jail, root, *path, false) &&
             settle_path(&settle, *path, report) == SETTLED_NOT)
             lapses_add(report, LAPSE_PROTECTED, *path);
     warn_of_unhidden(&settle, report);

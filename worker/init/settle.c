@@ -25,15 +25,15 @@ void settle_init(struct settle *settle, const struct jail *jail)
     settle->has_gaps = jail->findings.n.is_cut;
 }
 
-static bool has_changed(const struct settle *settle)
+static bool has_changed(struct settle *settle)
 {
     const struct jail *jail = settle->jail;
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
     struct stamps_view view = { root, true, jail->plan.moved_from, jail->plan.workspace };
 
     if (settle->has_surveyed)
-        return !stamps_hold(&settle->stamps, (struct stamps_view){ .root_fd = root });
-    return !stamps_hold(&jail->stamps, view);
+        return !stamps_hold(&settle->stamps, (struct stamps_view){ .root_fd = root }, NULL, NULL);
+    return !stamps_hold(&jail->stamps, view, &jail->plan.bases, &settle->untouched);
 }
 
 static bool open_up(const void *jail, const char *path)
@@ -223,6 +223,7 @@ enum settled settle_path(struct settle *settle, const char *path, struct exit_re
 void settle_rest(struct settle *settle)
 {
     strv_done(&settle->harmless);
+    strv_done(&settle->untouched);
     settle->is_fresh = false;
 }
 

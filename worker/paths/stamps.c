@@ -12,7 +12,8 @@
 struct stamp {
     uint64_t inode;       /* 0 if it could not be looked at */
     int64_t changed_nsec; /* then the errno */
-    uint64_t is_hosts_only;
+    uint64_t links;
+    uint32_t mode, kind;
 };
 
 static int64_t nsec_of(struct timespec time)
@@ -24,7 +25,8 @@ static struct stamp look(int folder_fd, const char *path, struct stat *status)
 {
     if (fstatat(folder_fd, path, status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0)
         return (struct stamp){ .changed_nsec = errno };
-    return (struct stamp){ .inode = status->st_ino, .changed_nsec = nsec_of(status->st_ctim) };
+    return (struct stamp){ status->st_ino, nsec_of(status->st_ctim), status->st_nlink,
+                           .mode = status->st_mode };
 }
 
 /* A second change within one tick of the clock can leave the time as it is. Some file systems count
@@ -49,18 +51,29 @@ int64_t stamps_time_of(int fd)
     return stamp.inode ? stamp.changed_nsec : TOO_RECENT;
 }
 
-int stamps_take(struct pack *stamps, const char *path, bool is_hosts_only, struct stat *ret_status)
+int stamps_take(struct pack *stamps, enum stamp_kind kind, const char *path,
+                struct stat *ret_status)
 {
     struct stamp stamp = look_warily(AT_FDCWD, path, ret_status);
 
-    stamp.is_hosts_only = is_hosts_only;
+    /* Btrfs, for one, does not count a folder's folders among its links. */
+    stamp.kind = kind == STAMP_BRANCH && stamp.links < 2 ? STAMP_TIME : kind;
     pack_bytes(stamps, &stamp, sizeof(stamp));
     pack_string(stamps, path);
     return stamp.inode ? 0 : -(int)stamp.changed_nsec;
 }
 
-bool stamps_hold(const struct pack *stamps, struct stamps_view view)
+static bool is_near_enough(const struct stamp *then, const struct stamp *now)
 {
+    return then->kind >= STAMP_LEAF && now->inode && now->inode == then->inode &&
+           now->mode == then->mode && (then->kind != STAMP_BRANCH || now->links == then->links);
+}
+
+bool stamps_hold(const struct pack *stamps, struct stamps_view view, const struct strv *folders,
+                 struct strv *untouched)
+{
+    bool is_exact = true;
+
     for (struct unpack from = { .at = stamps->data, .left = stamps->size }; from.left > 0;) {
         struct stamp then;
         struct stat status;
@@ -68,14 +81,19 @@ bool stamps_hold(const struct pack *stamps, struct stamps_view view)
         const char *path = unpack_string(&from);
         if (from.bad || path[0] != '/')
             return false;
-        if (view.is_jail && then.is_hosts_only)
+        if (then.kind == STAMP_NAME ? is_exact : view.is_jail && then.kind == STAMP_HOSTS_TIME)
             continue;
         AUTO_FREE char *moved = view.from && path_within(path, view.from)
                                     ? must_printf("%s%s", view.to, path + strlen(view.from))
                                     : NULL;
-        struct stamp now = look(view.root_fd, (moved ? moved : path) + 1, &status);
-        if (now.inode != then.inode || now.changed_nsec != then.changed_nsec)
+        path = moved ? moved : path;
+        struct stamp now = look(view.root_fd, path + 1, &status);
+        bool is_same = now.inode == then.inode && now.changed_nsec == then.changed_nsec;
+        if (!is_same && !is_near_enough(&then, &now))
             return false;
+        is_exact = is_same && then.kind != STAMP_NAME;
+        if (is_exact && untouched && strv_contains(folders, path))
+            strv_add(untouched, path);
     }
     return true;
 }

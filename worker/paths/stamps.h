@@ -1,19 +1,32 @@
-/* The change times of all that a survey has looked at. While none differs, another survey would
- * find the same, and this takes one lookup each to show. */
+/* What a survey has seen of each file that it rests on. While all of that holds, another survey
+ * would find the same, and this mostly takes one lookup a file to show. */
 #pragma once
 
 #include "lib/base/pack.h"
 
+enum stamp_kind {
+    STAMP_TIME,       /* it has not changed at all */
+    STAMP_HOSTS_TIME, /* the same, of a file that a jail lacks or covers */
+    /* A folder may have changed if it keeps its mode, and the STAMP_NAMEs after it hold. */
+    STAMP_LEAF,
+    STAMP_BRANCH, /* and it has as many folders as before, which have stamps of their own */
+    STAMP_NAME,   /* it is the same file, or still missing */
+};
+
 struct stamps_view {
     int root_fd;
-    bool is_jail;          /* it lacks or covers some of the host's files, which are left out */
+    bool is_jail;
     const char *from, *to; /* a folder that has another path there, or NULL */
 };
 
-/* Call it before looking at `path`. Returns what lstat does. */
-int stamps_take(struct pack *stamps, const char *path, bool is_hosts_only, struct stat *ret_status);
+/* Call it before looking at `path`. Returns what lstat does, as a negative errno. */
+int stamps_take(struct pack *stamps, enum stamp_kind kind, const char *path,
+                struct stat *ret_status);
+
+/* Whether all hold. `untouched` may be NULL; it gets those of `folders` whose names are as before.
+ */
+bool stamps_hold(const struct pack *stamps, struct stamps_view view, const struct strv *folders,
+                 struct strv *untouched);
 
 /* The change time of an open file; negative if another change might leave it as it is. */
 int64_t stamps_time_of(int fd);
-
-bool stamps_hold(const struct pack *stamps, struct stamps_view view);
