@@ -25,7 +25,7 @@ enum message_type {
     MESSAGE_EXECUTING, /* the tool's process goes on to exec only if it could send this */
     MESSAGE_STARTED,
     MESSAGE_FAILED,  /* struct failure; the tool has not run */
-    MESSAGE_ENDED,   /* struct exit_report; no process is left */
+    MESSAGE_ENDED,   /* struct exit_report, and perhaps the survey; no process is left */
     MESSAGE_OPENED,  /* a session's jail takes jobs: see job.h */
     MESSAGE_WAITING, /* another jail or chore has its stage */
     MESSAGE_WAITED,
@@ -34,7 +34,9 @@ enum message_type {
 /* Each CALLER is a /proc/PID. A jail made ahead of its request is launched with any process that
  * sees the caller's files, and checks them against the one that comes with the command. */
 enum { LAUNCH_FD_CALLER, LAUNCH_FD_LEAF, LAUNCH_FD_STAGE_LEAF, LAUNCH_FD_CLERK };
-enum { SPEC_FD_FILTER, SPEC_FD_ROOT_GROUP_FILTER };
+/* A jail whose survey still holds at its end sends that along, as a memfd, for a standby to start
+ * from. The server never reads it. */
+enum { SPEC_FD_FILTER, SPEC_FD_ROOT_GROUP_FILTER, SPEC_FD_SURVEY };
 enum { COMMAND_FD_CALLER = 3 };
 enum { CONFINED_FD_LISTENER = 3 }; /* seccomp's */
 

@@ -168,6 +168,7 @@ int main(int argc, char **argv)
                          .spec.n.own_network = str_equal(argv[4], "own-network"),
                          .mountinfo_fd = -1,
                          .hidden_watch_fd = -1,
+                         .survey_fd = -1,
                          .store_fd = -1,
                          .stagehand_fd = -1,
                          .renewal_fd = -1,
@@ -178,7 +179,7 @@ int main(int argc, char **argv)
                  &err);
     }
     if (process_of(&jail) & ANY_CHORE)
-        report_end(&(struct exit_report){ 0 });
+        report_end(&(struct exit_report){ 0 }, -1);
     else if (!jail.spec.n.is_session)
         supervise(&jail);
     else if (serve_session(&jail, &err) < 0)

@@ -2,6 +2,7 @@
  * in a process of its own, the scout, which can read as the caller and do nothing else. It has
  * ended before the tool starts. */
 
+#include "helper/survey/files.h"
 #include "helper/survey/survey.h"
 #include "lib/base/landlock.h"
 #include "worker/paths/stamps.h"
@@ -20,6 +21,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define SURVEY_MAX (64 * MIB)
+
 #if defined(__x86_64__)
 #define OWN_ARCHITECTURE AUDIT_ARCH_X86_64
 #define SYS_read_link SYS_readlink
@@ -31,11 +34,11 @@
 static int filter_calls(void)
 {
     static const unsigned allowed[] = {
-        SYS_newfstatat, SYS_openat2,      SYS_close,         SYS_getdents64,      SYS_statx,
-        SYS_fstat,      SYS_fstatfs,      SYS_openat,        SYS_pread64,         SYS_readlinkat,
-        SYS_fcntl,      SYS_lgetxattr,    SYS_read_link,     SYS_geteuid,         SYS_brk,
-        SYS_mmap,       SYS_munmap,       SYS_mremap,        SYS_write,           SYS_exit_group,
-        SYS_sendmsg,    SYS_memfd_create, SYS_clock_gettime, SYS_clock_nanosleep,
+        SYS_newfstatat, SYS_openat2,      SYS_close,         SYS_getdents64, SYS_statx,
+        SYS_fstat,      SYS_fstatfs,      SYS_openat,        SYS_pread64,    SYS_readlinkat,
+        SYS_fcntl,      SYS_lgetxattr,    SYS_read_link,     SYS_geteuid,    SYS_brk,
+        SYS_mmap,       SYS_munmap,       SYS_mremap,        SYS_write,      SYS_exit_group,
+        SYS_sendmsg,    SYS_memfd_create, SYS_clock_gettime, SYS_lseek,      SYS_clock_nanosleep,
     };
     struct sock_filter code[ARRAY_LEN(allowed) + 5] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
@@ -79,27 +82,27 @@ static int confine(const struct jail *jail, int root, int link, struct error *er
 static void scout(const struct jail *jail, int root, int link)
 {
     struct findings findings = { 0 };
-    struct pack report = { 0 }, stamps = { 0 };
+    struct pack survey = { 0 }, stamps = { 0 };
     struct error err;
-    int r = confine(jail, root, link, &err);
+    int r = confine(jail, root, link, &err), fd = -1;
 
     if (r == 0 && (r = survey_host(&jail->spec, &findings, &stamps, &err)) == 0) {
-        findings_pack(&findings, &report);
-        pack_bytes(&report, stamps.data, stamps.size);
-        if (message_send(link, MESSAGE_ENDED, report.data, report.size, NULL, 0) < 0)
-            r = error_set(&err, EINVAL, "the wildcards or repositories make too many paths");
+        findings_pack(&findings, &survey);
+        pack_bytes(&survey, stamps.data, stamps.size);
+        if ((fd = sealed_memfd("survey", survey.data, survey.size)) < 0)
+            error_system(&err, -fd, "write the survey");
     }
-    if (r < 0)
-        message_send(link, MESSAGE_FAILED, &err, sizeof(err), NULL, 0);
+    message_send(link, fd < 0 ? MESSAGE_FAILED : MESSAGE_ENDED, &err, fd < 0 ? sizeof(err) : 0, &fd,
+                 1);
     _exit(0);
 }
 
-/* The kernel reaps it, so that its memory does not count as a child's. */
-static int send_scout(const struct jail *jail, int root, struct findings *findings,
-                      struct pack *stamps, struct error *err)
+/* Gives a memfd. The kernel reaps the scout, so that its memory does not count as a child's. */
+static int send_scout(const struct jail *jail, int root, struct error *err)
 {
     struct sigaction unwaited = { .sa_handler = SIG_IGN }, usual;
     AUTO_MESSAGE struct message report = { 0 };
+    struct error said;
     int link[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ||
@@ -110,35 +113,53 @@ static int send_scout(const struct jail *jail, int root, struct findings *findin
         scout(jail, root, link[1]);
     int r = pid < 0 ? -errno : 0;
     close(link[1]);
-    if (r == 0 && (r = message_receive(link[0], &report)) == 0)
-        waitpid(pid, NULL, 0);
-    else if (pid > 0)
-        kill(pid, SIGKILL);
+    if (r == 0)
+        r = message_receive_small(link[0], &report);
     close(link[0]);
+    if (pid > 0)
+        waitpid(pid, NULL, 0);
     sigaction(SIGCHLD, &usual, NULL);
 
-    struct error said;
     if (r == 0 && report.type == MESSAGE_FAILED && message_read(&report, &said, sizeof(said)))
         return error_set(err, said.kind == ERROR_FAULT || said.code <= 0 ? EIO : said.code,
                          "%.1000s", said.message);
-    struct unpack from = { .at = report.body, .left = report.size };
-    findings_unpack(&from, findings);
-    if (r < 0 || from.bad || report.type != MESSAGE_ENDED)
+    if (r < 0 || !message_has_fds(&report, 1))
         return error_system(err, r < 0 ? -r : EBADMSG, "survey the caller's files");
-    stamps->size = 0;
-    pack_bytes(stamps, from.at, from.left);
+    return fd_take(&report.fds[0]);
+}
+
+/* Takes `fd`, which may be a negative errno. */
+static int take_survey(struct jail *jail, int fd, struct findings *findings, struct error *err)
+{
+    size_t size = 0;
+
+    if (fd < 0)
+        return fd;
+    fd_close(&jail->survey_fd);
+    jail->survey_fd = fd;
+    AUTO_FREE char *data = read_open_file(fd, SURVEY_MAX, &size);
+    struct unpack from = { .at = data, .left = size };
+    findings_unpack(&from, findings);
+    if (from.bad)
+        return error_system(err, EBADMSG, "read the survey");
+    jail->stamps.size = 0;
+    pack_bytes(&jail->stamps, from.at, from.left);
     return 0;
 }
 
+/* A standby checks its survey before it starts, so it may begin with an earlier jail's. */
 int scout_ahead(struct jail *jail, int root, struct error *err)
 {
+    int *earlier = &jail->spec_message.fds[SPEC_FD_SURVEY];
+    int fd = jail->made_ahead && *earlier >= 0 ? fd_take(earlier) : send_scout(jail, root, err);
+
     jail->surveyed_usec = realtime_usec();
-    if (send_scout(jail, root, &jail->findings, &jail->stamps, err) < 0)
+    if (take_survey(jail, fd, &jail->findings, err) < 0)
         return -err->code;
     return findings_add_rules(&jail->findings, &jail->spec, err);
 }
 
-/* Had the tool's process died meanwhile, it would have been reaped unseen. */
+/* While a scout runs, the kernel would reap the tool's process too, so that is looked for after. */
 bool scout_finds_the_same(struct jail *jail, int root, struct error *err)
 {
     AUTO_FINDINGS struct findings findings = { 0 };
@@ -149,7 +170,7 @@ bool scout_finds_the_same(struct jail *jail, int root, struct error *err)
     while (asked.spec.rule_count > 0 &&
            (asked.spec.rules[asked.spec.rule_count - 1].flags & RULE_FOUND))
         asked.spec.rule_count--;
-    return send_scout(&asked, root, &findings, &jail->stamps, err) == 0 &&
+    return take_survey(jail, send_scout(&asked, root, err), &findings, err) == 0 &&
            findings_equal(&findings, &jail->findings) &&
            waitid(P_PID, (id_t)jail->tool, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
 }

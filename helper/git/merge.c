@@ -277,7 +277,9 @@ static bool may_become(const char *key, struct run new, const char *worktree)
     for (size_t i = 0; i < new.count; i++)
         if (!is_allowed(new.entries[i], worktree))
             return false;
-    return str_equal(key, "core.worktree") || git_key_is_listed(key);
+    if (str_equal(key, "core.worktree"))
+        return new.count > 0 || !worktree;
+    return git_key_is_listed(key) && !str_equal(key, "core.bare"); /* it would lose its checkout */
 }
 
 static char *put_part(char *to, const char *begin, const char *end)

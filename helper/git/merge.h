@@ -1,6 +1,6 @@
 /* Decides what of a tool's configuration the host's git may see. `worktree` is the one value that
- * core.worktree may be given, or NULL. `held` gets each key that is kept back, once, in a form that
- * is fit for a log. */
+ * core.worktree may be given, and then has to keep; or NULL. `held` gets each key that is kept
+ * back, once, in a form that is fit for a log. */
 #pragma once
 
 #include "helper/git/config.h"

@@ -6,13 +6,14 @@
 #include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #define READ_TRIES 4
 #define LEASE_TRIES 250
 
-static int fault;
+static int fault, lease_tries; /* of one survey */
 
 int files_check(int r)
 {
@@ -25,7 +26,7 @@ int files_take_fault(void)
 {
     int r = fault;
 
-    fault = 0;
+    fault = lease_tries = 0;
     return r;
 }
 
@@ -102,20 +103,19 @@ char *read_exact(const char *path, size_t most, size_t *ret_size)
 
     if (stat_name(path, &status) < 0 || !S_ISREG(status.st_mode))
         return NULL;
-    int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY, tries = 0;
+    int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY;
     AUTO_CLOSE int fd = -1;
-    while ((fd = open_exact(path, flags)) == -EWOULDBLOCK && tries++ < LEASE_TRIES)
+    while ((fd = open_exact(path, flags)) == -EWOULDBLOCK && lease_tries++ < LEASE_TRIES)
         usleep(USEC_PER_MSEC); /* another jail is saving it */
     files_check(fd == -EWOULDBLOCK ? -EIO : 0);
     return read_open_file(fd, most, ret_size);
 }
 
-char *real_path(const char *path)
+bool is_read_only_mount(int fd)
 {
-    char *real = realpath(path, NULL);
+    struct statvfs mount;
 
-    files_check(real ? 0 : -errno);
-    return real;
+    return fd >= 0 && fstatvfs(fd, &mount) == 0 && (mount.f_flag & ST_RDONLY);
 }
 
 char *path_join(const char *folder, const char *name)

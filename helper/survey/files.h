@@ -3,7 +3,9 @@
 
 #include "worker/paths/mount_plan.h"
 
-#define MADE_MARK "user.tooljail.made" /* the extended attribute of what a jail has made */
+/* The extended attribute of what a jail has made. A tool can keep a file from getting it, which
+ * only earns that file a mount. */
+#define MADE_MARK "user.tooljail.made"
 
 /* A lookup that fails for want of memory or descriptors, or with EIO, says nothing of the file. All
  * that follows notes such a result by files_check, and a survey that has met one fails. */
@@ -22,7 +24,8 @@ const struct dirent *next_name(DIR *folder); /* not "." or ".."; accepts NULL */
 char *read_open_file(int fd, size_t most, size_t *ret_size);
 char *read_exact(const char *path, size_t most, size_t *ret_size);
 
-char *real_path(const char *path); /* NULL if it is missing */
+bool is_read_only_mount(int fd); /* accepts a negative errno */
+
 char *path_join(const char *folder, const char *name);
 char *path_parent(const char *path);
 

@@ -10,15 +10,14 @@
 #include <string.h>
 #include <unistd.h>
 
-/* For repositories. */
 #define REPOSITORY_DEPTH 2
-#define REPOSITORY_FOLDERS_MAX 10000
-#define REPOSITORY_NAMES_MAX 200000
+#define NAMES_A_STEP 4
 
-/* For wildcards. A step is one pattern against one name, or against 128 bytes of its path. */
+/* For wildcards. A match is one pattern tried on one name, or on 128 bytes of its path. */
 #define FOLDERS_MAX 50000
-#define STEPS_MAX 4000000
-#define PATH_BYTES_A_STEP 128
+#define MATCHES_MAX 4000000
+#define FINDINGS_MAX 16384
+#define STAMPS_MAX (12 * MIB)
 #define DEPTH_MAX 64
 
 struct visit {
@@ -48,7 +47,7 @@ static const struct finding *find_pattern(struct search *search, const char *pat
 
     for (size_t i = 0; i < search->patterns.count; i++) {
         const struct finding *pattern = &search->patterns.items[i];
-        search->steps_left -= 1 + (int64_t)strlen(path) / PATH_BYTES_A_STEP;
+        search->matches_left -= 1 + (int64_t)strlen(path) / BYTES_A_STEP;
         if (((!found && !is_protected) || pattern->kind == FOUND_HIDE_PATTERN) &&
             test(pattern->path, on_host) && (!is_git || strstr(pattern->path, "/.git/")) &&
             wants(search, pattern, path))
@@ -101,6 +100,13 @@ static bool is_folder(DIR *folder, const struct dirent *entry)
            S_ISDIR(status.st_mode); /* the walk looks again */
 }
 
+static bool has_overrun(const struct search *search)
+{
+    return search->folders_left < 0 || search->matches_left < 0 ||
+           (search->patterns.count > 0 &&
+            (search->findings->count > FINDINGS_MAX || search->stamps->size > STAMPS_MAX));
+}
+
 /* Notes the matches, and gives the folders that are left writable, and those that are protected. */
 static int list(struct search *search, const struct visit *visit, struct strv folders[ACCESS_NONE])
 {
@@ -108,11 +114,12 @@ static int list(struct search *search, const struct visit *visit, struct strv fo
 
     if (!folder)
         return -errno;
-    for (const struct dirent *entry; search->steps_left > 0 || !visit->for_matches;) {
-        if (!(entry = next_name(folder)))
+    for (size_t count = 0; visit->for_matches ? !has_overrun(search)
+                                              : search_afford(search, count % NAMES_A_STEP == 0);
+         count++) {
+        const struct dirent *entry = next_name(folder);
+        if (!entry)
             return -errno;
-        if (!visit->for_matches && ++search->name_count > REPOSITORY_NAMES_MAX)
-            break;
         bool descends = is_folder(folder, entry);
         if (!descends && !visit->for_matches)
             continue;
@@ -121,8 +128,8 @@ static int list(struct search *search, const struct visit *visit, struct strv fo
             visit->for_matches ? match(search, path, visit->is_protected) : ACCESS_WRITE;
         if (access != ACCESS_NONE && descends)
             strv_add(&folders[access], path);
+        search->folders_left -= descends && visit->for_matches;
     }
-    search->findings->n.is_cut = true;
     return 0;
 }
 
@@ -131,15 +138,16 @@ static bool holds_repositories(struct search *search, const struct visit *visit)
     const char *name = strrchr(visit->path, '/');
     struct stat status;
 
-    if (str_equal(name, "/node_modules")) /* it counts among the folders of the one above */
+    if (str_equal(name, "/node_modules") &&
+        search_afford(search, 0)) /* it counts among the folders of the one above */
         search_stamp(search, STAMP_LEAF, visit->path, &status);
     return visit->depth <= REPOSITORY_DEPTH && search_can_write(search, visit->path) &&
-           (visit->depth == 0 || (search->git_rule_count > 0 && !str_equal(name, "/.git") &&
-                                  !str_equal(name, "/node_modules")));
+           (visit->depth == 0 || (search->git_rule_count > 0 &&
+                                  search_afford(search, 1 + strlen(visit->path) / BYTES_A_STEP) &&
+                                  !str_equal(name, "/.git") && !str_equal(name, "/node_modules")));
 }
 
-/* Returns whether it is a git folder itself. */
-static bool find_repository(struct search *search, const char *folder)
+static void find_repository(struct search *search, const char *folder)
 {
     AUTO_FREE char *git = path_join(folder, ".git"), *head = path_join(folder, "HEAD");
     struct stat status;
@@ -148,11 +156,8 @@ static bool find_repository(struct search *search, const char *folder)
 
     if (has_git)
         search_checkout(search, folder);
-    if (!has_head || search_stamp(search, STAMP_TIME, folder, &status) < 0 ||
-        !is_git_folder(folder))
-        return false;
-    search_bare(search, folder);
-    return true;
+    if (has_head && search_stamp(search, STAMP_TIME, folder, &status) == 0 && is_git_folder(folder))
+        search_bare(search, folder);
 }
 
 /* Any new name may be a match, but only a few make a repository. */
@@ -173,13 +178,9 @@ static void walk(struct search *search, struct visit visit)
     visit.for_matches = visit.for_matches && find_pattern(search, visit.path, visit.is_protected,
                                                           wildcard_may_match_below);
     visit.for_repositories = visit.for_repositories && holds_repositories(search, &visit);
-    if (visit.for_repositories && search->folders_left < FOLDERS_MAX - REPOSITORY_FOLDERS_MAX &&
-        !visit.for_matches && visit.depth > 0) {
-        search->findings->n.is_cut = true;
-        return;
-    }
-    if (!(visit.for_matches || visit.for_repositories) || search->folders_left-- <= 0 ||
-        search_stamp(search, stamp_for(search, &visit), visit.path, &status) < 0 ||
+    if (!(visit.for_matches || visit.for_repositories) || has_overrun(search) ||
+        files_check(stamps_take(search->stamps, stamp_for(search, &visit), visit.path, &status)) <
+            0 ||
         !S_ISDIR(status.st_mode))
         return;
     if (search_is_closed(search, visit.path, &status) || visit.depth == DEPTH_MAX ||
@@ -188,8 +189,8 @@ static void walk(struct search *search, struct visit visit)
         guard_unread(search, &visit, &status);
         return;
     }
-    if (visit.for_repositories && find_repository(search, visit.path))
-        visit.for_repositories = visit.depth == 0;
+    if (visit.for_repositories)
+        find_repository(search, visit.path);
 
     /* Where a file system counts a folder's links, two mean that it holds no other. */
     if (!visit.for_matches && (!visit.for_repositories || stamp_for(search, &visit) == STAMP_LEAF ||
@@ -237,7 +238,7 @@ int search_folders(struct search *search)
     const struct mount_plan *plan = search->plan;
 
     search->folders_left = FOLDERS_MAX;
-    search->steps_left = STEPS_MAX;
+    search->matches_left = MATCHES_MAX;
     if (!search->inside)
         match_grants(search);
     STRV_FOREACH (base, &plan->bases)
@@ -245,11 +246,11 @@ int search_folders(struct search *search)
                                      .for_matches = !is_in_another_base(plan, *base) });
     if (plan->home && !is_in_another_base(plan, plan->home))
         walk(search, (struct visit){ plan->home, .for_matches = true });
-    if (search->folders_left < 0 || search->steps_left <= 0)
+    if (has_overrun(search))
         return error_set(
             search->err, EINVAL,
-            "the wildcards of \"protect\" and \"hide\" would have to look through more "
-            "than %d folders or %d names; start them with a folder, or grant less",
-            FOLDERS_MAX, STEPS_MAX);
+            "the wildcards of \"protect\" and \"hide\" would have to look through more than %d "
+            "folders or %d names, or match more than %d; start them with a folder, or grant less",
+            FOLDERS_MAX, MATCHES_MAX, FINDINGS_MAX);
     return 0;
 }

@@ -5,13 +5,12 @@
 #include "lib/wildcard/wildcard.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define INCLUDE_DEPTH_MAX 10 /* as in git */
-#define LINKED_HOOKS_MAX 64
+#define LINK_STEPS 100       /* the mount plan has to follow it, and refuses too many */
 
 static bool protects(const struct search *search, const char *rule)
 {
@@ -36,7 +35,8 @@ void search_protect_linked_hooks(struct search *search, const char *folder)
     AUTO_CLOSEDIR DIR *hooks = open_folder(folder);
     const struct dirent *entry;
 
-    for (int count = 0; hooks && count < LINKED_HOOKS_MAX && (entry = next_name(hooks)); count++) {
+    while ((entry = next_name(hooks)) &&
+           search_afford(search, entry->d_type == DT_LNK ? LINK_STEPS : 1)) {
         AUTO_FREE char *path = entry->d_type == DT_LNK ? path_join(folder, entry->d_name) : NULL;
         if (path)
             protect(search, path);
@@ -50,12 +50,13 @@ void search_protect_hooks(struct search *search, const char *path)
     AUTO_FREE char *parent = path_parent(tidy);
     struct stat status;
 
-    if (!protects(search, ".git/hooks"))
+    if (!protects(search, ".git/hooks") || !search_afford(search, LINK_STEPS))
         return;
     if (str_equal(strrchr(tidy, '/'), "/_") && str_equal(strrchr(parent, '/'), "/.husky"))
         protect(search, parent);
     protect(search, strstr(path, "/..") ? path : tidy);
-    if (search_can_see(search, tidy) && search_stamp(search, STAMP_HOSTS_TIME, tidy, &status) == 0)
+    if (search_can_see(search, tidy) && stat_exact(tidy, &status) == 0 &&
+        search_stamp(search, STAMP_HOSTS_TIME, tidy, &status) == 0)
         search_protect_linked_hooks(search, tidy);
 }
 
@@ -88,32 +89,35 @@ static bool is_hidden(const struct search *search, const char *path)
     return false;
 }
 
+static bool is_in_grant(const struct search *search, const char *path)
+{
+    return path && mount_plan_find(search->plan, path);
+}
+
 char *search_locate(struct search *search, const char *path, bool *ret_is_tainted)
 {
     AUTO_FOUND struct found at = { .fd = -1 };
     AUTO_STRV struct strv links = { 0 };
     struct stat status;
+    bool is_missing = path_is_tidy(path) && stat_exact(path, &status) == -ENOENT; /* as most are */
+    int r = is_missing ? -ENOENT : search_resolve(search, path, &at, &links);
+    const char *end = is_missing ? path : at.missing ? at.missing : at.path;
 
-    if (path_is_tidy(path) && stat_exact(path, &status) == -ENOENT) { /* as most are */
-        *ret_is_tainted = search_can_write(search, path);
-        if (search_stamp(search, STAMP_HOSTS_TIME, path, &status) == -ENOENT)
-            return NULL;
-    }
-    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-    int r = files_check(root < 0 ? -errno : resolve(root, path, &at, &links));
-    const char *end = at.missing ? at.missing : at.path;
-
-    *ret_is_tainted = end && search_can_write(search, end);
+    *ret_is_tainted = is_in_grant(search, end);
     for (size_t i = 0; i < links.count; i += 2) {
-        *ret_is_tainted |= search_can_write(search, links.items[i]);
+        *ret_is_tainted |= is_in_grant(search, links.items[i]);
         search_stamp(search, STAMP_HOSTS_TIME, links.items[i], &status);
     }
-    if (end)
-        search_stamp(search, STAMP_HOSTS_TIME, end, &status);
-    if (r < 0 || !S_ISREG(at.mode) || is_hidden(search, path) || is_hidden(search, at.path) ||
-        !(search_is_in_roots(search, at.path) || str_equal(path, SYSTEM_CONFIG)))
+    if (*ret_is_tainted && protects(search, ".git/config"))
+        protect(search, path);
+    if (!end || search_stamp(search, STAMP_HOSTS_TIME, end, &status) < 0 ||
+        !S_ISREG(status.st_mode))
         return NULL;
-    return must_strdup(at.path);
+    search_afford(search, search->spec->rule_count / 8 * (1 + strlen(end) / BYTES_A_STEP));
+    if ((r < 0 && !is_missing) || is_hidden(search, path) || is_hidden(search, end) ||
+        !(search_is_in_roots(search, end) || str_equal(path, SYSTEM_CONFIG)))
+        return NULL;
+    return must_strdup(end);
 }
 
 static void take_hooks(struct reader *reader, const char *value)
@@ -122,7 +126,8 @@ static void take_hooks(struct reader *reader, const char *value)
 
     if (path && path[0] == '/')
         search_protect_hooks(reader->search, path);
-    else if (path && reader->hooks->count < LINKED_HOOKS_MAX && !strv_contains(reader->hooks, path))
+    else if (path && search_afford(reader->search, reader->hooks->count) &&
+             !strv_contains(reader->hooks, path))
         strv_add(reader->hooks, path);
 }
 
@@ -145,7 +150,7 @@ void reader_take_text(struct reader *reader, const char *path, const char *text)
     AUTO_GIT_CONFIG struct git_config config = { 0 };
 
     git_config_parse(text, strlen(text), &config);
-    for (size_t i = 0; i < config.count; i++) {
+    for (size_t i = 0; i < config.count && search_afford(reader->search, 0); i++) {
         const struct git_entry *entry = &config.entries[i];
         AUTO_FREE char *condition = condition_of(entry->key);
         AUTO_FREE char *included =
@@ -171,15 +176,9 @@ void reader_take_file(struct reader *reader, const char *path)
     struct reader inner = *reader;
     bool is_tainted = false;
 
-    search->findings->n.is_cut |= search->bytes_left <= 0;
-    if (search->bytes_left <= 0)
-        return;
-    search->bytes_left -= 4 * KIB;
     AUTO_FREE char *real = search_locate(search, path, &is_tainted);
     AUTO_FREE char *text = real ? search_read(search, real) : NULL;
     inner.is_tainted |= is_tainted;
-    if (is_tainted && protects(search, ".git/config"))
-        protect(search, path);
     if (text)
         reader_take_text(&inner, path, text);
 }

@@ -5,13 +5,13 @@
 #include "helper/survey/search.h"
 #include "proto/worker.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define ORIGIN "the workspace's git folder"
-#define WORKTREES_MAX 1000
 
 static void note_gap(struct search *search, enum repository_gap gap, const char *repository)
 {
@@ -43,7 +43,8 @@ static char *read_checkout(struct search *search, const char *git_folder, bool i
     AUTO_GIT_CONFIG struct git_config config = { 0 };
     struct stat status;
 
-    search_stamp(search, STAMP_HOSTS_TIME, file, &status);
+    if (stat_exact(file, &status) != -ELOOP) /* a stamp would follow the link */
+        search_stamp(search, STAMP_HOSTS_TIME, file, &status);
     if (is_worktree) {
         AUTO_FREE char *gitfile = read_pointer(search->plan, file, "");
         return gitfile && str_equal(strrchr(gitfile, '/'), "/.git") ? path_parent(gitfile) : NULL;
@@ -73,8 +74,8 @@ static bool points_back(struct search *search, const char *git_folder, const cha
            (!common || (is_git_folder(common) && has_owner_of(common, workspace)));
 }
 
-/* Some people keep their worktrees inside a bare repository. */
-static void hide_neighbours(struct search *search, const char *common)
+/* Some people keep their worktrees inside a bare repository. Returns whether it has seen all. */
+static bool hide_neighbours(struct search *search, const char *common)
 {
     AUTO_FREE char *path = path_join(common, "worktrees");
     struct stat status;
@@ -82,13 +83,14 @@ static void hide_neighbours(struct search *search, const char *common)
     search_stamp(search, STAMP_HOSTS_TIME, path, &status);
     AUTO_CLOSEDIR DIR *folder = open_folder(path);
     const struct dirent *entry;
-    for (int count = 0; folder && count < WORKTREES_MAX && (entry = next_name(folder)); count++) {
+    while ((entry = next_name(folder)) && search_afford(search, 4)) {
         AUTO_FREE char *git_folder = path_resolve(path, entry->d_name);
         AUTO_FREE char *checkout = read_checkout(search, git_folder, true);
         if (checkout && path_within(checkout, common) && !search_can_see(search, checkout) &&
             !path_within(search->plan->workspace, checkout))
             search_note(search, FOUND_HIDDEN, HOLD_MOUNT, checkout, "another worktree");
     }
+    return folder && !entry;
 }
 
 /* What a rule says of .git, or of a path in it: "", "/NAME", or NULL. */
@@ -139,10 +141,11 @@ char *search_outer(struct search *search)
     const char *workspace = search->plan->workspace;
     char *path = path_join(workspace, ".git");
     struct stat status;
+    int r = search_stamp(search, STAMP_HOSTS_FILE, path, &status);
 
-    if (stat_name(path, &status) < 0)
+    if (r < 0)
         find_enclosing(search);
-    if (stat_name(path, &status) < 0 || !S_ISREG(status.st_mode))
+    if (r < 0 || !S_ISREG(status.st_mode))
         return path;
 
     AUTO_FREE char *gitfile = path;
@@ -159,9 +162,7 @@ char *search_outer(struct search *search)
             note_gap(search, GAP_UNLINKED, "");
     } else if (is_stranded(search, gitfile)) {
         note_gap(search, GAP_MOVED, whole);
-    } else {
-        if (common && !search_can_see(search, common))
-            hide_neighbours(search, common);
+    } else if (!common || search_can_see(search, common) || hide_neighbours(search, common)) {
         grant(search, whole);
         return git_folder;
     }

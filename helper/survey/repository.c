@@ -15,14 +15,18 @@
 #define GIT_FOLDERS_MAX 1000
 #define MOUNTED_MAX 100 /* each takes about five mounts */
 #define MODULE_DEPTH_MAX 8
-#define MODULE_FOLDERS_MAX 4096
 
-/* The workspace's own repository keeps its guards, whoever has made it. */
-enum standing { STANDING_OWN, STANDING_NESTED, STANDING_STALE };
+enum standing {
+    STANDING_OWN, /* the repository of a grant keeps its mounts, whoever has made it */
+    STANDING_NESTED,
+    STANDING_STALE, /* the git folder of a worktree that is gone on the host too */
+};
 
 static void add_git_folder(struct search *search, const char *path, enum standing standing);
 
-static bool is_loose(const struct search *search, enum finding_kind kind, const char *path,
+/* A mount would keep a tool from removing what it has made, or git from pruning. So a harmless file
+ * of that kind gets none, and is judged again after each command. */
+static bool is_loose(struct search *search, enum finding_kind kind, const char *path,
                      enum standing standing)
 {
     return standing != STANDING_OWN &&
@@ -65,6 +69,8 @@ static bool guard_file(struct search *search, enum finding_kind kind, const char
     struct stat status;
     int r = search_stamp(search, STAMP_TIME, path, &status);
 
+    if (r == 0 && kind == FOUND_CONFIG) /* it may be judged */
+        search_afford(search, MIN((size_t)status.st_size, GIT_CONFIG_MAX) / BYTES_A_STEP);
     if (r == -ENOENT || (r == 0 && is_loose(search, kind, path, standing))) {
         search_note(search, kind, HOLD_NONE, path, origin);
         return false;
@@ -75,7 +81,7 @@ static bool guard_file(struct search *search, enum finding_kind kind, const char
     }
     bool is_copied = kind == FOUND_CONFIG && can_have_copy(search, folder, path);
     search_note(search, kind, is_copied ? HOLD_COPY : HOLD_MOUNT, path, origin);
-    if (kind == FOUND_HOOKS)
+    if (kind == FOUND_HOOKS && search_trusts(search, path))
         search_protect_linked_hooks(search, path);
     return true;
 }
@@ -127,12 +133,16 @@ static void protect_hooks_of(struct search *search, const char *folder, const ch
     protect_hooks_in(search, folder, &search->global_hooks);
 }
 
-/* A folder that a tool has closed is guarded as a whole. */
+/* A folder that is closed, or behind a link, is guarded as a whole. */
 static bool can_enter(struct search *search, const char *path)
 {
     struct stat status;
 
-    if (stat_name(path, &status) < 0 || !S_ISDIR(status.st_mode))
+    if (stat_name(path, &status) < 0)
+        return false;
+    if (S_ISLNK(status.st_mode) && search->git_rule_count > 0)
+        search_note(search, FOUND_PROTECTED, HOLD_MOUNT, path, GIT_ORIGIN);
+    if (!S_ISDIR(status.st_mode))
         return false;
     if (!search_is_closed(search, path, &status))
         return true;
@@ -148,14 +158,19 @@ static void list_folders(struct search *search, const char *path, struct strv *f
     if (search_stamp(search, STAMP_TIME, path, &status) < 0 || !can_enter(search, path))
         return;
     AUTO_CLOSEDIR DIR *folder = open_folder(path);
-    for (const struct dirent *entry; folder && (entry = next_name(folder));) {
-        if (search->module_folder_count++ >= MODULE_FOLDERS_MAX) {
-            search->findings->n.is_cut = true;
-            return;
-        }
-        if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
+    for (const struct dirent *entry;
+         (entry = next_name(folder)) && search_afford(search, 4 + strlen(path) / BYTES_A_STEP);)
+        if (entry->d_type != DT_REG)
             strv_take(folders, path_join(path, entry->d_name));
-    }
+}
+
+/* A tool may have taken HEAD away for now. */
+static bool is_module(const char *folder)
+{
+    AUTO_FREE char *config = path_join(folder, "config");
+    struct stat status;
+
+    return (stat_name(config, &status) == 0 && !S_ISDIR(status.st_mode)) || is_git_folder(folder);
 }
 
 /* A submodule's name may have slashes. */
@@ -168,10 +183,12 @@ static void add_modules(struct search *search, const char *path, unsigned depth)
     STRV_FOREACH (folder, &folders) {
         if (!can_enter(search, *folder))
             continue;
-        if (is_git_folder(*folder))
+        if (is_module(*folder))
             add_git_folder(search, *folder, STANDING_NESTED);
         else if (depth < MODULE_DEPTH_MAX)
             add_modules(search, *folder, depth + 1);
+        else
+            search->findings->n.is_cut = true;
     }
 }
 
@@ -212,7 +229,7 @@ static bool was_stale(struct search *search, const char *gitdir, const char *git
         if (of_host->items[i].hold == HOLD_NONE && str_equal(of_host->items[i].path, on_host))
             return true;
     return !of_host && gitfile && str_equal(strrchr(gitfile, '/'), "/.git") &&
-           search_is_in_roots(search, gitfile) &&
+           search_is_in_roots(search, gitfile) && stat_exact(gitfile, &status) == -ENOENT &&
            search_stamp(search, STAMP_HOSTS_TIME, gitfile, &status) == -ENOENT;
 }
 
@@ -228,7 +245,7 @@ static void add_worktree(struct search *search, const char *path)
     enum standing standing = is_stale ? STANDING_STALE : STANDING_NESTED;
 
     add_git_folder(search, path, standing);
-    if (!find_git_folder(search, path))
+    if (!find_git_folder(search, path) || !can_enter(search, path))
         return;
     if (gitfile && (moved || !is_seen) && !is_loose(search, FOUND_GITDIR, gitdir, standing))
         keep_worktree(search, path, gitdir, moved);
@@ -250,11 +267,12 @@ static char *read_configuration(struct search *search, const char *path, struct 
         AUTO_FREE char *file = path_join(path, names[i]);
         AUTO_FREE char *text = read_config(search, file);
         struct stat status;
-        if (!text && stat_name(file, &status) == 0) /* a link, most likely */
+        if (text && search_trusts(search, file))
+            reader_take_text(&reader, file, text);
+        else if (stat_name(file, &status) == 0 && search_trusts(search, file)) /* a link */
             reader_take_file(&reader, file);
         if (!text)
             continue;
-        reader_take_text(&reader, file, text);
         git_config_parse(text, strlen(text), &config);
         const char *value = git_config_get(&config, "core.worktree");
         if (value && !checkout)
@@ -265,8 +283,9 @@ static char *read_configuration(struct search *search, const char *path, struct 
 
 static bool has_room(struct search *search, enum standing standing)
 {
-    bool is_full =
-        search->git_folder_count >= GIT_FOLDERS_MAX || search->mounted_count >= MOUNTED_MAX;
+    bool is_full = search->git_folder_count >= GIT_FOLDERS_MAX ||
+                   search->mounted_count >= MOUNTED_MAX ||
+                   !search_afford(search, search->checkouts.count / 16);
 
     search->findings->n.is_cut |= is_full && standing != STANDING_OWN;
     return !is_full || standing == STANDING_OWN;
@@ -320,6 +339,30 @@ static void add_git_folder(struct search *search, const char *path, enum standin
     add_modules(search, modules, 0);
 }
 
+/* The mount plan holds the links on the way to a protected file in place. One that a command has
+ * made is moved aside. Gives the folder's real path, or NULL. */
+static char *reach_git_folder(struct search *search, const char *path)
+{
+    AUTO_FREE char *config = path_join(path, "config");
+    AUTO_FOUND struct found at = { .fd = -1 };
+    AUTO_STRV struct strv links = { 0 };
+    struct stat status;
+    int r = search_resolve(search, path, &at, &links);
+    const char *end = at.missing ? at.missing : at.path;
+
+    for (size_t i = 0; i < links.count; i += 2) {
+        search_stamp(search, STAMP_TIME, links.items[i], &status);
+        if (search->inside && search->git_rule_count > 0)
+            search_note(search, FOUND_PROTECTED, HOLD_NONE, links.items[i], GIT_ORIGIN);
+    }
+    if (links.count > 0 && !search->inside && search->git_rule_count > 0)
+        search_note(search, FOUND_NAMED, HOLD_MOUNT, config, GIT_ORIGIN);
+    if (!end || !search_can_see(search, end))
+        return NULL;
+    search_stamp(search, STAMP_LEAF, end, &status);
+    return r == 0 ? must_strdup(at.path) : NULL;
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): each is searched once
 void search_checkout(struct search *search, const char *folder)
 {
@@ -337,11 +380,15 @@ void search_checkout(struct search *search, const char *folder)
     if (S_ISDIR(status.st_mode)) {
         git_folder = must_strdup(path);
     } else {
-        if (rule)
+        bool is_link = S_ISLNK(status.st_mode);
+        AUTO_FREE char *named = is_link ? must_strdup(path) : read_gitfile(search->plan, folder);
+        if (rule && !is_link)
             search->mounted_count +=
                 guard_file(search, FOUND_GITFILE, path, rule->origin, standing);
-        git_folder = S_ISLNK(status.st_mode) ? real_path(path) : read_gitfile(search->plan, folder);
-        if (!git_folder || !search_can_see(search, git_folder) || !is_git_folder(git_folder))
+        if (named && search_can_see(search, named))
+            git_folder = reach_git_folder(search, named);
+        /* A new gitfile must not get a folder's own `hooks` or `config` taken for git's. */
+        if (!git_folder || !(search_trusts(search, path) || is_git_folder(git_folder)))
             return;
     }
     add_git_folder(search, git_folder, standing);

@@ -6,6 +6,7 @@
 #include "worker/paths/stamps.h"
 
 #define SYSTEM_CONFIG "/etc/gitconfig"
+#define BYTES_A_STEP 128
 #define GIT_ORIGIN "git's configuration"
 
 struct git_folder {
@@ -27,10 +28,24 @@ struct search {
     struct strv global_hooks;
 
     struct git_folder *git_folders;
-    size_t git_folder_count, mounted_count, module_folder_count, name_count;
+    size_t git_folder_count, mounted_count;
     struct strv checkouts;
-    int64_t folders_left, steps_left, bytes_left;
+    int64_t steps_left;                 /* for all but the wildcards: see search_afford */
+    int64_t folders_left, matches_left; /* for those */
 };
+
+/* A tool chooses what there is to look through, and a survey runs outside its limits. So each
+ * lookup and finding, and every 128 bytes of a path or a file, cost a step. Returns false once the
+ * steps are used up; the survey is then cut short, and the receipt says so. */
+bool search_afford(struct search *search, size_t steps);
+
+/* False for what a command may just have made, which is not followed before it has been judged. */
+bool search_trusts(const struct search *search, const char *path);
+
+/* As resolve_within, for the survey's steps and inside the ceiling's roots. */
+int search_resolve(struct search *search, const char *path, struct found *at, struct strv *links);
+
+char *search_follow(struct search *search, const char *path); /* its real path, or NULL */
 
 bool search_can_write(const struct search *search, const char *path);
 bool search_can_see(const struct search *search, const char *path);
@@ -68,7 +83,7 @@ struct reader {
     unsigned depth;
     struct strv *hooks; /* gets the relative values of core.hooksPath; the others are protected */
     bool is_muted;      /* in an include whose condition does not hold */
-    bool is_tainted;    /* the file is one that this jail can write */
+    bool is_tainted;    /* a tool may have written the file */
 };
 void reader_take_text(struct reader *reader, const char *path, const char *text);
 void reader_take_file(struct reader *reader, const char *path);
@@ -79,7 +94,8 @@ void search_protect_linked_hooks(struct search *search, const char *folder);
  * known. The caller frees it. */
 char *search_expand(const struct search *search, const char *value, const char *file);
 
-/* The real path of a regular file that the ceiling allows and no rule hides, or NULL. */
+/* The real path of a regular file that the ceiling allows and no rule hides, or NULL. It is tainted
+ * if a grant holds it or a link on its way, and is then protected. */
 char *search_locate(struct search *search, const char *path, bool *ret_is_tainted);
 
 /* outer.c: a git folder outside the workspace. Gives the workspace's own, which the caller frees.

@@ -67,7 +67,7 @@ static bool is_git_folder_in(const struct reader *reader, const char *pattern, c
     AUTO_FREE char *folder = str_starts(pattern, "./")           ? path_parent(file)
                              : str_starts(pattern, "~/") && home ? must_strdup(home)
                                                                  : NULL;
-    AUTO_FREE char *real = folder ? real_path(folder) : NULL;
+    AUTO_FREE char *real = folder ? search_follow(reader->search, folder) : NULL;
 
     return folder ? real && matches(real, pattern + 1, settings->git_folder, folds_case)
                   : matches(pattern[0] == '/' ? "" : "/**/", pattern, settings->git_folder,
@@ -77,8 +77,12 @@ static bool is_git_folder_in(const struct reader *reader, const char *pattern, c
 static char *read_own(const struct reader *reader, const char *folder, const char *name)
 {
     AUTO_FREE char *path = path_join(folder, name);
+    struct stat status;
 
-    return search_can_see(reader->search, folder) ? search_read(reader->search, path) : NULL;
+    return search_can_see(reader->search, folder) && stat_exact(path, &status) == 0 &&
+                   search_stamp(reader->search, STAMP_HOSTS_TIME, path, &status) == 0
+               ? search_read(reader->search, path)
+               : NULL;
 }
 
 static bool is_on_branch(const struct reader *reader, const char *pattern)

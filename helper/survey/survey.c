@@ -8,7 +8,37 @@
 #include <string.h>
 #include <unistd.h>
 
-#define BYTES_MAX (8 * MIB) /* of all configuration files together */
+#define STEPS_MAX 100000
+
+bool search_afford(struct search *search, size_t steps)
+{
+    search->steps_left -= (int64_t)steps;
+    search->findings->n.is_cut |= search->steps_left < 0;
+    return search->steps_left >= 0;
+}
+
+bool search_trusts(const struct search *search, const char *path)
+{
+    bool is_doubted = search->inside && search->inside->blames_tool;
+    AUTO_CLOSE int fd = is_doubted ? open_exact(path, O_PATH) : -1;
+
+    return !is_doubted || is_read_only_mount(fd);
+}
+
+int search_resolve(struct search *search, const char *path, struct found *at, struct strv *links)
+{
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    AUTO_STRV struct strv roots = { 0 };
+    const struct walk_rules rules = { .fences = { { search->inside ? NULL : &roots, true } },
+                                      .follows_any = true,
+                                      .steps_left = &search->steps_left };
+
+    strv_add_all(&roots, &search->spec->read_roots);
+    strv_add_all(&roots, &search->spec->write_roots);
+    int r = files_check(root < 0 ? -errno : resolve_within(root, path, &rules, at, links));
+    search_afford(search, 1 + strlen(path) / 2); /* it takes one name at a time */
+    return r;
+}
 
 bool search_can_write(const struct search *search, const char *path)
 {
@@ -53,6 +83,7 @@ void search_note(struct search *search, enum finding_kind kind, enum hold hold, 
     AUTO_FREE char *parent = path_parent(path);
 
     /* What is named may be reached through a link, which the mount plan follows. */
+    search_afford(search, 1 + strlen(path) / BYTES_A_STEP);
     if (kind >= FOUND_HIDDEN || (kind == FOUND_NAMED && !search->inside) ||
         search_can_write(search, parent))
         findings_add(search->findings, kind, hold, path, origin, "");
@@ -61,20 +92,32 @@ void search_note(struct search *search, enum finding_kind kind, enum hold hold, 
 int search_stamp(struct search *search, enum stamp_kind kind, const char *path,
                  struct stat *ret_status)
 {
+    search_afford(search, 1 + strlen(path) / BYTES_A_STEP);
     return files_check(stamps_take(search->stamps, kind, path, ret_status));
 }
 
 char *search_read(struct search *search, const char *path)
 {
     struct stat status;
-    size_t size = 0;
-    char *text = search->bytes_left > 0 ? read_exact(path, GIT_CONFIG_MAX, &size) : NULL;
 
-    search->findings->n.is_cut |=
-        !text && stat_name(path, &status) == 0 && S_ISREG(status.st_mode) &&
-        (search->bytes_left <= 0 || status.st_size > (off_t)GIT_CONFIG_MAX);
-    search->bytes_left -= (int64_t)size;
-    return text;
+    if (stat_name(path, &status) < 0 || !S_ISREG(status.st_mode))
+        return NULL;
+    search->findings->n.is_cut |= status.st_size > (off_t)GIT_CONFIG_MAX;
+    return search_afford(search, 1 + MIN((size_t)status.st_size, GIT_CONFIG_MAX) / BYTES_A_STEP)
+               ? read_exact(path, GIT_CONFIG_MAX, NULL)
+               : NULL;
+}
+
+char *search_follow(struct search *search, const char *path)
+{
+    AUTO_FOUND struct found at = { .fd = -1 };
+    AUTO_STRV struct strv links = { 0 };
+    struct stat status;
+    int r = search_resolve(search, path, &at, &links);
+
+    for (size_t i = 0; i < links.count; i += 2)
+        search_stamp(search, STAMP_HOSTS_TIME, links.items[i], &status);
+    return r == 0 ? must_strdup(at.path) : NULL;
 }
 
 static void search_done(struct search *search)
@@ -95,7 +138,7 @@ static void begin(struct search *search)
     const struct jail_spec *spec = search->spec;
 
     files_take_fault();
-    search->bytes_left = BYTES_MAX;
+    search->steps_left = STEPS_MAX;
     search->git_rules = (const struct rule **)must_calloc(spec->rule_count, sizeof(void *));
     for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++)
         if (rule->kind == RULE_PROTECT && str_starts(rule->path, ".git/") &&
@@ -126,9 +169,9 @@ static void add_absolute_pattern(struct search *search, const struct rule *rule)
     if (!rest)
         return;
     AUTO_FREE char *named = must(strndup(rule->path, MAX(1, rest - rule->path)));
-    AUTO_FREE char *real = real_path(named);
+    AUTO_FREE char *real = search_follow(search, named);
     add_pattern(search, rule, named, rest + 1);
-    if (real && !str_equal(real, named) && search_is_in_roots(search, real))
+    if (real && !str_equal(real, named))
         add_pattern(search, rule, real, rest + 1);
     if (!real && skipped)
         add_pattern(search, rule, search->plan->workspace, rule->path + skipped + 1);
@@ -181,6 +224,23 @@ static void place_git_folder(struct mount_plan *plan, const struct findings *fin
     }
 }
 
+/* The findings hold for these grants only. */
+static void stamp_grants(struct search *search)
+{
+    const struct mount_plan *plan = search->plan;
+    struct stat status;
+
+    for (size_t i = 0; i < plan->count; i++)
+        search_stamp(search, STAMP_HOSTS_FILE, plan->places[i].at.path, &status);
+    for (size_t i = 0; i < plan->links.count; i += 2)
+        search_stamp(search, STAMP_HOSTS_TIME, plan->links.items[i], &status);
+    for (size_t i = 0; i < search->spec->rule_count; i++) {
+        const struct rule *rule = &search->spec->rules[i];
+        if (rule->kind < RULE_PROTECT && (rule->flags & RULE_OPTIONAL))
+            search_stamp(search, STAMP_HOSTS_FILE, rule->path, &status);
+    }
+}
+
 int survey_host(const struct jail_spec *spec, struct findings *findings, struct pack *stamps,
                 struct error *err)
 {
@@ -189,12 +249,15 @@ int survey_host(const struct jail_spec *spec, struct findings *findings, struct 
                                                                    .findings = findings,
                                                                    .stamps = stamps, .err = err };
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    struct jail_spec unmoved = *spec; /* its plan lists the links to the workspace too */
 
     if (root < 0)
         return error_system(err, errno, "open the caller's root folder");
-    if (mount_plan_grants(spec, root, &plan, err) < 0)
+    unmoved.workspace_at = NULL;
+    if (mount_plan_grants(&unmoved, root, &plan, err) < 0)
         return -err->code;
     begin(&search);
+    stamp_grants(&search);
     AUTO_FREE char *git_folder = plan.workspace ? search_outer(&search) : NULL;
     place_git_folder(&plan, findings);
     search_settings(&search, git_folder);

@@ -15,6 +15,7 @@ int survey_host(const struct jail_spec *spec, struct findings *findings, struct 
 struct inside {
     const struct findings *of_host;
     const struct strv *covered; /* pairs of a configuration file that has a copy, and its text */
+    bool blames_tool;           /* what has no mount may be a command's work */
     bool with_hidden_layers;    /* it looks for hidden paths in stages and caches too */
     /* Is asked to open a folder that a tool has closed, and says whether it did. */
     bool (*open_up)(const void *data, const char *path);

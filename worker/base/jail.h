@@ -38,6 +38,7 @@ struct jail {
     struct jail_spec spec;
     struct findings findings; /* the scout's, by the host's paths */
     struct pack stamps;
+    int survey_fd;          /* both, packed */
     uint64_t surveyed_usec; /* since 1970 */
     struct mount_plan plan;
     int *trees;           /* a detached mount for each place that is not hidden */

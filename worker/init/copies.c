@@ -210,6 +210,8 @@ static const char *merge(const struct jail *jail, struct copy *copy, const char 
     size_t size = 0;
     AUTO_FREE char *old = whole_text(read_open_file(fd, GIT_CONFIG_MAX, &size), &size);
     AUTO_FREE char *worktree = harmless_worktree(&jail->plan, copy->path, after);
+    if (old && !worktree) /* without it, the checkout would not be found and guarded */
+        worktree = harmless_worktree(&jail->plan, copy->path, old);
     AUTO_FREE char *new = old ? git_config_merge(old, copy->seen, after, worktree, held) : NULL;
 
     if (!new)

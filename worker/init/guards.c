@@ -110,7 +110,7 @@ static void warn_of_unhidden(const struct settle *settle, struct exit_report *re
     }
 }
 
-void guards_take_last_look(const struct jail *jail, struct exit_report *report)
+bool guards_take_last_look(const struct jail *jail, struct exit_report *report)
 {
     struct pollfd change = { .fd = jail->hidden_watch_fd, .events = POLLPRI };
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
@@ -133,4 +133,5 @@ void guards_take_last_look(const struct jail *jail, struct exit_report *report)
     settle_tell_gap(jail, report);
     STRV_FOREACH (path, &jail->plan.unfollowed)
         lapses_add(report, LAPSE_UNFOLLOWED, *path);
+    return !settle.has_surveyed;
 }

@@ -10,5 +10,5 @@ step_fn check_file_mounts, watch_hidden; /* before the tool starts */
 bool guards_still_hidden(const struct jail *jail);
 
 /* Once no process is left: whether all stayed hidden, and which paths are no longer guarded.
- * It settles what the tool has made. */
-void guards_take_last_look(const struct jail *jail, struct exit_report *report);
+ * It settles what the tool has made, and returns whether the scout's survey still holds. */
+bool guards_take_last_look(const struct jail *jail, struct exit_report *report);

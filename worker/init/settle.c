@@ -12,7 +12,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -48,12 +47,13 @@ static void warn_of_limit(struct settle *settle, struct exit_report *report)
     settle->has_warned = true;
 }
 
-static int survey(struct settle *settle, struct exit_report *report, struct error *err)
+static int survey(struct settle *settle, bool blames_tool, struct exit_report *report,
+                  struct error *err)
 {
     const struct jail *jail = settle->jail;
     AUTO_STRV struct strv covered = { 0 };
-    const struct inside inside = { &jail->findings, &covered, jail->spec.n.is_session, open_up,
-                                   jail };
+    const struct inside inside = { &jail->findings,         &covered, blames_tool,
+                                   jail->spec.n.is_session, open_up,  jail };
 
     copies_list(&covered);
     findings_done(&settle->findings);
@@ -67,23 +67,17 @@ static int survey(struct settle *settle, struct exit_report *report, struct erro
     return r;
 }
 
-static bool is_read_only(int fd)
-{
-    struct statvfs mount;
-
-    return fstatvfs(fd, &mount) == 0 && (mount.f_flag & ST_RDONLY);
-}
-
 static bool is_new(const struct settle *settle, const struct finding *finding, struct stat *status)
 {
-    if (finding->kind >= FOUND_NAMED || strv_contains(&settle->jail->plan.lifted, finding->path))
+    if (finding->kind > FOUND_NAMED || strv_contains(&settle->jail->plan.lifted, finding->path))
         return false;
     AUTO_CLOSE int fd = open_exact(finding->path, O_PATH);
-    return fd >= 0 && !is_read_only(fd) && fstat(fd, status) == 0 &&
+    return fd >= 0 && !is_read_only_mount(fd) && fstat(fd, status) == 0 &&
            !settle->was_guarded(settle, finding->path);
 }
 
-/* The host may have added a worktree meanwhile, and that has to be kept from pruning. */
+/* Whether the jail has made it. A worktree whose folder the jail lacks was added on the host, and
+ * the mark would let a later call prune it. */
 static bool is_own_work(const struct settle *settle, const struct finding *finding)
 {
     AUTO_FREE char *text =
@@ -119,13 +113,19 @@ static bool judge(struct settle *settle, struct exit_report *report)
     struct stat status;
 
     for (size_t i = 0; i < settle->findings.count; i++)
-        if (is_new(settle, &first[i], &status) && !may_be_old(settle, &status))
+        if (first[i].kind != FOUND_NAMED && is_new(settle, &first[i], &status) &&
+            !may_be_old(settle, &status))
             has_acted |= keep(settle, &first[i]);
     for (size_t i = settle->findings.count; i-- > 0;) {
         const struct finding *finding = &first[i];
         if (!is_new(settle, finding, &status) || may_be_old(settle, &status) ||
             strv_contains(&settle->harmless, finding->path))
             continue;
+        if (finding->kind == FOUND_NAMED) { /* such as the tracked hooks of a new worktree */
+            if (!strv_contains(&settle->jail->plan.watched_protected, finding->path))
+                lapses_add(report, LAPSE_PROTECTED, finding->path);
+            continue;
+        }
         has_acted = true;
         if (aside_move(settle->jail, finding->kind, finding->path, report))
             keep(settle, finding);
@@ -139,10 +139,10 @@ static int look(struct settle *settle, bool blames_tool, struct exit_report *rep
                 struct error *err)
 {
     uint64_t begin_usec = realtime_usec();
-    int r = survey(settle, report, err);
+    int r = survey(settle, blames_tool, report, err);
 
     if (blames_tool && judge(settle, report) && r == 0 && settle->jail->spec.n.is_session)
-        r = survey(settle, report, err); /* its findings become guards */
+        r = survey(settle, blames_tool, report, err); /* its findings become guards */
     aside_close_again(settle->jail);
     settle->surveyed_usec = begin_usec;
     settle->has_gaps = r < 0 || settle->findings.n.is_cut;
@@ -192,7 +192,7 @@ static enum settled judge_path(struct settle *settle, const char *path, struct e
     if (!made)
         return SETTLED_GONE;
     AUTO_CLOSE int fd = open_exact(made, O_PATH);
-    if (fd < 0 || is_read_only(fd) || strv_contains(&settle->jail->plan.lifted, made))
+    if (fd < 0 || is_read_only_mount(fd) || strv_contains(&settle->jail->plan.lifted, made))
         return SETTLED_NOT;
     /* A plain file on the way leads nowhere, unless git takes it for the name of its folder. */
     if (strv_contains(&settle->harmless, made) ||

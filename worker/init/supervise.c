@@ -56,9 +56,9 @@ void stagehand_hear_counts(const struct jail *jail, struct stage_counts *counts)
         *counts = (struct stage_counts){ .state = COUNT_NONE };
 }
 
-void report_end(const struct exit_report *report)
+void report_end(const struct exit_report *report, int survey_fd)
 {
-    if (message_send(WORKER_CONTROL_FD, MESSAGE_ENDED, report, sizeof(*report), NULL, 0) == 0)
+    if (message_send(WORKER_CONTROL_FD, MESSAGE_ENDED, report, sizeof(*report), &survey_fd, 1) == 0)
         poll(&(struct pollfd){ .fd = WORKER_CONTROL_FD }, 1, -1);
 }
 
@@ -113,8 +113,8 @@ void supervise(struct jail *jail)
         ;
     report.resident_peak_bytes =
         getrusage(RUSAGE_CHILDREN, &usage) < 0 ? -1 : usage.ru_maxrss * (int64_t)KIB;
-    guards_take_last_look(jail, &report);
+    bool survey_holds = guards_take_last_look(jail, &report);
     if (stagehand_ask(jail, HAND_END))
         stagehand_hear_counts(jail, &report.stage);
-    report_end(&report);
+    report_end(&report, survey_holds ? jail->survey_fd : -1);
 }

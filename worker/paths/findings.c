@@ -27,6 +27,11 @@ void findings_done(struct findings *findings)
     *findings = (struct findings){ 0 };
 }
 
+bool finding_is_guard(const struct finding *finding)
+{
+    return finding->kind <= FOUND_HIDDEN && finding->hold != HOLD_NONE;
+}
+
 const struct finding *findings_copy_of(const struct findings *findings, const char *path)
 {
     for (size_t i = 0; i < findings->count; i++)
@@ -85,7 +90,7 @@ int findings_add_rules(const struct findings *findings, struct jail_spec *spec, 
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];
         bool is_grant = finding->kind == FOUND_READ_GRANT || finding->kind == FOUND_WRITE_GRANT;
-        if (is_grant ? has_grant : finding->kind > FOUND_HIDDEN || finding->hold == HOLD_NONE)
+        if (is_grant ? has_grant : !finding_is_guard(finding))
             continue;
         if (spec->rule_count == most)
             return error_set(err, EINVAL, "%s: more than %d paths would have to be guarded",

@@ -5,15 +5,16 @@
 #include "proto/jail_spec.h"
 
 enum finding_kind {
-    /* Protected. A tool may not make the first, and the next six only if they are harmless. */
-    FOUND_PROTECTED,
+    FOUND_PROTECTED, /* a tool may not make it */
+    /* Git's own files, which a tool may make if they are harmless. */
     FOUND_CONFIG,
     FOUND_HOOKS,
     FOUND_COMMONDIR,
     FOUND_GITDIR, /* where a linked worktree is; `text` is what its copy says */
     FOUND_GITFILE,
-    FOUND_HEAD,  /* of a bare repository */
-    FOUND_NAMED, /* by git's configuration, or for being closed: it may be anybody's */
+    FOUND_HEAD, /* of a bare repository */
+    /* Protected for being closed, or named by git's configuration. It is never moved aside. */
+    FOUND_NAMED,
     FOUND_HIDDEN,
 
     FOUND_READ_GRANT, /* the workspace's git folder */
@@ -55,6 +56,9 @@ struct findings {
 void findings_add(struct findings *findings, enum finding_kind kind, enum hold hold,
                   const char *path, const char *origin, const char *text);
 void findings_done(struct findings *findings);
+
+bool finding_is_guard(
+    const struct finding *finding); /* it is to be protected or hidden by a mount */
 
 /* The finding that gives `path` a copy, or NULL. */
 const struct finding *findings_copy_of(const struct findings *findings, const char *path);

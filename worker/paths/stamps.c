@@ -12,7 +12,7 @@
 struct stamp {
     uint64_t inode;       /* 0 if it could not be looked at */
     int64_t changed_nsec; /* then the errno */
-    uint64_t links;
+    uint64_t device, links;
     uint32_t mode, kind;
 };
 
@@ -25,8 +25,8 @@ static struct stamp look(int folder_fd, const char *path, struct stat *status)
 {
     if (fstatat(folder_fd, path, status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0)
         return (struct stamp){ .changed_nsec = errno };
-    return (struct stamp){ status->st_ino, nsec_of(status->st_ctim), status->st_nlink,
-                           .mode = status->st_mode };
+    return (struct stamp){ status->st_ino, nsec_of(status->st_ctim), status->st_dev,
+                           status->st_nlink, .mode = status->st_mode };
 }
 
 /* A second change within one tick of the clock can leave the time as it is. Some file systems count
@@ -65,8 +65,9 @@ int stamps_take(struct pack *stamps, enum stamp_kind kind, const char *path,
 
 static bool is_near_enough(const struct stamp *then, const struct stamp *now)
 {
-    return then->kind >= STAMP_LEAF && now->inode && now->inode == then->inode &&
-           now->mode == then->mode && (then->kind != STAMP_BRANCH || now->links == then->links);
+    return then->kind > STAMP_HOSTS_TIME && now->inode && now->inode == then->inode &&
+           now->device == then->device && now->mode == then->mode &&
+           (then->kind != STAMP_BRANCH || now->links == then->links);
 }
 
 bool stamps_hold(const struct pack *stamps, struct stamps_view view, const struct strv *folders,
@@ -81,14 +82,16 @@ bool stamps_hold(const struct pack *stamps, struct stamps_view view, const struc
         const char *path = unpack_string(&from);
         if (from.bad || path[0] != '/')
             return false;
-        if (then.kind == STAMP_NAME ? is_exact : view.is_jail && then.kind == STAMP_HOSTS_TIME)
+        bool is_hosts = then.kind == STAMP_HOSTS_TIME || then.kind == STAMP_HOSTS_FILE;
+        if (then.kind == STAMP_NAME ? is_exact : view.is_jail && is_hosts)
             continue;
         AUTO_FREE char *moved = view.from && path_within(path, view.from)
                                     ? must_printf("%s%s", view.to, path + strlen(view.from))
                                     : NULL;
         path = moved ? moved : path;
         struct stamp now = look(view.root_fd, path + 1, &status);
-        bool is_same = now.inode == then.inode && now.changed_nsec == then.changed_nsec;
+        bool is_same = now.inode == then.inode && now.device == then.device &&
+                       now.changed_nsec == then.changed_nsec;
         if (!is_same && !is_near_enough(&then, &now))
             return false;
         is_exact = is_same && then.kind != STAMP_NAME;

@@ -7,6 +7,7 @@
 enum stamp_kind {
     STAMP_TIME,       /* it has not changed at all */
     STAMP_HOSTS_TIME, /* the same, of a file that a jail lacks or covers */
+    STAMP_HOSTS_FILE, /* such a one is the same file, or still missing */
     /* A folder may have changed if it keeps its mode, and the STAMP_NAMEs after it hold. */
     STAMP_LEAF,
     STAMP_BRANCH, /* and it has as many folders as before, which have stamps of their own */

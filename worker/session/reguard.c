@@ -351,7 +351,7 @@ static int add_found(struct reguard *reguard, struct error *err)
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];
         bool hides = finding->kind == FOUND_HIDDEN;
-        if (finding->kind > FOUND_HIDDEN || finding->hold == HOLD_NONE ||
+        if (!finding_is_guard(finding) ||
             (!hides && strv_contains(&reguard->jail->plan.lifted, finding->path)) ||
             guard_list_find(&reguard->guards, finding->path, hides))
             continue;

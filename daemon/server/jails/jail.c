@@ -49,6 +49,7 @@ static void on_free(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
         jail_on_leftovers();
     event_drop(&jail->on_control);
     fd_close(&jail->control_fd);
+    fd_close(&jail->survey_fd);
     close_all(jail->pipes, ARRAY_LEN(jail->pipes));
     close_all(jail->terminal, ARRAY_LEN(jail->terminal));
     denials_done(&jail->denials);
@@ -201,6 +202,7 @@ static void handle(struct jail *jail, struct message *message)
         break;
     case MESSAGE_ENDED:
         facts->has_report = message_read(message, &facts->report, sizeof(facts->report));
+        jail->survey_fd = fd_take(&message->fds[0]);
         tell(jail, JAIL_ENDED);
         break;
     default:
@@ -267,6 +269,7 @@ static struct jail *jail_of_worker(uint64_t handle, int control_fd)
 
     *jail = (struct jail){ .worker = { handle, .exited = on_worker_exit, .data = jail },
                            .control_fd = control_fd,
+                           .survey_fd = -1,
                            .on_control = event_watch(control_fd, EV_READ, on_control, jail),
                            .pipes = { -1, -1, -1 },
                            .terminal = { -1, -1 } };
@@ -345,8 +348,10 @@ static int make_leaves(struct jail *jail, struct error *err)
                : 0;
 }
 
-int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct error *err)
+int jail_launch(struct jail *jail, struct permit *permit, const struct jail *last,
+                struct error *err)
 {
+    bool ahead = last != NULL;
     enum stage_verb verb = permit->spec.stage.verb;
     bool is_chore = verb > STAGE_USE;
     enum monitor_request_type type = verb == STAGE_SWEEP                   ? MONITOR_LAUNCH_SWEEP
@@ -355,17 +360,18 @@ int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct err
     struct monitor_request request = { .child = jail->worker.handle,
                                        .caller = permit->caller->handle,
                                        .flag = ahead || is_chore };
-    int filters[] = { [SPEC_FD_FILTER] = is_chore ? -1 : permit->filter->program_fd,
-                      [SPEC_FD_ROOT_GROUP_FILTER] =
-                          is_chore ? -1 : permit->filter->root_group_program_fd };
+    int fds[] = { [SPEC_FD_FILTER] = is_chore ? -1 : permit->filter->program_fd,
+                  [SPEC_FD_ROOT_GROUP_FILTER] =
+                      is_chore ? -1 : permit->filter->root_group_program_fd,
+                  [SPEC_FD_SURVEY] = last ? last->survey_fd : -1 };
 
     jail->permit = permit_ref(permit);
     jail->made_ahead = ahead;
     jail->denials.filter = permit->filter;
     if (jail->state == JAIL_PREPARED)
         jail->state = is_chore ? JAIL_CHORE : JAIL_BUILDING;
-    if (make_leaves(jail, err) < 0 || send_to_worker(jail, MESSAGE_SPEC, &permit->packed_spec,
-                                                     filters, ARRAY_LEN(filters), err) < 0)
+    if (make_leaves(jail, err) < 0 ||
+        send_to_worker(jail, MESSAGE_SPEC, &permit->packed_spec, fds, ARRAY_LEN(fds), err) < 0)
         return -err->code;
     leaf_print_path(jail->leaf, request.leaf, sizeof(request.leaf));
     if (monitor_ask(type, request, NULL, &jail->mounts_id, NULL, err) < 0)

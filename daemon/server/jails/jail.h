@@ -45,6 +45,7 @@ struct jail {
     const int *passed_fds;
     int pipes[3];    /* to and from the tool, for the owner to take */
     int terminal[2]; /* the pty's master twice, if the command has one */
+    int survey_fd;   /* see SPEC_FD_SURVEY */
     struct failure failure;
     struct jail_facts facts;
     bool closing;
@@ -65,8 +66,10 @@ struct jail {
 int jail_order(bool own_network, struct error *err);
 int jail_new(struct jail **ret_jail, struct error *err);
 
-/* Makes the leaf, and has the worker finish the jail. `ahead`: no request waits for it yet. */
-int jail_launch(struct jail *jail, struct permit *permit, bool ahead, struct error *err);
+/* Makes the leaf, and has the worker finish the jail. With `last`, no request waits for it yet:
+ * it is for a repeat of that one's call. */
+int jail_launch(struct jail *jail, struct permit *permit, const struct jail *last,
+                struct error *err);
 
 /* Lets a session's jail outlast this server, with `saved_fd` for the next to know it by. */
 int jail_keep(struct jail *jail, int saved_fd, struct error *err);

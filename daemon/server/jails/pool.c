@@ -77,7 +77,7 @@ static void want_more(void)
     owed = works_ahead && platform.traits.is_lasting ? current_settings->config->pool : 0;
 }
 
-static struct jail *launch_next(struct permit *permit, bool ahead, struct error *err)
+static struct jail *launch_next(struct permit *permit, const struct jail *last, struct error *err)
 {
     monitor_settle();
     struct jail *jail = first_alive(&prepared);
@@ -89,7 +89,7 @@ static struct jail *launch_next(struct permit *permit, bool ahead, struct error 
         take_out(jail);
     else if (jail_order(permit->spec.n.own_network, err) < 0 || jail_new(&jail, err) < 0)
         return NULL;
-    if (jail_launch(jail, permit, ahead, err) < 0) {
+    if (jail_launch(jail, permit, last, err) < 0) {
         jail_discard(jail);
         return NULL;
     }
@@ -125,15 +125,16 @@ static bool seen_lately(const struct permit *permit)
     return seen;
 }
 
-static void make_standby(struct permit *permit)
+static void make_standby(const struct jail *last)
 {
+    struct permit *permit = last->permit;
     int64_t standby_usec = current_settings->config->standby_usec;
     struct error err;
 
     if (!works_ahead || permit->spec.n.proxy || jail_spec_has_layers(&permit->spec) ||
         permit->settings != current_settings || standby_usec == 0 || !seen_lately(permit))
         return;
-    struct jail *jail = launch_next(permit, true, &err);
+    struct jail *jail = launch_next(permit, last, &err);
     if (jail) {
         jail->due_usec = now_usec() + (uint64_t)standby_usec;
         put_in(&standby, jail);
@@ -169,7 +170,7 @@ static void on_upkeep(evutil_socket_t fd UNUSED, short what UNUSED, void *data U
 
     if (jail) {
         if (!jail->facts.report.terminated) /* calls that were ended in bulk are not repeated */
-            make_standby(jail->permit);
+            make_standby(jail);
         end_in_turn(take_out(jail));
         schedule(0);
     } else if (!has_ordered && owed > 0 &&
@@ -213,7 +214,7 @@ int pool_take(struct permit *permit, bool may_be_standby, struct jail **ret_jail
     } else {
         *ret_source = prepared.count > 0 ? JAIL_POOL : JAIL_BUILT;
         schedule(AT_LATEST_USEC);
-        jail = launch_next(permit, false, err);
+        jail = launch_next(permit, NULL, err);
     }
     if (!jail)
         return -err->code;
