@@ -37,6 +37,8 @@ void jail_spec_done(struct jail_spec *spec)
     free(spec->socket);
     free(spec->workspace_at);
     free(spec->caller_home);
+    free(spec->config_home);
+    free(spec->git_config);
     strv_done(&spec->read_roots);
     strv_done(&spec->write_roots);
     *spec = (struct jail_spec){ 0 };
@@ -52,6 +54,8 @@ void jail_spec_pack(const struct jail_spec *spec, struct pack *pack)
     pack_string(pack, spec->socket);
     pack_string(pack, spec->workspace_at ? spec->workspace_at : "");
     pack_string(pack, spec->caller_home ? spec->caller_home : "");
+    pack_string(pack, spec->config_home ? spec->config_home : "");
+    pack_string(pack, spec->git_config ? spec->git_config : "");
     for (size_t i = 0; i < spec->rule_count; i++) {
         const struct rule *rule = &spec->rules[i];
         pack_bytes(pack, (uint8_t[]){ rule->kind, rule->flags }, 2);
@@ -85,6 +89,8 @@ int jail_spec_unpack(const void *data, size_t size, struct jail_spec *spec, stru
     spec->socket = must_strdup(unpack_string(&from));
     spec->workspace_at = must_strdup(unpack_string(&from));
     spec->caller_home = must_strdup(unpack_string(&from));
+    spec->config_home = must_strdup(unpack_string(&from));
+    spec->git_config = must_strdup(unpack_string(&from));
 
     while (from.left > 0 && !from.bad) {
         uint8_t head[2];

@@ -48,6 +48,7 @@ struct jail_spec {
     char *socket;       /* the control socket, which no grant may cover; "" if it has no path */
     char *workspace_at; /* where the jail has the workspace; "" or NULL: at its own path */
     char *caller_home;  /* has git's settings, and caches for the jail's home; may be "" or NULL */
+    char *config_home, *git_config; /* the same, where the caller has moved git's settings */
 };
 
 void jail_spec_add_rule(struct jail_spec *spec, enum rule_kind kind, const char *path,

@@ -306,14 +306,19 @@ static int move_cwd(json_t *request, struct error *err)
 static int add_surroundings(struct options *options, bool toolchains, char *const *command,
                             struct error *err)
 {
+    static const char *const places[][2] = { { "HOME", "callerHome" },
+                                             { "XDG_CONFIG_HOME", "callerConfigHome" },
+                                             { "GIT_CONFIG_GLOBAL", "callerGitConfig" } };
     json_t *request = options->request;
-    const char *home = getenv("HOME");
     mode_t mask = umask(0);
 
     umask(mask);
     json_object_set_new(request, "umask", json_integer(mask));
-    if (home && home[0] == '/')
-        json_object_set_new(request, "callerHome", json_string(home));
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        const char *path = getenv(places[i][0]);
+        if (path && path[0] == '/')
+            json_object_set_new(request, places[i][1], json_string(path));
+    }
     if (!json_object_get(request, "workspace")) {
         AUTO_FREE char *here = options_absolute_path(".", err);
         if (!here || set_text(request, "workspace", here, err) < 0)

@@ -106,6 +106,8 @@ static int make_plan(struct inquiry *inquiry, struct error *err)
     struct pack stamps = { 0 };
 
     spec->caller_home = must_strdup(why_text(inquiry->request, "callerHome"));
+    spec->config_home = must_strdup(why_text(inquiry->request, "callerConfigHome"));
+    spec->git_config = must_strdup(why_text(inquiry->request, "callerGitConfig"));
     spec->stage.verb =
         json_is_true(json_object_get(inquiry->explained, "staged")) ? STAGE_USE : STAGE_NONE;
     int r = survey_host(spec, &inquiry->findings, &stamps, err);

@@ -161,11 +161,11 @@ void reader_take_text(struct reader *reader, const char *path, const char *text)
             inner.is_muted |=
                 condition[0] && reader->applies && !reader->applies(reader, condition, path);
             reader_take_file(&inner, included);
-        } else if (str_equal(entry->key, "core.hookspath")) {
-            take_hooks(reader, entry->value);
-        } else if (reader->visit && !reader->is_muted) {
-            reader->visit(reader, entry->key, entry->value);
         }
+        if (str_equal(entry->key, "core.hookspath"))
+            take_hooks(reader, entry->value);
+        if (reader->visit && !reader->is_muted)
+            reader->visit(reader, entry->key, entry->value);
     }
 }
 

@@ -73,7 +73,7 @@ int search_folders(struct search *search);
 void search_checkout(struct search *search, const char *folder);
 void search_bare(struct search *search, const char *folder);
 
-/* named.c: follows the includes of a file, and gives `visit` every other entry. `applies` judges
+/* named.c: follows the includes of a file, and gives `visit` every entry. `applies` judges
  * the condition of an includeIf; without it, every one holds. */
 struct reader {
     void (*visit)(struct reader *reader, const char *key, const char *value);

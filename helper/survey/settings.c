@@ -17,25 +17,66 @@ static const struct carried {
     const char *key, *usual, *in_jail;
     enum finding_kind kind;
 } carried[] = {
-    { "core.excludesfile", "~/.config/git/ignore", JAIL_GIT_IGNORES, FOUND_IGNORES },
-    { "core.attributesfile", "~/.config/git/attributes", JAIL_GIT_ATTRIBUTES, FOUND_ATTRIBUTES },
+    { "core.excludesfile", "ignore", JAIL_GIT_IGNORES, FOUND_IGNORES },
+    { "core.attributesfile", "attributes", JAIL_GIT_ATTRIBUTES, FOUND_ATTRIBUTES },
 };
 
 struct settings {
     FILE *out;
     const char *git_folder;
+    bool is_repositorys; /* the jail's git reads that file itself, but may lack what it includes */
+    struct strv filters; /* that stay behind */
     struct {
         char *value;
         bool is_tainted;
     } files[ARRAY_LEN(carried)];
 };
 
+static void print_filter(FILE *out, const char *filter, const char *step, const char *value)
+{
+    AUTO_FREE char *key = must_printf("%s.%s", filter, step);
+
+    git_config_print(out, key, value);
+}
+
+/* A filter's command stays behind, and git would store other content without a word. */
+static void replace_filter(struct settings *settings, const char *key, const char *value)
+{
+    static const char fails[] = "echo 'This filter is in the global configuration, which a jail "
+                                "lacks; set it in the repository, outside the jail.' >&2; false";
+    const char *step = strrchr(key, '.') + 1;
+    AUTO_FREE char *filter = must(strndup(key, (size_t)(step - 1 - key)));
+    bool is_lfs = str_equal(filter, "filter.lfs"), is_both = str_equal(step, "process");
+
+    if (!value || !value[0] || str_equal(value, "cat") ||
+        !(is_both || str_equal(step, "clean") || str_equal(step, "smudge")))
+        return;
+    if (!strv_contains(&settings->filters, filter)) {
+        strv_add(&settings->filters, filter);
+        print_filter(settings->out, filter, "required", "true");
+        print_filter(settings->out, filter, "clean", is_lfs ? "git-lfs clean -- %f" : "cat");
+        print_filter(settings->out, filter, "smudge", is_lfs ? "git-lfs smudge -- %f" : "cat");
+    }
+    if (!is_lfs && (is_both || step[0] == 'c'))
+        print_filter(settings->out, filter, "clean", fails);
+    if (!is_lfs && (is_both || step[0] == 's'))
+        print_filter(settings->out, filter, "smudge", fails);
+}
+
 static void visit(struct reader *reader, const char *key, const char *value)
 {
     struct settings *settings = reader->data;
+    AUTO_FREE char *hooks =
+        str_equal(key, "core.hookspath") ? search_expand(reader->search, value, NULL) : NULL;
 
-    if (git_key_comes_along(key, value) && ftell(settings->out) < (long)SETTINGS_MAX)
-        git_config_print(settings->out, key, value);
+    if (settings->is_repositorys && reader->depth == 0)
+        return;
+    if (ftell(settings->out) > (long)SETTINGS_MAX)
+        reader->search->findings->n.is_cut = true;
+    else if (hooks || git_key_comes_along(key, value))
+        git_config_print(settings->out, key, hooks ? hooks : value);
+    else if (str_starts(key, "filter.") && strrchr(key, '.') > strchr(key, '.'))
+        replace_filter(settings, key, value);
     for (size_t i = 0; value && i < ARRAY_LEN(carried); i++) {
         if (!str_equal(key, carried[i].key))
             continue;
@@ -135,12 +176,22 @@ static bool applies(struct reader *reader, const char *condition, const char *fi
     return (pattern = after(condition, "hasconfig:remote.*.url:")) && has_remote(reader, pattern);
 }
 
+/* A file of ~/.config/git, wherever that is; or NULL. */
+static char *usual_file(const struct search *search, const char *name)
+{
+    const char *moved = search->spec->config_home;
+    AUTO_FREE char *path = must_printf("%s/git/%s", moved && moved[0] ? moved : "~/.config", name);
+
+    return search_expand(search, path, NULL);
+}
+
 /* A tool that can write the name could have any file copied in. So then the jail's git gets only
  * the name, and reads what the jail can. */
 static void carry(struct search *search, struct settings *settings, size_t index)
 {
     const char *value = settings->files[index].value;
-    AUTO_FREE char *path = search_expand(search, value ? value : carried[index].usual, NULL);
+    AUTO_FREE char *path =
+        value ? search_expand(search, value, NULL) : usual_file(search, carried[index].usual);
     bool is_tainted = false;
     AUTO_FREE char *real = path && path[0] == '/' ? search_locate(search, path, &is_tainted) : NULL;
 
@@ -153,20 +204,46 @@ static void carry(struct search *search, struct settings *settings, size_t index
     free(settings->files[index].value);
 }
 
+static void read_global_files(struct reader *reader)
+{
+    const char *named = reader->search->spec->git_config;
+    bool is_moved = named && named[0];
+    AUTO_FREE char *first = is_moved ? NULL : usual_file(reader->search, "config");
+    AUTO_FREE char *last = search_expand(reader->search, is_moved ? named : "~/.gitconfig", NULL);
+
+    reader_take_file(reader, SYSTEM_CONFIG);
+    if (first)
+        reader_take_file(reader, first);
+    if (last)
+        reader_take_file(reader, last);
+}
+
+/* The search for repositories sees to its hooks. */
+static void read_includes_of_repository(struct reader reader, struct settings *settings)
+{
+    AUTO_FREE char *common = common_folder(settings->git_folder);
+    AUTO_FREE char *path = path_join(common ? common : settings->git_folder, "config");
+    AUTO_FREE char *text = read_own(&reader, common ? common : settings->git_folder, "config");
+    AUTO_STRV struct strv hooks = { 0 };
+
+    settings->is_repositorys = reader.is_tainted = true;
+    reader.hooks = &hooks;
+    if (text)
+        reader_take_text(&reader, path, text);
+}
+
 void search_settings(struct search *search, const char *git_folder)
 {
-    static const char *const files[] = { SYSTEM_CONFIG, "~/.config/git/config", "~/.gitconfig" };
     AUTO_STRV struct strv hooks = { 0 };
     AUTO_FREE char *text = NULL;
     size_t size = 0;
     struct settings settings = { must(open_memstream(&text, &size)), .git_folder = git_folder };
     struct reader reader = { visit, applies, search, &settings, .hooks = &hooks };
 
-    for (size_t i = 0; i < ARRAY_LEN(files); i++) {
-        AUTO_FREE char *path = search_expand(search, files[i], NULL);
-        if (path)
-            reader_take_file(&reader, path);
-    }
+    read_global_files(&reader);
+    if (git_folder)
+        read_includes_of_repository(reader, &settings);
+    strv_done(&settings.filters);
     for (size_t i = 0; i < ARRAY_LEN(carried); i++)
         carry(search, &settings, i);
     fclose(settings.out);

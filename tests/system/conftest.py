@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 sys.path.insert(0, str(Path(__file__).with_name("support")))
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "git_support")
 
 import harness  # noqa: E402
 import surroundings  # noqa: E402

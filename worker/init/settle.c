@@ -190,7 +190,7 @@ static enum settled judge_path(struct settle *settle, const char *path, struct e
     AUTO_FREE char *made = find_first_made(settle, path, &status);
 
     if (!made)
-        return SETTLED_GONE;
+        return SETTLED_SAFE;
     AUTO_CLOSE int fd = open_exact(made, O_PATH);
     if (fd < 0 || is_read_only_mount(fd) || strv_contains(&settle->jail->plan.lifted, made))
         return SETTLED_NOT;
@@ -199,7 +199,7 @@ static enum settled judge_path(struct settle *settle, const char *path, struct e
         (!str_equal(made, path) && !S_ISLNK(status.st_mode) &&
          !str_equal(strrchr(made, '/'), "/.git")))
         return SETTLED_HARMLESS;
-    return aside_move(settle->jail, FOUND_PROTECTED, made, report) ? SETTLED_GONE : SETTLED_NOT;
+    return aside_move(settle->jail, FOUND_PROTECTED, made, report) ? SETTLED_SAFE : SETTLED_NOT;
 }
 
 enum settled settle_path(struct settle *settle, const char *path, struct exit_report *report)
@@ -211,7 +211,7 @@ enum settled settle_path(struct settle *settle, const char *path, struct exit_re
     if (!place || place->access != ACCESS_WRITE || place->layer || !path_is_tidy(path))
         return SETTLED_NOT;
     if (stat_exact(path, &status) == -ENOENT)
-        return SETTLED_GONE;
+        return SETTLED_SAFE;
     if (!settle->is_fresh)
         look(settle, true, report, &ignored);
 

@@ -29,7 +29,11 @@ void settle_init(struct settle *settle, const struct jail *jail);
 int settle_all(struct settle *settle, bool blames_tool, struct exit_report *report,
                struct error *err);
 
-enum settled { SETTLED_GONE, SETTLED_HARMLESS, SETTLED_NOT };
+enum settled {
+    SETTLED_SAFE, /* it is missing, or moved aside */
+    SETTLED_HARMLESS,
+    SETTLED_NOT
+};
 
 /* The same for one of the mount plan's protected paths, which was missing. */
 enum settled settle_path(struct settle *settle, const char *path, struct exit_report *report);

@@ -15,6 +15,8 @@ const RUN_OPTIONS = [...COMMON, ...JAIL, "terminal"];
 const SESSION_OPTIONS = [...COMMON, ...JAIL];
 const COMMAND_OPTIONS = [...COMMON, "terminal"];
 const PATHS = ["workspace", "home"];
+const PLACES = { callerHome: "HOME", callerConfigHome: "XDG_CONFIG_HOME",
+  callerGitConfig: "GIT_CONFIG_GLOBAL" };
 const TIMES = ["timeout", "cpuTime", "grace"];
 const COUNTS = ["memoryBytes", "memoryHighBytes", "outputBytes", "diskBytes", "tasks",
   "cpuPercent", "cpuWeight"];
@@ -58,8 +60,8 @@ function convert(options, known) {
     else if (COUNTS.includes(name)) wire.limits[name] = finite(name, value);
     else throw new TypeError(`unknown option ${name}`);
   }
-  if (known.includes("home") && process.env.HOME?.startsWith("/")) {
-    wire.callerHome = process.env.HOME;
+  for (const [field, variable] of known.includes("home") ? Object.entries(PLACES) : []) {
+    if (process.env[variable]?.startsWith("/")) wire[field] = process.env[variable];
   }
   return wire;
 }

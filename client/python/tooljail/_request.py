@@ -51,6 +51,11 @@ def _absolute(path: Path | None) -> str | None:
     return text if not text or os.path.isabs(text) else os.path.join(os.getcwd(), text)
 
 
+def _place(variable: str) -> str | None:
+    path = os.environ.get(variable, "")
+    return path if os.path.isabs(path) else None
+
+
 def _usec(seconds: float | None) -> int | None:
     if seconds is None:
         return None
@@ -208,12 +213,13 @@ def _common(options: Mapping[str, Any]) -> Parameters:
 
 
 def _jail(options: Mapping[str, Any]) -> Parameters:
-    caller_home = os.environ.get("HOME", "")
     return present({
         "workspace": _absolute(options["workspace"]),
         "workspaceAt": _optional(os.fspath, options["workspace_at"]),
         "home": _absolute(options["home"]),
-        "callerHome": caller_home if os.path.isabs(caller_home) else None,
+        "callerHome": _place("HOME"),
+        "callerConfigHome": _place("XDG_CONFIG_HOME"),
+        "callerGitConfig": _place("GIT_CONFIG_GLOBAL"),
         "policy": options["policy"],
         "tenant": options["tenant"],
         "read": _strings("read", options["read"]),

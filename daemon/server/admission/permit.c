@@ -296,6 +296,10 @@ static int choose_rules(const struct request *request, struct permit *permit, st
         spec->workspace_at = must_strdup(request->workspace_at);
     if (request->caller_home)
         spec->caller_home = must_strdup(request->caller_home);
+    if (request->config_home)
+        spec->config_home = must_strdup(request->config_home);
+    if (request->git_config)
+        spec->git_config = must_strdup(request->git_config);
     if (request->home)
         jail_spec_add_rule(spec, RULE_HOME, request->home, "home", 0);
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {

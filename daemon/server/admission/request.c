@@ -43,6 +43,8 @@ static const struct {
     { "workspaceAt", FIELD_STRING, FOR_JAIL },
     { "home", FIELD_STRING, FOR_JAIL },
     { "callerHome", FIELD_STRING, FOR_JAIL },
+    { "callerConfigHome", FIELD_STRING, FOR_JAIL },
+    { "callerGitConfig", FIELD_STRING, FOR_JAIL },
     { "policy", FIELD_STRING, FOR_JAIL },
     { "policyFiles", FIELD_ARRAY, FOR_JAIL },
     { "tenant", FIELD_STRING, FOR_JAIL },
@@ -141,10 +143,14 @@ static int decode_paths(json_t *parameters, struct request *request, struct erro
     request->workspace = field_string(parameters, "workspace", NULL);
     request->home = field_string(parameters, "home", NULL);
     request->caller_home = field_string(parameters, "callerHome", NULL);
+    request->config_home = field_string(parameters, "callerConfigHome", NULL);
+    request->git_config = field_string(parameters, "callerGitConfig", NULL);
     request->cwd = field_string(parameters, "cwd", ".");
     if (check_path("workspace", request->workspace, true, err) < 0 ||
         check_path("home", request->home, true, err) < 0 ||
         check_path("callerHome", request->caller_home, true, err) < 0 ||
+        check_path("callerConfigHome", request->config_home, true, err) < 0 ||
+        check_path("callerGitConfig", request->git_config, true, err) < 0 ||
         check_path("cwd", request->cwd, false, err) < 0 ||
         decode_workspace_at(parameters, request, err) < 0)
         return -EINVAL;

@@ -18,7 +18,7 @@
 struct request {
     struct strv argv, env; /* NAME=VALUE */
     struct strv read, write, hide, cache, hosts;
-    const char *workspace, *workspace_at, *cwd, *home, *caller_home;
+    const char *workspace, *workspace_at, *cwd, *home, *caller_home, *config_home, *git_config;
     const char *policy, *tenant, *id, *stage;
     struct policy_file policy_files[POLICY_CHAIN_MAX];
     size_t policy_file_count;

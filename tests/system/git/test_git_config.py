@@ -59,6 +59,12 @@ def test_hosts_own_keys_cannot_be_removed(place):
     assert place.host("git config core.hooksPath") == "checks"
 
 
+def test_repository_cannot_be_made_bare(place):
+    place.host("new .")
+    assert "core.bare" in warned(place.sh("git config core.bare true"))
+    assert place.host("git config core.bare") == "false"
+
+
 def test_held_key_keeps_its_secret_out_of_the_receipt(place):
     place.host("new .")
     said = warned(place.sh("git config url.https://secret@example.invalid/.insteadOf x:"))

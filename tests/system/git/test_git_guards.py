@@ -4,7 +4,7 @@ import pytest
 
 import git_support
 from git_support import warned
-from harness import output
+from harness import Refused, output
 
 place, anyone, either = git_support.place, git_support.anyone, git_support.either
 SUBMODULE = "new .; new $TOP/lib; git -c protocol.file.allow=always submodule add -q $TOP/lib a/b/c"
@@ -32,6 +32,12 @@ GUARDED = {
     "worktree-commondir": ("new .; git worktree add -q $TOP/w", ".git/worktrees/w/commondir"),
     "worktree-hooks-path": ("new .; git worktree add -q w; mkdir w/h; git config core.hooksPath h",
                             "w/h/pre-push"),
+    "linked-folder": ("git init -q .; mkdir -p a/b; mv .git a/b/c; ln -s a/b/c .git",
+                      "a/b/c/hooks/post-commit"),
+    "below-a-lookalike": ("new a/b; touch a/HEAD; mkdir a/objects a/refs", "a/b/.git/config"),
+    "without-head": ("mkdir -p a/b; git init -q --separate-git-dir a/b/c .; rm a/b/c/HEAD",
+                     "a/b/c/config"),
+    "submodule-without-head": (SUBMODULE + "; rm .git/modules/a/b/c/HEAD", "a/b/c/.git"),
     "separate-folder": ("git init -q --separate-git-dir store .", "store/hooks/post-commit"),
 }
 
@@ -61,7 +67,7 @@ def test_guard_that_appears_on_the_host_holds_from_the_next_command(start_superv
 @pytest.mark.parametrize("closed", ["a", "a/b", "a/b/.git", ".git/modules", ".git/modules/m"])
 def test_closing_a_folder_does_not_unguard_the_next_call(anyone, closed):
     anyone.host("new .; new a/b; git init -q --bare .git/modules/m")
-    anyone.out(f"chmod 0 {closed}")
+    output(anyone.sh(f"chmod 0 {closed}"))
     script = f"chmod 755 {closed}; touch a/b/.git/hooks/x .git/modules/m/hooks/x; echo ran"
     receipt = anyone.sh(script)
     assert (receipt["stdout"]["text"], "aside" in warned(receipt)) == ("ran\n", False)
@@ -162,3 +168,46 @@ def test_stage_holds_back_what_configuration_names(place, cli):
     assert cli("stage", "commit", "named").returncode == 1
     cli("stage", "discard", "named")
     assert place.host("ls . checks").split() == [".:", "checks", "other", "checks:"]
+
+
+@pytest.mark.parametrize("folder", [".", "sub"])
+def test_git_folder_behind_a_link_stays_writable_and_the_link_stays_put(either, folder):
+    either.host(f"new {folder}; mkdir -p a/b; mv {folder}/.git a/b/c; ln -sr a/b/c {folder}/.git")
+    either.out(f"cd {folder}; git commit -q --allow-empty -m x && git remote add o ../o")
+    assert either.sh(f"rm {folder}/.git")["exitCode"] == 1
+    assert either.host(f"git -C {folder} remote") == "o"
+
+
+@pytest.mark.parametrize("first, second, path", [
+    ("mkdir -p a/b; git init -q --separate-git-dir a/b/g sub; chmod 444 sub/.git",
+     "mv a/b/g a/b/h; ln -s h a/b/g", "a/b/g"),
+    ("mkdir -p a/b/c", "ln -s ../a/b/c .git/modules", ".git/modules"),
+    ("mkdir -p a/b/c .git/modules", "ln -s ../../a/b/c .git/modules/m", ".git/modules/m")])
+def test_new_link_in_the_place_of_a_git_folder_is_moved_aside(either, first, second, path):
+    either.host("new .")
+    either.out(first)
+    assert "moved aside" in warned(either.sh(second))
+    assert not (either.workspace / path).is_symlink()
+
+
+def test_submodule_cannot_be_made_to_forget_its_checkout(place):
+    place.host(SUBMODULE)
+    assert "core.worktree" in warned(place.sh("git -C a/b/c config --unset core.worktree"))
+    assert not place.can_write("a/b/c/.git")
+
+
+def test_hooks_that_a_new_worktree_brings_are_named(either):
+    either.host("new .; git config core.hooksPath checks")
+    assert "w/checks" in warned(either.sh("git worktree add -q w; mkdir w/checks"))
+
+
+def test_new_configuration_is_not_followed_before_it_is_judged(place):
+    script = """git init -q a; mkdir .vscode; python3 -c 'if True:
+        import os
+        for i in range(38): os.symlink("refs/../" * 500 + f"l{i + 1}", f"a/.git/l{i}")
+        open("a/.git/config", "a").write("[include]\\n" + "path = l0\\n" * 50000)'"""
+    said = warned(place.sh(script))
+    assert "include.path" in said and ".vscode" in said and "more folders" not in said
+    place.host("mv a/.git/tooljail-aside.config.* a/.git/config")
+    with pytest.raises(Refused, match="too many steps"):
+        place.sh("true")

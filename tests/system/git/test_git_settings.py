@@ -2,10 +2,12 @@
 
 import pytest
 
+import cli_support
 import git_support
 from harness import USER, output
 
 place, anyone, either = git_support.place, git_support.anyone, git_support.either
+caller = cli_support.caller
 EMAIL = "git commit -q --allow-empty -m x && git log -1 --format=%ae"
 
 
@@ -112,3 +114,51 @@ def test_settings_that_the_caller_cannot_read_stay_behind(supervisor, scratch):
 def test_odd_settings_do_not_hold_a_call_up(place, setup):
     place.host(setup)
     assert output(place.sh("echo ran")) == "ran\n"
+
+
+@pytest.mark.parametrize("variable, value, file", [("XDG_CONFIG_HOME", "moved", "moved/git/config"),
+                                                   ("GIT_CONFIG_GLOBAL", "moved", "moved")])
+def test_settings_that_a_variable_has_moved(caller, scratch, variable, value, file):
+    cli_support.script(scratch / file, "[user]\nname = Pat")
+    assert caller.output("git", "config", "user.name") == "tooljail\n"
+    caller.env[variable] = str(scratch / value)
+    assert caller.output("git", "config", "user.name") == "Pat\n"
+
+
+def test_identity_in_a_file_that_the_repository_includes_from_outside(place):
+    place.host("new .; git config -f ~/work user.email work@x; git config include.path '~/work'")
+    assert place.out(EMAIL) == "work@x"
+
+
+def test_waiting_jail_has_the_present_settings(start_supervisor, scratch, workspace):
+    place = git_support.Place(start_supervisor({"standby": "1min"}), scratch, workspace)
+    place.host("new .; git config -f ~/w user.name W; git config --global user.name A; "
+               "git config --global includeIf.onbranch:w.path w")
+    for change, name in [("true", "A"), ("git switch -qc w", "W"),
+                         ("git config -f ~/w user.name X", "X"), ("rm ~/.gitconfig", "tooljail")]:
+        place.host(change)
+        assert [place.out("git config user.name") for _ in range(3)] == [name] * 3
+
+
+def test_filter_that_stays_behind_fails_in_place_of_storing_other_content(place):
+    place.host("new .; echo 'f filter=upper' >.gitattributes; echo a >f; "
+               "git config --global filter.upper.clean 'tr a A'")
+    receipt = place.sh("git add f")
+    assert receipt["exitCode"] != 0 and "set it in the repository" in receipt["stderr"]["text"]
+    place.host("git config filter.upper.clean 'tr a A'")
+    assert place.out("git add f; rm f; git checkout -q f; cat f") == "A"
+
+
+def test_global_hooks_run_where_the_jail_can_see_them(place):
+    place.host("new .; git config --global core.hooksPath '~/hooks'")
+    cli_support.script(place.home / "hooks/pre-commit", "#!/bin/sh\nfalse")
+    assert place.sh(EMAIL)["exitCode"] == 0
+    assert place.sh(EMAIL, read=["~/hooks"])["exitCode"] == 1
+
+
+def test_ignore_file_in_a_workspace_cannot_be_turned_into_a_secret(place):
+    place.host("touch ignore; echo secret >~/token; "
+               "git config --global core.excludesFile $PWD/ignore")
+    assert place.sh(f"ln -sf {place.home}/token ignore")["exitCode"] == 1
+    place.out(f"ln -sf {place.home}/token ignore", policy="agent")
+    assert "secret" not in place.sh("cat /jail/git/*", policy="readonly")["stdout"]["text"]

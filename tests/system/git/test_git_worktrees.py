@@ -165,3 +165,11 @@ def test_jails_own_worktree_can_be_removed_later(place, where):
     with place.session() as session:
         assert warned(session.sh(f"git worktree add -q {where} -b b")) == ""
         assert session.out(remove) == "1"
+
+
+def test_planted_worktree_does_not_tell_whether_a_neighbour_has_a_file(place):
+    place.host("new .; mkdir $TOP/b; touch $TOP/b/there; ln -s $TOP/b link")
+    for name in ["there", "absent"]:
+        place.host(f"mkdir -p .git/worktrees/{name}; "
+                   f"echo $PWD/link/{name}/.git >.git/worktrees/{name}/gitdir")
+    assert place.out("grep -c 'worktrees/.*/gitdir' /proc/self/mountinfo") == "2"

@@ -60,7 +60,8 @@ static void changes_are_merged_or_held(UNUSED void **state)
         { .host = "", "k\n[a \"\033\xc2\x9b\"]k", "", "a.???.k k" },
         { .host = "", "[core]worktree=../w", "[core]\n\tworktree = ../w\n" },
         { .host = "", "[core]worktree=/", "", "core.worktree" },
-        { .host = "[core]worktree=/", "", "" },
+        { .host = "[core]worktree=../w", "", "[core]worktree=../w", "core.worktree" },
+        { .host = CORE, "[core]bare=true", CORE, "core.bare" },
     };
 
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {

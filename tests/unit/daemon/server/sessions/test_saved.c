@@ -15,7 +15,7 @@ static void what_an_open_session_holds_has_not_changed(void **state UNUSED)
     assert_int_equal(SESSION_VERSION, 2);
     assert_int_equal(sizeof(struct saved_session), 419504);
     assert_int_equal(sizeof(struct saved_command), 1472);
-    assert_int_equal(sizeof(struct job_news), 3520);
+    assert_int_equal(sizeof(struct job_news), 5568);
     assert_int_equal(sizeof(struct job_order), 32);
     assert_int_equal(sizeof(struct command_numbers), 28);
     assert_int_equal(MESSAGE_ENDED, 12);
