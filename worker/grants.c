@@ -135,15 +135,17 @@ int check_plan(struct jail *jail, struct error *err)
 {
     struct pollfd mounts = { .fd = jail->mountinfo_fd, .events = POLLPRI };
     struct mount_plan now = { 0 };
+    bool is_untouched = false;
 
     if (!jail->made_ahead)
         return 0; /* planned for this very request */
     AUTO_CLOSE int root = openat(jail->start.fds[COMMAND_FD_CALLER], "root", O_PATH | O_CLOEXEC);
-    bool is_same = root >= 0 && poll(&mounts, 1, 0) == 0 && become_caller(jail, err) == 0 &&
-                   scout_finds_the_same(jail, root, err) &&
-                   mount_plan_make(&jail->spec, root, &now, err) == 0 &&
-                   mount_plan_move(&now, jail->spec.workspace_at, err) == 0 &&
-                   mount_plan_equal(&now, &jail->plan);
+    bool is_same =
+        root >= 0 && poll(&mounts, 1, 0) == 0 && become_caller(jail, err) == 0 &&
+        scout_finds_the_same(jail, root, &is_untouched, err) &&
+        mount_plan_remake(&jail->spec, root, is_untouched ? &jail->plan : NULL, &now, err) == 0 &&
+        mount_plan_move(&now, jail->spec.workspace_at, err) == 0 &&
+        mount_plan_equal(&now, &jail->plan);
     mount_plan_done(&now);
     return is_same ? 0 : error_set(err, ESTALE, "the caller's files or mounts have changed");
 }

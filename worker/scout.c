@@ -160,12 +160,14 @@ int scout_ahead(struct jail *jail, int root, struct error *err)
 }
 
 /* While a scout runs, the kernel would reap the tool's process too, so that is looked for after. */
-bool scout_finds_the_same(struct jail *jail, int root, struct error *err)
+bool scout_finds_the_same(struct jail *jail, int root, bool *ret_is_untouched, struct error *err)
 {
     AUTO_FINDINGS struct findings findings = { 0 };
+    const char *workspace = jail->plan.moved_from ? jail->plan.moved_from : jail->plan.workspace;
     struct jail asked = *jail;
 
-    if (stamps_hold(&jail->stamps, (struct stamps_view){ .root_fd = root }, NULL, NULL))
+    if (stamps_hold(&jail->stamps, (struct stamps_view){ root, false, workspace, workspace },
+                    ret_is_untouched))
         return true;
     while (asked.spec.rule_count > 0 &&
            (asked.spec.rules[asked.spec.rule_count - 1].flags & RULE_FOUND))

@@ -15,7 +15,7 @@ step_fn receive_spec, open_caller_mounts, visit_caller, plan_mounts, move_worksp
     leave_caller, attach_grants, check_plan;
 /* scout.c; `root` is the caller's */
 int scout_ahead(struct jail *jail, int root, struct error *err);
-bool scout_finds_the_same(struct jail *jail, int root, struct error *err);
+bool scout_finds_the_same(struct jail *jail, int root, bool *ret_is_untouched, struct error *err);
 /* git.c */
 step_fn write_git_settings, attach_copies, refresh_copies;
 void choose_copies(struct jail *jail);

@@ -91,12 +91,7 @@ static bool was_placed(const struct settle *settle, const char *path)
 /* Making a path, or lifting its mount, changes the folder that it is in. */
 static bool is_untouched(const struct settle *settle, const char *path)
 {
-    size_t length = (size_t)(strrchr(path, '/') - path);
-
-    STRV_FOREACH (folder, &settle->untouched)
-        if (strlen(*folder) == length && str_starts(path, *folder))
-            return true;
-    return false;
+    return settle->is_untouched && mount_plan_is_at_top(&settle->jail->plan, path);
 }
 
 /* A match of a wildcard that was not there at the start. */

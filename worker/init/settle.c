@@ -26,13 +26,14 @@ void settle_init(struct settle *settle, const struct jail *jail)
 
 static bool has_changed(struct settle *settle)
 {
-    const struct jail *jail = settle->jail;
+    const struct mount_plan *plan = &settle->jail->plan;
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-    struct stamps_view view = { root, true, jail->plan.moved_from, jail->plan.workspace };
+    struct stamps_view view = { root, !settle->has_surveyed, plan->workspace, plan->workspace };
 
     if (settle->has_surveyed)
-        return !stamps_hold(&settle->stamps, (struct stamps_view){ .root_fd = root }, NULL, NULL);
-    return !stamps_hold(&jail->stamps, view, &jail->plan.bases, &settle->untouched);
+        return !stamps_hold(&settle->stamps, view, NULL);
+    view.from = plan->moved_from ? plan->moved_from : plan->workspace;
+    return !stamps_hold(&settle->jail->stamps, view, &settle->is_untouched);
 }
 
 static bool open_up(const void *jail, const char *path)
@@ -223,7 +224,6 @@ enum settled settle_path(struct settle *settle, const char *path, struct exit_re
 void settle_rest(struct settle *settle)
 {
     strv_done(&settle->harmless);
-    strv_done(&settle->untouched);
     settle->is_fresh = false;
 }
 

@@ -18,7 +18,8 @@ struct settle {
     bool is_fresh;     /* it has surveyed on this occasion */
     bool has_warned;   /* of a limit */
     struct strv harmless;
-    struct strv untouched; /* granted folders in which no name has changed since the scout's look */
+    bool
+        is_untouched; /* no name in the workspace's top folder has changed since the scout's look */
 };
 
 void settle_init(struct settle *settle, const struct jail *jail);

@@ -31,6 +31,12 @@ struct place *mount_plan_find(const struct mount_plan *plan, const char *path)
     return innermost(plan, path, NULL);
 }
 
+bool mount_plan_is_at_top(const struct mount_plan *plan, const char *path)
+{
+    return plan->workspace && str_starts(path, plan->workspace) &&
+           strrchr(path, '/') == path + strlen(plan->workspace);
+}
+
 bool planner_moves_workspace(const struct planner *s)
 {
     return s->plan->workspace && s->spec->workspace_at && s->spec->workspace_at[0];
@@ -187,7 +193,14 @@ int mount_plan_grants(const struct jail_spec *spec, int root_fd, struct mount_pl
 int mount_plan_make(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
                     struct error *err)
 {
-    __attribute__((cleanup(planner_done))) struct planner s = { spec, root_fd, plan, .err = err };
+    return mount_plan_remake(spec, root_fd, NULL, plan, err);
+}
+
+int mount_plan_remake(const struct jail_spec *spec, int root_fd, const struct mount_plan *earlier,
+                      struct mount_plan *plan, struct error *err)
+{
+    __attribute__((cleanup(planner_done))) struct planner s = { spec, root_fd, plan, err,
+                                                                .earlier = earlier };
 
     if (begin(&s) < 0 || planner_add_guards(&s) < 0)
         return -err->code;
@@ -244,6 +257,7 @@ void mount_plan_done(struct mount_plan *plan)
     free(plan->moved_from);
     strv_done(&plan->bases);
     strv_done(&plan->lifted);
+    strv_done(&plan->absent);
     strv_done(&plan->links);
     strv_done(&plan->watched_protected);
     strv_done(&plan->watched_hidden);

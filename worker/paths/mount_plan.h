@@ -40,6 +40,7 @@ struct mount_plan {
     struct strv linked_hidden; /* hidden paths that have a link on their way, as they are named */
     struct strv unfollowed;    /* guarded paths whose links lead where no guard can be put */
     struct strv bases;         /* the granted folders in which relative rules hold */
+    struct strv absent;        /* guarded names that the workspace's top folder lacks */
     struct strv lifted;        /* the write grants, existing or not: none of them is protected */
     struct layer *layers;      /* a stage's comes first */
     size_t layer_count;
@@ -54,6 +55,11 @@ struct mount_plan {
 int mount_plan_make(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
                     struct error *err);
 
+/* The same again. It does not look for what `earlier` missed at the top of the workspace, which the
+ * caller knows to be untouched. `earlier` may be NULL. */
+int mount_plan_remake(const struct jail_spec *spec, int root_fd, const struct mount_plan *earlier,
+                      struct mount_plan *plan, struct error *err);
+
 /* The same with the grants alone, in no order. */
 int mount_plan_grants(const struct jail_spec *spec, int root_fd, struct mount_plan *plan,
                       struct error *err);
@@ -65,6 +71,8 @@ int mount_plan_move(struct mount_plan *plan, const char *to, struct error *err);
 
 /* The innermost place that holds `path` (absolute, without links), or NULL. */
 struct place *mount_plan_find(const struct mount_plan *plan, const char *path);
+
+bool mount_plan_is_at_top(const struct mount_plan *plan, const char *path); /* of the workspace */
 
 bool mount_plan_equal(const struct mount_plan *a, const struct mount_plan *b);
 void mount_plan_done(struct mount_plan *plan);

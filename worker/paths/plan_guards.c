@@ -185,7 +185,11 @@ static int look_up(struct planner *s, struct guard *guard, int base_fd, bool in_
 
     /* Most do not exist or have no link on the way, which one short lookup shows. */
     if (path_is_tidy(guard->path)) {
-        int r = resolve_exact(base_fd, guard->rule->path, &guard->at);
+        int r = s->earlier && strv_contains(&s->earlier->absent, guard->path)
+                    ? -ENOENT
+                    : resolve_exact(base_fd, guard->rule->path, &guard->at);
+        if (r == -ENOENT && mount_plan_is_at_top(s->plan, guard->path))
+            strv_add(&s->plan->absent, guard->path);
         if (r == -ENOENT)
             return r;
         if (r == 0 && !S_ISLNK(guard->at.mode)) {

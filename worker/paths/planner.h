@@ -21,6 +21,7 @@ struct planner {
     int root_fd;
     struct mount_plan *plan;
     struct error *err;
+    const struct mount_plan *earlier; /* see mount_plan_remake */
     struct grant *grants;
     size_t grant_count;
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -70,9 +69,10 @@ static bool is_near_enough(const struct stamp *then, const struct stamp *now)
            (then->kind != STAMP_BRANCH || now->links == then->links);
 }
 
-bool stamps_hold(const struct pack *stamps, struct stamps_view view, const struct strv *folders,
-                 struct strv *untouched)
+bool stamps_hold(const struct pack *stamps, struct stamps_view view, bool *ret_is_untouched)
 {
+    AUTO_CLOSE int workspace =
+        view.to ? openat(view.root_fd, view.to + 1, O_PATH | O_NOFOLLOW | O_CLOEXEC) : -1;
     bool is_exact = true;
 
     for (struct unpack from = { .at = stamps->data, .left = stamps->size }; from.left > 0;) {
@@ -85,18 +85,17 @@ bool stamps_hold(const struct pack *stamps, struct stamps_view view, const struc
         bool is_hosts = then.kind == STAMP_HOSTS_TIME || then.kind == STAMP_HOSTS_FILE;
         if (then.kind == STAMP_NAME ? is_exact : view.is_jail && is_hosts)
             continue;
-        AUTO_FREE char *moved = view.from && path_within(path, view.from)
-                                    ? must_printf("%s%s", view.to, path + strlen(view.from))
-                                    : NULL;
-        path = moved ? moved : path;
-        struct stamp now = look(view.root_fd, path + 1, &status);
+        const char *rest =
+            view.to && path_within(path, view.from) ? path + strlen(view.from) : NULL;
+        struct stamp now = rest ? look(workspace, rest + (rest[0] == '/'), &status)
+                                : look(view.root_fd, path + 1, &status);
         bool is_same = now.inode == then.inode && now.device == then.device &&
                        now.changed_nsec == then.changed_nsec;
         if (!is_same && !is_near_enough(&then, &now))
             return false;
         is_exact = is_same && then.kind != STAMP_NAME;
-        if (is_exact && untouched && strv_contains(folders, path))
-            strv_add(untouched, path);
+        if (rest && !rest[0] && then.kind != STAMP_HOSTS_FILE && ret_is_untouched)
+            *ret_is_untouched = is_exact;
     }
     return true;
 }

@@ -17,17 +17,16 @@ enum stamp_kind {
 struct stamps_view {
     int root_fd;
     bool is_jail;
-    const char *from, *to; /* a folder that has another path there, or NULL */
+    const char *from, *to; /* the workspace's path in the stamps, and in this view; or NULL */
 };
 
 /* Call it before looking at `path`. Returns what lstat does, as a negative errno. */
 int stamps_take(struct pack *stamps, enum stamp_kind kind, const char *path,
                 struct stat *ret_status);
 
-/* Whether all hold. `untouched` may be NULL; it gets those of `folders` whose names are as before.
- */
-bool stamps_hold(const struct pack *stamps, struct stamps_view view, const struct strv *folders,
-                 struct strv *untouched);
+/* Whether all hold. Unless it is NULL, the flag is set if no name in the workspace's top folder has
+ * changed either. */
+bool stamps_hold(const struct pack *stamps, struct stamps_view view, bool *ret_is_untouched);
 
 /* The change time of an open file; negative if another change might leave it as it is. */
 int64_t stamps_time_of(int fd);
