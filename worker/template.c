@@ -42,8 +42,10 @@ static const struct entry {
      * `git status` would read the whole tree. A worktree that the jail lacks is not gone. */
     { "etc/gitconfig", .text = "[core]\n\tcheckStat = minimal\n"
                                "[gc]\n\tworktreePruneExpire = never\n"
-                               "[user]\n\tname = tooljail\n\temail = tooljail@localhost\n"
+                               "[user]\n\tname = tooljail\n[advice]\n\timplicitIdentity = false\n"
                                "[include]\n\tpath = " JAIL_GIT_SETTINGS "\n" },
+    /* Git's last resort for an address. A user.email would come before $EMAIL. */
+    { "etc/mailname", .text = "localhost\n" },
     { "etc/hostname", .text = "tooljail\n" },
     { "etc/hosts", .text = "127.0.0.1 localhost tooljail\n::1 localhost ip6-localhost\n" },
     { "etc/resolv.conf",

@@ -37,6 +37,7 @@ static const struct own_path {
     { "/etc/passwd", MADE_UP },
     { "/etc/group", MADE_UP },
     { "/etc/gitconfig", MADE_UP },
+    { "/etc/mailname", MADE_UP },
     { "/etc/hosts", MADE_UP },
     { "/etc/hostname", MADE_UP },
     { "/etc/resolv.conf", MADE_UP },

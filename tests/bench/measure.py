@@ -62,10 +62,12 @@ def command_line(supervisor, workspace, argv):
 
 
 def workspaces(parent):
-    """Fresh folders without end, each with the protected paths of a git checkout."""
+    """Fresh folders without end, each an empty git repository."""
     for number in itertools.count():
         folder = parent / f"workspace-{number}"
-        (folder / ".git/hooks").mkdir(parents=True)
+        for name in ["hooks", "objects", "refs"]:
+            (folder / ".git" / name).mkdir(parents=True)
+        (folder / ".git/HEAD").write_text("ref: refs/heads/main\n")
         (folder / ".git/config").touch()
         yield folder
 

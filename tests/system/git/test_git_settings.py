@@ -14,6 +14,7 @@ EMAIL = "git commit -q --allow-empty -m x && git log -1 --format=%ae"
 def test_identity_comes_from_the_nearest_place_that_has_one(anyone):
     anyone.host("new .")
     assert anyone.out(EMAIL) == "tooljail@localhost"
+    assert anyone.out(EMAIL, env={"EMAIL": "variable@x"}) == "variable@x"
     anyone.host("mkdir -p ~/.config/git; git config -f ~/.config/git/config user.email xdg@x")
     assert anyone.out(EMAIL) == "xdg@x"
     anyone.host("git config -f ~/.gitconfig user.email home@x")
