@@ -61,14 +61,16 @@ class Trial:
         self.workspace = folder / "workspace"
         self._numbers, self._ran = itertools.count(), []
         paths = [self.workspace / ".git/config", self.workspace / "hidden", folder / "shared/file",
-                 folder / "outside"]
+                 folder / "outside", self.workspace / "nested/.git/hooks/x",
+                 self.workspace / "nested/.env"]
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
             path.chmod(0o666)
         self._request = {
             "argv": [shutil.copy(PROGRAMS / "confinement", self.workspace), *paths],
-            "workspace": self.workspace, "read": [folder / "shared"], "hide": ["hidden"], **fields}
+            "workspace": self.workspace, "read": [folder / "shared"],
+            "hide": ["hidden", "**/.env"], **fields}
         self._whole = None
         assert self.call() == "ran"
         self._check_reference(paths)
@@ -79,7 +81,8 @@ class Trial:
                                     capture_output=True, text=True).stdout.splitlines()
         (self.workspace / "ran").unlink()
         for line in [f"write {paths[0]} yes", f"read {paths[1]} yes", f"write {paths[2]} yes",
-                     f"read {paths[3]} yes", "landlock-layers 0"]:
+                     f"read {paths[3]} yes", f"write {paths[4]} yes", f"read {paths[5]} yes",
+                     "landlock-layers 0"]:
             assert line in unconfined and line not in self._whole, line
         for line in ["landlock-layers 1", "/proc/self/status Seccomp: 2", "/proc/self/ns/net own",
                      "/proc/self/status CapBnd: 0000000000000000", f"read {paths[2]} yes"]:

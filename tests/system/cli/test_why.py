@@ -172,3 +172,15 @@ def test_hosts_agree_with_real_jails(tooljail, why, listener):
 def test_mistakes_are_named(tooljail, args, message):
     result = tooljail("why", *args)
     assert (result.returncode, result.stdout) == (125, "") and message in result.stderr
+
+
+def test_it_knows_what_a_survey_finds(why, workspace):
+    subprocess.run(["sh", "-ec", "git init -q main; cd main; git config core.hooksPath checks; "
+                    "git -c user.name=t -c user.email=t@x commit -q --allow-empty -m x; "
+                    "git worktree add -q ../side; mkdir checks a; touch a/.env"],
+                   cwd=workspace, check=True)
+    assert why("main/checks")["write"] is False and why("main/a")["write"] is True
+    assert "private copy" in why("main/.git/config")["reason"]
+    assert "moved aside" in why("main/.git/commondir")["reason"]
+    assert why("main/a/.env")["read"] and not why("--hide", "**/.env", "main/a/.env")["read"]
+    assert why("--workspace", "side", "main/.git/refs")["write"] is True

@@ -200,3 +200,18 @@ def test_workspace_is_shared_with_the_host_as_it_changes(supervisor, workspace):
         wait_until((workspace / "ping").exists)
         (workspace / "pong").touch()
         assert call.finish()["exitCode"] == 0
+
+
+QUEUE = """if True:
+    import ctypes, os, sys
+    libc, text = ctypes.CDLL(None), ctypes.create_string_buffer(8192)
+    queue = libc.mq_open(b"/q", os.O_RDWR | os.O_NONBLOCK | os.O_CREAT, 0o600, None)
+    libc.mq_receive(queue, text, 8192, None)
+    print(text.value, libc.mq_send(queue, b"kept", 4, 0), *os.listdir("/dev/mqueue"))"""
+
+
+@pytest.mark.guest
+def test_message_queues_work_and_are_the_jails_own(supervisor):
+    twice = output(supervisor.sh('python3 -c "$1"; python3 -c "$1"', QUEUE))
+    assert twice == "b'' 0 q\nb'kept' 0 q\n"
+    assert output(supervisor.run(["python3", "-c", QUEUE])) == "b'' 0 q\n"

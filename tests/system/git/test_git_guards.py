@@ -1,5 +1,8 @@
 """Guards reach all that the host's git would run or read for a program's name."""
 
+import re
+import subprocess
+
 import pytest
 
 import git_support
@@ -211,3 +214,19 @@ def test_new_configuration_is_not_followed_before_it_is_judged(place):
     place.host("mv a/.git/tooljail-aside.config.* a/.git/config")
     with pytest.raises(Refused, match="too many steps"):
         place.sh("true")
+
+
+def test_scout_is_confined(start_supervisor, scratch, workspace):
+    own = start_supervisor({"pool": 0, "standby": "0s"})
+    git_support.Place(own, scratch, workspace).host("new .")
+    trace = scratch / "trace"
+    with subprocess.Popen(["strace", "-ffo", trace, "-p", str(own.process.pid)],
+                          stderr=subprocess.PIPE) as tracer:
+        assert b"attached" in tracer.stderr.readline()
+        output(own.run(["true"], workspace=workspace))
+        tracer.terminate()
+        tracer.stderr.read()
+    [calls] = (text for file in scratch.glob("trace.*") if '"survey"' in (text := file.read_text()))
+    before = calls.partition(str(workspace))[0]
+    assert re.search(r"landlock_restrict_self\(.*= 0\nclose.*\nseccomp\(.*= 0\n", before)
+    assert "permitted=1<<CAP_DAC_READ_SEARCH," in before.rpartition("capset(")[2]

@@ -47,7 +47,7 @@ def test_the_guide(start_supervisor, scratch, monkeypatch):
 
     assert re.findall(r"^\S+ fail (\d)$", printed, re.M) == ["1", "0"], printed
     assert git(project, "log", "--format=%an: %s").splitlines() == [
-        "Agent: Escape the name", "Test: Greet the visitor", "Test: Start"]
+        "tooljail: Escape the name", "Test: Greet the visitor", "Test: Start"]
     assert git(project, "status", "--short") == ""
     assert "<h1>Hello, &lt;World&gt;!</h1>" in printed
     assert size_and_first_pixel((scratch / "page.png").read_bytes()) == ((800, 600), "207050")
