@@ -142,12 +142,12 @@ def find_sites(trial):
             for count in range(total) if name not in spared]
 
 
-def system_calls(variant, errors, seed, sample=None):
+def system_calls(variant, errors, seed, sample=None, only=None):
     """Fails each system call of the worker and its children, or `sample` of them, once an error."""
     results = collections.defaultdict(collections.Counter)
     with harness.Supervisor(CONFIG) as supervisor, harness.scratch() as folder:
         trial = Trial(supervisor, folder, **VARIANTS[variant])
-        sites = [site for site in find_sites(trial) if site[0] != "0"]
+        sites = [site for site in find_sites(trial) if site[0] != "0" and only in (None, site[1])]
         cases = list(itertools.product(sites, errors))
         if sample:
             cases = random.Random(seed).sample(cases, min(sample, len(cases)))

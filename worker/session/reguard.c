@@ -420,7 +420,6 @@ int reguard_check(struct reguard *reguard, struct occasion occasion, struct erro
                                         : 0;
     int r = surveyed > 0 && !reguard->is_over ? add_found(reguard, err) : 0;
 
-    reguard->changes.is_pending |= reguard->is_over;
     if (r == 0)
         r = take_rounds(reguard, occasion, err);
     if (r == 0 && surveyed <= 0 && reguard->settle.is_fresh && !reguard->is_over)

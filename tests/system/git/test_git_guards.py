@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import time
 
 import pytest
 
@@ -117,6 +118,7 @@ def test_harmless_repository_stays(either, script):
     ("git config core.fsmonitor marker", "config"),
     ("echo marker >.git/hooks/post-commit", "hooks/post-commit"),
     ("echo marker >.git/hooks/post-commit; chmod 0 .git/hooks .git .", "hooks/post-commit"),
+    ("echo marker >.git/hooks/post-commit; chmod 555 .git", "hooks/post-commit"),
     ("echo marker >post-commit; rm -r .git/hooks; ln -s .. .git/hooks", "hooks/post-commit"),
     ("echo ../marker >.git/commondir", "commondir"),
     ("git config -f .git/config.worktree alias.x marker", "config.worktree"),
@@ -230,3 +232,18 @@ def test_scout_is_confined(start_supervisor, scratch, workspace):
     before = calls.partition(str(workspace))[0]
     assert re.search(r"landlock_restrict_self\(.*= 0\nclose.*\nseccomp\(.*= 0\n", before)
     assert "permitted=1<<CAP_DAC_READ_SEARCH," in before.rpartition("capset(")[2]
+
+
+def test_what_a_search_that_was_cut_short_has_missed_is_not_taken_for_new(place):
+    place.host("new z; touch z/.git/hooks/pre-commit; mkdir a; cd a; seq 30000 | xargs mkdir")
+    time.sleep(0.05)  # a file's time is only as exact as a tick of the clock
+    said = warned(place.sh("mv a node_modules"))
+    assert "more folders" in said and "aside" not in said
+    assert not place.can_write("z/.git/hooks/pre-commit")
+
+
+def test_planted_link_in_a_write_grant_lifts_nothing(place):
+    place.out("git init -q a; ln -s a/.git/config out")
+    script = "git -C a config core.pager x"
+    assert "core.pager" in warned(place.sh(script, write=["out"]))
+    place.out(script, write=["a/.git/config"])

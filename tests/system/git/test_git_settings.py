@@ -78,7 +78,8 @@ def test_nothing_that_could_be_a_credential_or_a_program_comes_along(place):
 
 @pytest.mark.parametrize("plant", [
     "ln -s ~/.ssh/key .config/git/ignore",
-    "git config -f .config/git/config core.excludesFile ~/.ssh/key"])
+    "git config -f .config/git/config core.excludesFile ~/.ssh/key",
+    "cp .ssh/key $TOP; git config -f .config/git/config core.excludesFile $TOP/key"])
 def test_home_that_a_tool_can_write_gets_no_secret_copied_in(place, plant):
     place.host("mkdir -p .ssh .config/git; echo secret >.ssh/key; " + plant, place.home)
     script = "cat /jail/git/*; cat $(git config core.excludesFile) </dev/null; echo ran"

@@ -26,6 +26,11 @@ def test_a_failed_system_call_never_weakens_the_jail(variant):
     assert results["setup_failed"].total() + results[audit.REFUSED].total() > 20
 
 
+def test_a_survey_that_cannot_read_a_folder_fails():
+    results = faults.system_calls("plain", [errno.EIO], seed=1, only="getdents64")
+    assert results["setup_failed"].total() > 4
+
+
 @pytest.mark.parametrize("variant", faults.VARIANTS)
 @pytest.mark.parametrize("process", faults.PROCESSES)
 def test_descriptors_run_out(variant, process):
