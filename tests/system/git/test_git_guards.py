@@ -235,7 +235,8 @@ def test_scout_is_confined(start_supervisor, scratch, workspace):
 
 
 def test_what_a_search_that_was_cut_short_has_missed_is_not_taken_for_new(place):
-    place.host("new z; touch z/.git/hooks/pre-commit; mkdir a; cd a; seq 30000 | xargs mkdir")
+    place.host("new z; touch z/.git/hooks/pre-commit; mkdir a; cd a; "
+               "seq -f %0250g 12000 | xargs mkdir")
     time.sleep(0.05)  # a file's time is only as exact as a tick of the clock
     said = warned(place.sh("mv a node_modules"))
     assert "more folders" in said and "aside" not in said
