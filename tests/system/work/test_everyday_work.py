@@ -2,7 +2,7 @@
 
 A case's `setup` runs unjailed in $TOP/ws. Its `script` then runs under `tooljail run FLAGS` in
 `workspace`, and must print `stdout`; tooljail's own lines must contain `hint`, and there are none
-otherwise. `after` runs unjailed and must print `afterStdout`. Only a `guard` differs without a jail.
+otherwise. `after` runs unjailed and must print `afterStdout`. Only a `guard` differs unjailed.
 """
 
 import json
