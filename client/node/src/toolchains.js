@@ -8,27 +8,57 @@ import { InvalidRequest, NotPermitted, Unavailable } from "./errors.js";
 
 const FIELDS = ["argv", "workspace", "workspaceAt", "home", "callerHome", "policy", "tenant",
   "read", "write", "hide", "cache", "env"];
+const SYSTEM_FOLDERS = ["/bin", "/usr/bin", "/usr/local/bin"];
+const HOME_FOLDERS = ["bin", ".local/bin"];
 const OUTPUT_BYTES = 64 << 20;
 
 /** @param {string} path */
 const real = (path) => realpath(path).catch(() => path);
 
+/** @param {string} path */
+const canRun = (path) => access(path, constants.X_OK).then(() => true, () => false);
+
 /**
- * The command runs outside any jail, so it must not be one that a tool has left on PATH.
+ * The command runs outside any jail, and a tool may have left one in any project on PATH.
  * @param {Wire} wire
  */
 async function findCommand({ workspace, home, write, callerHome }) {
   const named = [workspace, home, write].flat().filter((path) => path && typeof path === "string");
   const writable = await Promise.all(named.map((path) =>
     real(resolve(workspace ?? "/", path.replace(/^~(?=\/|$)/, () => callerHome ?? "~")))));
+  const own = [...SYSTEM_FOLDERS, ...(callerHome ? HOME_FOLDERS : []).map((name) =>
+    resolve(callerHome, name))];
   for (const folder of (process.env.PATH ?? "").split(":").filter(isAbsolute)) {
-    const places = [resolve(folder), await real(folder)];
-    if (places.some((place) => writable.some((own) => `${place}/`.startsWith(`${own}/`)))) continue;
     const program = join(folder, "tooljail");
-    if (await access(program, constants.X_OK).then(() => true, () => false)) return program;
+    if (!own.includes(resolve(folder)) || !await canRun(program)) continue;
+    const places = [resolve(folder), await real(folder), await real(program)];
+    if (!places.some((place) => writable.some((top) => `${place}/`.startsWith(join(top, "/"))))) {
+      return program;
+    }
   }
-  throw new Unavailable("toolchains needs the command `tooljail`, which is not on PATH outside " +
-    "the folders that the call can write");
+  throw new Unavailable("toolchains needs the command `tooljail` on PATH, in /usr/bin, " +
+    "/usr/local/bin, ~/.local/bin or ~/bin, where the call cannot write; or set " +
+    "TOOLJAIL_COMMAND to its path");
+}
+
+/** @param {Wire} wire */
+async function chooseCommand(wire) {
+  const named = process.env.TOOLJAIL_COMMAND;
+  if (!named) return findCommand(wire);
+  if (isAbsolute(named) && await canRun(named)) return named;
+  throw new Unavailable(
+    `TOOLJAIL_COMMAND is not the absolute path of a program: ${JSON.stringify(named)}`);
+}
+
+/** @param {string} line */
+function parseAttempt(line) {
+  try {
+    const attempt = JSON.parse(line);
+    if (attempt?.constructor === Object) return attempt;
+  } catch {
+    // refused below
+  }
+  throw new Unavailable("`tooljail toolchains` did not print JSON objects");
 }
 
 /**
@@ -37,7 +67,7 @@ async function findCommand({ workspace, home, write, callerHome }) {
  * @returns {Promise<Wire[]>}
  */
 async function findAttempts(wire, socket) {
-  const program = await findCommand(wire);
+  const program = await chooseCommand(wire);
   const words = ["toolchains", "--json", "--stdin", "--no-toolchains", "--workspace=/"];
   if (socket) words.push("--socket", socket);
   /** @type {string} */
@@ -49,7 +79,7 @@ async function findAttempts(wire, socket) {
     stdin?.on("error", () => {}); // its status says why it did not read
     stdin?.end(JSON.stringify(Object.fromEntries(FIELDS.map((name) => [name, wire[name]]))));
   });
-  return output.trimEnd().split("\n").map((line) => JSON.parse(line));
+  return output.trimEnd().split("\n").map(parseAttempt);
 }
 
 /**

@@ -12,6 +12,8 @@ from ._request import Parameters, Path
 
 FIELDS = ("argv", "workspace", "workspaceAt", "home", "callerHome", "policy", "tenant", "read",
           "write", "hide", "cache", "env")
+SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
+HOME_FOLDERS = ("bin", ".local/bin")
 TRY_FEWER = (InvalidRequest, NotPermitted)
 
 
@@ -26,21 +28,35 @@ def _writable(parameters: Parameters) -> list[str]:
             for path in named if path]
 
 
-def _trusted_folders(parameters: Parameters) -> Iterator[str]:
-    """The command runs outside any jail, so it must not be one that a tool has left on PATH."""
+def _installed(parameters: Parameters) -> Iterator[str]:
+    """The command runs outside any jail, and a tool may have left one in any project on PATH."""
+    home = parameters.get("callerHome")
+    own = [*SYSTEM_FOLDERS, *(os.path.join(home, name) for name in HOME_FOLDERS if home)]
     writable = _writable(parameters)
-    for folder in filter(os.path.isabs, os.get_exec_path()):
-        places = [os.path.normpath(folder), os.path.realpath(folder)]
-        if not any(os.path.commonpath([place, own]) == own for place in places for own in writable):
-            yield folder
+    for folder in map(os.path.normpath, os.get_exec_path()):
+        program = os.path.join(folder, "tooljail")
+        if folder in map(os.path.normpath, own) and shutil.which(program):
+            places = [folder, os.path.realpath(folder), os.path.realpath(program)]
+            if not any(os.path.commonpath([place, top]) == top
+                       for place in places for top in writable):
+                yield program
+
+
+def _program(parameters: Parameters) -> str:
+    named = os.environ.get("TOOLJAIL_COMMAND")
+    if named and not (os.path.isabs(named) and shutil.which(named)):
+        raise Unavailable(f"TOOLJAIL_COMMAND is not the absolute path of a program: {named!r}")
+    program = named or next(_installed(parameters), None)
+    if not program:
+        raise Unavailable("toolchains needs the command `tooljail` on PATH, in /usr/bin, "
+                          "/usr/local/bin, ~/.local/bin or ~/bin, where the call cannot write; or "
+                          "set TOOLJAIL_COMMAND to its path")
+    return program
 
 
 def question(parameters: Parameters, socket: Path | None) -> tuple[list[str], bytes]:
     """The command to run, and its input."""
-    program = shutil.which("tooljail", path=os.pathsep.join(_trusted_folders(parameters)))
-    if not program:
-        raise Unavailable("toolchains needs the command `tooljail`, which is not on PATH outside "
-                          "the folders that the call can write")
+    program = _program(parameters)
     where = [] if socket is None else ["--socket", os.fspath(socket)]
     fields = {name: parameters[name] for name in FIELDS if name in parameters}
     return ([program, "toolchains", "--json", "--stdin", "--no-toolchains", "--workspace=/",
@@ -53,7 +69,12 @@ def attempts(parameters: Parameters, status: int | None, output: bytes,
     if status != 0:
         reason = errors.decode(errors="replace").strip()
         raise Unavailable(f"`tooljail toolchains` failed: {reason}")
-    lines = [json.loads(line) for line in output.splitlines()]
+    try:
+        lines = [json.loads(line) for line in output.splitlines()]
+    except ValueError:
+        lines = []
+    if not lines or not all(isinstance(line, dict) for line in lines):
+        raise Unavailable("`tooljail toolchains` did not print JSON objects")
     notices = [line.pop("notice", None) for line in lines]
     return [(parameters | line, notice) for line, notice in zip(lines, notices)]
 

@@ -1,7 +1,6 @@
 """The option `toolchains` of each client gives what the command line does."""
 
 import json
-import os
 import shutil
 import subprocess
 
@@ -95,14 +94,27 @@ def test_a_client_goes_without_what_the_ceiling_refuses_and_warns(
     assert "NotPermitted" in client(toolchains=True, read=[str(caller.home)]).stderr
 
 
-def test_a_client_runs_no_command_that_a_tool_has_planted(client, caller, scratch, workspace):
+def test_a_client_runs_no_command_that_a_tool_has_planted(client, caller, scratch):
     witness = scratch / "ran"
-    planted = script(workspace / "bin/tooljail", f"#!/bin/sh\necho >{witness}; echo no >&2; exit 1")
-    caller.env["PATH"] = str(planted.parent)
-    assert "needs the command `tooljail`" in client(toolchains=True).stderr
+    text = f"#!/bin/sh\necho >{witness}; echo no >&2; exit 1"
+    planted = script(caller.home / "project/.venv/bin/tooljail", text)
+    caller.env["PATH"] = f"{planted.parent}:{caller.env['PATH']}"
+    assert printed(client(toolchains=True)).startswith("mine\n")
+
+    own = script(caller.home / ".local/bin/tooljail", text).parent
+    caller.env["PATH"] = f"{planted.parent}:{own}"
+    assert "needs the command `tooljail`" in client(toolchains=True, write=[str(own)]).stderr
     assert not witness.exists()
-    done = client(toolchains=True, workspace=os.fspath(caller.home))
-    assert "`tooljail toolchains` failed: no" in done.stderr and witness.exists()
+    assert "`tooljail toolchains` failed: no" in client(toolchains=True).stderr
+    assert witness.exists()
+
+
+def test_a_variable_names_the_command_which_has_to_answer(client, caller, scratch):
+    for output in "", "[]":
+        caller.env["TOOLJAIL_COMMAND"] = str(script(scratch / "own", f"#!/bin/sh\necho '{output}'"))
+        assert "Unavailable: `tooljail toolchains` did not print" in client(toolchains=True).stderr
+    caller.env["TOOLJAIL_COMMAND"] = "tooljail"
+    assert "is not the absolute path" in client(toolchains=True).stderr
 
 
 @pytest.mark.parametrize("text", ["", "[]", "{"])
