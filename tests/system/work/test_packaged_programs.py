@@ -23,6 +23,7 @@ SCRIPTS = {
         ocamlfind ocamlopt -package str -linkpkg a.ml -o a; ./a""",
     "mono-mcs": """
         echo 'class A { static void Main() { System.IO.Directory.CreateDirectory("d");
+            System.Net.WebRequest.Create("http://localhost/");
             System.Console.WriteLine(6 * 7); } }' >a.cs
         mcs a.cs; mono a.exe""",
     "emacs-nox": """emacs --batch --eval '(princ (format "%d\\n" (* 6 7)))'""",
@@ -33,3 +34,9 @@ SCRIPTS = {
 def test_a_packaged_program_finds_its_data(caller, package):
     done = caller.run("sh", "-ec", SCRIPTS[package])
     assert (done.returncode, done.stdout) == (0, "42\n"), done.stderr
+
+
+def test_monos_other_settings_stay_outside(caller):
+    for path in "/etc/mono/4.5/web.config", "/etc/mono/registry":
+        assert caller.run("test", "-e", path).returncode == 1
+        assert caller.run("--read", path, "test", "-e", path).returncode == 0
