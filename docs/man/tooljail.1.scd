@@ -124,8 +124,8 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 *session open*, *why*, *mcp* and *mcp-shell* take them too.
 
 *--policy* _name_|_file_
-	_workspace_ (the default), _readonly_, _strict_, another installed policy,
-	or a file of yours.
+	_workspace_ (the default), _agent_, _readonly_, _strict_, another installed
+	policy, or a file of yours.
 
 *--workspace* _dir_, *--cwd* _dir_
 	The folder to work in (by default the current one), and where in it to start.
@@ -137,7 +137,8 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 	A lasting HOME. By default each call gets an empty one.
 
 *--read* _path_, *--write* _path_, *--hide* _path_
-	Also read, also write, or never read a path. Repeatable.
+	Also read, also write, or never read a path. Repeatable. *--hide* takes
+	wildcards; a pattern whose first name has one holds in the workspace.
 
 *--cache* _dir_
 	Also use a folder, and throw away what is written there. One below your home

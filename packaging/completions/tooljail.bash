@@ -15,7 +15,7 @@ _tooljail() {
     if ((COMP_CWORD == 1)); then
         words=$("$1" --help | sed -n 's/^  \([a-z-]*\)  .*/\1/p')
     elif [[ $previous == --policy ]]; then
-        words="workspace readonly strict"
+        words="workspace agent readonly strict"
     elif [[ $current == -* ]]; then
         words=$("$1" "${command[@]}" --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*')
     elif [[ $previous == policy ]]; then

@@ -7,7 +7,7 @@ function __tooljail_words
     else if test (count $words) = 1
         $words[1] --help | string replace -rf '^  ([a-z-]+)  +(.*)' '$1\t$2'
     else if test "$words[-1]" = --policy
-        printf '%s\n' workspace readonly strict
+        printf '%s\n' workspace agent readonly strict
     else if string match -q -- '-*' "$current"
         set -l last 2
         contains -- "$words[2]" session stage; and set last 3

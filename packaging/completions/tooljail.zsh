@@ -12,7 +12,7 @@ if (( end < CURRENT )); then
 elif (( CURRENT == 2 )); then
     found=($($words[1] --help | sed -n 's/^  \([a-z-]*\)  .*/\1/p'))
 elif [[ $words[CURRENT-1] == --policy ]]; then
-    found=(workspace readonly strict)
+    found=(workspace agent readonly strict)
 elif [[ $PREFIX == -* ]]; then
     found=($($words[1] $subcommand --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*'))
 elif [[ $words[CURRENT-1] == policy ]]; then
