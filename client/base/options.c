@@ -17,14 +17,14 @@
 
 static const char rights_help[] =
     "What the call may use:\n"
-    "  --policy NAME|FILE        workspace (default), readonly, strict, or a file of yours\n"
+    "  --policy NAME|FILE        workspace (default), agent, readonly, strict, or your file\n"
     "  --workspace DIR           the folder to work in (default: the current one)\n"
     "  --workspace-at PATH       where the jail has that folder (default: where the host does)\n"
     "  --cwd DIR                 where to start, relative to the workspace\n"
     "  --home DIR                a lasting HOME (default: an empty one for each call)\n"
     "  --read PATH               also read this (repeatable, like the next five)\n"
     "  --write PATH              also read and write this\n"
-    "  --hide PATH               never read this\n"
+    "  --hide PATH               never read this; it may have wildcards, as **/.env*\n"
     "  --cache DIR               also use this folder, and throw away what is written there\n"
     "  --env NAME[=VALUE]        set a variable, or pass yours on\n"
     "  --allow-host HOST[:PORT]  reach this host through the proxy\n"
@@ -141,6 +141,12 @@ static int set_pair(json_t *object, enum kind kind, const char *pair, struct err
     return 0;
 }
 
+/* The supervisor joins it to the workspace. The current folder may be none that the jail has. */
+static bool is_workspace_pattern(const struct request_flag *flag, const char *value)
+{
+    return str_equal(flag->field, "hide") && memchr(value, '*', strcspn(value, "/"));
+}
+
 static int set_field(json_t *request, const struct request_flag *flag, const char *value,
                      struct error *err)
 {
@@ -149,7 +155,7 @@ static int set_field(json_t *request, const struct request_flag *flag, const cha
 
     if (!*value)
         return error_set(err, EINVAL, "the value is empty");
-    if (flag->kind == AS_PATH || flag->kind == AS_PATHS) {
+    if ((flag->kind == AS_PATH || flag->kind == AS_PATHS) && !is_workspace_pattern(flag, value)) {
         value = path = options_absolute_path(value, err);
         if (!path)
             return -err->code;
@@ -426,8 +432,11 @@ json_t *options_retry(struct options *options, struct link *link, int r)
 
 void options_tell(const struct options *options)
 {
-    if (options->toolchains.notice)
-        complain("%s", options->toolchains.notice);
+    const struct toolchains *toolchains = &options->toolchains;
+
+    /* A call that fails for a missing program gets a hint. */
+    if (toolchains->notice && !(toolchains->only_missing && toolchains->command[0]))
+        complain("%s", toolchains->notice);
 }
 
 void options_settle(struct options *options, struct link *link)

@@ -20,9 +20,12 @@ static bool fill(struct toolchains *toolchains, json_t *request, const json_t *p
     toolchains_add_settings(&survey);
     if (toolchains->step < WITHOUT_CACHES)
         toolchains_add_caches(&survey, toolchains->command);
+    toolchains_hide_unused_store(&survey);
 
     json_incref(request);
-    toolchains_done(toolchains);
+    json_decref(toolchains->latest);
+    free(toolchains->notice);
+    toolchains->only_missing = survey.only_missing;
     toolchains->latest = request;
     toolchains->notice = survey.notice ? must_strdup(survey.notice) : NULL;
     return survey.added > 0;
@@ -30,10 +33,17 @@ static bool fill(struct toolchains *toolchains, json_t *request, const json_t *p
 
 json_t *toolchains_add(struct toolchains *toolchains, json_t *request, char *const *command)
 {
-    json_auto_t *bare = must(json_deep_copy(request));
+    *toolchains = (struct toolchains){ .command = command, .bare = must(json_deep_copy(request)) };
+    return fill(toolchains, request, NULL) ? json_incref(toolchains->bare) : NULL;
+}
 
-    *toolchains = (struct toolchains){ .command = command };
-    return fill(toolchains, request, NULL) ? json_incref(bare) : NULL;
+char *toolchains_add_within(json_t *request, const json_t *plan, char *const *command)
+{
+    struct toolchains toolchains = { .command = command, .step = WITHIN_CEILING };
+
+    fill(&toolchains, request, plan);
+    json_decref(toolchains.latest);
+    return toolchains.notice;
 }
 
 static json_t *explain(struct link *link, json_t *request)
@@ -87,6 +97,7 @@ void toolchains_done(struct toolchains *toolchains)
 {
     json_decref(toolchains->latest);
     free(toolchains->notice);
-    toolchains->latest = NULL;
+    json_decref(toolchains->bare);
+    toolchains->latest = toolchains->bare = NULL;
     toolchains->notice = NULL;
 }

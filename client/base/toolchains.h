@@ -10,8 +10,10 @@ enum toolchains_step { WITH_ALL, WITHIN_CEILING, WITHOUT_CACHES, WITHOUT_GRANTS 
 struct toolchains {
     char *const *command; /* borrowed; empty if the jail is for any command */
     enum toolchains_step step;
-    json_t *latest; /* the request of that step */
-    char *notice;   /* what the caller must be told if that one is used, or NULL */
+    json_t *bare;      /* the request without any addition */
+    json_t *latest;    /* the request of that step */
+    char *notice;      /* what the caller must be told if that one is used, or NULL */
+    bool only_missing; /* that is only of programs which will not be found */
 };
 
 /* Adds grants, caches and variables to Run's parameters, without changing a variable that they or
@@ -24,5 +26,9 @@ json_t *toolchains_next(struct toolchains *toolchains, json_t *bare, struct link
 
 /* For a caller that cannot try again: the request that fits the ceiling and the policy. */
 json_t *toolchains_fit(struct toolchains *toolchains, json_t *bare, struct link *link);
+
+/* The same for each of many calls, since what one survey has found does not last. `plan` is what
+ * Explain says of `request`, which gets the additions. The caller frees the notice. */
+char *toolchains_add_within(json_t *request, const json_t *plan, char *const *command);
 
 void toolchains_done(struct toolchains *toolchains);

@@ -3,18 +3,16 @@
 #include "client/base/toolchains_layouts.h"
 
 #include "client/base/options.h"
+#include "client/base/toolchains_secrets.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define PARTS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 #define PREFIX_PARTS "bin", "sbin", "lib", "lib64", "libexec", "include", "share"
+#define SHIM_PARTS "bin", "libexec", "plugins", "shims", "version", "versions"
 #define MARKER_DEPTH 5 /* as from Cellar/NAME/VERSION/libexec/bin */
-
-static const char *const loose_secrets[] = { ".env",    ".env.*",    ".npmrc",
-                                             ".pypirc", "etc/npmrc", NULL };
 
 static void configure_mise(struct survey *survey);
 static void configure_asdf(struct survey *survey);
@@ -24,51 +22,64 @@ static const struct manager {
     const char *variable, *folder; /* ROOT: this variable, or else this folder in the home */
     const char *each;              /* a pattern for the installations in ROOT; else ROOT is one */
     const char *const *parts;      /* of an installation; else all of it */
+    const char *const *versions;   /* those in it that may have settings of their own */
     const char *program;           /* on PATH, it shows that ROOT is in use */
     bool pass_root;                /* set `variable` to ROOT */
     const char *choice;            /* the variable that selects a version */
     void (*configure)(struct survey *survey);
 } managers[] = {
     { "PYENV_ROOT", ".pyenv", .pass_root = true, .choice = "PYENV_VERSION",
-      .parts = PARTS("bin", "libexec", "plugins", "pyenv.d", "shims", "version", "versions") },
+      .parts = LIST(SHIM_PARTS, "pyenv.d"), .versions = LIST("versions/*", "versions/*/envs/*") },
     { "RBENV_ROOT", ".rbenv", .pass_root = true, .choice = "RBENV_VERSION",
-      .parts = PARTS("bin", "libexec", "plugins", "rbenv.d", "shims", "version", "versions") },
-    { "NVM_DIR", ".nvm", .each = "versions/*/*", .parts = PARTS(PREFIX_PARTS) },
-    { "FNM_DIR", ".local/share/fnm", .each = "node-versions/*/*", .parts = PARTS(PREFIX_PARTS) },
+      .parts = LIST(SHIM_PARTS, "rbenv.d"), .versions = LIST("versions/*") },
+    { "NODENV_ROOT", ".nodenv", .pass_root = true, .choice = "NODENV_VERSION",
+      .parts = LIST(SHIM_PARTS, "nodenv.d"), .versions = LIST("versions/*") },
+    { "GOENV_ROOT", ".goenv", .pass_root = true, .choice = "GOENV_VERSION",
+      .parts = LIST(SHIM_PARTS, "goenv.d") },
+    { "VOLTA_HOME", ".volta", .pass_root = true, .versions = LIST("tools/image/*/*"),
+      .parts = LIST("bin", "tools", "layout.v*") },
+    { NULL, ".config/yarn/global", .parts = LIST("node_modules") },
+    { NULL, ".bun/install/global", .parts = LIST("node_modules") },
+    { "NVM_DIR", ".nvm", .each = "versions/*/*", .parts = LIST(PREFIX_PARTS) },
+    { "FNM_DIR", ".local/share/fnm", .each = "node-versions/*/*", .parts = LIST(PREFIX_PARTS) },
     { NULL, ".local/lib/node_modules", .each = "*" },
     { "RUSTUP_HOME", ".rustup", .program = "rustup", .pass_root = true,
-      .choice = "RUSTUP_TOOLCHAIN",
-      .parts = PARTS("toolchains", "settings.toml", "update-hashes") },
+      .choice = "RUSTUP_TOOLCHAIN", .parts = LIST("toolchains", "settings.toml", "update-hashes") },
     { "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", .program = "uv", .pass_root = true,
-      .parts = PARTS("cpython-*", "pypy-*", "graalpy-*") },
+      .parts = LIST("cpython-*", "pypy-*", "graalpy-*") },
     { "SDKMAN_CANDIDATES_DIR", ".sdkman/candidates", .each = "*/*", .pass_root = true },
     { "MISE_DATA_DIR", ".local/share/mise", .program = "mise", .pass_root = true,
-      .parts = PARTS("bin", "installs", "plugins", "shims"), .configure = configure_mise },
+      .parts = LIST("bin", "installs", "plugins", "shims"), .configure = configure_mise,
+      .versions = LIST("installs/*/*", "installs/maven/*/*") },
     { "ASDF_DATA_DIR", ".asdf", .program = "asdf", .pass_root = true, .configure = configure_asdf,
-      .parts = PARTS("bin", "lib", "libexec", "installs", "plugins", "shims", "defaults",
-                     "version.txt") },
+      .versions = LIST("installs/*/*"),
+      .parts = LIST("bin", "lib", "libexec", "installs", "plugins", "shims", "defaults",
+                    "version.txt") },
     { "NIX_STORE_DIR", "/nix/store", .each = NULL },
 };
 
-/* Installations that are known by a file in them. */
+/* Installations that are known by a file in them. A call whose workspace was a subfolder could have
+ * left a marker there, so that needs a witness elsewhere. */
 static const struct layout {
     const char *marker;
-    const char *const *parts, *const *secrets;
+    const char *const *parts;
+    const char *witness;
     bool has_links;    /* that lead out of it */
-    bool among_others; /* the parts are narrow enough for a shared folder */
+    bool among_others; /* the parts are narrow enough for a shared folder, but for the home */
 } layouts[] = {
-    { "pyvenv.cfg", PARTS(PREFIX_PARTS, "pyvenv.cfg"), .has_links = true },
+    { "pyvenv.cfg", LIST(PREFIX_PARTS, "pyvenv.cfg"), .has_links = true },
     { "conda-meta",
-      PARTS(PREFIX_PARTS, "condabin", "conda-meta", "compiler_compat", "*-linux-gnu", "ssl", "go",
-            "fonts", "etc/fonts"),
-      .secrets = PARTS("conda-meta/state") },
-    { "Cellar", .parts = PARTS(PREFIX_PARTS, "Cellar", "opt", "Homebrew", "etc/ca-certificates",
-                               "etc/fonts", "etc/openssl@3/cert.pem", "etc/openssl@3/certs",
-                               "etc/openssl@3/openssl.cnf") },
-    { "lib/jvm.cfg", .parts = PARTS(PREFIX_PARTS, "conf", "jmods", "release") },
-    { "src/runtime/go_tls.h", .has_links = true, .among_others = true,
-      .parts = PARTS("bin", "pkg", "src", "lib/time", "lib/wasm", "lib/fips140", "misc/wasm",
-                     "go.env", "VERSION") },
+      LIST(PREFIX_PARTS, "condabin", "conda-meta", "compiler_compat", "*-linux-gnu", "ssl", "go",
+           "fonts", "etc/fonts"),
+      .witness = NULL },
+    { "Cellar",
+      .parts = LIST(PREFIX_PARTS, "Cellar", "opt", "Homebrew", "etc/ca-certificates", "etc/fonts",
+                    "etc/openssl@3/cert.pem", "etc/openssl@3/certs", "etc/openssl@3/openssl.cnf") },
+    { "lib/jvm.cfg", .witness = "bin/java",
+      .parts = LIST(PREFIX_PARTS, "conf", "jmods", "release") },
+    { "src/runtime/go_tls.h", .witness = "VERSION", .has_links = true, .among_others = true,
+      .parts = LIST("bin", "pkg", "src", "lib/time", "lib/wasm", "lib/fips140", "misc/wasm",
+                    "go.env", "VERSION") },
 };
 
 /* Where installers keep such installations, so that a marker there is not a project's. */
@@ -103,7 +114,7 @@ static void configure_mise(struct survey *survey)
                       "%s may hold secrets, so mise's shims do not know the versions that it "
                       "chooses; to pass it on, add --read %s",
                       file, file);
-    else if (survey_grant_parts(survey, folder, PARTS("config.toml")))
+    else if (survey_grant_parts(survey, folder, LIST("config.toml")))
         survey_pass_path(survey, "MISE_GLOBAL_CONFIG_FILE", file);
 }
 
@@ -111,7 +122,7 @@ static void configure_mise(struct survey *survey)
 static void configure_asdf(struct survey *survey)
 {
     if (survey->home)
-        survey_grant_parts(survey, survey->home, PARTS(".tool-versions"));
+        survey_grant_parts(survey, survey->home, LIST(".tool-versions"));
 }
 
 static bool has(const char *folder, const char *name)
@@ -144,11 +155,46 @@ static char *find_installation(const char *root, const char *each, const char *r
     return NULL;
 }
 
+/* Maven stops at settings that it cannot read, and does without those that are missing. */
+static bool grant_whole(struct survey *survey, const char *folder)
+{
+    if (survey_sees(survey, folder))
+        return true;
+    if (survey_is_shared(survey, folder))
+        return false;
+    if (has(folder, "bin/m2.conf"))
+        return survey_grant_parts(
+            survey, folder, LIST("bin", "boot", "lib", "conf/logging", "conf/toolchains.xml"));
+    return secrets_hide_loose(survey, folder) && secrets_hide_installed(survey, folder, NULL) &&
+           survey_grant(survey, folder);
+}
+
+static bool hide_in_versions(struct survey *survey, const struct manager *manager, const char *root)
+{
+    AUTO_STRV struct strv versions = { 0 };
+
+    if (!strv_contains(&survey->managed, root))
+        survey_list_parts(root, manager->versions, &versions);
+    STRV_FOREACH (version, &versions)
+        if (!secrets_hide_installed(survey, *version, NULL))
+            return false;
+    return true;
+}
+
+static bool grant_installation(struct survey *survey, const struct manager *manager,
+                               const char *installation)
+{
+    if (manager->parts)
+        return hide_in_versions(survey, manager, installation) &&
+               survey_grant_parts(survey, installation, manager->parts);
+    /* Nix's store is public, and too long to list. */
+    return manager->each ? grant_whole(survey, installation) : survey_grant(survey, installation);
+}
+
 static bool grant_manager(struct survey *survey, const struct manager *manager, const char *root,
                           const char *installation)
 {
-    if (!(manager->parts ? survey_grant_parts(survey, installation, manager->parts)
-                         : survey_grant(survey, installation)))
+    if (!grant_installation(survey, manager, installation))
         return false;
     strv_add(&survey->managed, installation);
     if (manager->pass_root)
@@ -214,10 +260,12 @@ static const struct layout *grant_by_marker(struct survey *survey, const char *r
 
     for (int depth = 0; depth <= MARKER_DEPTH && go_up(prefix); depth++) {
         bool is_shared = survey_is_shared(survey, prefix);
+        if (survey->home && path_within(survey->home, prefix))
+            break;
         for (const struct layout *layout = layouts; layout < layouts + ARRAY_LEN(layouts); layout++)
             if ((!is_shared || layout->among_others) && is_in_part(layout, prefix, real) &&
-                has(prefix, layout->marker)) {
-                if (survey_hide_parts(survey, prefix, layout->secrets))
+                has(prefix, layout->marker) && (!layout->witness || has(prefix, layout->witness))) {
+                if (secrets_hide_installed(survey, prefix, layout->parts))
                     survey_grant_parts(survey, prefix, layout->parts);
                 return layout;
             }
@@ -225,13 +273,6 @@ static const struct layout *grant_by_marker(struct survey *survey, const char *r
             break;
     }
     return NULL;
-}
-
-static bool grant_whole(struct survey *survey, const char *folder)
-{
-    return survey_sees(survey, folder) ||
-           (!survey_is_shared(survey, folder) && survey_hide_parts(survey, folder, loose_secrets) &&
-            survey_grant(survey, folder));
 }
 
 static bool grant_in_opt(struct survey *survey, const char *real)
@@ -254,7 +295,18 @@ static void grant_python(struct survey *survey, const char *real)
     if (fnmatch("*/bin/python3.[0-9]*", real, 0) == 0 && !strchr(name, '*') && go_up(prefix) &&
         go_up(prefix) && has(prefix, landmark))
         survey_grant_parts(survey, prefix,
-                           PARTS(program, "bin/python3", library, headers, "lib/libpython3*"));
+                           LIST(program, "bin/python3", library, headers, "lib/libpython3*"));
+}
+
+/* The prefix may just as well be a project. */
+static void grant_beside_programs(struct survey *survey, const char *prefix)
+{
+    for (const char *const *part = LIST("lib", "lib64", "libexec", "include", "share"); *part;
+         part++) {
+        AUTO_FREE char *folder = must_printf("%s/%s", prefix, *part);
+        if (secrets_hide_loose(survey, folder))
+            survey_grant_parts(survey, prefix, LIST(*part));
+    }
 }
 
 bool layouts_grant_entry(struct survey *survey, const char *entry)
@@ -272,7 +324,7 @@ bool layouts_grant_entry(struct survey *survey, const char *entry)
     if (!grant_in_opt(survey, entry) && grant_whole(survey, entry) &&
         str_equal(strrchr(entry, '/'), "/bin") && go_up(prefix) &&
         !survey_is_shared(survey, prefix))
-        survey_grant_parts(survey, prefix, PARTS("lib", "lib64", "libexec", "include", "share"));
+        grant_beside_programs(survey, prefix);
     return true;
 }
 

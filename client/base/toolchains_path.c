@@ -1,11 +1,12 @@
 #include "client/base/toolchains_path.h"
 
 #include "client/base/options.h"
+#include "client/base/toolchains_command.h"
 #include "client/base/toolchains_layouts.h"
+#include "client/base/toolchains_lost.h"
 #include "client/base/workspace_at.h"
 #include "lib/base/layout.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -16,15 +17,12 @@
 #define FILES_MAX 4096 /* that are looked at in one folder */
 
 /* Passed on if the jail can see some of the folder that they name. */
-static const char *const folder_variables[] = { "JAVA_HOME", "GOROOT", "VIRTUAL_ENV",
-                                                "CONDA_PREFIX", "HOMEBREW_PREFIX" };
-
-struct search {
-    struct survey *survey;
-    struct strv entries; /* of the caller's PATH */
-    struct strv kept;    /* of the jail's, by the host's names */
-    struct strv linking; /* real folders whose links are still to be followed */
-    struct strv lost;    /* programs that the jail may not reach */
+static const struct {
+    const char *name;
+    const char *program; /* which builds find through the variable, and not on PATH */
+} folder_variables[] = {
+    { "JAVA_HOME", "java" },  { "GOROOT", "go" },          { "VIRTUAL_ENV", NULL },
+    { "CONDA_PREFIX", NULL }, { "HOMEBREW_PREFIX", NULL },
 };
 
 static void add_entries(struct strv *entries, const char *path)
@@ -37,49 +35,6 @@ static void add_entries(struct strv *entries, const char *path)
         if (!strv_contains(entries, entry[0] ? entry : "."))
             strv_add(entries, entry[0] ? entry : ".");
     }
-}
-
-static bool is_program(const char *path)
-{
-    struct stat status;
-
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
-}
-
-static bool is_reached(const struct survey *survey, const char *path)
-{
-    AUTO_WAY struct way way = way_find(path);
-
-    return survey_reaches(survey, &way);
-}
-
-/* Any project may have been an earlier call's workspace, so only links in the folders where people
- * and installers put them count as the caller's own. */
-static bool is_own_link(const struct survey *survey, const char *link)
-{
-    AUTO_FREE char *folder = must(strndup(link, (size_t)MAX(1, strrchr(link, '/') - link)));
-    const char *home = survey->home;
-    const char *in_home = home && path_within(folder, home) ? folder + strlen(home) : "";
-
-    if (path_within_any(link, &survey->written))
-        return false;
-    return (home && path_within(home, folder)) || str_equal(in_home, "/bin") ||
-           str_equal(in_home, "/.local") || str_equal(in_home, "/.local/bin") ||
-           str_equal(folder, "/") || str_equal(folder, "/opt") || path_within(folder, "/usr") ||
-           str_equal(folder, "/etc/alternatives");
-}
-
-/* A link in the folder that it leads into, as from python to python3.12, changes nothing. */
-static bool is_trusted(const struct survey *survey, const struct way *way)
-{
-    for (size_t i = 0; i < way->links.count; i += 2) {
-        const char *link = way->links.items[i];
-        bool is_sibling = S_ISREG(way->mode) && !strchr(way->links.items[i + 1], '/') &&
-                          !path_within_any(link, &survey->written);
-        if (!is_sibling && !is_own_link(survey, link))
-            return false;
-    }
-    return true;
 }
 
 /* The supervisor refuses a grant through a link that a tool can write, so the rest of the way is
@@ -105,7 +60,7 @@ static char *follow(struct search *search, const char *path, bool may_trust)
     if (!way.real || survey_reaches(survey, &way) || !is_program(way.real))
         return NULL;
     if (!survey_sees(survey, way.real))
-        layouts_grant_target(survey, way.real, may_trust && is_trusted(survey, &way));
+        layouts_grant_target(survey, way.real, may_trust && survey_trusts(survey, &way));
     if (grant_way(survey, path, &way))
         return must_strdup(way.real);
     strv_add(&search->lost, path);
@@ -143,7 +98,7 @@ static void follow_links(struct search *search, const char *folder)
         if ((file->d_type != DT_LNK && file->d_type != DT_UNKNOWN) ||
             readlinkat(dirfd(stream), file->d_name, target, sizeof(target) - 1) < 0 ||
             !strchr(target, '/') || (is_written && target[0] != '/') ||
-            (path_within(target, "/usr") && is_reached(search->survey, target)))
+            (path_within(target, "/usr") && survey_reaches_name(search->survey, target)))
             continue;
 
         AUTO_FREE char *link = must_printf("%s/%s", folder, file->d_name);
@@ -184,7 +139,7 @@ static void grant_entry(struct search *search, const char *entry)
         return;
     if (str_equal(way.real, "/usr/local/bin") || str_equal(way.real, "/usr/local/sbin"))
         has_links = true;
-    else if (is_trusted(survey, &way))
+    else if (survey_trusts(survey, &way))
         has_links = layouts_grant_entry(survey, way.real);
     else
         layouts_grant_target(survey, way.real, false);
@@ -227,7 +182,20 @@ static bool is_kept(const struct survey *survey, const char *entry)
     AUTO_FREE char *above = must_strdup(entry);
     while (above[0] && access(above, F_OK) < 0)
         *strrchr(above, '/') = '\0';
-    return is_reached(survey, above);
+    return survey_reaches_name(survey, above);
+}
+
+/* What `go install` makes in a jail lands in the jail's home. */
+static void add_install_folder(const struct search *search, char **path, const char *jail_home,
+                               const char *folder)
+{
+    const char *home = json_string_value(json_object_get(search->survey->request, "callerHome"));
+    AUTO_FREE char *callers = home ? must_printf("%s/%s", home, folder) : NULL;
+
+    if (callers && strv_contains(&search->entries, callers) && !strchr(jail_home, ':')) {
+        AUTO_FREE char *before = *path;
+        *path = must_printf("%s:%s/%s", before, jail_home, folder);
+    }
 }
 
 /* The caller's in its order, less what the jail cannot see, then the rest of the jail's. */
@@ -254,74 +222,57 @@ static void set_path(struct search *search)
         return;
 
     AUTO_FREE char *whole = layout_jail_path(path, home ? home : JAIL_HOME);
+    for (const char *const *folder = LIST("go/bin", ".cargo/bin"); *folder; folder++)
+        add_install_folder(search, &whole, home ? home : JAIL_HOME, *folder);
     options_default_variable(request, "PATH", whole);
 }
 
-static void pass_folders(struct survey *survey)
+static void tell_not_passed(struct survey *survey, const char *variable, const char *folder)
+{
+    survey_notice(survey,
+                  "%s in the jail lacks %s, which is outside its view; if you trust it, grant it "
+                  "with --read",
+                  variable, folder);
+}
+
+static void pass_folders(struct search *search, bool tells)
 {
     for (size_t i = 0; i < ARRAY_LEN(folder_variables); i++) {
-        const char *folder = getenv(folder_variables[i]);
-        AUTO_FREE char *programs = folder ? must_printf("%s/bin", folder) : NULL;
-        if (folder && folder[0] == '/' && is_kept(survey, programs))
-            survey_pass_path(survey, folder_variables[i], folder);
+        const char *name = folder_variables[i].name, *folder = getenv(name);
+        if (!folder || folder[0] != '/' || options_sets_variable(search->survey->request, name))
+            continue;
+
+        const char *wanted = folder_variables[i].program;
+        AUTO_FREE char *programs = must_printf("%s/bin", folder);
+        AUTO_FREE char *program = wanted ? must_printf("%s/%s", programs, wanted) : NULL;
+        if (program)
+            free(follow(search, program, true));
+        if (is_kept(search->survey, programs))
+            survey_pass_path(search->survey, name, folder);
+        else if (tells && program && is_program(program))
+            tell_not_passed(search->survey, name, folder);
     }
 }
 
-/* With a `survey`, as the jail would. */
-static char *find_program(const struct strv *entries, const char *name, const struct survey *survey)
+/* It brings no grant: what belongs to a program on PATH has come with that. */
+static void pass_libraries(struct survey *survey, bool tells)
 {
-    STRV_FOREACH (entry, entries) {
-        char *path = must_printf("%s/%s", *entry, name);
-        if (is_program(path) && (!survey || path[0] != '/' || is_reached(survey, path)))
-            return path;
-        free(path);
+    const char *variable = "LD_LIBRARY_PATH", *named = getenv(variable);
+    AUTO_STRV struct strv entries = { 0 };
+    AUTO_FREE char *value = NULL;
+
+    if (named && !options_sets_variable(survey->request, variable))
+        add_entries(&entries, named);
+    STRV_FOREACH (entry, &entries) {
+        if (survey_reaches_name(survey, *entry)) {
+            AUTO_FREE char *before = value;
+            AUTO_FREE char *in_jail = path_in_jail(survey->request, *entry);
+            value = before ? must_printf("%s:%s", before, in_jail) : must_strdup(in_jail);
+        } else if (tells && (*entry)[0] == '/' && access(*entry, F_OK) == 0) {
+            tell_not_passed(survey, variable, *entry);
+        }
     }
-    return NULL;
-}
-
-static bool is_on(const struct strv *entries, const char *program)
-{
-    AUTO_FREE char *folder = must(strndup(program, (size_t)(strrchr(program, '/') - program)));
-
-    return strv_contains(entries, folder);
-}
-
-/* A program that is only missing needs no notice: the call fails, and says why. */
-static void compare(const struct search *search, const char *name)
-{
-    AUTO_FREE char *callers = find_program(&search->entries, name, NULL);
-
-    if (!callers || (is_reached(search->survey, callers) && is_on(&search->kept, callers)))
-        return;
-
-    AUTO_FREE char *jails = find_program(&search->kept, name, search->survey);
-    AUTO_FREE char *real = jails && !str_equal(callers, jails) ? realpath(callers, NULL) : NULL;
-    AUTO_FREE char *other = real ? realpath(jails, NULL) : NULL;
-
-    if (!other || str_equal(real, other))
-        return;
-    if (callers[0] != '/')
-        survey_notice(search->survey, "%s is %s in the jail, whose PATH lacks \".\"; write %s",
-                      name, jails, callers);
-    else
-        survey_notice(search->survey,
-                      "%s is %s in the jail, and not your %s, since %s is outside its view; if "
-                      "you trust it, grant it with --read",
-                      name, jails, callers, real);
-}
-
-static bool is_name_part(char letter)
-{
-    return isalnum((unsigned char)letter) || (letter && strchr("._-+/", letter));
-}
-
-static bool mentions(char *const *command, const char *name)
-{
-    for (char *const *word = command; *word; word++)
-        for (const char *at = *word; (at = strstr(at, name)); at++)
-            if ((at == *word || !is_name_part(at[-1])) && !is_name_part(at[strlen(name)]))
-                return true;
-    return !command[0];
+    options_default_variable(survey->request, variable, value);
 }
 
 void toolchains_add_path(struct survey *survey, char *const *command)
@@ -338,13 +289,11 @@ void toolchains_add_path(struct survey *survey, char *const *command)
     layouts_grant_managed(survey, &search.entries);
     STRV_FOREACH (folder, &search.linking)
         follow_links(&search, *folder);
-    pass_folders(survey);
+    pass_folders(&search, !command_is_plain(command));
     set_path(&search);
-    if (!is_chosen && command[0] && !strchr(command[0], '/'))
-        compare(&search, command[0]);
-    STRV_FOREACH (program, &search.lost)
-        if (!is_chosen && !survey->notice && mentions(command, strrchr(*program, '/') + 1))
-            compare(&search, strrchr(*program, '/') + 1);
+    if (!is_chosen)
+        lost_tell(&search, command);
+    pass_libraries(survey, !command_is_plain(command));
     strv_done(&search.entries);
     strv_done(&search.kept);
     strv_done(&search.linking);

@@ -16,6 +16,10 @@ static const char *const locale_variables[] = {
     "LC_TIME",     "LC_TELEPHONE", "LC_IDENTIFICATION", "LC_MEASUREMENT",
 };
 
+static const char *const identity_variables[] = {
+    "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL",
+};
+
 static const char *const certificate_variables[] = {
     "SSL_CERT_FILE",       "SSL_CERT_DIR",
     "REQUESTS_CA_BUNDLE",  "CURL_CA_BUNDLE",
@@ -86,8 +90,23 @@ static bool is_certificates(const struct way *way)
     return true;
 }
 
-/* The jail's name for what a variable names, or NULL. What is granted is judged by its content,
- * since a tool may have redirected the name. */
+static void tell_of_links(struct survey *survey, const char *variable, const char *folder)
+{
+    AUTO_STRV struct strv paths = { 0 };
+
+    survey_list_parts(folder, LIST("*.0"), &paths); /* the names by which OpenSSL finds them */
+    for (size_t i = 0; i < MIN(paths.count, CERTIFICATES_MAX) && !survey->notice; i++) {
+        AUTO_WAY struct way way = way_find(paths.items[i]);
+        if (way.real && !survey_sees(survey, way.real))
+            survey_notice(survey,
+                          "%s in the jail lacks %s, which is outside its view; if you trust it, "
+                          "grant it with --read",
+                          variable, way.real);
+    }
+}
+
+/* The jail's name for what a variable names, or NULL. What is granted is also judged by its
+ * content. */
 static char *bring(struct survey *survey, const char *variable, const char *name,
                    bool (*is_harmless)(const struct way *way))
 {
@@ -100,10 +119,13 @@ static char *bring(struct survey *survey, const char *variable, const char *name
     if (survey_reaches(survey, &way))
         return path_in_jail(survey->request, absolute);
     if (survey_sees(survey, way.real) ||
-        (!survey_is_planted(survey, &way) && is_harmless(&way) && survey_grant(survey, way.real)))
+        (survey_trusts(survey, &way) && is_harmless(&way) && survey_grant(survey, way.real))) {
+        tell_of_links(survey, variable, way.real);
         return path_in_jail(survey->request, way.real);
+    }
     survey_notice(survey,
-                  "%s is not passed on, since %s may hold a secret or cannot be granted; if you "
+                  "%s is not passed on, since %s may hold a secret, lies behind a link that a tool "
+                  "could have made, or cannot be granted; if you "
                   "trust it, grant it with --read",
                   variable, way.real);
     return NULL;
@@ -160,4 +182,7 @@ void toolchains_add_settings(struct survey *survey)
     add_zone(survey);
     add_locale(survey->request);
     add_certificates(survey);
+    for (size_t i = 0; i < ARRAY_LEN(identity_variables); i++)
+        options_default_variable(survey->request, identity_variables[i],
+                                 getenv(identity_variables[i]));
 }

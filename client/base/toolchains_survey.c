@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 #define ADDED_MAX 128
-#define PATHS_MAX 240 /* a request may name 256, and the command protects a few files later */
+#define PATHS_MAX 240  /* a request may name 256, and the command protects a few files later */
+#define NAMES_MAX 4096 /* that a wildcard in the middle of a part is tried on */
 #define TEXT_MAX (4 * MIB)
 
 /* The part of policies/view.list that programs and certificates lie in. */
@@ -165,6 +166,7 @@ void survey_init(struct survey *survey, json_t *request, const json_t *plan)
     add_plan(survey, plan);
     strv_add_all(&survey->seen, &survey->written);
     strv_add_all(&survey->seen, &survey->caches);
+    strv_add_all(&survey->given, &survey->seen);
 }
 
 void survey_done(struct survey *survey)
@@ -173,6 +175,7 @@ void survey_done(struct survey *survey)
     free(survey->workspace);
     free(survey->notice);
     strv_done(&survey->seen);
+    strv_done(&survey->given);
     strv_done(&survey->written);
     strv_done(&survey->hidden);
     strv_done(&survey->caches);
@@ -185,8 +188,12 @@ void survey_notice(struct survey *survey, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    if (!survey->notice && vasprintf(&survey->notice, format, arguments) < 0)
-        abort();
+    if (!survey->notice || survey->only_missing) { /* a missing program shows by itself */
+        free(survey->notice);
+        survey->only_missing = false;
+        if (vasprintf(&survey->notice, format, arguments) < 0)
+            abort();
+    }
     va_end(arguments);
 }
 
@@ -203,7 +210,21 @@ bool survey_reaches(const struct survey *survey, const struct way *way)
     return way->real && survey_sees(survey, way->real);
 }
 
-bool survey_is_planted(const struct survey *survey, const struct way *way)
+bool is_program(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
+bool survey_reaches_name(const struct survey *survey, const char *path)
+{
+    AUTO_WAY struct way way = way_find(path);
+
+    return survey_reaches(survey, &way);
+}
+
+static bool is_planted(const struct survey *survey, const struct way *way)
 {
     for (size_t i = 0; i < way->links.count; i += 2)
         if (path_within_any(way->links.items[i], &survey->written))
@@ -227,6 +248,45 @@ bool survey_is_shared(const struct survey *survey, const char *real)
     return fnmatch("/home/*", real, FNM_PATHNAME) == 0;
 }
 
+/* Any project may have been an earlier call's workspace, so only links in the folders where people
+ * and installers put them count as the caller's own. */
+static bool is_own_folder(const struct survey *survey, const char *folder)
+{
+    const char *home = survey->home;
+    const char *in_home = home && path_within(folder, home) ? folder + strlen(home) : "";
+
+    for (size_t i = 0; in_home[0] && i < ARRAY_LEN(shared_in_home); i++)
+        if (path_within(shared_in_home[i], in_home))
+            return true;
+    return (home && path_within(home, folder)) || str_equal(in_home, "/bin") ||
+           str_equal(in_home, "/.local/bin") || str_equal(folder, "/") ||
+           str_equal(folder, "/opt") || path_within(folder, "/usr") || path_within(folder, "/etc");
+}
+
+/* As from python to python3.12, or from current to v20: whoever made it had the target too. */
+static bool is_sibling(const char *folder, const char *target)
+{
+    const char *name = path_within(target, folder) ? target + strlen(folder) : target;
+
+    name += name != target && name[0] == '/';
+    name += str_starts(name, "./") ? strlen("./") : 0;
+
+    size_t length = strcspn(name, "/");
+    return length > strspn(name, ".") && (!name[length] || !name[length + 1]);
+}
+
+bool survey_trusts(const struct survey *survey, const struct way *way)
+{
+    for (size_t i = 0; i < way->links.count; i += 2) {
+        const char *link = way->links.items[i];
+        AUTO_FREE char *folder = must(strndup(link, (size_t)MAX(1, strrchr(link, '/') - link)));
+        if (!is_own_folder(survey, folder) &&
+            (survey_is_shared(survey, folder) || !is_sibling(folder, way->links.items[i + 1])))
+            return false;
+    }
+    return !is_planted(survey, way);
+}
+
 char *survey_folder(const struct survey *survey, const char *named, const char *usual)
 {
     const char *path = named && named[0] == '/' ? named : usual;
@@ -237,7 +297,7 @@ char *survey_folder(const struct survey *survey, const char *named, const char *
     AUTO_FREE char *whole =
         path[0] == '/' ? must_strdup(path) : must_printf("%s/%s", survey->home, path);
     AUTO_WAY struct way way = way_find(whole);
-    if (!way.real || !S_ISDIR(way.mode) || survey_is_planted(survey, &way) ||
+    if (!way.real || !S_ISDIR(way.mode) || !survey_trusts(survey, &way) ||
         survey_is_shared(survey, way.real))
         return NULL;
     return must_strdup(way.real);
@@ -292,7 +352,7 @@ bool survey_grant_links(struct survey *survey, const char *name, const struct wa
 {
     if (survey_reaches(survey, way))
         return true;
-    if (!way->real || !survey_sees(survey, way->real) || survey_is_planted(survey, way) ||
+    if (!way->real || !survey_sees(survey, way->real) || is_planted(survey, way) ||
         !is_allowed(survey, way->real) || !append(survey, "read", name))
         return false;
     for (size_t i = 0; i < way->links.count; i += 2)
@@ -300,22 +360,35 @@ bool survey_grant_links(struct survey *survey, const char *name, const struct wa
     return true;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): once for each wildcard of the part
 static void list_part(const char *folder, const char *part, struct strv *paths)
 {
     AUTO_FREE char *path = must_printf("%s/%s", folder, part);
-    char *pattern = strrchr(path, '/');
+    char *pattern = strchr(path + strlen(folder), '*');
 
-    if (!strchr(pattern, '*')) {
+    if (!pattern) {
         if (access(path, F_OK) == 0)
             strv_add(paths, path);
         return;
     }
-    *pattern++ = '\0';
+    while (pattern[-1] != '/')
+        pattern--;
+    pattern[-1] = '\0';
+
+    char *rest = pattern;
+    strsep(&rest, "/");
 
     AUTO_CLOSEDIR DIR *stream = opendir(path);
-    for (const struct dirent *file; stream && (file = readdir(stream));)
-        if (fnmatch(pattern, file->d_name, FNM_PERIOD) == 0)
-            strv_take(paths, must_printf("%s/%s", path, file->d_name));
+    const struct dirent *file;
+    for (int i = 0; stream && (!rest || i < NAMES_MAX) && (file = readdir(stream)); i++) {
+        if ((rest && file->d_type == DT_REG) || fnmatch(pattern, file->d_name, FNM_PERIOD) != 0)
+            continue;
+        AUTO_FREE char *match = must_printf("%s/%s", path, file->d_name);
+        if (rest)
+            list_part(match, rest, paths);
+        else
+            strv_add(paths, match);
+    }
 }
 
 void survey_list_parts(const char *folder, const char *const *parts, struct strv *paths)
@@ -346,27 +419,68 @@ bool survey_grant_parts(struct survey *survey, const char *folder, const char *c
     return any;
 }
 
-bool survey_hide_parts(struct survey *survey, const char *folder, const char *const *parts)
+static bool is_real(const char *path)
+{
+    AUTO_WAY struct way way = way_find(path);
+
+    return way.real && way.links.count == 0;
+}
+
+static bool needs_hiding(const struct survey *survey, const char *path)
+{
+    if (survey->bounded && !path_within_any(path, &survey->roots))
+        return false; /* it will not be granted */
+    return !path_within_any(path, &survey->given) && !path_within_any(path, &survey->hidden) &&
+           is_real(path);
+}
+
+/* The last place in the request is left for the grant. */
+static bool add_hidden(struct survey *survey, const char *path)
+{
+    if (survey->room > 1)
+        return append(survey, "hide", path);
+    survey->withheld++;
+    return false;
+}
+
+bool survey_hide(struct survey *survey, const char *real)
+{
+    if (!needs_hiding(survey, real))
+        return true;
+    if (!add_hidden(survey, real))
+        return false;
+    strv_add(&survey->hidden, real);
+    return true;
+}
+
+/* One pattern stands for all of its matches, unless it would hide one that has to stay. */
+static bool hide_part(struct survey *survey, const char *folder, const char *part)
 {
     AUTO_STRV struct strv paths = { 0 };
+    AUTO_FREE char *pattern = must_printf("%s/%s", folder, part);
 
-    if (survey->bounded && !path_within_any(folder, &survey->roots) &&
-        !path_above_any(folder, &survey->roots))
-        return true; /* none of it will be granted */
-    survey_list_parts(folder, parts, &paths);
-    if (paths.count > 0 && paths.count >= survey->room) {
-        survey->withheld++;
-        return false;
-    }
-    STRV_FOREACH (path, &paths) {
-        struct stat status;
-        if (path_within_any(*path, &survey->seen) || path_within_any(*path, &survey->hidden) ||
-            lstat(*path, &status) < 0 || S_ISLNK(status.st_mode))
-            continue;
-        if (!append(survey, "hide", *path))
+    list_part(folder, part, &paths);
+
+    bool as_pattern = paths.count > 1;
+    STRV_FOREACH (path, &paths)
+        as_pattern = as_pattern && needs_hiding(survey, *path);
+    if (as_pattern) {
+        if (!add_hidden(survey, pattern))
             return false;
-        strv_add(&survey->hidden, *path);
+        strv_add_all(&survey->hidden, &paths);
+        return true;
     }
+    STRV_FOREACH (path, &paths)
+        if (!survey_hide(survey, *path))
+            return false;
+    return true;
+}
+
+bool survey_hide_parts(struct survey *survey, const char *folder, const char *const *parts)
+{
+    for (; parts && *parts; parts++)
+        if (!hide_part(survey, folder, *parts))
+            return false;
     return true;
 }
 

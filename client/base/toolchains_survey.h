@@ -5,20 +5,24 @@
 
 #include <jansson.h>
 
+#define LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
 /* All paths are real ones. */
 struct survey {
     json_t *request;
     char *home, *workspace; /* either may be NULL */
     struct strv seen;       /* folders, files and links that the jail has so far */
+    struct strv given;      /* those of them that it had before any addition */
     struct strv written;    /* where a tool can write, and so could have planted anything */
     struct strv hidden, caches;
     struct strv managed; /* installations that need no second look */
     struct strv roots;   /* if `bounded`, nothing outside these is granted */
     bool bounded;
-    size_t room;     /* for more paths in the request */
-    size_t added;    /* how many it has got */
-    size_t withheld; /* how many the roots or the room have kept out */
-    char *notice;    /* the first thing that the caller has to be told */
+    size_t room;       /* for more paths in the request */
+    size_t added;      /* how many it has got */
+    size_t withheld;   /* how many the roots or the room have kept out */
+    char *notice;      /* the first thing that the caller has to be told */
+    bool only_missing; /* that is only of programs which will not be found */
 };
 
 /* Where a name leads. `real` is NULL if nowhere. */
@@ -32,6 +36,8 @@ struct way {
 struct way way_find(const char *name);
 void way_done(struct way *way);
 
+bool is_program(const char *path);
+
 /* `plan` is what Explain says of the request, or NULL. */
 void survey_init(struct survey *survey, json_t *request, const json_t *plan);
 void survey_done(struct survey *survey);
@@ -39,7 +45,11 @@ void survey_notice(struct survey *survey, const char *format, ...) PRINTF(2);
 
 bool survey_sees(const struct survey *survey, const char *real);
 bool survey_reaches(const struct survey *survey, const struct way *way);
-bool survey_is_planted(const struct survey *survey, const struct way *way);
+bool survey_reaches_name(const struct survey *survey, const char *path);
+
+/* Whether no link on the way can be one by which a tool, in this call or any other, leads out of
+ * its project. */
+bool survey_trusts(const struct survey *survey, const struct way *way);
 
 /* Whether a folder is one that many things share, such as the home, ~/.local or /tmp. */
 bool survey_is_shared(const struct survey *survey, const char *real);
@@ -51,7 +61,7 @@ char *survey_folder(const struct survey *survey, const char *named, const char *
 /* Adds a real path to the request's list `field`, if it may. */
 bool survey_add(struct survey *survey, const char *field, const char *real);
 
-/* These return whether the jail will have it. A part is a relative path, whose last name may have
+/* These return whether the jail will have it. A part is a relative path, whose names may have
  * wildcards; one that is a link never widens the view. */
 bool survey_grant(struct survey *survey, const char *real);
 bool survey_grant_parts(struct survey *survey, const char *folder, const char *const *parts);
@@ -60,7 +70,8 @@ bool survey_grant_links(struct survey *survey, const char *name, const struct wa
 /* Adds the existing paths that these parts of `folder` name. */
 void survey_list_parts(const char *folder, const char *const *parts, struct strv *paths);
 
-/* Hides all of these parts, or fails and hides none. */
+/* Both hide what the caller has not granted, and fail if there is no room for all of it. */
+bool survey_hide(struct survey *survey, const char *real);
 bool survey_hide_parts(struct survey *survey, const char *folder, const char *const *parts);
 
 /* Sets a variable to the jail's name for `path`, unless the caller has set it. */

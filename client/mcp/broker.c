@@ -1,12 +1,14 @@
 #include "client/mcp/broker.h"
 
 #include "client/base/complain.h"
+#include "client/base/toolchains.h"
 #include "lib/base/fds.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -65,10 +67,22 @@ static int send_run(const struct mcp_broker *broker, json_t *request, int fds[MC
     return r;
 }
 
+json_t *mcp_broker_request(const struct mcp_broker *broker, size_t index, struct error *notice)
+{
+    json_t *request = json_deep_copy(json_array_get(broker->requests, index));
+    const json_t *plan = json_array_get(broker->plans, index);
+    AUTO_FREE char *text =
+        request && broker->surveyed ? toolchains_add_within(request, plan, broker->surveyed) : NULL;
+
+    *notice = (struct error){ 0 };
+    snprintf(notice->message, sizeof(notice->message), "%s", text ? text : "");
+    return request;
+}
+
 static int start_call(const struct mcp_broker *broker, const char *id, size_t index,
                       struct span command, int fds[MCP_FD_COUNT], struct error *err)
 {
-    json_t *request = json_deep_copy(json_array_get(broker->requests, index));
+    json_t *request = mcp_broker_request(broker, index, err);
     json_t *argv = json_object_get(request, "argv");
     int r;
 

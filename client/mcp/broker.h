@@ -17,17 +17,24 @@
 
 struct mcp_broker {
     struct endpoint *endpoint;
-    json_t *requests; /* Run's parameters, one for each set of rights */
-    bool shell;       /* orders carry argv's last string, and output comes in the receipt */
-    int receipt_fd;   /* for the parser; or -1 */
+    json_t *requests;      /* Run's parameters, one for each set of rights */
+    json_t *plans;         /* what Explain has said of each */
+    char *const *surveyed; /* the command whose toolchains each call gets anew; or NULL */
+    bool shell;            /* orders carry argv's last string, and output comes in the receipt */
+    int receipt_fd;        /* for the parser; or -1 */
 };
+
+/* A copy of one of the requests, with the toolchains as they are now; or NULL. `notice` gets what
+ * there is to say of them. */
+json_t *mcp_broker_request(const struct mcp_broker *broker, size_t index, struct error *notice);
 
 /* Runs `parser` in the confined child, and returns its exit status. The parser sees end of file on
  * `control_fd` when the broker has been asked to stop. */
 int mcp_broker_run(const struct mcp_broker *broker, int (*parser)(int control_fd, void *data),
                    void *data);
 
-/* The parser's side. `serial` is its name for the call. A shell gets only the connection. */
+/* The parser's side. `serial` is its name for the call. A shell gets only the connection.
+ * After a success, `err` has the toolchains' notice as its message, which may be empty. */
 enum { MCP_FD_CONNECTION, MCP_FD_STDIN, MCP_FD_STDOUT, MCP_FD_STDERR, MCP_FD_COUNT };
 int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct span command,
                      int ret_fds[MCP_FD_COUNT], struct error *err);

@@ -67,6 +67,12 @@ static int setup_connect(struct setup *setup, struct error *err)
         link_connect(setup->broker.endpoint, &setup->link, err) < 0)
         return -err->code;
     options_settle(&setup->options, setup->link);
+    setup->broker.plans = must(json_array());
+    if (setup->options.toolchains.bare) {
+        json_decref(setup->options.request);
+        setup->options.request = json_incref(setup->options.toolchains.bare);
+        setup->broker.surveyed = setup->options.operands;
+    }
     return 0;
 }
 
@@ -108,6 +114,7 @@ static int setup_run(struct setup *setup, int r, struct error *err, struct mcp_s
         status = mcp_broker_run(&setup->broker, parser, session->owner);
     fd_close(&setup->broker.receipt_fd);
     endpoint_close(setup->broker.endpoint);
+    json_decref(setup->broker.plans);
     options_done(&setup->options);
     return status;
 }
@@ -152,6 +159,16 @@ static int blame_tool(const struct mcp_tools *tools, size_t rights, struct error
     return -err->code;
 }
 
+static void tell_if_outside(const struct setup *setup)
+{
+    struct error told;
+    json_auto_t *request = mcp_broker_request(&setup->broker, MCP_MAIN, &told);
+    AUTO_FREE char *hint = outside_explain(setup->link, request, setup->options.operands[0]);
+
+    if (hint)
+        complain("%s", hint);
+}
+
 /* A jail's clock starts before its call, so the timeout moves from the request to the gateway. */
 static int complete_requests(struct setup *setup, struct mcp_gateway *gateway, struct error *err)
 {
@@ -162,23 +179,20 @@ static int complete_requests(struct setup *setup, struct mcp_gateway *gateway, s
     for (char **word = setup->options.operands; *word; word++)
         if (json_array_append_new(argv, json_string(*word)) < 0)
             return error_set(err, EINVAL, "\"%s\" is not UTF-8", *word);
+    setup->broker.requests = gateway->tools.requests;
     json_array_foreach (gateway->tools.requests, i, request) {
         json_auto_t *plan = NULL;
         if (link_explain(setup->link, request, &plan, err) < 0)
             return blame_tool(&gateway->tools, i, err);
-        if (i == MCP_MAIN) {
-            AUTO_FREE char *hint =
-                outside_explain(setup->link, request, setup->options.operands[0]);
-            if (hint)
-                complain("%s", hint);
-        }
+        json_array_append(setup->broker.plans, plan);
+        if (i == MCP_MAIN)
+            tell_if_outside(setup);
         gateway->timeout_usec[i] = (uint64_t)limit_in(plan, LIMIT_TIMEOUT);
         set_limit(request, LIMIT_TIMEOUT, LIMIT_CEILING);
         json_object_set(request, "argv", argv);
         json_object_set_new(request, "pipes",
                             json_pack("{si si si}", "stdin", 0, "stdout", 1, "stderr", 2));
     }
-    setup->broker.requests = gateway->tools.requests;
     return 0;
 }
 
@@ -272,6 +286,7 @@ static int prepare_shell(struct setup *setup, struct mcp_shell *shell, const cha
         request, "argv",
         json_pack("[sss]", access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh", "-c", "--"));
     setup->broker.requests = must(json_pack("[O]", request));
+    json_array_append(setup->broker.plans, plan);
     shell->tool = mcp_shell_describe(request, plan);
     return protect_rights(setup, NULL, err);
 }

@@ -1,6 +1,7 @@
 #include "client/mcp/session.h"
 
 #include "client/base/complain.h"
+#include "client/base/options.h"
 #include "client/base/report.h"
 #include "lib/text/text.h"
 
@@ -20,6 +21,7 @@ struct mcp_jail {
     struct link *link;
     struct event *reply_event, *cancel_timer;
     unsigned cancels;
+    struct error notice;
     mcp_jail_end_fn *on_end;
     void *owner;
     LIST_ENTRY(mcp_jail) entry;
@@ -194,10 +196,27 @@ static void record_receipt(struct mcp_session *session, const json_t *receipt)
     }
 }
 
+/* A model is told once, and again whenever a command fails. */
+static void add_notice(const struct mcp_jail *jail, json_t *receipt)
+{
+    const char *notice = jail->notice.message;
+    const json_t *status = json_object_get(receipt, "exitCode");
+    bool succeeded = json_is_integer(status) && json_integer_value(status) == 0;
+
+    if (notice[0] && !(succeeded && str_equal(notice, jail->session->told.message))) {
+        AUTO_FREE char *printable = text_printable(notice);
+        json_array_append_new(options_member(receipt, "warnings", json_array),
+                              json_string(printable));
+    }
+    jail->session->told = jail->notice;
+}
+
 static void jail_end(struct mcp_jail *jail, json_t *receipt, const struct error *err)
 {
     struct mcp_session *session = jail->session;
 
+    if (receipt)
+        add_notice(jail, receipt);
     jail->on_end(jail->owner, receipt, err);
     if (receipt)
         record_receipt(session, receipt);
@@ -264,6 +283,7 @@ struct mcp_jail *mcp_jail_start(struct mcp_session *session, size_t request, str
     *jail = (struct mcp_jail){
         .session = session,
         .serial = serial,
+        .notice = *err,
         .link = link_new(fd),
         .reply_event = must(event_new(session->base, fd, EV_READ | EV_PERSIST, on_reply, jail)),
         .cancel_timer = must(evtimer_new(session->base, on_cancel_timer, jail)),

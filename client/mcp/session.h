@@ -25,6 +25,7 @@ struct mcp_session {
     struct mcp_writer *out, *log;
     LIST_HEAD(, mcp_jail) jails;
     uint64_t last_serial;
+    struct error told; /* the toolchains' notice that a receipt had last */
     bool closing, aborted;
 };
 

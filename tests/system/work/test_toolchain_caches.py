@@ -98,3 +98,28 @@ def test_a_command_that_builds_nothing_gets_no_cache(caller):
         assert not caches(caller, *command)
     for command in ["git", "commit"], ["./cat"], ["sh", "-c", "cat a | go run ."]:
         assert caches(caller, *command)
+
+
+def test_a_module_in_a_subfolder_gets_the_cache_that_go_env_names(caller, workspace):
+    moved = script(caller.home / "modules/package", "cached").parent
+    script(caller.home / ".config/go/env", f"GOFLAGS=-v\nGOMODCACHE={moved}")
+    assert caches(caller) == []
+    script(workspace / "service/go.mod", "")
+    assert printed(caller.sh("true; cat $GOMODCACHE/package")) == "cached\n"
+
+
+@pytest.mark.parametrize("parent", ["home", "scratch"])
+def test_cargo_can_write_beside_its_caches(caller, workspace, parent):
+    cargo = getattr(caller, parent) / "cargo"
+    for name in "registry/package", "git/db/a/HEAD", "git/db/a/FETCH_HEAD", "credentials.toml":
+        script(cargo / name, name)
+    script(cargo / "bin/tool", "#!/bin/sh\necho ran")
+    script(workspace / "Cargo.toml", "[dependencies]")
+    caller.env.update(CARGO_HOME=str(cargo), PATH=f"{cargo}/bin:{caller.env['PATH']}")
+    use = "cd $CARGO_HOME; cat registry/* git/db/*/* credentials.toml; touch lock && tool"
+    assert caller.sh(use).stdout == "registry/package\nran\n"
+    script(workspace / "Cargo.lock", '"git+')
+    assert caller.sh(use).stdout == "registry/package\ngit/db/a/HEAD\nran\n"
+    assert not (cargo / "lock").exists()
+    assert "FETCH_HEAD\ngit/db/a/HEAD\ncredentials" in caller.sh(use, "--write", cargo, "--env",
+                                                                "CARGO_HOME").stdout

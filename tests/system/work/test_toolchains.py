@@ -28,6 +28,10 @@ LAYOUTS = {
     "sdkman": (".sdkman/candidates/java/21/bin", ".sdkman/candidates/java/21/lib/data",
                ".sdkman/etc/config"),
     "rbenv": (".rbenv/shims", ".rbenv/versions/3/lib/data", ".gem/credentials"),
+    "nodenv": (".nodenv/shims", ".nodenv/versions/1/data", ".nodenv/versions/1/etc/npmrc"),
+    "goenv": (".goenv/shims", ".goenv/versions/1/data", ".goenv/cache/key"),
+    "volta": (".volta/bin", ".volta/tools/image/node/1/data",
+              ".volta/tools/image/node/1/etc/npmrc"),
     "mise": (".local/share/mise/shims", ".local/share/mise/installs/node/1/data",
              ".config/mise/secrets.env"),
     "asdf": (".asdf/shims", ".asdf/installs/node/1/data", ".asdf/downloads/key"),
@@ -40,6 +44,7 @@ LAYOUTS = {
     "local": (".local/bin", ".local/bin/data", ".local/share/keyrings/login"),
     "folder": ("scripts", "scripts/data", "scripts/.env"),
 }
+WITNESSES = {"go": "VERSION", "jdk": "bin/java"}
 
 
 def install(caller, name):
@@ -47,6 +52,8 @@ def install(caller, name):
     programs, data, credential = (caller.home / path for path in LAYOUTS[name])
     script(data, "works")
     script(credential, "secret")
+    if name in WITNESSES:
+        script(programs.parent / WITNESSES[name], "")
     script(programs / name, f"#!/bin/sh\ncat {data}")
     caller.env["PATH"] = f"{programs}:{SYSTEM_PATH}"
     return credential
@@ -104,6 +111,7 @@ def test_a_shared_root_keeps_its_credentials(caller, name, variable, folder):
 def test_go_unpacked_among_other_things(caller):
     local = caller.home / ".local"
     script(local / "bin/go", f"#!/bin/sh\ncat {script(local / 'src/runtime/go_tls.h', 'works')}")
+    script(local / "VERSION", "go1")
     caller.env["PATH"] = f"{local}/bin:{SYSTEM_PATH}"
     assert caller.output("go") == "works\n"
     assert caller.run("cat", script(local / "share/keyrings/login", "secret")).returncode == 1
@@ -114,6 +122,7 @@ def test_a_planted_link_is_no_grant(caller, name):
     venv = caller.home / "other/.venv"
     secret = script(caller.home / "private/key", "secret")
     script(venv / "src/runtime/go_tls.h", "")
+    script(venv / "VERSION", "")
     script(venv / "bin/uv", "")
     caller.env["PATH"] = f"{venv}/bin:{SYSTEM_PATH}"
     script(venv / name, "own")
@@ -321,6 +330,78 @@ def test_a_program_that_becomes_another_is_named(caller):
     assert caller.output("--read", mine, "uname") == "mine\n"
     assert caller.output("--no-toolchains", "uname") == "Linux\n"
     assert caller.output("echo", "other") == "other\n"
+
+
+def test_a_program_that_a_script_runs_is_named_too(caller, workspace):
+    for name in "uname", "arch":
+        link(caller.home / "bin" / name, script(caller.home / "src" / name, ""))
+    put_first(caller, caller.home / "bin")
+    done = caller.run(script(workspace / "build", "#!/bin/sh\nuname"))
+    assert (done.stdout, done.stderr.count("\n")) == ("Linux\n", 1)
+    assert "uname" in done.stderr and "arch" in done.stderr
+    assert caller.output("cat", "/dev/null") == ""
+
+
+def test_a_missing_program_is_named_where_no_hint_would(caller):
+    mine = script(caller.home / "dotfiles/mine", "#!/bin/sh")
+    put_first(caller, link(caller.home / "bin/mine", mine).parent)
+    notice = f"lacks your {caller.home}/bin/mine, since {mine} is outside"
+    opened = caller.command("session", "open")
+    caller.command("session", "close", opened.stdout.strip())
+    assert notice in opened.stderr
+    assert notice in caller.command("toolchains", "--json", "sh", "-c", "mine").stdout
+    assert notice not in caller.command("toolchains", "--json", "make").stdout
+    assert caller.run("mine").stderr.count("\n") == 1
+
+
+def test_java_home_brings_its_jdk_or_is_named(caller):
+    jdk = script(caller.home / "jdk/bin/java", "#!/bin/sh\necho mine").parents[1]
+    caller.env["JAVA_HOME"] = str(jdk)
+    done = caller.sh("true; echo $JAVA_HOME")
+    assert done.stdout == "\n" and f"JAVA_HOME in the jail lacks {jdk}" in done.stderr
+    script(jdk / "lib/jvm.cfg", "")
+    assert printed(caller.sh("$JAVA_HOME/bin/java")) == "mine\n"
+
+
+def test_library_folders_come_as_far_as_the_jail_has_them(caller):
+    install(caller, "prefix")
+    seen, unseen = (script(caller.home / name / "lib/a.so", "").parent for name in ("tools", "b"))
+    caller.env["LD_LIBRARY_PATH"] = f"{unseen}:{seen}:/missing"
+    done = caller.run("printenv", "LD_LIBRARY_PATH")
+    assert done.stdout == f"{seen}\n" and f"lacks {unseen}," in done.stderr
+    assert caller.output("--read", unseen, "printenv", "LD_LIBRARY_PATH") == f"{unseen}:{seen}\n"
+
+
+@pytest.mark.parametrize("folder", [".config/yarn/global", ".bun/install/global"])
+def test_global_packages_come_through_their_links(caller, folder):
+    tool = script(caller.home / folder / "node_modules/tool/cli", "#!/bin/sh\necho works")
+    put_first(caller, link(caller.home / ".manager/bin/tool", tool).parent)
+    assert caller.output("tool") == "works\n"
+    assert caller.run("cat", script(caller.home / folder / "key", "secret")).returncode == 1
+
+
+@pytest.mark.parametrize("folder", ["go/bin", ".cargo/bin"])
+def test_what_a_call_installs_with_go_or_cargo_runs(caller, folder):
+    put = f"mkdir -p ~/{folder}; echo echo new >~/{folder}/new; chmod +x ~/{folder}/new; new"
+    assert caller.sh(put).returncode == 127
+    put_first(caller, script(caller.home / folder / "old", "").parent)
+    assert printed(caller.sh(put)) == "new\n"
+
+
+def test_gits_identity_comes_from_the_variables(caller):
+    caller.env.update(GIT_AUTHOR_NAME="A", GIT_AUTHOR_EMAIL="a@example.invalid",
+                      GIT_COMMITTER_NAME="C", GIT_COMMITTER_EMAIL="c@example.invalid", EMAIL="e")
+    show = "git var GIT_AUTHOR_IDENT; git var GIT_COMMITTER_IDENT; echo $EMAIL"
+    lines = [line.split(">")[0] for line in printed(caller.sh(show)).splitlines()]
+    assert lines == ["A <a@example.invalid", "C <c@example.invalid", "e"]
+    assert "example.invalid" not in printed(caller.sh(show, "--no-toolchains"))
+
+
+def test_a_certificate_that_a_folder_only_links_to_is_named(caller, scratch):
+    certificate = script(scratch / "ca.pem", "-----BEGIN CERTIFICATE-----")
+    caller.env["SSL_CERT_DIR"] = str(link(scratch / "certs/1234abcd.0", certificate).parent)
+    assert f"SSL_CERT_DIR in the jail lacks {certificate}," in caller.run("true").stderr
+    assert caller.output("--read", certificate, "true") == ""
 
 
 def test_too_many_folders_are_named(caller, scratch):
