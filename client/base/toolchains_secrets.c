@@ -7,11 +7,13 @@ static bool maven_has_secret(const char *text)
 {
     static const char *const signs[] = { "<password", "<passphrase", "<httpHeaders", "@" };
 
+    if (!strstr(text, "<settings"))
+        return true;
     for (const char *at = text; at && *at; at = str_starts(at, "<!--") ? strstr(at, "-->") : at + 1)
         for (size_t i = 0; i < ARRAY_LEN(signs); i++)
             if (str_starts(at, signs[i]))
                 return true;
-    return !strstr(text, "<settings");
+    return false;
 }
 
 /* A channel's URL can have a token or a password. */

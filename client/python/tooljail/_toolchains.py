@@ -31,11 +31,13 @@ def _writable(parameters: Parameters) -> list[str]:
 def _installed(parameters: Parameters) -> Iterator[str]:
     """The command runs outside any jail, and a tool may have left one in any project on PATH."""
     home = parameters.get("callerHome")
-    own = [*SYSTEM_FOLDERS, *(os.path.join(home, name) for name in HOME_FOLDERS if home)]
+    own = [*SYSTEM_FOLDERS,
+           *(os.path.normpath(os.path.join(home, name)) for name in HOME_FOLDERS if home)]
     writable = _writable(parameters)
-    for folder in map(os.path.normpath, os.get_exec_path()):
+    for entry in os.get_exec_path():
+        folder = os.path.normpath(entry)
         program = os.path.join(folder, "tooljail")
-        if folder in map(os.path.normpath, own) and shutil.which(program):
+        if folder in own and shutil.which(program):
             places = [folder, os.path.realpath(folder), os.path.realpath(program)]
             if not any(os.path.commonpath([place, top]) == top
                        for place in places for top in writable):

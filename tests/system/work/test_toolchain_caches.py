@@ -121,5 +121,5 @@ def test_cargo_can_write_beside_its_caches(caller, workspace, parent):
     script(workspace / "Cargo.lock", '"git+')
     assert caller.sh(use).stdout == "registry/package\ngit/db/a/HEAD\nran\n"
     assert not (cargo / "lock").exists()
-    assert "FETCH_HEAD\ngit/db/a/HEAD\ncredentials" in caller.sh(use, "--write", cargo, "--env",
-                                                                "CARGO_HOME").stdout
+    granted = caller.sh(use, "--write", cargo, "--env", "CARGO_HOME")
+    assert "FETCH_HEAD\ngit/db/a/HEAD\ncredentials" in granted.stdout
