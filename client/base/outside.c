@@ -2,7 +2,7 @@
 
 #include "client/base/workspace_at.h"
 #include "lib/base/strv.h"
-#include "lib/hints/table.h"
+#include "lib/hints/hints.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -19,6 +19,36 @@ struct inquiry {
     struct strv grants; /* what it lacks */
     char *first;        /* the first file found outside the view */
 };
+
+static bool exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+static char *follow(const char *path)
+{
+    return realpath(path, NULL);
+}
+
+struct host_files outside_files(void)
+{
+    const char *home = getenv("HOME");
+
+    return (struct host_files){ home && home[0] == '/' ? home : NULL, exists, follow };
+}
+
+void outside_check_hints(json_t *receipt)
+{
+    const json_t *given = json_object_get(receipt, "hints");
+    struct host_files host = outside_files();
+
+    if (json_array_size(given) == 0)
+        return;
+    json_t *hints = must(json_array());
+    hints_add_checked(hints, given, &host,
+                      json_string_length(json_object_get(receipt, "session")) > 0);
+    json_object_set_new(receipt, "hints", hints);
+}
 
 static bool is_program(const char *path)
 {
@@ -76,7 +106,7 @@ static bool holds(const struct strv *folders, const char *path)
 /* Suggests the program's folder, with the lib beside a bin; but never a home or a top folder. */
 static void examine_path(struct inquiry *inquiry, const char *path)
 {
-    const char *home = getenv("HOME");
+    struct host_files host = outside_files();
     AUTO_FREE char *copy = must_strdup(path);
     const char *folder = dirname(copy);
     const char *last = strrchr(folder, '/');
@@ -85,7 +115,7 @@ static void examine_path(struct inquiry *inquiry, const char *path)
         return;
     if (!inquiry->first)
         inquiry->first = must_strdup(path);
-    if (last == folder || (home && path_within(home, folder))) {
+    if (last == folder || !advice_may_grant(folder, &host)) {
         strv_add(&inquiry->grants, path);
         return;
     }
@@ -159,7 +189,10 @@ static char *describe(const struct inquiry *inquiry, bool is_interpreter)
 {
     AUTO_FREE char *first = hint_word(inquiry->first);
     AUTO_FREE char *grants = hint_word(inquiry->grants.items[0]);
+    struct host_files host = outside_files();
 
+    if (!advice_may_grant(inquiry->first, &host))
+        return hint_sentence(HINT_SECRET, first, "", false);
     for (size_t i = 1; i < inquiry->grants.count; i++) {
         AUTO_FREE char *before = grants;
         AUTO_FREE char *word = hint_word(inquiry->grants.items[i]);

@@ -1,12 +1,9 @@
 #include "client/cli/hinting.h"
 
 #include "client/base/outside.h"
-#include "lib/base/pack.h"
 #include "lib/hints/hints.h"
-#include "lib/hints/table.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 static const char *text_of(const json_t *object, const char *key)
@@ -59,11 +56,6 @@ static bool describe(void *data, struct layout *layout)
     return plan != NULL;
 }
 
-static bool host_has(const char *path)
-{
-    return access(path, F_OK) == 0;
-}
-
 static char *explain_program(void *data, const char *name)
 {
     const struct hinting *hinting = data;
@@ -74,29 +66,21 @@ static char *explain_program(void *data, const char *name)
 bool hinting_complete(struct hinting *hinting, json_t *receipt)
 {
     const struct streams *streams = hinting->streams;
-    const json_t *given = json_object_get(receipt, "hints"), *item = NULL;
-    struct pack words = { 0 };
-    size_t i = 0;
-
-    for (char **word = hinting->argv; *word && words.size < HINT_WORDS_MAX; word++)
-        pack_bytes(&words, *word, strlen(*word) + 1);
+    const json_t *given = json_object_get(receipt, "hints");
+    struct host_files host = outside_files();
     json_t *hints = hints_find(&(struct evidence){ .receipt = receipt,
                                                    .repository_gap = hinting->repository_gap,
-                                                   .words = words.data,
-                                                   .words_size = words.size,
+                                                   .argv = hinting->argv,
                                                    .out = &streams->pumps[STDOUT_FILENO].excerpt,
                                                    .err = &streams->pumps[STDERR_FILENO].excerpt,
                                                    .is_mixed = streams->indexes[STDOUT_FILENO] ==
                                                                streams->indexes[STDERR_FILENO],
                                                    .describe = describe,
-                                                   .host_has = host_has,
+                                                   .host = &host,
                                                    .explain_program = explain_program,
                                                    .data = hinting });
 
-    free(words.data);
-    json_array_foreach (given, i, item)
-        if (json_is_string(item) && !hint_is_guess(json_string_value(item)))
-            hints_add(hints, must_strdup(json_string_value(item)));
+    hints_add_checked(hints, given, &host, false);
 
     bool has_changed = !json_equal(hints, given);
     json_object_set_new(receipt, "hints", hints);

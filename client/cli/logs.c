@@ -1,4 +1,5 @@
 /* tooljail logs */
+#include "client/base/outside.h"
 #include "client/base/report.h"
 #include "client/cli/ask.h"
 #include "client/cli/commands.h"
@@ -79,6 +80,7 @@ int command_logs(int argc, char **argv)
                         "restarted, the command goes on and can be followed again");
     if (r < 0 || !follow)
         return ask_finish(&ask, r);
+    outside_check_hints(ask.reply);
     report_ending(ask.reply);
     return report_exit_status(ask.reply);
 }

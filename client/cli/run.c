@@ -1,6 +1,7 @@
 /* tooljail run: one call, made to behave like `env` or `timeout` in a pipeline. The main thread
  * waits for replies and signals; streams that need relaying have threads (pump.h). */
 #include "client/base/options.h"
+#include "client/base/outside.h"
 #include "client/base/receipt_file.h"
 #include "client/base/report.h"
 #include "client/base/writable.h"
@@ -322,6 +323,8 @@ static int finish(struct run *run, const struct error *failure)
     int status = EXIT_REFUSED;
 
     json_object_del(run->receipt, "repositoryGap");
+    if (run->in_session)
+        outside_check_hints(run->receipt);
     if (!run->receipt) {
         link_free(run->link);
         run->link = NULL;

@@ -144,7 +144,10 @@ int streams_take_outputs(struct streams *streams, const struct pollfd watched[OU
 {
     for (int i = 0; i < OUTPUT_COUNT; i++) {
         struct pump *pump = &streams->pumps[STDOUT_FILENO + i];
-        if (watched[i].revents == POLLHUP)
+        struct pollfd output = watched[i];
+        if (output.revents == POLLHUP) /* poll looks for data first, and may miss the last write */
+            poll(&output, 1, 0);
+        if (output.revents == POLLHUP)
             fd_close(&pump->from);
         else if (watched[i].revents && pump_start(pump, err) < 0)
             return -err->code;

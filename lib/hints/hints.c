@@ -1,7 +1,9 @@
 #include "lib/hints/inquiry.h"
+#include "lib/hints/script.h"
 #include "lib/text/host.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define LINES_MAX 8 /* of each stream, for each phrase */
@@ -27,19 +29,31 @@ static void inquire_into_network(struct inquiry *inquiry, enum clue clue, const 
     bool is_local = false;
     AUTO_FREE char *host = line_find_host(line, &is_local);
 
-    if (host)
+    if (str_starts(line->text, "ssh: ") && !is_local) {
+        if (host) /* the port is ssh's */
+            host[strcspn(host, ":")] = '\0';
+        inquiry_say(inquiry, HINT_SSH, host ? host : "HOST", NULL);
+    } else if (host) {
         say_no_network(inquiry, host);
-    else if (clue == CLUE_NO_NETWORK && !is_local)
+    } else if (clue == CLUE_NO_NETWORK && !is_local) {
         inquiry->has_unnamed_host = true;
+    }
 }
 
 static void take_line(struct inquiry *inquiry, enum clue clue, const struct line *line)
 {
+    if (inquiry->reads_shown_text && !script_viewer_complains(line->text))
+        return;
     inquiry->clues |= 1U << clue;
     if (clue <= CLUE_NO_PROGRAM)
         inquire_into_paths(inquiry, clue, line);
     else if (clue <= CLUE_NO_CONNECTION)
         inquire_into_network(inquiry, clue, line);
+    else if (clue == CLUE_SUBMODULE_STAYS)
+        inquiry_say(inquiry, HINT_SUBMODULE, NULL, NULL);
+    else if (clue == CLUE_NO_REPOSITORY && !inquiry->git_folder &&
+             str_starts(line->text + line->phrase_end, ": /"))
+        inquiry->git_folder = must_strdup(line->text + line->phrase_end + strlen(": "));
 }
 
 /* A command that succeeds and has a phrase among its own words has searched for it, or echoed it.
@@ -75,13 +89,15 @@ static void read_output(struct inquiry *inquiry, const struct excerpt *excerpt)
         find_phrase(inquiry, text, lower, phrase);
 }
 
-/* What a command that succeeds prints on stdout is data, unless its errors go there too. */
+/* What a command that succeeds prints on stdout is data, unless its errors go there too, as
+ * those of `git submodule deinit` do. */
 static bool may_have_errors_in_stdout(const struct inquiry *inquiry)
 {
     const struct evidence *evidence = inquiry->evidence;
 
     return evidence->out->size > 0 &&
-           (inquiry->has_failed || evidence->is_mixed || evidence_mentions(evidence, "2>&1"));
+           (inquiry->has_failed || evidence->is_mixed || evidence_mentions(evidence, "2>&1") ||
+            evidence_mentions(evidence, "deinit"));
 }
 
 static void explain_unexplained(struct inquiry *inquiry)
@@ -154,6 +170,7 @@ json_t *hints_find(const struct evidence *evidence)
     /* That tells more than the interpreter's complaint would. */
     if (json_array_size(inquiry.hints) == 0) {
         read_output(&inquiry, evidence->err);
+        inquiry.reads_shown_text = !evidence->is_mixed && script_only_shows(evidence->argv);
         if (may_have_errors_in_stdout(&inquiry))
             read_output(&inquiry, evidence->out);
     }
@@ -168,5 +185,6 @@ json_t *hints_find(const struct evidence *evidence)
     if (evidence->ended_others && str_equal(outcome, "exited"))
         inquiry_say(&inquiry, HINT_BACKGROUND, NULL, NULL);
     layout_done(&inquiry.layout);
+    free(inquiry.git_folder);
     return inquiry.hints;
 }

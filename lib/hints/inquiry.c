@@ -23,10 +23,16 @@ char *lower_case(const char *text, size_t size)
 
 bool evidence_mentions(const struct evidence *evidence, const char *lower_text)
 {
-    size_t size = MIN(evidence->words_size, HINT_WORDS_MAX);
-    AUTO_FREE char *words = lower_case(evidence->words, size);
+    size_t left = HINT_WORDS_MAX;
 
-    return memmem(words, size, lower_text, strlen(lower_text)) != NULL;
+    for (char *const *word = evidence->argv; word && *word && left > 0; word++) {
+        size_t size = strnlen(*word, left - 1);
+        AUTO_FREE char *lower = lower_case(*word, size);
+        if (strstr(lower, lower_text))
+            return true;
+        left -= size + 1;
+    }
+    return false;
 }
 
 struct layout *inquiry_layout(struct inquiry *inquiry)
@@ -47,6 +53,29 @@ void hints_add(json_t *hints, char *sentence)
     if (is_new)
         json_array_append_new(hints, json_string(sentence));
     free(sentence);
+}
+
+static char *check(const char *sentence, const struct host_files *host, bool in_session)
+{
+    enum need need = NEED_READ;
+    AUTO_FREE char *path = hint_read_guess(sentence, &need);
+
+    if (!path)
+        return must_strdup(sentence);
+    struct advice advice = advise(path, need, host);
+    AUTO_FREE char *grant = must(strndup(path, advice.grant_length));
+    AUTO_FREE char *one = hint_word(path);
+    AUTO_FREE char *two = hint_word(grant);
+
+    return advice.hint == HINT_NONE ? NULL : hint_sentence(advice.hint, one, two, in_session);
+}
+
+void hints_add_checked(json_t *hints, const json_t *given, const struct host_files *host,
+                       bool in_session)
+{
+    for (size_t i = 0; i < json_array_size(given); i++)
+        if (json_is_string(json_array_get(given, i)))
+            hints_add(hints, check(json_string_value(json_array_get(given, i)), host, in_session));
 }
 
 void inquiry_say(struct inquiry *inquiry, enum hint hint, const char *first, const char *second)

@@ -9,6 +9,8 @@ struct inquiry {
     const struct evidence *evidence;
     json_t *hints;
     bool has_failed, in_session;
+    bool reads_shown_text; /* the stream at hand has the contents of files in it */
+    char *git_folder;      /* that git has named as missing */
     bool is_described, has_layout;
     struct layout layout;
     unsigned clues; /* a bit for each that a line has given */
@@ -28,4 +30,8 @@ void inquiry_say(struct inquiry *inquiry, enum hint hint, const char *first, con
 /* paths.c */
 void inquire_into_paths(struct inquiry *inquiry, enum clue clue, const struct line *line);
 void inquire_into_program(struct inquiry *inquiry, const char *name);
+
+/* repository.c */
+bool inquiry_has_gap(const struct inquiry *inquiry, const char *kind);
+const char *inquiry_gap_path(const struct inquiry *inquiry);
 void inquire_into_repository(struct inquiry *inquiry);

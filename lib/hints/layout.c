@@ -121,15 +121,18 @@ static size_t find_guard(struct layout *layout, const struct strv *guards, const
     return 0;
 }
 
-/* Nested repositories are guarded without a rule of their own. */
+/* Nested repositories and submodules are guarded without a rule of their own. */
 static size_t find_nested_guard(const char *path, size_t grant)
 {
-    static const char *const names[] = { "/.git/hooks", "/.git/config" };
+    static const char *const names[] = { "/hooks", "/config" };
+    const char *git = strstr(path + grant, "/.git/");
+    const char *inside = git ? git + strlen("/.git") : NULL;
 
-    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
-        const char *at = strstr(path + grant, names[i]);
+    for (size_t i = 0; inside && i < ARRAY_LEN(names); i++) {
+        const char *at = strstr(inside, names[i]);
         size_t end = at ? (size_t)(at - path) + strlen(names[i]) : 0;
-        if (at && (!path[end] || path[end] == '/'))
+        if (at && (at == inside || str_starts(inside, "/modules/")) &&
+            (!path[end] || path[end] == '/'))
             return end;
     }
     return 0;

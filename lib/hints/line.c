@@ -105,7 +105,8 @@ static char *host_at(const char *start, bool *is_local)
 char *line_find_host(const struct line *line, bool *ret_is_local)
 {
     static const char *const marks[] = {
-        "://", "host='", "hostname ", "connect to host ", "dial tcp ", "address \u2018", "address '"
+        "://",       "host='",        "hostname ",      "connect to host ",
+        "dial tcp ", "tcp: address ", "address \u2018", "address '"
     };
     const char *after = line->text + line->phrase_end;
     char *host = NULL;

@@ -2,11 +2,13 @@
 
 #include "lib/text/text.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define WORD_MAX 256
-#define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,:/@%="
-#define GUESS " lies outside the jail's view; if the host has it, add --read "
+#define UNSEEN " lies outside the jail's view"
+#define UNWRITABLE " lies outside the folders that the jail may write to"
+#define IF_FOLDER UNSEEN "; if the host has its folder"
 #define OPERATORS_LIST "only a --policy whose system call list allows $1 helps"
 
 /* $1 and $2 stand for the two parts. A sentence that ends with a flag is easy to copy from, so none
@@ -18,6 +20,13 @@ static const struct {
     [HINT_PROTECTED] = { "$1 is protected, since programs outside the jail run what it holds; to "
                          "change it, add --write $1, or use --policy agent, or a stage (--stage "
                          "NAME)",
+                         true },
+    [HINT_GUARDED] = { "$1 is protected, as what git runs or reads is (`tooljail why $1` names the "
+                       "rule); to change it, add --write $1 (or its folder, if it is new), or use "
+                       "--policy agent, or a stage (--stage NAME)",
+                       true },
+    [HINT_SUBMODULE] = { "a submodule that was there before the jail holds protected paths, so it "
+                         "cannot be removed; use --policy agent, or a stage (--stage NAME)",
                          true },
     [HINT_PINNED] = { "$1 is or holds a protected path, so it cannot be removed or replaced; use "
                       "--policy agent, or a stage (--stage NAME)",
@@ -35,13 +44,27 @@ static const struct {
     [HINT_SYSTEM_FOLDER] = { "$1 is a system folder, and read-only in the jail; install or write "
                              "into "
                              "the workspace, $HOME or /tmp instead" },
-    [HINT_NOT_GRANTED] = { "$1 lies outside the folders that the jail may write to; use the "
-                           "workspace or /tmp, or add --write $2",
-                           true },
+    [HINT_NOT_GRANTED] = { "$1" UNWRITABLE "; use the workspace or /tmp, or add --write $2", true },
+    [HINT_MAKE_FIRST] = { "$1" UNWRITABLE "; use the workspace or /tmp, or see that it exists on "
+                          "the host (mkdir or touch), and add --write $1",
+                          true },
+    [HINT_MAYBE_FOLDER] = { "$1" IF_FOLDER
+                            ", see that it exists there (mkdir or touch), and add --write $1",
+                            true },
+    [HINT_NOT_TO_WRITE] = { "$1" UNWRITABLE ", and is too private or too wide to grant; use the "
+                            "workspace or /tmp" },
     [HINT_READ_ONLY] = { "a path was read-only in the jail; `tooljail why PATH` says why, and "
                          "--write PATH grants it",
                          true },
-    [HINT_MAYBE_OUTSIDE] = { "$1" GUESS "$1", true },
+    [HINT_MAYBE_OUTSIDE] = { "$1" UNSEEN "; if the host has it, add --read $1", true },
+    [HINT_SECRET] = { "$1" UNSEEN ", and looks like a secret; do without it, or do that step "
+                      "outside the jail" },
+    [HINT_TOO_WIDE] = { "$1" UNSEEN
+                        ", and may hold secrets; grant only the file or folder that is needed",
+                        true },
+    [HINT_OTHER_HOME] = { "$HOME and ~ are another folder in the jail, which lacks your $1; name "
+                          "it by that path, and add --read $1",
+                          true },
     [HINT_OUTSIDE] = { "$1 exists, but lies outside the jail's view; add --read $2", true },
     [HINT_INTERPRETER_OUTSIDE] = { "the script's interpreter $1 exists, but lies outside the "
                                    "jail's view; add --read $2",
@@ -51,6 +74,9 @@ static const struct {
     [HINT_PAST_PROXY] = { "the jail reaches hosts only through the proxy in $HTTPS_PROXY, and a "
                           "program went past it; make it use that proxy, with --allow-host $1",
                           true },
+    [HINT_SSH] = { "ssh cannot reach a host from the jail, even a granted one; for git, use an "
+                   "https:// URL, with --allow-host $1",
+                   true },
     [HINT_REFUSED_HOST] = { "the call was refused the host $1; add --allow-host $1", true },
     [HINT_PRIVATE_HOST] = { "the host $1 is granted, but the proxy refused it; if its address is "
                             "private, the operator has to list it in \"privateHosts\"" },
@@ -86,6 +112,9 @@ static const struct {
                             "so the jail has none; run `git worktree repair` on the host, or grant "
                             "the git folder with --write",
                             true },
+    [HINT_GIT_ELSEWHERE] = { "the workspace's .git leads to $1, which the jail lacks; if that is "
+                             "this workspace's own git folder, add --write $1",
+                             true },
     [HINT_GIT_CEILING] = { "the workspace's git folder $1 lies outside what you may grant; work in "
                            "a clone, or have the operator add it to your ceiling" },
     [HINT_GIT_MOVED] = { "the workspace's .git file names its git folder by a relative path, which "
@@ -103,6 +132,12 @@ const struct phrase hint_phrases[] = {
     { "no such file or directory", CLUE_MISSING },
     { "directory nonexistent", CLUE_MISSING },
     { ": no such file\n", CLUE_MISSING },
+    { "can't cd to", CLUE_MISSING },
+    { "fatal: repository '", CLUE_MISSING },
+    { "does not appear to be a git repository", CLUE_MISSING },
+    { "unable to normalize alternate object path", CLUE_MISSING },
+    { "does not exist; check .git/objects/info/alternates", CLUE_MISSING },
+    { "cannot find module '", CLUE_NOT_FOUND },
     { ": not found", CLUE_NO_PROGRAM },
     { ": command not found", CLUE_NO_PROGRAM },
     { "could not resolve host", CLUE_NO_NETWORK },
@@ -115,6 +150,7 @@ const struct phrase hint_phrases[] = {
     { "getaddrinfo enotfound", CLUE_NO_NETWORK },
     { "unknownhostexception", CLUE_NO_NETWORK },
     { "dial tcp: lookup", CLUE_NO_NETWORK },
+    { "no suitable address found", CLUE_NO_NETWORK },
     { "network is unreachable", CLUE_NO_NETWORK },
     { "connect enetunreach", CLUE_NO_NETWORK },
     { "failed to connect to", CLUE_NO_CONNECTION },
@@ -123,6 +159,9 @@ const struct phrase hint_phrases[] = {
     { "bad system call", CLUE_BAD_CALL },
     { "signals.sigsys", CLUE_BAD_CALL },
     { "not a git repository", CLUE_NO_REPOSITORY },
+    { "fatal: could not remove '", CLUE_SUBMODULE_STAYS },
+    { "could not remove submodule work tree", CLUE_SUBMODULE_STAYS },
+    { "could not create empty submodule directory", CLUE_SUBMODULE_STAYS },
     { 0 },
 };
 
@@ -183,26 +222,25 @@ char *hint_sentence(enum hint hint, const char *first, const char *second, bool 
 
 char *hint_word(const char *text)
 {
-    size_t length = strnlen(text, WORD_MAX), size = 0;
+    size_t length = strnlen(text, WORD_MAX);
     AUTO_FREE char *cut = must_printf("%.*s%s", (int)length, text, text[length] ? "..." : "");
     AUTO_FREE char *printable = text_printable(cut);
-    char *word = NULL;
 
-    if (*printable && !printable[strspn(printable, PLAIN)])
-        return must_strdup(printable);
-    FILE *out = must(open_memstream(&word, &size));
-    fputc('\'', out);
-    for (const char *at = printable; *at; at++) {
-        if (*at == '\'')
-            fputs("'\\'", out);
-        fputc(*at, out);
-    }
-    fputc('\'', out);
-    fclose(out);
-    return must(word);
+    return text_shell_word(printable);
 }
 
-bool hint_is_guess(const char *sentence)
+char *hint_read_guess(const char *sentence, enum need *ret_need)
 {
-    return strstr(sentence, GUESS) != NULL;
+    bool is_quoted = *sentence == '\'';
+    const char *start = sentence + is_quoted, *end = strchrnul(start, is_quoted ? '\'' : ' ');
+    const char *rest = end + (is_quoted && *end);
+    size_t length = (size_t)(end - start);
+
+    if (*start != '/' || length > WORD_MAX || memchr(start, '\\', length) ||
+        (!str_starts(rest, UNSEEN) && !str_starts(rest, UNWRITABLE)))
+        return NULL;
+    *ret_need = str_starts(rest, IF_FOLDER)    ? NEED_FOLDER
+                : str_starts(rest, UNWRITABLE) ? NEED_WRITE
+                                               : NEED_READ;
+    return must(strndup(start, length));
 }

@@ -6,20 +6,29 @@
 enum hint {
     HINT_NONE,
     HINT_PROTECTED,
+    HINT_GUARDED,
     HINT_PINNED,
+    HINT_SUBMODULE,
     HINT_FIRM,
     HINT_HIDDEN,
     HINT_READ_ONLY_WORKSPACE,
     HINT_READ_ONLY_GRANT,
     HINT_SYSTEM_FOLDER,
     HINT_NOT_GRANTED,
+    HINT_MAKE_FIRST,
+    HINT_MAYBE_FOLDER,
+    HINT_NOT_TO_WRITE,
     HINT_READ_ONLY,
     HINT_MAYBE_OUTSIDE,
     HINT_OUTSIDE,
+    HINT_SECRET,
+    HINT_TOO_WIDE,
+    HINT_OTHER_HOME,
     HINT_INTERPRETER_OUTSIDE,
     HINT_MOVED,
     HINT_NO_NETWORK,
     HINT_PAST_PROXY,
+    HINT_SSH,
     HINT_REFUSED_HOST,
     HINT_PRIVATE_HOST,
     HINT_NAMESPACE,
@@ -34,6 +43,7 @@ enum hint {
     HINT_BACKGROUND,
     HINT_GIT_SUBFOLDER,
     HINT_GIT_UNLINKED,
+    HINT_GIT_ELSEWHERE,
     HINT_GIT_CEILING,
     HINT_GIT_MOVED,
     HINT_GIT_STAGED,
@@ -46,12 +56,21 @@ enum clue {
     CLUE_BUSY,
     CLUE_DENIED,
     CLUE_MISSING,
+    CLUE_NOT_FOUND, /* the same, of a name that need not be a path from the current folder */
     CLUE_NO_PROGRAM,
     CLUE_NO_NETWORK,
     CLUE_NO_CONNECTION, /* which says nothing unless the line names a host outside the jail */
     CLUE_NOT_PERMITTED,
     CLUE_BAD_CALL,
     CLUE_NO_REPOSITORY,
+    CLUE_SUBMODULE_STAYS,
+};
+
+/* What a command wanted of a path outside the view. */
+enum need {
+    NEED_READ,
+    NEED_WRITE,
+    NEED_FOLDER, /* to write it, and the jail lacks even its folder */
 };
 
 struct phrase {
@@ -70,5 +89,6 @@ enum hint hint_for_call(const char *name, const char *family);
 char *hint_sentence(enum hint hint, const char *first, const char *second, bool in_session);
 char *hint_word(const char *text);
 
-/* Whether the sentence is one that a look at the host's files would confirm or refute. */
-bool hint_is_guess(const char *sentence);
+/* Of a sentence that a look at the host's files would confirm, refute or improve: the path that it
+ * is about, which the caller frees. NULL for any other, and if the path was cut or escaped. */
+char *hint_read_guess(const char *sentence, enum need *ret_need);

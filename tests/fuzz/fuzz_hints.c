@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SENTENCE_MAX (4 * KIB)
+#define SENTENCE_MAX (8 * KIB) /* three words, in which a byte may become four */
 
 static bool describe(void *data, struct layout *layout)
 {

@@ -14,7 +14,7 @@ struct census {
     long pids[PROCESSES_MAX];
     size_t count;
     long ticks;
-    bool is_active;
+    bool is_active, has_family;
 };
 
 static bool fd_leads_to(int proc, long pid, int fd, const char *prefix)
@@ -52,6 +52,7 @@ static void count(struct census *census, int proc, long pid)
     field += 3;
     for (int number = 4; number <= 17; number++) { /* the last four are CPU times */
         long value = strtol(field, &field, 10);
+        census->has_family |= number == 4 && value > 1; /* the parent */
         census->ticks += number >= 14 ? value : 0;
     }
 }
@@ -88,5 +89,6 @@ bool leftovers_were_meant_to_stay(struct watchdog *watchdog)
     for (size_t i = 0; i < census.count; i++)
         if (stands_alone(jail->proc_fd, census.pids[i]))
             return true;
-    return census.count == PROCESSES_MAX;
+    /* One that sleeps beside a child of its own, as a subshell does, has work still to do. */
+    return census.has_family || census.count == PROCESSES_MAX;
 }

@@ -70,21 +70,24 @@ void command_add_hints(struct command *command)
     const struct jail_facts *jail = &command->result.jail;
     const struct streams *streams = &command->streams;
     json_auto_t *gap = jail->has_report ? make_repository_gap(&jail->report) : NULL;
+    struct command_spec unpacked;
+    struct error ignored;
 
+    command_spec_unpack(command->spec.data, command->spec.size, &unpacked, &ignored);
     add_captured(&command->out_excerpt, &streams->out.capture);
     add_captured(&command->err_excerpt, &streams->err.capture);
     json_t *hints = hints_find(&(struct evidence){
         .receipt = command->receipt,
         .repository_gap = gap,
         .ended_others = jail->has_report && jail->report.ended_others && !command->session,
-        .words = command->spec.data,
-        .words_size = command->spec.size,
+        .argv = unpacked.argv.items,
         .out = &command->out_excerpt,
         .err = &command->err_excerpt,
         .is_mixed = streams->terminal && !streams->err.passed,
         .describe = describe,
         .data = command });
 
+    command_spec_done(&unpacked);
     if (command->kept)
         kept_set_hints(command->kept, hints);
     json_object_set_new(command->receipt, "hints", hints);

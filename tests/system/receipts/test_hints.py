@@ -52,6 +52,12 @@ HINDERED = [
     ("echo x >>/etc/hosts", "/etc is a system folder"),
     ("mkdir /made-up", "add --write /made-up"),
     ("cat ../shared/f", "add --read {top}/shared/f"),
+    ("cd ../shared", "add --read {top}/shared"),
+    ("node -e 'require(\"../shared/f\")'", "add --read {top}/shared/f"),
+    ("git clone -q {top}/shared /tmp/r", "add --read {top}/shared"),
+    ("echo x >../shared/new", "add --write {top}/shared"),
+    ("bash -c 'echo x >../shared/new'", "add --write {top}/shared"),
+    (f"echo 'ssh: Could not resolve hostname {UNKNOWN_HOST}: x' >&2; false", "https://"),
     ("{top}/shared/f", "add --read {top}/shared"),
     (f"curl -sS http://{UNKNOWN_HOST}/", f"no network; add --allow-host {UNKNOWN_HOST}"),
     (f"git clone -q https://{UNKNOWN_HOST}:8443/r /tmp/r", f"--allow-host {UNKNOWN_HOST}"),
@@ -63,6 +69,7 @@ HINDERED = [
     ("python3 -c 'import socket; socket.socket(type=socket.SOCK_RAW, proto=1)'", "raw"),
     ("sleep 600 >/dev/null 2>&1 & echo started", "session"),
     ("while :; do :; done & echo started", "session"),
+    ("(sleep 600; touch done) & echo started", "session"),
     (SERVE, "session"),
 ]
 
@@ -99,6 +106,52 @@ def test_a_call_that_was_not_hindered_gets_none(supervisor, caller, workspace, l
     assert "tooljail: " not in caller.sh(line, stderr=subprocess.STDOUT).stdout
 
 
+@pytest.mark.parametrize("line", ["cat log 2>&1", "cat log; false", "tail -5 log | sort; exit 1"])
+def test_a_log_that_is_shown_is_no_complaint(supervisor, workspace, line):
+    (workspace / "log").write_text("curl: (6) Could not resolve host: a.example\n")
+    assert supervisor.sh(line, workspace=workspace)["hints"] == []
+    assert "no network" in only(supervisor.sh(f"env {line}", workspace=workspace)["hints"])
+    assert "--read" in only(supervisor.sh("cat log ../shared/f 2>&1", workspace=workspace)["hints"])
+
+
+@pytest.mark.parametrize("line, words", [
+    ("cat {home}/.ssh/id_rsa", "looks like a secret"),
+    ("{home}/.ssh/id_rsa", "looks like a secret"),
+    ("cat ../shared/link", "looks like a secret"),
+    ("cat ~/.ssh/id_rsa", "looks like a secret"),
+    ("ls {home}", "may hold secrets"),
+    ("echo x >>{home}/.ssh/authorized_keys", "too private"),
+])
+def test_no_hint_advises_a_secret_or_a_home(caller, scratch, line, words):
+    (scratch / "shared/link").symlink_to(script(caller.home / ".ssh/id_rsa", "marker"))
+    hint = only(caller.receipt("sh", "-c", line.format(home=caller.home))["hints"])
+    assert words in hint and "--" not in hint
+
+
+def test_a_new_file_in_a_home_is_granted_alone(caller):
+    line = f"echo x >{caller.home}/notes"
+    hint = only(caller.receipt("sh", "-c", line)["hints"])
+    assert hint.endswith(f"(mkdir or touch), and add --write {caller.home}/notes")
+    (caller.home / "notes").touch()
+    caller.output(*flags_in(hint, "--write"), "sh", "-c", line)
+
+
+def test_the_jails_home_is_told_from_the_callers(caller):
+    script(caller.home / "notes", "text")
+    hint = only(caller.receipt("sh", "-c", "cat ~/notes")["hints"])
+    assert "another folder" in hint and hint.endswith(f"--read {caller.home}/notes")
+
+
+def test_in_a_session_the_command_line_looks_at_the_host_too(caller, scratch):
+    with caller.session() as session:
+        def said(line):
+            return caller.sh(line, "--session", session).stderr
+
+        assert "tooljail: " not in said("cat /no/such '/no/a b'; echo x >/no/such")
+        assert f"{scratch}/shared/f exists, but" in said("cat ../shared/f")
+        assert f"--write {scratch}/shared (for the whole session" in said("touch ../shared/new")
+
+
 def test_a_stage_alone_is_no_background_process(supervisor, workspace):
     line = "sleep 600 & echo started"
     assert supervisor.sh(line, workspace=workspace, discard=True)["hints"] == []
@@ -115,6 +168,8 @@ def test_the_command_line_looks_whether_the_host_has_the_path(supervisor, caller
     (WRITE_HOOK, ["--workspace-at", "/workspace"], "--write"),
     ("touch ../.vscode/x", ["--cwd", "sub"], "--write"),
     ("cat ../shared/f", [], "--read"),
+    ("touch ../shared/new", [], "--write"),
+    ("echo x >>../shared/f", [], "--write"),
     ("cat '../shared/a;b'", [], "--read"),
     ("touch ../shared/f", ["--read", "../shared"], "--write"),
     ("touch sub/f", ["--policy", "readonly"], "--policy"),

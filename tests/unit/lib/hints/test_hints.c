@@ -11,6 +11,7 @@
 
 struct call {
     const char *err, *gap_kind, *gap_path, *cwd, *host, *denial_kind, *denial_target;
+    const char *script;
     bool succeeds, is_staged;
 };
 
@@ -40,10 +41,12 @@ static json_t *find(struct call call)
                   "denials", "kind", call.denial_kind, "target", call.denial_target);
     json_auto_t *gap = json_pack("{ss? ss?}", "kind", call.gap_kind, "path", call.gap_path);
     struct excerpt out = { 0 }, err = { 0 };
+    char *argv[] = { "sh", "-c", (char *)call.script, NULL };
 
     excerpt_add(&err, call.err, call.err ? strlen(call.err) : 0);
-    json_t *hints = hints_find(&(struct evidence){ receipt, gap, .out = &out, .err = &err,
-                                                   .describe = describe, .data = &call });
+    json_t *hints =
+        hints_find(&(struct evidence){ receipt, gap, .argv = argv, .out = &out, .err = &err,
+                                       .describe = describe, .data = &call });
     excerpt_done(&err);
     return hints;
 }
@@ -64,7 +67,19 @@ static void test_what_programs_print(UNUSED void **state)
         { "touch: cannot touch \u2018.vscode/a b\u2019: Read-only file system", "web/.vscode is" },
         { "open /srv/top/apps/web/.vscode/x: read-only file system", "web/.vscode is" },
         { "\033[31merror\033[0m: .vscode/x: \033[1mRead-only\033[m file system\r", ".vscode is" },
-        { "rm: cannot remove 'lib/.git/hooks/a': Read-only file system", "lib/.git/hooks is" },
+        { "rm: cannot remove 'lib/.git/hooks/a': Read-only file system", "lib/.git is or" },
+        { "touch: lib/.git/hooks/a: Read-only file system", "lib/.git/hooks is" },
+        { "touch: .git/modules/a/hooks/b: Read-only file system", "modules/a/hooks is" },
+        { "dial tcp: address p.example: no suitable address found", "--allow-host p.example\"" },
+        { "Error: Cannot find module '/opt/m.js'", "--read /opt/m.js" },
+        { "Error: Cannot find module '../m.js'", NULL },
+        { "fatal: repository 'https://a.example/r/' not found", NULL },
+        { "cat: /home/pat/.aws/config: No such file or directory", "looks like a secret" },
+        { "cat: /opt/tls/server.key: No such file or directory", "looks like a secret" },
+        { "ls: /home/pat: No such file or directory", "may hold secrets" },
+        { "ls: /root/.config: No such file or directory", "may hold secrets" },
+        { "ls: /home/pat/data: No such file or directory", "--read /home/pat/data" },
+        { "sh: cannot create /root/.bashrc: Directory nonexistent", "too private" },
         { "rm: cannot remove 'lib/.git/config': Device or resource busy", "--policy agent" },
         { "touch: own/x: Read-only file system", "no flag opens it" },
         { "cat: a/b/.env.local: Permission denied", "web/a/b/.env.local is hidden" },
@@ -76,7 +91,9 @@ static void test_what_programs_print(UNUSED void **state)
           "--allow-host proxy.example\"" },
         { "npm error request to https://r.example:4873/a failed, reason: getaddrinfo EAI_AGAIN",
           "--allow-host r.example:4873" },
-        { "ssh: connect to host 192.0.2.1 port 22: Network is unreachable", "192.0.2.1:22" },
+        { "ssh: connect to host 192.0.2.1 port 22: Network is unreachable",
+          "https:// URL, with --allow-host 192.0.2.1\"" },
+        { "nc: connect to host 192.0.2.1 port 22: Network is unreachable", "192.0.2.1:22" },
         { "curl: (7) Failed to connect to 192.0.2.1 port 80 after 0 ms", "host 192.0.2.1\"" },
         { "curl: (7) Failed to connect to localhost port 80 after 0 ms", NULL },
         { "Failed to connect to the database", NULL },
@@ -111,6 +128,18 @@ static void test_a_missing_repository(UNUSED void **state)
     expect((struct call){ NO_REPOSITORY, "staged", .gap_path = "/srv/main/.git" }, NULL);
     expect((struct call){ lock, "staged", .gap_path = "/srv/main/.git" }, "without --stage");
     expect((struct call){ .err = lock }, "--write /srv/main/.git");
+}
+
+static void test_a_new_path_beside_the_workspace(UNUSED void **state)
+{
+    static const char made[] = "mkdir: cannot create directory '../b': Read-only file system";
+    static const char remedy[] = "(mkdir or touch), and add --write /srv/top/apps/b\"";
+
+    expect((struct call){ made, .script = "mkdir ../b && cd ../b" }, remedy);
+    expect((struct call){ made, .script = "cd sub && mkdir ../b" }, "tooljail why PATH");
+    expect((struct call){ .err = "fatal: could not create leading directories of '../b/.git': "
+                                 "Read-only file system" },
+           remedy);
 }
 
 static void test_hosts(UNUSED void **state)
@@ -177,6 +206,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_what_programs_print),
         cmocka_unit_test(test_a_missing_repository),
+        cmocka_unit_test(test_a_new_path_beside_the_workspace),
         cmocka_unit_test(test_hosts),
         cmocka_unit_test(test_calls_that_are_merely_tried),
         cmocka_unit_test(test_one_cause_crowds_out_no_other),
