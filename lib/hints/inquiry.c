@@ -55,7 +55,18 @@ void hints_add(json_t *hints, char *sentence)
     free(sentence);
 }
 
-static char *check(const char *sentence, const struct host_files *host, bool in_session)
+static bool is_spoken_of(const json_t *hints, const char *word)
+{
+    for (size_t i = 0; i < json_array_size(hints); i++) {
+        const char *hint = json_string_value(json_array_get(hints, i));
+        if (str_starts(hint, word) && hint[strlen(word)] == ' ')
+            return true;
+    }
+    return false;
+}
+
+static char *check(const json_t *hints, const char *sentence, const struct host_files *host,
+                   bool in_session)
 {
     enum need need = NEED_READ;
     AUTO_FREE char *path = hint_read_guess(sentence, &need);
@@ -67,7 +78,9 @@ static char *check(const char *sentence, const struct host_files *host, bool in_
     AUTO_FREE char *one = hint_word(path);
     AUTO_FREE char *two = hint_word(grant);
 
-    return advice.hint == HINT_NONE ? NULL : hint_sentence(advice.hint, one, two, in_session);
+    if (advice.hint == HINT_NONE || is_spoken_of(hints, one))
+        return NULL;
+    return hint_sentence(advice.hint, one, two, in_session);
 }
 
 void hints_add_checked(json_t *hints, const json_t *given, const struct host_files *host,
@@ -75,7 +88,8 @@ void hints_add_checked(json_t *hints, const json_t *given, const struct host_fil
 {
     for (size_t i = 0; i < json_array_size(given); i++)
         if (json_is_string(json_array_get(given, i)))
-            hints_add(hints, check(json_string_value(json_array_get(given, i)), host, in_session));
+            hints_add(hints,
+                      check(hints, json_string_value(json_array_get(given, i)), host, in_session));
 }
 
 void inquiry_say(struct inquiry *inquiry, enum hint hint, const char *first, const char *second)
