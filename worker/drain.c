@@ -41,6 +41,8 @@ static bool start_drainer(struct pollfd *source)
         return false;
     if (pid == 0) {
         close_all_but(&source->fd, 1);
+        if (setresuid(getuid(), geteuid(), getuid()) < 0) /* it needs no right to the cgroups */
+            _exit(1);
         while (discard(source->fd))
             poll(source, 1, -1);
         _exit(0);

@@ -169,6 +169,7 @@ bool scout_finds_the_same(struct jail *jail, int root, bool *ret_is_untouched, s
     if (stamps_hold(&jail->stamps, (struct stamps_view){ root, false, workspace, workspace },
                     ret_is_untouched))
         return true;
+    *ret_is_untouched = false; /* the new stamps would vouch for what comes meanwhile */
     while (asked.spec.rule_count > 0 &&
            (asked.spec.rules[asked.spec.rule_count - 1].flags & RULE_FOUND))
         asked.spec.rule_count--;

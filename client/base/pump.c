@@ -3,7 +3,6 @@
 #include "lib/text/text.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,7 +11,6 @@
 #include <unistd.h>
 
 #define CHUNK_BYTES (64 * KIB)
-#define BULK_PIPE_BYTES MIB
 #define RECHECK_MSEC 100 /* for what has no event, such as getting the terminal back */
 
 bool in_background(int fd)
@@ -110,45 +108,16 @@ static void *pump_input(void *argument)
     return NULL;
 }
 
-static bool is_full(int fd)
-{
-    return poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, 0) == 0;
-}
-
-/* Passes on without a copy what is too far from both ends for the excerpt. Whatever goes wrong
- * here, the next write finds too. */
-static void splice_bulk(struct pump *pump)
-{
-    int held = 0;
-
-    if (!pump->may_splice || !pump->excerpt.has_gap || ioctl(pump->from, FIONREAD, &held) < 0)
-        return;
-    if (!pump->is_widened)
-        fcntl(pump->from, F_SETPIPE_SZ, (int)BULK_PIPE_BYTES); /* if the user's quota allows */
-    pump->is_widened = true;
-    for (ssize_t left = held - (ssize_t)EXCERPT_TAIL; left > 0;) {
-        ssize_t n = splice(pump->from, NULL, pump->to, NULL, (size_t)left, SPLICE_F_NONBLOCK);
-        if (n <= 0 && !(n < 0 && errno == EAGAIN && is_full(pump->to)))
-            return;
-        if (n < 0)
-            wait_for(pump->to, POLLOUT, -1, -1);
-        left -= MAX(n, 0);
-        pump->taken += MAX(n, 0);
-        pump->delivered += MAX(n, 0);
-    }
-}
-
-/* It does not wait for end of file, in case a copy of the pipe has left the jail. */
+/* It does not wait for end of file, in case a copy of the pipe has left the jail. It copies: a
+ * splice could hold the caller's pipe while it waits for one that the tool keeps locked. */
 static void *pump_output(void *argument)
 {
     struct pump *pump = argument;
     bool open = true;
     int left = 0;
 
-    while (open && wait_for(pump->from, POLLIN, pump->stop, -1)) {
-        splice_bulk(pump);
+    while (open && wait_for(pump->from, POLLIN, pump->stop, -1))
         open = move_chunk(pump, CHUNK_BYTES);
-    }
     if (open && ioctl(pump->from, FIONREAD, &left) == 0)
         for (int64_t end = pump->taken + left; open && pump->taken < end;)
             open = move_chunk(pump, (size_t)(end - pump->taken));

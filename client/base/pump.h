@@ -17,8 +17,6 @@ struct pump {
     int error;         /* the errno that lost data, or 0. A reader that went away is no error. */
     struct excerpt excerpt; /* of an output; the owner frees it */
     bool is_input, running;
-    bool may_splice; /* `to` is a pipe */
-    bool is_widened;
     pthread_t thread;
 };
 

@@ -81,7 +81,6 @@ int streams_init(struct streams *streams, bool terminal, bool in_session, struct
             pass(streams, i, i);
         else if (relay(streams, i, err) < 0)
             return -err->code;
-        streams->pumps[i].may_splice = S_ISFIFO(status[i].st_mode);
     }
     return 0;
 }

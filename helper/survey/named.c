@@ -32,12 +32,16 @@ static void protect(struct search *search, const char *path)
 
 void search_protect_linked_hooks(struct search *search, const char *folder)
 {
-    AUTO_CLOSEDIR DIR *hooks = open_folder(folder);
+    AUTO_FREE char *real = search_follow(search, folder);
+    struct stat status;
+    bool is_seen = real && search_can_see(search, real) &&
+                   search_stamp(search, STAMP_HOSTS_TIME, real, &status) == 0;
+    AUTO_CLOSEDIR DIR *hooks = is_seen ? open_folder(real) : NULL;
     const struct dirent *entry;
 
     while ((entry = next_name(hooks)) &&
            search_afford(search, entry->d_type == DT_LNK ? LINK_STEPS : 1)) {
-        AUTO_FREE char *path = entry->d_type == DT_LNK ? path_join(folder, entry->d_name) : NULL;
+        AUTO_FREE char *path = entry->d_type == DT_LNK ? path_join(real, entry->d_name) : NULL;
         if (path)
             protect(search, path);
     }
@@ -48,16 +52,15 @@ void search_protect_hooks(struct search *search, const char *path)
 {
     AUTO_FREE char *tidy = path_resolve("/", path);
     AUTO_FREE char *parent = path_parent(tidy);
-    struct stat status;
 
     if (!protects(search, ".git/hooks") || !search_afford(search, LINK_STEPS))
         return;
-    if (str_equal(strrchr(tidy, '/'), "/_") && str_equal(strrchr(parent, '/'), "/.husky"))
+    if (str_equal(strrchr(tidy, '/'), "/_") && str_equal(strrchr(parent, '/'), "/.husky")) {
         protect(search, parent);
+        search_protect_linked_hooks(search, parent);
+    }
     protect(search, strstr(path, "/..") ? path : tidy);
-    if (search_can_see(search, tidy) && stat_exact(tidy, &status) == 0 &&
-        search_stamp(search, STAMP_HOSTS_TIME, tidy, &status) == 0)
-        search_protect_linked_hooks(search, tidy);
+    search_protect_linked_hooks(search, tidy);
 }
 
 char *search_expand(const struct search *search, const char *value, const char *file)
@@ -150,6 +153,7 @@ void reader_take_text(struct reader *reader, const char *path, const char *text)
     AUTO_GIT_CONFIG struct git_config config = { 0 };
 
     git_config_parse(text, strlen(text), &config);
+    search_afford(reader->search, config.count);
     for (size_t i = 0; i < config.count && search_afford(reader->search, 0); i++) {
         const struct git_entry *entry = &config.entries[i];
         AUTO_FREE char *condition = condition_of(entry->key);

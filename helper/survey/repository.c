@@ -72,7 +72,7 @@ static bool guard_file(struct search *search, enum finding_kind kind, const char
     if (r == 0 && kind == FOUND_CONFIG) /* it may be judged */
         search_afford(search, MIN((size_t)status.st_size, GIT_CONFIG_MAX) / BYTES_A_STEP);
     if (r == -ENOENT || (r == 0 && is_loose(search, kind, path, standing))) {
-        search_note(search, kind, HOLD_NONE, path, origin);
+        search_note(search, kind, r == 0 ? HOLD_LOOSE : HOLD_NONE, path, origin);
         return false;
     }
     if (!search->inside) { /* the jail will have a mount there */
@@ -133,7 +133,8 @@ static void protect_hooks_of(struct search *search, const char *folder, const ch
     protect_hooks_in(search, folder, &search->global_hooks);
 }
 
-/* A folder that is closed, or behind a link, is guarded as a whole. */
+/* A folder that is closed, or behind a link, is guarded as a whole. What its files name elsewhere
+ * is known only if it can still be searched. */
 static bool can_enter(struct search *search, const char *path)
 {
     struct stat status;
@@ -148,7 +149,8 @@ static bool can_enter(struct search *search, const char *path)
         return true;
     if (search->git_rule_count > 0)
         search_note(search, FOUND_NAMED, HOLD_MOUNT, path, "a closed folder");
-    return false;
+    search->findings->n.is_cut |= search->git_rule_count > 0;
+    return status.st_mode & S_IXUSR;
 }
 
 static void list_folders(struct search *search, const char *path, struct strv *folders)
@@ -226,7 +228,7 @@ static bool was_stale(struct search *search, const char *gitdir, const char *git
     struct stat status;
 
     for (size_t i = 0; of_host && i < of_host->count; i++)
-        if (of_host->items[i].hold == HOLD_NONE && str_equal(of_host->items[i].path, on_host))
+        if (of_host->items[i].hold == HOLD_LOOSE && str_equal(of_host->items[i].path, on_host))
             return true;
     return !of_host && gitfile && str_equal(strrchr(gitfile, '/'), "/.git") &&
            search_is_in_roots(search, gitfile) && stat_exact(gitfile, &status) == -ENOENT &&

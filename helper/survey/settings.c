@@ -7,9 +7,11 @@
 #include "lib/wildcard/wildcard.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define CONDITION_MAX 512
 #define SETTINGS_MAX (64 * KIB)
 
 /* Files of patterns, which the jail gets as they are. */
@@ -133,7 +135,7 @@ static bool is_on_branch(const struct reader *reader, const char *pattern)
 
     if (head)
         head[strcspn(head, "\n")] = '\0';
-    return head && matches("ref: refs/heads/", pattern, head, false);
+    return head && strlen(head) < PATH_MAX && matches("ref: refs/heads/", pattern, head, false);
 }
 
 static bool has_remote(const struct reader *reader, const char *pattern)
@@ -148,7 +150,8 @@ static bool has_remote(const struct reader *reader, const char *pattern)
         git_config_parse(text, strlen(text), &config);
     for (size_t i = 0; i < config.count; i++) {
         const struct git_entry *entry = &config.entries[i];
-        found |= entry->value && str_starts(entry->key, "remote.") &&
+        found |= search_afford(reader->search, 1) && entry->value &&
+                 strlen(entry->value) < PATH_MAX && str_starts(entry->key, "remote.") &&
                  str_equal(strrchr(entry->key, '.'), ".url") &&
                  matches("", pattern, entry->value, false);
     }
@@ -165,7 +168,8 @@ static bool applies(struct reader *reader, const char *condition, const char *fi
 {
     const char *pattern;
 
-    if (!((struct settings *)reader->data)->git_folder)
+    if (!((struct settings *)reader->data)->git_folder || strlen(condition) > CONDITION_MAX ||
+        !search_afford(reader->search, strlen(condition)))
         return false;
     if ((pattern = after(condition, "gitdir:")))
         return is_git_folder_in(reader, pattern, file, false);

@@ -36,7 +36,8 @@ int search_resolve(struct search *search, const char *path, struct found *at, st
     strv_add_all(&roots, &search->spec->read_roots);
     strv_add_all(&roots, &search->spec->write_roots);
     int r = files_check(root < 0 ? -errno : resolve_within(root, path, &rules, at, links));
-    search_afford(search, 1 + strlen(path) / 2); /* it takes one name at a time */
+    search_afford(search,
+                  r == 0 && links->count == 0 ? 1 : strlen(path) / 2); /* one name at a time */
     return r;
 }
 

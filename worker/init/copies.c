@@ -16,6 +16,7 @@
 
 #define PATIENCE_USEC (500 * USEC_PER_MSEC) /* for all locks together */
 #define RETRY_USEC 2000
+#define GROWTH_MAX (64 * KIB) /* pid 1 works on a copy outside the call's limits */
 
 static struct copy {
     char *path;  /* of the real file */
@@ -53,7 +54,7 @@ static char *read_copy(const struct copy *copy)
 {
     size_t size = 0;
 
-    return whole_text(read_exact(copy->file, GIT_CONFIG_MAX, &size), &size);
+    return whole_text(read_exact(copy->file, strlen(copy->host) + GROWTH_MAX, &size), &size);
 }
 
 static int write_copy(struct copy *copy, const char *text)
@@ -80,7 +81,7 @@ static int take_hosts(const struct jail *jail, struct copy *copy)
         return 0;
     AUTO_CLOSE int fd = openat(jail->proc_fd, name, O_RDONLY | O_CLOEXEC);
     AUTO_FREE char *text = whole_text(read_open_file(fd, GIT_CONFIG_MAX, &size), &size);
-    AUTO_FREE char *present = copy->seen ? read_copy(copy) : NULL;
+    AUTO_FREE char *present = copy->host ? read_copy(copy) : NULL;
     if (!text || (present && !str_equal(present, copy->seen)))
         return -EBUSY;
     bool is_new = !copy->host || !str_equal(text, copy->host);
@@ -245,7 +246,7 @@ void copies_save(const struct jail *jail, struct exit_report *report)
         if (!copy->host || (after && str_equal(after, copy->seen)))
             continue;
         const char *fault = after ? merge_locked(jail, copy, after, &held, deadline_usec)
-                                  : "it was removed, or is no text of at most 1 MiB";
+                                  : "it was removed, is no text, or has grown by more than 64 KiB";
         if (fault) {
             lapses_add_note(report, LAPSE_UNSAVED, copy->path, fault);
             write_copy(copy, copy->host);

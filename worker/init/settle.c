@@ -36,6 +36,24 @@ static bool has_changed(struct settle *settle)
     return !stamps_hold(&settle->jail->stamps, view, &settle->is_untouched);
 }
 
+/* A write through a shared mapping need not change a file's time. */
+static bool has_loose_harm(const struct settle *settle)
+{
+    const struct jail *jail = settle->jail;
+    const struct findings *findings = settle->has_surveyed ? &settle->findings : &jail->findings;
+
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *finding = &findings->items[i];
+        if (finding->hold != HOLD_LOOSE || finding->kind == FOUND_HOOKS)
+            continue;
+        AUTO_FREE char *path = settle->has_surveyed ? must_strdup(finding->path)
+                                                    : path_in_view(&jail->plan, finding->path);
+        if (!finding_is_harmless(&jail->plan, finding->kind, path))
+            return true;
+    }
+    return false;
+}
+
 static bool open_up(const void *jail, const char *path)
 {
     return aside_open_up(jail, path);
@@ -160,7 +178,9 @@ int settle_all(struct settle *settle, bool blames_tool, struct exit_report *repo
     if (blames_tool)
         copies_save(jail, report);
     bool has_news = jail->spec.n.is_session && copies_refresh(jail);
-    return has_news || has_changed(settle) ? look(settle, blames_tool, report, err) : 0;
+    return has_news || has_changed(settle) || (blames_tool && has_loose_harm(settle))
+               ? look(settle, blames_tool, report, err)
+               : 0;
 }
 
 /* The first name on the way that is no folder, or else the path itself. NULL if it is missing. */

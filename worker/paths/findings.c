@@ -29,7 +29,7 @@ void findings_done(struct findings *findings)
 
 bool finding_is_guard(const struct finding *finding)
 {
-    return finding->kind <= FOUND_HIDDEN && finding->hold != HOLD_NONE;
+    return finding->kind <= FOUND_HIDDEN && finding->hold >= HOLD_MOUNT;
 }
 
 const struct finding *findings_copy_of(const struct findings *findings, const char *path)

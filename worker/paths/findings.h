@@ -31,7 +31,8 @@ enum finding_kind {
 };
 
 enum hold {
-    HOLD_NONE,  /* a tool has made it, and may remove it: it is only looked at after each command */
+    HOLD_NONE,
+    HOLD_LOOSE, /* a tool may remove it, so it has no mount, and is judged after each command */
     HOLD_MOUNT, /* read-only or hidden, if it exists */
     HOLD_COPY,  /* the jail has a private copy in its place */
 };

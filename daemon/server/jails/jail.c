@@ -50,7 +50,7 @@ static void on_free(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
     event_drop(&jail->on_control);
     fd_close(&jail->control_fd);
     fd_close(&jail->survey_fd);
-    close_all(jail->pipes, ARRAY_LEN(jail->pipes));
+    background_close(jail->pipes, ARRAY_LEN(jail->pipes));
     close_all(jail->terminal, ARRAY_LEN(jail->terminal));
     denials_done(&jail->denials);
     proxy_free(jail->proxy);

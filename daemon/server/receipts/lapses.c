@@ -32,7 +32,8 @@ static char *describe(const struct lapse *lapse)
         [LAPSE_HELD_BACK] = "Changes to %s that are not known to be harmless were held back: %s. "
                             "Make them outside the jail, or allow them with --write on that file.",
         [LAPSE_UNSAVED] = "The changes to %s were not saved, because %s.",
-        [LAPSE_UNSEARCHED] = "The writable folders hold more folders or repositories than are "
+        [LAPSE_UNSEARCHED] = "The writable folders hold a closed git folder, or more folders or "
+                             "repositories than are "
                              "searched, so some may be unguarded; use a narrower workspace, or a "
                              "stage.",
     };

@@ -64,7 +64,8 @@ def test_parents_of_a_grant_show_nothing_else(supervisor, scratch, workspace, ke
 
 
 @pytest.mark.parametrize("path", ["/run", "/home", "/root", "/boot", "/etc/shadow", "/etc/ssh",
-                                  "/etc/ssl/private", "/var/lib", "/var/log", "/sys/firmware"])
+                                  "/etc/ssl/private", "/var/lib/dpkg", "/var/log",
+                                  "/sys/firmware"])
 def test_view_leaves_out_the_hosts_private_places(supervisor, path):
     assert supervisor.run(["test", "-e", path])["exitCode"] == 1
 

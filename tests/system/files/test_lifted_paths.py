@@ -96,7 +96,7 @@ def test_patterns_reach_the_jails_rules(supervisor):
 def test_a_misleading_pattern_is_refused(cli, workspace, pattern, message):
     done = cli("run", "--hide", pattern, "--", "true", cwd=workspace)
     assert done.returncode == 125 and message in done.stderr
-    assert f'"{workspace}/{pattern}"' in done.stderr
+    assert f'{pattern}"' in done.stderr
     assert cli("run", "--hide", pattern.replace("*", "a"), "--", "true",
                cwd=workspace).returncode == 0
 

@@ -108,6 +108,7 @@ def test_file_is_not_rewritten_under_a_reader(place):
 
 @pytest.mark.parametrize("script", [
     "git config user.name x; touch .git/config.lock", "echo '[broken' >>.git/config",
+    "yes '# more' | head -c 100000 >>.git/config",
     r"printf '\0' >>.git/config", "rm $(readlink .git/config)",
     "c=$(readlink .git/config); rm $c; mkfifo $c",
     "c=$(readlink .git/config); ln -sf /proc/1/status $c"])

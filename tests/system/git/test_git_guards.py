@@ -20,6 +20,11 @@ GUARDED = {
                             "git config include.path $TOP/team", "h/pre-push"),
     "husky": ("new .; mkdir -p .husky/_; git config core.hooksPath .husky/_", ".husky/pre-commit"),
     "linked-hook": ("new .; touch check; ln -s ../../check .git/hooks/pre-commit", "check"),
+    "hook-of-linked-folder": ("new .; mkdir h; rm -r .git/hooks; ln -s ../h .git/hooks; "
+                              "touch check; ln -s ../check h/pre-commit", "check"),
+    "linked-husky-script": ("new .; mkdir -p .husky/_; git config core.hooksPath .husky/_; "
+                            "touch check; ln -s ../check .husky/pre-commit", "check"),
+    "unlistable": ("new .; mkdir h; git config core.hooksPath h; chmod 300 .git", "h/pre-push"),
     "include": ("new .; touch team; git config include.path ../team", "team"),
     "missing-include": ("new .; git config includeIf.onbranch:x.path ../team", "team"),
     "second-include": ("new .; git config include.path ../a; git config -f a include.path b", "b"),
@@ -248,3 +253,22 @@ def test_planted_link_in_a_write_grant_lifts_nothing(place):
     script = "git -C a config core.pager x"
     assert "core.pager" in warned(place.sh(script, write=["out"]))
     place.out(script, write=["a/.git/config"])
+
+
+def test_write_through_a_mapping_is_judged(place):
+    """A page that is dirty already is written without a change of the file's time."""
+    script = """if True:
+        import mmap, os, time
+        view = mmap.mmap(os.open("a/.git/config", os.O_RDWR), 0)
+        view[0] = view[0]
+        open("/tmp/ready", "w")
+        while not os.path.exists("/tmp/go"):
+            time.sleep(0.01)
+        view[-9:] = b"pager = x"
+        open("/tmp/done", "w")"""
+    with place.session() as session:
+        session.out("git init -q a; printf '#########' >>a/.git/config")
+        session.out('python3 -c "$1" >/dev/null 2>&1 & '
+                    "until [ -e /tmp/ready ]; do sleep .01; done; sleep .05", script)
+        receipt = session.sh("touch /tmp/go; until [ -e /tmp/done ]; do sleep .01; done")
+    assert "core.pager" in warned(receipt)

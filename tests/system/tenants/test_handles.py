@@ -104,6 +104,7 @@ def test_get_receipt_gives_the_reply_without_its_output(supervisor, fields):
     varlink_types.check(reply, varlink_types.METHODS["GetReceipt"][1])
     kept = reply["receipt"]
     assert kept["stdout"]["bytes"] == 5 and not kept["stdout"].get("text")
+    assert receipt.pop("hints") == []  # they are not logged
     assert {**kept, "stdout": None, "stderr": None} == {**receipt, "stdout": None, "stderr": None}
 
 
