@@ -35,8 +35,8 @@ enum message_type {
  * sees the caller's files, and checks them against the one that comes with the command. */
 enum { LAUNCH_FD_CALLER, LAUNCH_FD_LEAF, LAUNCH_FD_STAGE_LEAF, LAUNCH_FD_CLERK };
 /* A jail whose survey still holds at its end sends that along, as a memfd, for a standby to start
- * from. The server never reads it. */
-enum { SPEC_FD_FILTER, SPEC_FD_ROOT_GROUP_FILTER, SPEC_FD_SURVEY };
+ * from; and the inotify descriptor that watches it, if there is one. The server reads neither. */
+enum { SPEC_FD_FILTER, SPEC_FD_ROOT_GROUP_FILTER, SPEC_FD_SURVEY, SPEC_FD_WATCH };
 enum { COMMAND_FD_CALLER = 3 };
 enum { CONFINED_FD_LISTENER = 3 }; /* seccomp's */
 

@@ -77,6 +77,7 @@ static const struct step {
     { ANY_INIT, "overlays", receive_overlays, FAILURE_REFUSED },
     { ANY_INIT, "grants", attach_grants, FAILURE_SETUP }, /* protected and hidden paths too */
     { ANY_INIT, "git-copies", attach_copies, FAILURE_SETUP },
+    { INIT, "watch-folders", watch_folders, FAILURE_SETUP },
     { ANY_INIT, "file-systems", check_file_systems, FAILURE_REFUSED },
     { ANY_INIT, "fork", fork_tool, FAILURE_SETUP }, /* into the leaf */
 
@@ -169,6 +170,7 @@ int main(int argc, char **argv)
                          .mountinfo_fd = -1,
                          .hidden_watch_fd = -1,
                          .survey_fd = -1,
+                         .watch_fd = -1,
                          .store_fd = -1,
                          .stagehand_fd = -1,
                          .renewal_fd = -1,
@@ -179,7 +181,7 @@ int main(int argc, char **argv)
                  &err);
     }
     if (process_of(&jail) & ANY_CHORE)
-        report_end(&(struct exit_report){ 0 }, -1);
+        report_end(&(struct exit_report){ 0 }, NULL);
     else if (!jail.spec.n.is_session)
         supervise(&jail);
     else if (serve_session(&jail, &err) < 0)

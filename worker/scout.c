@@ -5,7 +5,6 @@
 #include "helper/survey/files.h"
 #include "helper/survey/survey.h"
 #include "lib/base/landlock.h"
-#include "worker/paths/stamps.h"
 #include "worker/steps.h"
 
 #include <errno.h>
@@ -159,6 +158,27 @@ int scout_ahead(struct jail *jail, int root, struct error *err)
     return findings_add_rules(&jail->findings, &jail->spec, err);
 }
 
+/* The watch goes from one standby to the next with its survey. It cannot hear of a new mount, or of
+ * what another host does to a shared file system. It counts against the uid of all pid 1s, which no
+ * tool has. */
+int watch_folders(struct jail *jail, struct error *err)
+{
+    struct credentials init = { .real_uid = jail->init_uid,
+                                .uid = jail->init_uid,
+                                .gid = jail->gid,
+                                .capabilities = CAPABILITY(CAP_DAC_READ_SEARCH) };
+
+    if (!jail->made_ahead || jail->callers_uid || jail->has_submounts)
+        return 0;
+    if ((jail->watch_fd = fd_take(&jail->spec_message.fds[SPEC_FD_WATCH])) >= 0)
+        return 0;
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    if (credentials_become(&init, err) < 0)
+        return -err->code;
+    jail->watch_fd = stamps_watch(&jail->stamps, jail_stamps_view(jail, root));
+    return credentials_become_root(err);
+}
+
 /* While a scout runs, the kernel would reap the tool's process too, so that is looked for after. */
 bool scout_finds_the_same(struct jail *jail, int root, bool *ret_is_untouched, struct error *err)
 {
@@ -167,8 +187,9 @@ bool scout_finds_the_same(struct jail *jail, int root, bool *ret_is_untouched, s
     struct jail asked = *jail;
 
     if (stamps_hold(&jail->stamps, (struct stamps_view){ root, false, workspace, workspace },
-                    ret_is_untouched))
+                    jail->watch_fd, ret_is_untouched))
         return true;
+    jail->watch_fd = -1;       /* it is closed when pid 1 ends, after the receipt */
     *ret_is_untouched = false; /* the new stamps would vouch for what comes meanwhile */
     while (asked.spec.rule_count > 0 &&
            (asked.spec.rules[asked.spec.rule_count - 1].flags & RULE_FOUND))

@@ -14,6 +14,7 @@ step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accoun
 step_fn receive_spec, open_caller_mounts, visit_caller, plan_mounts, move_workspace, clone_grants,
     leave_caller, attach_grants, check_plan;
 /* scout.c; `root` is the caller's */
+step_fn watch_folders;
 int scout_ahead(struct jail *jail, int root, struct error *err);
 bool scout_finds_the_same(struct jail *jail, int root, bool *ret_is_untouched, struct error *err);
 /* git.c */

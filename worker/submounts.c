@@ -71,6 +71,9 @@ int check_submounts(struct jail *jail, struct error *err)
                              "%s: an unbindable mount cannot be brought into a jail; name another "
                              "folder, or run `mount --make-private` on %s",
                              place->rule->origin, mounts.point);
+        jail->has_submounts |= jail->plan.workspace &&
+                               path_within(mounts.point, jail->plan.workspace) &&
+                               !str_equal(mounts.point, jail->plan.workspace);
         const struct layer *layer = layer_above(&jail->plan, mounts.point);
         if (layer)
             return error_set(err, EINVAL,

@@ -179,8 +179,8 @@ static void walk(struct search *search, struct visit visit)
                                                           wildcard_may_match_below);
     visit.for_repositories = visit.for_repositories && holds_repositories(search, &visit);
     if (!(visit.for_matches || visit.for_repositories) || has_overrun(search) ||
-        files_check(stamps_take(search->stamps, stamp_for(search, &visit), visit.path, &status)) <
-            0 ||
+        files_check(stamps_take_folder(search->stamps, stamp_for(search, &visit), visit.path,
+                                       &status)) < 0 ||
         !S_ISDIR(status.st_mode))
         return;
     if (search_is_closed(search, visit.path, &status) || visit.depth == DEPTH_MAX ||

@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (from.bad)
         return 0;
     stamps_hold(&(struct pack){ (char *)from.at, .size = from.left },
-                (struct stamps_view){ -1, false, "/w", "/w" }, &(bool){ false });
+                (struct stamps_view){ -1, false, "/w", "/w" }, -1, &(bool){ false });
     findings_add_rules(&findings, &spec, &err);
     for (const struct rule *rule = spec.rules; rule && rule < spec.rules + spec.rule_count;
          rule++) {

@@ -26,6 +26,15 @@ struct credentials caller_credentials(const struct jail *jail)
     };
 }
 
+struct stamps_view jail_stamps_view(const struct jail *jail, int root_fd)
+{
+    const struct mount_plan *plan = &jail->plan;
+
+    return (struct stamps_view){ root_fd, true,
+                                 plan->moved_from ? plan->moved_from : plan->workspace,
+                                 plan->workspace };
+}
+
 int close_all_but(const int *kept, size_t count)
 {
     for (unsigned first = 3; first != 0;) {

@@ -7,6 +7,7 @@
 #include "worker/base/credentials.h"
 #include "worker/paths/findings.h"
 #include "worker/paths/mount_plan.h"
+#include "worker/paths/stamps.h"
 
 /* The scratch tmpfs: the tool's /tmp, /var/tmp, /dev/shm and HOME are folders of it. */
 #define SCRATCH JAIL_SCRATCH
@@ -38,6 +39,8 @@ struct jail {
     struct jail_spec spec;
     struct findings findings; /* the scout's, by the host's paths */
     struct pack stamps;
+    int watch_fd;           /* for the stamps, in a standby; or -1 */
+    bool has_submounts;     /* below the workspace */
     int survey_fd;          /* both, packed */
     uint64_t surveyed_usec; /* since 1970 */
     struct mount_plan plan;
@@ -77,6 +80,9 @@ struct jail {
 struct credentials jail_credentials(const struct jail *jail);
 /* The caller's, for looking at its files. */
 struct credentials caller_credentials(const struct jail *jail);
+
+/* For the scout's stamps, inside the jail. */
+struct stamps_view jail_stamps_view(const struct jail *jail, int root_fd);
 
 int close_all_but(const int *kept, size_t count); /* from 3 up; a negative errno */
 

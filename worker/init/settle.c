@@ -6,7 +6,6 @@
 #include "worker/init/aside.h"
 #include "worker/init/copies.h"
 #include "worker/init/lapses.h"
-#include "worker/paths/stamps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,24 +15,32 @@
 #include <unistd.h>
 
 #define CLOCK_TICK_USEC (20 * USEC_PER_MSEC)
+#define WATCH_AFTER 4
 
 void settle_init(struct settle *settle, const struct jail *jail)
 {
     settle->jail = jail;
+    settle->watch_fd = jail->watch_fd;
     settle->surveyed_usec = jail->surveyed_usec;
     settle->has_gaps = jail->findings.n.is_cut;
 }
 
+/* A session begins to watch once a survey has held for a while: some commands outdate each. */
 static bool has_changed(struct settle *settle)
 {
-    const struct mount_plan *plan = &settle->jail->plan;
+    const struct jail *jail = settle->jail;
+    const struct pack *stamps = settle->has_surveyed ? &settle->stamps : &jail->stamps;
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-    struct stamps_view view = { root, !settle->has_surveyed, plan->workspace, plan->workspace };
+    struct stamps_view view = jail_stamps_view(jail, root);
 
     if (settle->has_surveyed)
-        return !stamps_hold(&settle->stamps, view, NULL);
-    view.from = plan->moved_from ? plan->moved_from : plan->workspace;
-    return !stamps_hold(&settle->jail->stamps, view, &settle->is_untouched);
+        view = (struct stamps_view){ root, false, view.to, view.to };
+    if (!stamps_hold(stamps, view, settle->watch_fd, &settle->is_untouched))
+        return true;
+    if (++settle->times_held == WATCH_AFTER && jail->spec.stage.verb == STAGE_NONE &&
+        !jail->callers_uid)
+        settle->watch_fd = stamps_watch(stamps, view);
+    return false;
 }
 
 /* A write through a shared mapping need not change a file's time. */
@@ -76,7 +83,9 @@ static int survey(struct settle *settle, bool blames_tool, struct exit_report *r
 
     copies_list(&covered);
     findings_done(&settle->findings);
-    settle->stamps.size = 0;
+    settle->stamps.size = settle->times_held = 0;
+    if (jail->spec.n.is_session)
+        fd_close(&settle->watch_fd);
     settle->has_surveyed = settle->is_fresh = true;
     int r = survey_jail(&jail->spec, &jail->plan, &inside, &settle->findings, &settle->stamps, err);
     if (r < 0 || settle->findings.n.is_cut)

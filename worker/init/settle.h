@@ -12,6 +12,8 @@ struct settle {
 
     struct findings findings; /* of the last survey inside the jail */
     struct pack stamps;
+    size_t times_held;
+    int watch_fd;
     uint64_t surveyed_usec;
     bool has_surveyed; /* until then, the scout's stamps count */
     bool has_gaps;     /* the survey before did not see everything */

@@ -56,9 +56,12 @@ void stagehand_hear_counts(const struct jail *jail, struct stage_counts *counts)
         *counts = (struct stage_counts){ .state = COUNT_NONE };
 }
 
-void report_end(const struct exit_report *report, int survey_fd)
+void report_end(const struct exit_report *report, const struct jail *with_survey)
 {
-    if (message_send(WORKER_CONTROL_FD, MESSAGE_ENDED, report, sizeof(*report), &survey_fd, 1) == 0)
+    int fds[] = { with_survey ? with_survey->survey_fd : -1,
+                  with_survey ? with_survey->watch_fd : -1 };
+
+    if (message_send(WORKER_CONTROL_FD, MESSAGE_ENDED, report, sizeof(*report), fds, 2) == 0)
         poll(&(struct pollfd){ .fd = WORKER_CONTROL_FD }, 1, -1);
 }
 
@@ -116,5 +119,5 @@ void supervise(struct jail *jail)
     bool survey_holds = guards_take_last_look(jail, &report);
     if (stagehand_ask(jail, HAND_END))
         stagehand_hear_counts(jail, &report.stage);
-    report_end(&report, survey_holds ? jail->survey_fd : -1);
+    report_end(&report, survey_holds ? jail : NULL);
 }

@@ -13,7 +13,7 @@ pid_t reap_one(int options, int *ret_status, struct rusage *ret_usage);
 
 /* Taking the namespaces down is slow, so this waits until the receipt is out and the socket closes.
  */
-void report_end(const struct exit_report *report, int survey_fd);
+void report_end(const struct exit_report *report, const struct jail *with_survey);
 
 /* Returns false if the jail has no stage, or its stagehand has died. */
 bool stagehand_ask(const struct jail *jail, enum stagehand_request request);

@@ -24,9 +24,19 @@ struct stamps_view {
 int stamps_take(struct pack *stamps, enum stamp_kind kind, const char *path,
                 struct stat *ret_status);
 
+/* The same for a folder that is stamped only once this way, and so can be watched. */
+int stamps_take_folder(struct pack *stamps, enum stamp_kind kind, const char *path,
+                       struct stat *ret_status);
+
 /* Whether all hold. Unless it is NULL, the flag is set if no name in the workspace's top folder has
- * changed either. */
-bool stamps_hold(const struct pack *stamps, struct stamps_view view, bool *ret_is_untouched);
+ * changed either. `watch_fd` may be -1, and is of no more use after false. */
+bool stamps_hold(const struct pack *stamps, struct stamps_view view, int watch_fd,
+                 bool *ret_is_untouched);
+
+/* An inotify descriptor, with which stamps_hold looks only at those of the workspace's folders in
+ * which something has happened. `view` is the process's own. It is -1 if that does not work or pay.
+ * Closing it takes milliseconds. */
+int stamps_watch(const struct pack *stamps, struct stamps_view view);
 
 /* The change time of an open file; negative if another change might leave it as it is. */
 int64_t stamps_time_of(int fd);

@@ -301,6 +301,6 @@ int serve_session(struct jail *jail, struct error *err)
     reguard_take_lapses(&session.reguard, &session.report);
     reguard_forget_covered(&session.reguard);
     staging_end(&session.staging, &session.report.stage);
-    report_end(&session.report, -1);
+    report_end(&session.report, NULL);
     return 0;
 }

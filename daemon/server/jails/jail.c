@@ -50,6 +50,7 @@ static void on_free(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
     event_drop(&jail->on_control);
     fd_close(&jail->control_fd);
     fd_close(&jail->survey_fd);
+    background_close(&jail->watch_fd, 1);
     background_close(jail->pipes, ARRAY_LEN(jail->pipes));
     close_all(jail->terminal, ARRAY_LEN(jail->terminal));
     denials_done(&jail->denials);
@@ -203,6 +204,7 @@ static void handle(struct jail *jail, struct message *message)
     case MESSAGE_ENDED:
         facts->has_report = message_read(message, &facts->report, sizeof(facts->report));
         jail->survey_fd = fd_take(&message->fds[0]);
+        jail->watch_fd = fd_take(&message->fds[1]);
         tell(jail, JAIL_ENDED);
         break;
     default:
@@ -270,6 +272,7 @@ static struct jail *jail_of_worker(uint64_t handle, int control_fd)
     *jail = (struct jail){ .worker = { handle, .exited = on_worker_exit, .data = jail },
                            .control_fd = control_fd,
                            .survey_fd = -1,
+                           .watch_fd = -1,
                            .on_control = event_watch(control_fd, EV_READ, on_control, jail),
                            .pipes = { -1, -1, -1 },
                            .terminal = { -1, -1 } };
@@ -363,7 +366,8 @@ int jail_launch(struct jail *jail, struct permit *permit, const struct jail *las
     int fds[] = { [SPEC_FD_FILTER] = is_chore ? -1 : permit->filter->program_fd,
                   [SPEC_FD_ROOT_GROUP_FILTER] =
                       is_chore ? -1 : permit->filter->root_group_program_fd,
-                  [SPEC_FD_SURVEY] = last ? last->survey_fd : -1 };
+                  [SPEC_FD_SURVEY] = last ? last->survey_fd : -1,
+                  [SPEC_FD_WATCH] = last ? last->watch_fd : -1 };
 
     jail->permit = permit_ref(permit);
     jail->made_ahead = ahead;

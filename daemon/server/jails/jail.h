@@ -43,9 +43,9 @@ struct jail {
 
     const struct pack *command; /* while it waits for the proxy to run */
     const int *passed_fds;
-    int pipes[3];    /* to and from the tool, for the owner to take */
-    int terminal[2]; /* the pty's master twice, if the command has one */
-    int survey_fd;   /* see SPEC_FD_SURVEY */
+    int pipes[3];            /* to and from the tool, for the owner to take */
+    int terminal[2];         /* the pty's master twice, if the command has one */
+    int survey_fd, watch_fd; /* see SPEC_FD_SURVEY */
     struct failure failure;
     struct jail_facts facts;
     bool closing;

@@ -18,6 +18,7 @@ static const struct move {
     { JAIL_EXECUTING, MESSAGE_FAILED, JAIL_OVER, .body_size = sizeof(struct failure) },
     { JAIL_RUNNING, MESSAGE_ENDED, JAIL_OVER, .body_size = sizeof(struct exit_report) },
     { JAIL_RUNNING, MESSAGE_ENDED, JAIL_OVER, sizeof(struct exit_report), .fd_count = 1 },
+    { JAIL_RUNNING, MESSAGE_ENDED, JAIL_OVER, sizeof(struct exit_report), .fd_count = 2 },
     { JAIL_CONFINED, MESSAGE_OPENED, .to = JAIL_OPEN },
     { JAIL_OPEN, MESSAGE_ENDED, JAIL_OVER, .body_size = sizeof(struct exit_report) },
     { JAIL_BUILDING, MESSAGE_WAITING, .to = JAIL_BUILDING },

@@ -19,7 +19,7 @@ static bool holds_after(const char *path, useconds_t wait_usec)
     if (wait_usec > 0)
         usleep(wait_usec);
     assert_int_equal(stamps_take(&stamps, STAMP_TIME, path, &status), 0);
-    bool holds = stamps_hold(&stamps, (struct stamps_view){ .root_fd = root }, NULL);
+    bool holds = stamps_hold(&stamps, (struct stamps_view){ .root_fd = root }, -1, NULL);
     free(stamps.data);
     return holds;
 }
