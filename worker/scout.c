@@ -83,9 +83,10 @@ static void scout(const struct jail *jail, int root, int link)
     struct findings findings = { 0 };
     struct pack survey = { 0 }, stamps = { 0 };
     struct error err;
-    int r = confine(jail, root, link, &err), fd = -1;
+    int fd = -1;
 
-    if (r == 0 && (r = survey_host(&jail->spec, &findings, &stamps, &err)) == 0) {
+    if (confine(jail, root, link, &err) == 0 &&
+        survey_host(&jail->spec, &findings, &stamps, &err) == 0) {
         findings_pack(&findings, &survey);
         pack_bytes(&survey, stamps.data, stamps.size);
         if ((fd = sealed_memfd("survey", survey.data, survey.size)) < 0)
