@@ -65,7 +65,7 @@ const char *unpack_sized(struct unpack *from, size_t *ret_size)
 
 const char *unpack_string(struct unpack *from)
 {
-    const char *text = take(from, strnlen(from->at, from->left) + 1);
+    const char *text = take(from, (from->left ? strnlen(from->at, from->left) : 0) + 1);
 
     return text ? text : "";
 }
