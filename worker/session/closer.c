@@ -4,10 +4,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -17,28 +15,25 @@ struct batch {
 
 static int orders[2] = { -1, -1 };
 
-static void *close_batch(void *data)
+static pid_t fork_with_same_descriptors(void)
 {
-    AUTO_FREE struct batch *batch = data;
-
-    for (size_t i = 0; i < ARRAY_LEN(batch->fds); i++)
-        fd_close(&batch->fds[i]);
-    return NULL;
+    return (pid_t)syscall(SYS_clone, CLONE_FILES | CLONE_FS | SIGCHLD, 0, 0, 0, 0);
 }
 
-/* A thread for each batch, so that one locked pipe delays no other job's end of input. */
+/* A process for each batch, so that one locked pipe delays no other job's end of input. */
 static _Noreturn void serve(void)
 {
-    for (;;) {
-        struct batch *batch = must(malloc(sizeof(*batch)));
-        pthread_t thread;
-        if (read(orders[0], batch, sizeof(*batch)) != sizeof(*batch))
-            _exit(1);
-        if (pthread_create(&thread, NULL, close_batch, batch) == 0)
-            pthread_detach(thread);
-        else
-            close_batch(batch);
+    struct batch batch;
+
+    signal(SIGCHLD, SIG_IGN);
+    while (read(orders[0], &batch, sizeof(batch)) == sizeof(batch)) {
+        pid_t pid = fork_with_same_descriptors();
+        for (size_t i = 0; pid <= 0 && i < ARRAY_LEN(batch.fds); i++)
+            fd_close(&batch.fds[i]);
+        if (pid == 0)
+            _exit(0);
     }
+    _exit(1);
 }
 
 int closer_start(struct error *err)
@@ -47,7 +42,7 @@ int closer_start(struct error *err)
         return 0;
     pid_t pid = pipe2(orders, O_CLOEXEC) < 0 || fcntl(orders[1], F_SETFL, O_NONBLOCK) < 0
                     ? -1
-                    : (pid_t)syscall(SYS_clone, CLONE_FILES | CLONE_FS | SIGCHLD, 0, 0, 0, 0);
+                    : fork_with_same_descriptors();
     if (pid == 0)
         serve();
     if (pid > 0)
