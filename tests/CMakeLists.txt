@@ -17,6 +17,10 @@ add_library(worker_asan OBJECT worker_asan.c)
 if(TOOLJAIL_SANITIZE)
   target_sources(tooljail-worker PRIVATE $<TARGET_OBJECTS:worker_asan>)
   target_sources(tooljail-stage PRIVATE $<TARGET_OBJECTS:worker_asan>)
+  foreach(module worker worker_paths worker_base worker_init worker_session worker_stage
+                 helper helper_git helper_survey)
+    target_compile_options(${module} PRIVATE -fsanitize-undefined-trap-on-error) # see worker_asan.c
+  endforeach()
 endif()
 
 foreach(folder system bench soak)
