@@ -49,7 +49,8 @@ enum { HOST, BEFORE, AFTER, RESULT, FILES };
 static void check_key(const struct git_config *files, const char *key)
 {
     const struct git_entry *entry;
-    bool changed = !same_values(&files[BEFORE], &files[AFTER], key), harmless = true;
+    bool changed = !same_values(&files[BEFORE], &files[AFTER], key);
+    bool harmless = !str_equal(key, "core.bare"); /* only in a new repository */
     size_t count = 0;
 
     for (size_t at = 0; (entry = next_of(&files[AFTER], key, &at)); count++)
