@@ -56,11 +56,11 @@ static bool is_used(const struct survey *survey, const struct cache *cache)
 {
     AUTO_STRV struct strv markers = { 0 };
 
-    survey_list_parts(survey->workspace, cache->markers, &markers);
+    list_parts(survey->workspace, cache->markers, &markers);
     if (markers.count == 0 || !cache->needle)
         return markers.count > 0;
 
-    AUTO_FREE char *text = survey_read(markers.items[0]);
+    AUTO_FREE char *text = read_small_file(markers.items[0]);
     return !text || strstr(text, cache->needle) || strstr(text, "[workspace]");
 }
 
@@ -69,7 +69,7 @@ static char *find_go_setting(const struct survey *survey, const char *variable)
 {
     AUTO_FREE char *folder = survey_folder(survey, NULL, ".config/go");
     AUTO_FREE char *file = folder ? must_printf("%s/env", folder) : NULL;
-    AUTO_FREE char *text = file ? survey_read(file) : NULL;
+    AUTO_FREE char *text = file ? read_small_file(file) : NULL;
 
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
         if (str_starts(line, variable) && line[strlen(variable)] == '=')

@@ -101,7 +101,7 @@ static void configure_mise(struct survey *survey)
 {
     AUTO_FREE char *folder = survey_folder(survey, getenv("MISE_CONFIG_DIR"), ".config/mise");
     AUTO_FREE char *file = folder ? must_printf("%s/config.toml", folder) : NULL;
-    AUTO_FREE char *text = file ? survey_read(file) : NULL;
+    AUTO_FREE char *text = file ? read_small_file(file) : NULL;
 
     if (survey->workspace)
         survey_pass_path(survey, "MISE_TRUSTED_CONFIG_PATHS", survey->workspace);
@@ -174,7 +174,7 @@ static bool hide_in_versions(struct survey *survey, const struct manager *manage
     AUTO_STRV struct strv versions = { 0 };
 
     if (!strv_contains(&survey->managed, root))
-        survey_list_parts(root, manager->versions, &versions);
+        list_parts(root, manager->versions, &versions);
     STRV_FOREACH (version, &versions)
         if (!secrets_hide_installed(survey, *version, NULL))
             return false;

@@ -71,7 +71,7 @@ static char *follow(struct search *search, const char *path, bool may_trust)
 static void grant_base(struct search *search, const char *folder)
 {
     AUTO_FREE char *file = must_printf("%s/../pyvenv.cfg", folder);
-    AUTO_FREE char *text = survey_read(file);
+    AUTO_FREE char *text = read_small_file(file);
 
     if (!text)
         return;

@@ -38,7 +38,7 @@ static const struct secret {
 
 static bool hide_secret(struct survey *survey, const char *path, const struct secret *secret)
 {
-    AUTO_FREE char *text = secret->is_in ? survey_read(path) : NULL;
+    AUTO_FREE char *text = secret->is_in ? read_small_file(path) : NULL;
 
     return (text && !secret->is_in(text)) || survey_hide(survey, path);
 }
@@ -58,7 +58,7 @@ bool secrets_hide_installed(struct survey *survey, const char *installation,
          secret++) {
         AUTO_STRV struct strv paths = { 0 };
         if (is_granted(secret, parts))
-            survey_list_parts(installation, LIST(secret->part), &paths);
+            list_parts(installation, LIST(secret->part), &paths);
         if (paths.count > 0 && !hide_secret(survey, paths.items[0], secret))
             return false;
     }

@@ -60,14 +60,14 @@ static void add_locale(json_t *request)
 
 static bool is_zone(const struct way *way)
 {
-    AUTO_FREE char *text = survey_read(way->real);
+    AUTO_FREE char *text = read_small_file(way->real);
 
     return text && str_starts(text, "TZif");
 }
 
 static bool holds_no_key(const char *path, const char *wanted)
 {
-    AUTO_FREE char *text = survey_read(path);
+    AUTO_FREE char *text = read_small_file(path);
 
     return text && strstr(text, wanted) && !strstr(text, "PRIVATE KEY");
 }
@@ -94,7 +94,7 @@ static void tell_of_links(struct survey *survey, const char *variable, const cha
 {
     AUTO_STRV struct strv paths = { 0 };
 
-    survey_list_parts(folder, LIST("*.0"), &paths); /* the names by which OpenSSL finds them */
+    list_parts(folder, LIST("*.0"), &paths); /* the names by which OpenSSL finds them */
     for (size_t i = 0; i < MIN(paths.count, CERTIFICATES_MAX) && !survey->notice; i++) {
         AUTO_WAY struct way way = way_find(paths.items[i]);
         if (way.real && !survey_sees(survey, way.real))

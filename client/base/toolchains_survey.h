@@ -1,11 +1,9 @@
 /* What a jail will see of the caller's surroundings, and the only ways to add to that. */
 #pragma once
 
-#include "lib/base/strv.h"
+#include "client/base/toolchains_files.h"
 
 #include <jansson.h>
-
-#define LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 /* All paths are real ones. */
 struct survey {
@@ -25,19 +23,6 @@ struct survey {
     bool only_missing; /* that is only of programs which will not be found */
 };
 
-/* Where a name leads. `real` is NULL if nowhere. */
-struct way {
-    char *real;
-    mode_t mode;
-    struct strv links; /* each link on the way, followed by its target */
-};
-
-#define AUTO_WAY __attribute__((cleanup(way_done)))
-struct way way_find(const char *name);
-void way_done(struct way *way);
-
-bool is_program(const char *path);
-
 /* `plan` is what Explain says of the request, or NULL. */
 void survey_init(struct survey *survey, json_t *request, const json_t *plan);
 void survey_done(struct survey *survey);
@@ -46,6 +31,9 @@ void survey_notice(struct survey *survey, const char *format, ...) PRINTF(2);
 bool survey_sees(const struct survey *survey, const char *real);
 bool survey_reaches(const struct survey *survey, const struct way *way);
 bool survey_reaches_name(const struct survey *survey, const char *path);
+
+/* Whether a link on the way lies where a tool of this call can write. */
+bool survey_is_planted(const struct survey *survey, const struct way *way);
 
 /* Whether no link on the way can be one by which a tool, in this call or any other, leads out of
  * its project. */
@@ -61,14 +49,10 @@ char *survey_folder(const struct survey *survey, const char *named, const char *
 /* Adds a real path to the request's list `field`, if it may. */
 bool survey_add(struct survey *survey, const char *field, const char *real);
 
-/* These return whether the jail will have it. A part is a relative path, whose names may have
- * wildcards; one that is a link never widens the view. */
+/* These return whether the jail will have it. A part that is a link never widens the view. */
 bool survey_grant(struct survey *survey, const char *real);
 bool survey_grant_parts(struct survey *survey, const char *folder, const char *const *parts);
 bool survey_grant_links(struct survey *survey, const char *name, const struct way *way);
-
-/* Adds the existing paths that these parts of `folder` name. */
-void survey_list_parts(const char *folder, const char *const *parts, struct strv *paths);
 
 /* Both hide what the caller has not granted, and fail if there is no room for all of it. */
 bool survey_hide(struct survey *survey, const char *real);
@@ -76,6 +60,3 @@ bool survey_hide_parts(struct survey *survey, const char *folder, const char *co
 
 /* Sets a variable to the jail's name for `path`, unless the caller has set it. */
 void survey_pass_path(struct survey *survey, const char *variable, const char *path);
-
-/* The text of a regular file of at most 4 MiB, or NULL. The caller frees it. */
-char *survey_read(const char *path);

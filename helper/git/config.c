@@ -315,3 +315,20 @@ void git_config_print(FILE *out, const char *key, const char *value)
     git_print_header(out, key);
     git_print_entry(out, key, value);
 }
+
+void git_print_in_section(FILE *out, const struct git_entry *entry, const char **previous)
+{
+    size_t length = git_section_length(entry->key);
+
+    if (!*previous || git_section_length(*previous) != length ||
+        memcmp(*previous, entry->key, length) != 0)
+        git_print_header(out, entry->key);
+    git_print_entry(out, entry->key, entry->value);
+    *previous = entry->key;
+}
+
+void git_print_finish(FILE *out)
+{
+    if (fclose(out) != 0)
+        abort(); /* out of memory */
+}

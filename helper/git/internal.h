@@ -1,7 +1,9 @@
-/* What merge.c needs of the other two files, beyond their headers. */
+/* What the files of this folder share, beyond their headers. */
 #pragma once
 
 #include "helper/git/config.h"
+
+#include <string.h>
 
 struct git_section {
     char *name;        /* a key without its last dot and name */
@@ -23,8 +25,21 @@ void git_sections_done(struct git_sections *sections);
 void git_print_header(FILE *out, const char *key);
 void git_print_entry(FILE *out, const char *key, const char *value);
 
+/* `*previous` is the key that was last printed with its header. */
+void git_print_in_section(FILE *out, const struct git_entry *entry, const char **previous);
+void git_print_finish(FILE *out); /* closes a stream in memory */
+
 /* Whether the key is harmless with some value. */
 bool git_key_is_listed(const char *key);
+bool git_entry_is_allowed(const struct git_entry *entry, const char *worktree); /* see merge.h */
+
+void git_held_add(struct strv *held, const char *key);
+void git_held_drop_repeats(struct strv *held);
+
+static inline size_t git_section_length(const char *key)
+{
+    return (size_t)(strrchr(key, '.') - key);
+}
 
 static inline bool git_is_control(char c)
 {

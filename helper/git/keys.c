@@ -328,3 +328,10 @@ bool git_key_comes_along(const char *key, const char *value)
 
     return row && value_fits(row, value);
 }
+
+bool git_entry_is_allowed(const struct git_entry *entry, const char *worktree)
+{
+    if (str_equal(entry->key, "core.worktree"))
+        return worktree && entry->value && str_equal(entry->value, worktree);
+    return git_key_is_harmless(entry->key, entry->value);
+}

@@ -1,13 +1,10 @@
 #include "helper/git/merge.h"
 
 #include "helper/git/internal.h"
-#include "helper/git/keys.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define HELD_PART_MAX 60             /* of a key's section, subsection and name */
-#define PRINTED_ENTRY_MAX (32 * KIB) /* more than a harmless entry takes with its header */
 #define AUTO_FILE __attribute__((cleanup(file_done)))
 
 struct file {
@@ -73,11 +70,6 @@ static int by_name(const void *left, const void *right)
     int order = strcmp((*a)->name, (*b)->name);
 
     return order ? order : compare_numbers((*a)->begin, (*b)->begin);
-}
-
-static int by_text(const void *left, const void *right)
-{
-    return strcmp(*(char *const *)left, *(char *const *)right);
 }
 
 static int by_place(const void *left, const void *right)
@@ -150,14 +142,9 @@ static bool same_values(struct run a, struct run b)
     return a.count == b.count && common_start(a, b) == a.count;
 }
 
-static size_t section_length(const char *key)
-{
-    return (size_t)(strrchr(key, '.') - key);
-}
-
 static const struct git_section *last_section_for(const struct file *file, const char *key)
 {
-    AUTO_FREE char *name = must(strndup(key, section_length(key)));
+    AUTO_FREE char *name = must(strndup(key, git_section_length(key)));
     size_t low = 0, high = file->sections.count;
 
     while (low < high) {
@@ -265,58 +252,14 @@ static void plan_emptied_sections(struct plan *plan)
     }
 }
 
-static bool is_allowed(const struct git_entry *entry, const char *worktree)
-{
-    if (str_equal(entry->key, "core.worktree"))
-        return worktree && entry->value && str_equal(entry->value, worktree);
-    return git_key_is_harmless(entry->key, entry->value);
-}
-
 static bool may_become(const char *key, struct run new, const char *worktree)
 {
     for (size_t i = 0; i < new.count; i++)
-        if (!is_allowed(new.entries[i], worktree))
+        if (!git_entry_is_allowed(new.entries[i], worktree))
             return false;
     if (str_equal(key, "core.worktree"))
         return new.count > 0 || !worktree;
     return git_key_is_listed(key) && !str_equal(key, "core.bare"); /* it would lose its checkout */
-}
-
-static char *put_part(char *to, const char *begin, const char *end)
-{
-    size_t length = (size_t)(end - begin);
-
-    for (size_t i = 0; i < MIN(length, HELD_PART_MAX); i++)
-        *to++ = (char)(git_is_control(begin[i]) || (begin[i] & 0x80) ? '?' : begin[i]);
-    return stpcpy(to, length > HELD_PART_MAX ? "..." : "");
-}
-
-/* A subsection may be a URL with a password in it. */
-static void hold(struct strv *held, const char *key)
-{
-    const char *first = strchrnul(key, '.'), *last = *first ? strrchr(key, '.') : first;
-    char name[3 * (HELD_PART_MAX + sizeof("..."))];
-    char *to = put_part(name, key, first);
-
-    to = strpbrk(key, ":@") ? stpcpy(to, ".*") : put_part(to, first, last);
-    put_part(to, last, strchr(last, '\0'));
-    strv_add(held, name);
-}
-
-static void drop_repeats(struct strv *held)
-{
-    size_t kept = 1;
-
-    if (held->count == 0)
-        return;
-    qsort(held->items, held->count, sizeof(char *), by_text);
-    for (size_t i = 1; i < held->count; i++) {
-        if (str_equal(held->items[i], held->items[kept - 1]))
-            free(held->items[i]);
-        else
-            held->items[kept++] = held->items[i];
-    }
-    held->items[held->count = kept] = NULL;
 }
 
 static void plan_changes(struct plan *plan, const struct file *before, const struct file *after,
@@ -336,10 +279,10 @@ static void plan_changes(struct plan *plan, const struct file *before, const str
         if (may_become(key, is, worktree))
             plan_key(plan, take_run(plan->host, &in_host, key), is, follows_includes);
         else
-            hold(held, key);
+            git_held_add(held, key);
     }
     plan_emptied_sections(plan);
-    drop_repeats(held);
+    git_held_drop_repeats(held);
 }
 
 /* Copies a piece of the host's text, and sees to it that what follows starts a line of its own. */
@@ -360,24 +303,6 @@ static void copy_lines(FILE *out, const struct file *host, size_t begin, size_t 
         fputc('\n', out);
 }
 
-/* `*previous` is the key that was last printed with its header. */
-static void print_in_section(FILE *out, const struct git_entry *entry, const char **previous)
-{
-    size_t length = section_length(entry->key);
-
-    if (!*previous || section_length(*previous) != length ||
-        memcmp(*previous, entry->key, length) != 0)
-        git_print_header(out, entry->key);
-    git_print_entry(out, entry->key, entry->value);
-    *previous = entry->key;
-}
-
-static void finish(FILE *out)
-{
-    if (fclose(out) != 0)
-        abort(); /* out of memory */
-}
-
 static char *carry_out(struct plan *plan)
 {
     const struct file *host = plan->host;
@@ -392,12 +317,12 @@ static char *carry_out(struct plan *plan)
         copy_lines(out, host, at, edit->begin);
         at = MAX(at, edit->end);
         if (edit->in_new_section)
-            print_in_section(out, edit->entry, &previous);
+            git_print_in_section(out, edit->entry, &previous);
         else if (edit->entry)
             git_print_entry(out, edit->entry->key, edit->entry->value);
     }
     fputs(host->text + at, out);
-    finish(out);
+    git_print_finish(out);
     return text;
 }
 
@@ -413,7 +338,7 @@ static bool is_sound(const char *text, struct file *host, const char *worktree)
         const struct git_entry *entry = &result.entries[i];
 
         if (!bsearch(&entry, host->by_key, host->config.count, sizeof(void *), by_key_and_value) &&
-            !is_allowed(entry, worktree))
+            !git_entry_is_allowed(entry, worktree))
             return false;
     }
     return true;
@@ -441,61 +366,4 @@ char *git_config_merge(const char *host, const char *before, const char *after,
         return text;
     free(text);
     return NULL;
-}
-
-/* No control characters but tabs and line ends, and no backslash that joins two lines. */
-static bool has_plain_lines(const char *text, size_t size)
-{
-    bool escaped = false;
-
-    for (size_t i = 0; i < size; i++) {
-        bool ends = text[i] == '\n' || (text[i] == '\r' && i + 1 < size && text[i + 1] == '\n');
-
-        if (ends ? escaped : git_is_control(text[i]) && text[i] != '\t')
-            return false;
-        escaped = !escaped && text[i] == '\\';
-    }
-    return !escaped;
-}
-
-static bool headers_stand_alone(const struct file *file)
-{
-    for (size_t i = 0; i < file->sections.count; i++) {
-        size_t at = file->sections.items[i].end;
-
-        while (at < file->size && (file->text[at] == ' ' || file->text[at] == '\t'))
-            at++;
-        if (at < file->size && !strchr("\r\n#;", file->text[at]))
-            return false;
-    }
-    return true;
-}
-
-char *git_config_sift(const char *text, size_t size, const char *worktree, struct strv *held)
-{
-    AUTO_FILE struct file file = { .text = text, .size = size };
-    bool passes = git_config_scan(text, size, &file.config, &file.sections) == 0 &&
-                  has_plain_lines(text, size) && headers_stand_alone(&file);
-
-    for (size_t i = 0; passes && i < file.config.count; i++)
-        passes = is_allowed(&file.config.entries[i], worktree);
-    if (passes)
-        return NULL;
-
-    const char *previous = NULL;
-    char *sifted = NULL;
-    size_t length;
-    FILE *out = must(open_memstream(&sifted, &length));
-
-    for (size_t i = 0; i < file.config.count; i++) {
-        const struct git_entry *entry = &file.config.entries[i];
-
-        if (is_allowed(entry, worktree) && (size_t)ftell(out) < GIT_CONFIG_MAX - PRINTED_ENTRY_MAX)
-            print_in_section(out, entry, &previous);
-        else
-            hold(held, entry->key);
-    }
-    finish(out);
-    drop_repeats(held);
-    return sifted;
 }
