@@ -1,5 +1,6 @@
 tooljail_module(lib/base) # libc only: the one library that root code shares
 tooljail_module(lib/text USES lib/base)
+tooljail_module(lib/path USES lib/base)
 tooljail_module(lib/wildcard USES lib/base)
 tooljail_module(lib/policy USES lib/text lib/wildcard LINKS jansson md seccomp)
-tooljail_module(lib/hints USES lib/text lib/wildcard LINKS jansson)
+tooljail_module(lib/hints USES lib/path lib/text lib/wildcard LINKS jansson)

@@ -194,11 +194,6 @@ static int scan_name(struct scan *scan, const struct folder *parent, const char 
     return 0;
 }
 
-static int by_name(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 /* Where the host's folder shows through, only the names in the layers can differ. */
 // NOLINTNEXTLINE(misc-no-recursion): as above
 static int scan_folder(struct scan *scan, const struct folder *folder, struct error *err)
@@ -213,8 +208,7 @@ static int scan_folder(struct scan *scan, const struct folder *folder, struct er
             r = files_list(staged->origins[i].fd, &names);
     if (r < 0)
         return error_system(err, -r, "list %.800s/", folder->path);
-    if (names.count > 0)
-        qsort(names.items, names.count, sizeof(char *), by_name);
+    strv_sort(&names);
     for (size_t i = 0; i < names.count && r == 0; i++)
         if (i == 0 || !str_equal(names.items[i], names.items[i - 1]))
             r = scan_name(scan, folder, names.items[i], err);

@@ -1,6 +1,6 @@
 tooljail_module(worker/paths USES proto)
 tooljail_module(worker/base USES worker/paths)
-tooljail_module(helper/survey USES worker/paths helper/git lib/wildcard) # never run as root
+tooljail_module(helper/survey USES worker/paths helper/git lib/path lib/wildcard) # never as root
 tooljail_module(worker/init USES worker/base helper/survey)
 tooljail_module(worker/session USES worker/init)
 tooljail_module(worker/stage USES worker/init)

@@ -1,5 +1,6 @@
 #include "client/base/outside.h"
 
+#include "client/base/toolchains_files.h"
 #include "client/base/workspace_at.h"
 #include "lib/base/strv.h"
 #include "lib/hints/hints.h"
@@ -48,13 +49,6 @@ void outside_check_hints(json_t *receipt)
     hints_add_checked(hints, given, &host,
                       json_string_length(json_object_get(receipt, "session")) > 0);
     json_object_set_new(receipt, "hints", hints);
-}
-
-static bool is_program(const char *path)
-{
-    struct stat status;
-
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
 }
 
 /* Where the caller's own shell would find `name`. */

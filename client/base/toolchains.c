@@ -1,5 +1,6 @@
 #include "client/base/toolchains.h"
 
+#include "client/base/outside.h"
 #include "client/base/toolchains_caches.h"
 #include "client/base/toolchains_path.h"
 #include "client/base/toolchains_settings.h"
@@ -46,14 +47,6 @@ char *toolchains_add_within(json_t *request, const json_t *plan, char *const *co
     return toolchains.notice;
 }
 
-static json_t *explain(struct link *link, json_t *request)
-{
-    json_t *plan = NULL;
-    struct error ignored;
-
-    return link && link_explain(link, request, &plan, &ignored) == 0 ? plan : NULL;
-}
-
 static json_t *advance(struct toolchains *toolchains, const json_t *bare, const json_t *plan)
 {
     json_auto_t *request = must(json_deep_copy(bare));
@@ -76,7 +69,7 @@ json_t *toolchains_next(struct toolchains *toolchains, json_t *bare, struct link
         return NULL;
 
     json_auto_t *refused = json_incref(toolchains->latest);
-    json_auto_t *plan = explain(link, bare);
+    json_auto_t *plan = link ? outside_ask_plan(link, bare) : NULL;
     while (toolchains->step < WITHOUT_GRANTS) {
         json_t *request = advance(toolchains, bare, plan);
         if (!same_field(request, refused, "read") || !same_field(request, refused, "cache") ||
@@ -88,7 +81,7 @@ json_t *toolchains_next(struct toolchains *toolchains, json_t *bare, struct link
 
 json_t *toolchains_fit(struct toolchains *toolchains, json_t *bare, struct link *link)
 {
-    json_auto_t *plan = explain(link, bare);
+    json_auto_t *plan = link ? outside_ask_plan(link, bare) : NULL;
 
     return advance(toolchains, bare, plan);
 }

@@ -1,6 +1,7 @@
 #include "client/base/toolchains_lost.h"
 
 #include "client/base/toolchains_command.h"
+#include "lib/path/path.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +24,7 @@ static char *find_program(const struct strv *entries, const char *name, const st
 
 static bool is_on(const struct strv *entries, const char *program)
 {
-    AUTO_FREE char *folder = must(strndup(program, (size_t)(strrchr(program, '/') - program)));
+    AUTO_FREE char *folder = path_parent(program);
 
     return strv_contains(entries, folder);
 }

@@ -214,9 +214,8 @@ static void set_path(struct search *search)
     }
     add_entries(&search->kept, JAIL_PATH);
     STRV_FOREACH (entry, &search->kept) {
-        AUTO_FREE char *before = path;
         AUTO_FREE char *in_jail = path_in_jail(request, *entry);
-        path = before ? must_printf("%s:%s", before, in_jail) : must_strdup(in_jail);
+        colon_list_add(&path, in_jail);
     }
     if (!path || str_equal(path, JAIL_PATH))
         return;
@@ -225,14 +224,6 @@ static void set_path(struct search *search)
     for (const char *const *folder = LIST("go/bin", ".cargo/bin"); *folder; folder++)
         add_install_folder(search, &whole, home ? home : JAIL_HOME, *folder);
     options_default_variable(request, "PATH", whole);
-}
-
-static void tell_not_passed(struct survey *survey, const char *variable, const char *folder)
-{
-    survey_notice(survey,
-                  "%s in the jail lacks %s, which is outside its view; if you trust it, grant it "
-                  "with --read",
-                  variable, folder);
 }
 
 static void pass_folders(struct search *search, bool tells)
@@ -250,7 +241,7 @@ static void pass_folders(struct search *search, bool tells)
         if (is_kept(search->survey, programs))
             survey_pass_path(search->survey, name, folder);
         else if (tells && program && is_program(program))
-            tell_not_passed(search->survey, name, folder);
+            survey_notice_outside(search->survey, name, folder);
     }
 }
 
@@ -265,11 +256,10 @@ static void pass_libraries(struct survey *survey, bool tells)
         add_entries(&entries, named);
     STRV_FOREACH (entry, &entries) {
         if (survey_reaches_name(survey, *entry)) {
-            AUTO_FREE char *before = value;
             AUTO_FREE char *in_jail = path_in_jail(survey->request, *entry);
-            value = before ? must_printf("%s:%s", before, in_jail) : must_strdup(in_jail);
+            colon_list_add(&value, in_jail);
         } else if (tells && (*entry)[0] == '/' && access(*entry, F_OK) == 0) {
-            tell_not_passed(survey, variable, *entry);
+            survey_notice_outside(survey, variable, *entry);
         }
     }
     options_default_variable(survey->request, variable, value);

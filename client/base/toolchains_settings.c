@@ -98,10 +98,7 @@ static void tell_of_links(struct survey *survey, const char *variable, const cha
     for (size_t i = 0; i < MIN(paths.count, CERTIFICATES_MAX) && !survey->notice; i++) {
         AUTO_WAY struct way way = way_find(paths.items[i]);
         if (way.real && !survey_sees(survey, way.real))
-            survey_notice(survey,
-                          "%s in the jail lacks %s, which is outside its view; if you trust it, "
-                          "grant it with --read",
-                          variable, way.real);
+            survey_notice_outside(survey, variable, way.real);
     }
 }
 
@@ -152,9 +149,8 @@ static char *bring_certificates(struct survey *survey, const char *variable, con
 
     for (char *rest = names, *name; (name = strsep(&rest, separator));) {
         AUTO_FREE char *in_jail = bring(survey, variable, name, is_certificates);
-        AUTO_FREE char *before = in_jail ? value : NULL;
         if (in_jail)
-            value = before ? must_printf("%s:%s", before, in_jail) : must_strdup(in_jail);
+            colon_list_add(&value, in_jail);
     }
     return value;
 }

@@ -146,6 +146,14 @@ void survey_notice(struct survey *survey, const char *format, ...)
     va_end(arguments);
 }
 
+void survey_notice_outside(struct survey *survey, const char *variable, const char *path)
+{
+    survey_notice(survey,
+                  "%s in the jail lacks %s, which is outside its view; if you trust it, grant it "
+                  "with --read",
+                  variable, path);
+}
+
 bool survey_sees(const struct survey *survey, const char *real)
 {
     return path_within_any(real, &survey->seen) && !path_within_any(real, &survey->hidden);
@@ -171,4 +179,11 @@ void survey_pass_path(struct survey *survey, const char *variable, const char *p
     AUTO_FREE char *in_jail = path_in_jail(survey->request, path);
 
     options_default_variable(survey->request, variable, in_jail);
+}
+
+void colon_list_add(char **list, const char *item)
+{
+    AUTO_FREE char *before = *list;
+
+    *list = before ? must_printf("%s:%s", before, item) : must_strdup(item);
 }

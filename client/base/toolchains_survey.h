@@ -27,6 +27,7 @@ struct survey {
 void survey_init(struct survey *survey, json_t *request, const json_t *plan);
 void survey_done(struct survey *survey);
 void survey_notice(struct survey *survey, const char *format, ...) PRINTF(2);
+void survey_notice_outside(struct survey *survey, const char *variable, const char *path);
 
 bool survey_sees(const struct survey *survey, const char *real);
 bool survey_reaches(const struct survey *survey, const struct way *way);
@@ -60,3 +61,6 @@ bool survey_hide_parts(struct survey *survey, const char *folder, const char *co
 
 /* Sets a variable to the jail's name for `path`, unless the caller has set it. */
 void survey_pass_path(struct survey *survey, const char *variable, const char *path);
+
+/* For a value such as PATH's. An empty `*list` is NULL. */
+void colon_list_add(char **list, const char *item);

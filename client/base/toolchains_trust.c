@@ -1,5 +1,6 @@
 /* Which of the caller's folders and links an automatic grant may rest on. */
 #include "client/base/toolchains_survey.h"
+#include "lib/path/path.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -66,7 +67,7 @@ bool survey_trusts(const struct survey *survey, const struct way *way)
 {
     for (size_t i = 0; i < way->links.count; i += 2) {
         const char *link = way->links.items[i];
-        AUTO_FREE char *folder = must(strndup(link, (size_t)MAX(1, strrchr(link, '/') - link)));
+        AUTO_FREE char *folder = path_parent(link);
         if (!is_own_folder(survey, folder) &&
             (survey_is_shared(survey, folder) || !is_sibling(folder, way->links.items[i + 1])))
             return false;

@@ -6,11 +6,6 @@
 
 #define HELD_PART_MAX 60 /* of a key's section, subsection and name */
 
-static int by_text(const void *left, const void *right)
-{
-    return strcmp(*(char *const *)left, *(char *const *)right);
-}
-
 static char *put_part(char *to, const char *begin, const char *end)
 {
     size_t length = (size_t)(end - begin);
@@ -38,7 +33,7 @@ void git_held_drop_repeats(struct strv *held)
 
     if (held->count == 0)
         return;
-    qsort(held->items, held->count, sizeof(char *), by_text);
+    strv_sort(held);
     for (size_t i = 1; i < held->count; i++) {
         if (str_equal(held->items[i], held->items[kept - 1]))
             free(held->items[i]);

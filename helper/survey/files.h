@@ -1,6 +1,7 @@
 /* Git's files, as a survey reads them. No link is followed. The caller frees every string. */
 #pragma once
 
+#include "lib/path/path.h"
 #include "worker/paths/mount_plan.h"
 
 /* The extended attribute of what a jail has made. A tool can keep a file from getting it, which
@@ -25,12 +26,6 @@ char *read_open_file(int fd, size_t most, size_t *ret_size);
 char *read_exact(const char *path, size_t most, size_t *ret_size);
 
 bool is_read_only_mount(int fd); /* accepts a negative errno */
-
-char *path_join(const char *folder, const char *name);
-char *path_parent(const char *path);
-
-/* Absolute and without "." or "..", by its text alone. */
-char *path_resolve(const char *folder, const char *path);
 
 /* Between the host's paths and those of a jail whose workspace is moved. */
 char *path_in_view(const struct mount_plan *plan, const char *path);

@@ -85,11 +85,6 @@ static void guard_unread(struct search *search, const struct visit *visit,
         search_note(search, FOUND_NAMED, HOLD_MOUNT, visit->path, "a closed folder");
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static bool is_folder(DIR *folder, const struct dirent *entry)
 {
     struct stat status;
@@ -202,8 +197,7 @@ static void walk(struct search *search, struct visit visit)
     visit.depth++;
     for (enum access access = ACCESS_WRITE; access < ACCESS_NONE; access++) {
         struct strv *paths = &folders[access];
-        if (paths->count > 0) /* so that a limit cuts every search at the same place */
-            qsort((void *)paths->items, paths->count, sizeof(char *), compare_names);
+        strv_sort(paths); /* so that a limit cuts every search at the same place */
         visit.is_protected = access == ACCESS_READ;
         STRV_FOREACH (path, paths) {
             visit.path = *path;

@@ -1,6 +1,7 @@
 #include "lib/base/strv.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 void strv_take(struct strv *list, char *owned)
 {
@@ -29,6 +30,17 @@ bool strv_contains(const struct strv *list, const char *text)
         if (str_equal(*item, text))
             return true;
     return false;
+}
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void strv_sort(struct strv *list)
+{
+    if (list->count > 0)
+        qsort((void *)list->items, list->count, sizeof(char *), by_text);
 }
 
 bool path_within_any(const char *path, const struct strv *folders)

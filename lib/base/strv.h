@@ -16,6 +16,7 @@ void strv_take(struct strv *list, char *owned);
 void strv_add(struct strv *list, const char *text);
 void strv_add_all(struct strv *list, const struct strv *more);
 bool strv_contains(const struct strv *list, const char *text);
+void strv_sort(struct strv *list);
 void strv_done(struct strv *list);
 
 /* Whether `path` is one of the list or lies below one; whether it is one or lies above one. */

@@ -1,5 +1,7 @@
 #include "lib/hints/advice.h"
 
+#include "lib/path/path.h"
+
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,7 +102,7 @@ static enum hint advise_reading(const char *path, const struct host_files *host)
 struct advice advise(const char *path, enum need need, const struct host_files *host)
 {
     size_t length = strlen(path), folder_length = (size_t)(strrchr(path, '/') - path);
-    AUTO_FREE char *folder = must(strndup(path, MAX(folder_length, 1)));
+    AUTO_FREE char *folder = path_parent(path);
 
     if (need == NEED_READ)
         return (struct advice){ advise_reading(path, host), length };

@@ -1,33 +1,12 @@
 #include "lib/hints/layout.h"
 
+#include "lib/path/path.h"
 #include "lib/wildcard/wildcard.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define WORK_MAX (2 * MIB) /* bytes compared, for all paths of one call */
-
-static char *tidy(const char *path)
-{
-    char *result = must(malloc(strlen(path) + 2));
-    size_t size = 0;
-
-    for (size_t length; *(path += strspn(path, "/")); path += length) {
-        length = strcspn(path, "/");
-        if (length == 2 && str_starts(path, "..")) {
-            while (size > 0 && result[--size] != '/')
-                ;
-        } else if (length != 1 || *path != '.') {
-            result[size++] = '/';
-            memcpy(result + size, path, length);
-            size += length;
-        }
-    }
-    if (size == 0)
-        result[size++] = '/';
-    result[size] = '\0';
-    return result;
-}
 
 void layout_add_rule(struct layout *layout, const char *kind, const char *path, bool is_firm)
 {
@@ -39,9 +18,9 @@ void layout_add_rule(struct layout *layout, const char *kind, const char *path, 
                         : is_workspace && !layout->is_workspace_writable ? &layout->readable
                                                                          : &layout->writable;
 
-    strv_take(list, path[0] == '/' ? tidy(path) : must_strdup(path));
+    strv_take(list, path[0] == '/' ? path_resolve("/", path) : must_strdup(path));
     if (is_workspace && !layout->workspace)
-        layout->workspace = tidy(path);
+        layout->workspace = path_resolve("/", path);
 }
 
 void layout_done(struct layout *layout)
@@ -68,8 +47,8 @@ char *layout_resolve(const struct layout *layout, const char *printed)
     AUTO_FREE char *whole = printed[0] == '/' ? must_strdup(printed)
                             : cwd[0] == '/'   ? must_printf("%s/%s", cwd, printed)
                                               : must_printf("%s/%s/%s", top, cwd, printed);
-    AUTO_FREE char *path = tidy(whole);
-    AUTO_FREE char *at = layout->workspace_at ? tidy(layout->workspace_at) : NULL;
+    AUTO_FREE char *path = path_resolve("/", whole);
+    AUTO_FREE char *at = layout->workspace_at ? path_resolve("/", layout->workspace_at) : NULL;
 
     if (at && layout->workspace && at[1] && path_within(path, at))
         return must_printf("%s%s", layout->workspace, path + strlen(at));

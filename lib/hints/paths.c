@@ -1,11 +1,10 @@
 /* The hints about files. */
+#include "lib/base/layout.h"
 #include "lib/hints/inquiry.h"
 #include "lib/hints/script.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-#define JAIL_HOME "/jail/home"
 
 static void give_advice(struct inquiry *inquiry, const char *path, enum need need)
 {

@@ -42,8 +42,7 @@ static const struct {
                                "the changes may be thrown away",
                                true },
     [HINT_SYSTEM_FOLDER] = { "$1 is a system folder, and read-only in the jail; install or write "
-                             "into "
-                             "the workspace, $HOME or /tmp instead" },
+                             "into the workspace, $HOME or /tmp instead" },
     [HINT_NOT_GRANTED] = { "$1" UNWRITABLE "; use the workspace or /tmp, or add --write $2", true },
     [HINT_MAKE_FIRST] = { "$1" UNWRITABLE "; use the workspace or /tmp, or see that it exists on "
                           "the host (mkdir or touch), and add --write $1",

@@ -33,9 +33,8 @@ static char *describe(const struct lapse *lapse)
                             "Make them outside the jail, or allow them with --write on that file.",
         [LAPSE_UNSAVED] = "The changes to %s were not saved, because %s.",
         [LAPSE_UNSEARCHED] = "The writable folders hold a closed git folder, or more folders or "
-                             "repositories than are "
-                             "searched, so some may be unguarded; use a narrower workspace, or a "
-                             "stage.",
+                             "repositories than are searched, so some may be unguarded; use a "
+                             "narrower workspace, or a stage.",
     };
     AUTO_FREE char *path = must(strndup(lapse->path, sizeof(lapse->path)));
     AUTO_FREE char *note = must(strndup(lapse->note, sizeof(lapse->note)));
