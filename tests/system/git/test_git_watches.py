@@ -93,3 +93,13 @@ def test_mount_that_the_host_adds_during_a_call_is_searched(place):
         call.finish()
         wait_until(place.supervisor.processes, "the next standby")
         assert jail.out("ls -A a/7; cat a/7/.env; true") == ".env"
+
+
+@pytest.mark.parametrize("folder", ["a/7", "b"])
+def test_folder_that_is_replaced_while_in_use_is_searched(place, watched, folder):
+    """The kernel tells a folder's watch of its removal only when the last user has let go."""
+    place.host("mkdir b")
+    jail = watched()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=place.workspace / folder):
+        receipt = jail.sh(f"rmdir {folder}; git init -q {folder}; touch {folder}/.git/hooks/x")
+    assert f"{folder}/.git/hooks " in warned(receipt)
