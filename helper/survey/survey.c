@@ -259,10 +259,14 @@ int survey_host(const struct jail_spec *spec, struct findings *findings, struct 
         return -err->code;
     begin(&search);
     stamp_grants(&search);
+    find_patterns(&search); /* before git's files can use up the steps that it needs */
+    if (search.steps_left < 0)
+        return error_set(err, EINVAL,
+                         "the wildcards of \"protect\" and \"hide\" start in folders that lie "
+                         "behind too many links");
     AUTO_FREE char *git_folder = plan.workspace ? search_outer(&search) : NULL;
     place_git_folder(&plan, findings);
     search_settings(&search, git_folder);
-    find_patterns(&search);
     return search_by(&search, findings);
 }
 

@@ -97,3 +97,21 @@ def test_search_is_bounded(place):
     with pytest.raises(Refused, match="wildcards .* more than"):
         place.sh("echo ran", hide=patterns)
     assert place.out("echo ran", hide=["keep/" + pattern for pattern in patterns]) == "ran"
+
+
+def test_large_git_configuration_does_not_lift_a_pattern_behind_a_link(place):
+    place.host("new .; mkdir ~/data; echo secret >~/data/a.key; ln -s data ~/link; "
+               "echo [advice] >>.git/config; yes a | head -120000 >>.git/config")
+    script, read = f"cat {place.home}/link/a.key; echo ran", ["~/link"]
+    assert place.sh(script, read=read)["stdout"]["text"] == "secret\nran\n"
+    assert place.sh(script, read=read, hide=["~/link/*.key"])["stdout"]["text"] == "ran\n"
+
+
+def test_patterns_behind_too_many_links_refuse_the_call(place):
+    (place.workspace / "d").mkdir()
+    (place.workspace / "l30").symlink_to("d")
+    for number in range(30):
+        (place.workspace / f"l{number}").symlink_to("d/../" * 800 + f"l{number + 1}")
+    with pytest.raises(Refused, match="wildcards .* too many links"):
+        place.sh("echo ran", hide=[f"l0/*.{number}" for number in range(20)])
+    assert place.out("echo ran", hide=[f"l30/*.{number}" for number in range(20)]) == "ran"
