@@ -259,7 +259,10 @@ static bool may_become(const char *key, struct run new, const char *worktree)
             return false;
     if (str_equal(key, "core.worktree"))
         return new.count > 0 || !worktree;
-    return git_key_is_listed(key) && !str_equal(key, "core.bare"); /* it would lose its checkout */
+    /* Set, it would lose its checkout. Git removes it when worktrees get settings of their own. */
+    if (str_equal(key, "core.bare"))
+        return new.count == 0;
+    return git_key_is_listed(key);
 }
 
 static void plan_changes(struct plan *plan, const struct file *before, const struct file *after,

@@ -19,7 +19,7 @@ static bool is_granted(const struct mount_plan *plan, const char *path)
            (path_within_any(path, &plan->bases) || !plan->home || !path_within(path, plan->home));
 }
 
-char *harmless_worktree(const struct mount_plan *plan, const char *path, const char *text)
+char *used_worktree(const struct mount_plan *plan, const char *path, const char *text)
 {
     AUTO_GIT_CONFIG struct git_config config = { 0 };
     AUTO_FREE char *git_folder = path_parent(path);
@@ -30,6 +30,15 @@ char *harmless_worktree(const struct mount_plan *plan, const char *path, const c
     AUTO_FREE char *used =
         checkout && is_granted(plan, checkout) ? read_gitfile(plan, checkout) : NULL;
     return used && str_equal(used, git_folder) ? must_strdup(value) : NULL;
+}
+
+char *harmless_worktree(const struct mount_plan *plan, const char *path, const char *text)
+{
+    AUTO_FREE char *git_folder = path_parent(path);
+    bool is_submodule =
+        strstr(git_folder, "/modules/") && !str_equal(strrchr(git_folder, '/'), "/.git");
+
+    return is_submodule ? used_worktree(plan, path, text) : NULL;
 }
 
 static bool is_harmless_config(const struct mount_plan *plan, const char *path)

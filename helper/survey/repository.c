@@ -153,17 +153,22 @@ static bool can_enter(struct search *search, const char *path)
     return status.st_mode & S_IXUSR;
 }
 
-static void list_folders(struct search *search, const char *path, struct strv *folders)
+static void list_names(struct search *search, const char *path, struct strv *folders)
 {
-    struct stat status;
-
-    if (search_stamp(search, STAMP_TIME, path, &status) < 0 || !can_enter(search, path))
-        return;
     AUTO_CLOSEDIR DIR *folder = open_folder(path);
+
     for (const struct dirent *entry;
          (entry = next_name(folder)) && search_afford(search, 4 + strlen(path) / BYTES_A_STEP);)
         if (entry->d_type != DT_REG)
             strv_take(folders, path_join(path, entry->d_name));
+}
+
+static void list_folders(struct search *search, const char *path, struct strv *folders)
+{
+    struct stat status;
+
+    if (search_stamp(search, STAMP_TIME, path, &status) == 0 && can_enter(search, path))
+        list_names(search, path, folders);
 }
 
 /* A tool may have taken HEAD away for now. */
@@ -175,22 +180,42 @@ static bool is_module(const char *folder)
     return (stat_name(config, &status) == 0 && !S_ISDIR(status.st_mode)) || is_git_folder(folder);
 }
 
+/* A tool can make the folder above a submodule's look like a git folder. So those folders of one
+ * are searched too that hold others, but for git's own trees. Git adds no submodule there, so the
+ * list needs no stamp. */
+static void list_inner_folders(struct search *search, const char *path, struct strv *folders)
+{
+    AUTO_STRV struct strv names = { 0 };
+    struct stat status;
+
+    list_names(search, path, &names);
+    STRV_FOREACH (name, &names) {
+        AUTO_FREE char *framed = must_printf("%s/", strrchr(*name, '/'));
+        bool is_gits = strstr("/objects/refs/logs/modules/worktrees/lfs/rr-cache/", framed);
+        if (stat_name(*name, &status) == 0 && S_ISDIR(status.st_mode) &&
+            (is_gits ? is_git_folder(*name) : status.st_nlink != 2))
+            strv_add(folders, *name);
+    }
+}
+
 /* A submodule's name may have slashes. */
 // NOLINTNEXTLINE(misc-no-recursion): to MODULE_DEPTH_MAX
-static void add_modules(struct search *search, const char *path, unsigned depth)
+static void add_modules(struct search *search, const struct strv *folders, unsigned depth)
 {
-    AUTO_STRV struct strv folders = { 0 };
-
-    list_folders(search, path, &folders);
-    STRV_FOREACH (folder, &folders) {
+    STRV_FOREACH (folder, folders) {
+        AUTO_STRV struct strv inner = { 0 };
         if (!can_enter(search, *folder))
             continue;
-        if (is_module(*folder))
+        if (is_module(*folder)) {
             add_git_folder(search, *folder, STANDING_NESTED);
-        else if (depth < MODULE_DEPTH_MAX)
-            add_modules(search, *folder, depth + 1);
+            list_inner_folders(search, *folder, &inner);
+        } else {
+            list_folders(search, *folder, &inner);
+        }
+        if (depth < MODULE_DEPTH_MAX)
+            add_modules(search, &inner, depth + 1);
         else
-            search->findings->n.is_cut = true;
+            search->findings->n.is_cut |= inner.count > 0;
     }
 }
 
@@ -249,20 +274,22 @@ static void add_worktree(struct search *search, const char *path)
     add_git_folder(search, path, standing);
     if (!find_git_folder(search, path) || !can_enter(search, path))
         return;
-    if (gitfile && (moved || !is_seen) && !is_loose(search, FOUND_GITDIR, gitdir, standing))
-        keep_worktree(search, path, gitdir, moved);
+    bool is_hidden = is_seen && search_will_hide(search, checkout);
+    if (gitfile && (moved || !is_seen || is_hidden) &&
+        !is_loose(search, FOUND_GITDIR, gitdir, standing))
+        keep_worktree(search, path, gitdir, is_hidden ? NULL : moved);
     else if (search->git_rule_count > 0 || is_stale)
         guard_file(search, FOUND_GITDIR, gitdir, GIT_ORIGIN, standing);
     if (is_seen && search_can_write(search, checkout))
         search_checkout(search, checkout);
 }
 
-/* Gives the checkout that core.worktree names, or NULL. */
-static char *read_configuration(struct search *search, const char *path, struct strv *hooks)
+/* `checkouts` gets what core.worktree names, in either file. */
+static void read_configuration(struct search *search, const char *path, struct strv *hooks,
+                               struct strv *checkouts)
 {
     static const char *const names[] = { "config", "config.worktree" };
     struct reader reader = { .search = search, .hooks = hooks };
-    char *checkout = NULL;
 
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         AUTO_GIT_CONFIG struct git_config config = { 0 };
@@ -277,10 +304,21 @@ static char *read_configuration(struct search *search, const char *path, struct 
             continue;
         git_config_parse(text, strlen(text), &config);
         const char *value = git_config_get(&config, "core.worktree");
-        if (value && !checkout)
-            checkout = resolve_pointer(search->plan, path, value);
+        char *checkout = value ? resolve_pointer(search->plan, path, value) : NULL;
+        if (checkout)
+            strv_take(checkouts, checkout);
     }
-    return checkout;
+}
+
+/* Git runs hooks in the folder that core.worktree names, whether or not that points back. */
+// NOLINTNEXTLINE(misc-no-recursion): each is searched once
+static void add_named_checkout(struct search *search, const char *checkout, const char *git_folder)
+{
+    AUTO_FREE char *used = read_gitfile(search->plan, checkout);
+
+    search_checkout(search, checkout);
+    if (!used || !str_equal(used, git_folder))
+        protect_hooks_of(search, checkout, git_folder);
 }
 
 static bool has_room(struct search *search, enum standing standing)
@@ -310,7 +348,7 @@ static void guard_files(struct search *search, const char *path, enum standing s
 static void add_git_folder(struct search *search, const char *path, enum standing standing)
 {
     AUTO_FREE char *common = common_folder(path);
-    AUTO_STRV struct strv worktrees = { 0 };
+    AUTO_STRV struct strv checkouts = { 0 }, worktrees = { 0 }, submodules = { 0 };
     struct strv hooks = { 0 };
 
     if (find_git_folder(search, path) || !search_can_see(search, path) ||
@@ -324,21 +362,23 @@ static void add_git_folder(struct search *search, const char *path, enum standin
         return;
 
     guard_files(search, path, standing);
-    AUTO_FREE char *checkout =
-        search->git_rule_count > 0 ? read_configuration(search, path, &hooks) : NULL;
+    if (search->git_rule_count > 0)
+        read_configuration(search, path, &hooks, &checkouts);
     search->git_folders[index].hooks = hooks;
     if (common && is_git_folder(common))
         add_git_folder(search, common, standing == STANDING_OWN ? standing : STANDING_NESTED);
     if (!search_can_write(search, path))
         return;
-    if (checkout && search_can_write(search, checkout))
-        search_checkout(search, checkout);
+    STRV_FOREACH (checkout, &checkouts)
+        if (search_can_write(search, *checkout))
+            add_named_checkout(search, *checkout, path);
 
     AUTO_FREE char *modules = path_join(path, "modules"), *linked = path_join(path, "worktrees");
     list_folders(search, linked, &worktrees);
     STRV_FOREACH (worktree, &worktrees)
         add_worktree(search, *worktree);
-    add_modules(search, modules, 0);
+    list_folders(search, modules, &submodules);
+    add_modules(search, &submodules, 0);
 }
 
 /* The mount plan holds the links on the way to a protected file in place. One that a command has

@@ -69,6 +69,9 @@ char *search_read(struct search *search, const char *path);
 /* folders.c: the search for repositories and matches. */
 int search_folders(struct search *search);
 
+/* hidden.c */
+bool search_will_hide(struct search *search, const char *path);
+
 /* repository.c */
 void search_checkout(struct search *search, const char *folder);
 void search_bare(struct search *search, const char *folder);

@@ -50,11 +50,11 @@ static void check_key(const struct git_config *files, const char *key)
 {
     const struct git_entry *entry;
     bool changed = !same_values(&files[BEFORE], &files[AFTER], key);
-    bool harmless = !str_equal(key, "core.bare"); /* only in a new repository */
+    bool harmless = true;
     size_t count = 0;
 
     for (size_t at = 0; (entry = next_of(&files[AFTER], key, &at)); count++)
-        harmless &= is_allowed(entry);
+        harmless &= is_allowed(entry) && !str_equal(key, "core.bare"); /* it can only be removed */
     bool is_hosts = same_values(&files[RESULT], &files[HOST], key);
     bool is_tools = same_values(&files[RESULT], &files[AFTER], key);
     require(!changed || !harmless ? is_hosts : is_tools || (count == 0 && is_hosts));

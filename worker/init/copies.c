@@ -210,9 +210,10 @@ static const char *merge(const struct jail *jail, struct copy *copy, const char 
     AUTO_CLOSE int fd = open_real(jail, copy, deadline_usec);
     size_t size = 0;
     AUTO_FREE char *old = whole_text(read_open_file(fd, GIT_CONFIG_MAX, &size), &size);
-    AUTO_FREE char *worktree = harmless_worktree(&jail->plan, copy->path, after);
-    if (old && !worktree) /* without it, the checkout would not be found and guarded */
-        worktree = harmless_worktree(&jail->plan, copy->path, old);
+    /* A checkout in use keeps its place, or it would not be found and guarded. */
+    AUTO_FREE char *worktree = old ? used_worktree(&jail->plan, copy->path, old) : NULL;
+    if (!worktree)
+        worktree = harmless_worktree(&jail->plan, copy->path, after);
     AUTO_FREE char *new = old ? git_config_merge(old, copy->seen, after, worktree, held) : NULL;
 
     if (!new)

@@ -47,6 +47,16 @@ GUARDED = {
     "without-head": ("mkdir -p a/b; git init -q --separate-git-dir a/b/c .; rm a/b/c/HEAD",
                      "a/b/c/config"),
     "submodule-without-head": (SUBMODULE + "; rm .git/modules/a/b/c/HEAD", "a/b/c/.git"),
+    "hooks-path-of-named-checkout": ("new .; mkdir -p s/h; git config core.hooksPath h; "
+                                     "git config core.worktree ../s", "s/h/pre-push"),
+    "hooks-path-of-second-checkout": (
+        SUBMODULE + "; mkdir -p s/h; cd .git/modules/a/b/c; git config core.hooksPath h; "
+        "git config -f config.worktree core.worktree $OLDPWD/s", "s/h/pre-push"),
+    "module-in-a-module": (SUBMODULE + "; git init -q --bare .git/modules/a",
+                           ".git/modules/a/b/c/hooks/post-commit"),
+    "module-named-like-gits-folder": (
+        "new .; for m in a a/logs; do git init -q --bare .git/modules/$m; done",
+        ".git/modules/a/logs/hooks/post-commit"),
     "separate-folder": ("git init -q --separate-git-dir store .", "store/hooks/post-commit"),
 }
 
@@ -204,6 +214,23 @@ def test_submodule_cannot_be_made_to_forget_its_checkout(place):
     place.host(SUBMODULE)
     assert "core.worktree" in warned(place.sh("git -C a/b/c config --unset core.worktree"))
     assert not place.can_write("a/b/c/.git")
+
+
+@pytest.mark.parametrize("setup, git_folder", [("new .", ".git"),
+                                               (SUBMODULE, ".git/modules/a/b/c")])
+def test_planted_gitfile_does_not_move_a_checkout(either, setup, git_folder):
+    either.host(setup)
+    script = (f"mkdir -p s; echo gitdir: ../{git_folder} >s/.git; "
+              f"git config -f {git_folder}/config core.worktree $PWD/s")
+    assert "core.worktree" in warned(either.sh(script))
+    assert "/s\n" not in (either.workspace / git_folder / "config").read_text()
+    either.out(script, policy="agent")
+    assert "/s\n" in (either.workspace / git_folder / "config").read_text()
+
+
+def test_branch_of_a_submodule_is_not_taken_for_its_configuration(place):
+    place.host(SUBMODULE + "; git -C a/b/c branch config")
+    assert place.out("git -C a/b/c branch -qD config; git -C a/b/c branch -l config") == ""
 
 
 def test_hooks_that_a_new_worktree_brings_are_named(either):

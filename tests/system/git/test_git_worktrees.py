@@ -124,6 +124,30 @@ def test_other_worktrees_outlast_tidying(either, where, fields):
     assert either.host(f"git -C {where} status -sb") == "## b\nA  f"
 
 
+@pytest.mark.parametrize("policy", ["workspace", "agent"])
+@pytest.mark.parametrize("hidden", ["wt", "wt/side", "**/side", "link", "~/named/wt"])
+def test_hidden_worktree_outlasts_tidying(either, hidden, policy):
+    either.host("new .; git worktree add -q wt/side; touch wt/side/f; git -C wt/side add f; "
+                "ln -s wt link; ln -s $PWD ~/named")
+    assert either.out(f"{TIDY}; test -e wt/side/f; echo $?", hide=[hidden], policy=policy) == "1"
+    assert either.host("git -C wt/side status -sb") == "## b\nA  f"
+
+
+@pytest.mark.parametrize("policy", ["workspace", "agent"])
+def test_neighbour_inside_a_bare_repository_outlasts_tidying(either, policy):
+    workspace, git_folder = lay_out(either, "of-bare")
+    either.host("git worktree add -q other; touch other/f; git -C other add f", git_folder)
+    either.out(TIDY, workspace=workspace, policy=policy)
+    assert either.host("git -C other status -sb", git_folder) == "## other\nA  f"
+
+
+@pytest.mark.parametrize("name", ["worktree", "of-bare"])
+def test_sparse_checkout_leaves_a_worktree_usable(place, name):
+    workspace, _ = lay_out(place, name)
+    place.out("git sparse-checkout set docs", workspace=workspace)
+    assert place.host("git status -sb; git sparse-checkout list", workspace) == "## side\ndocs"
+
+
 def test_git_prunes_a_worktree_that_it_cannot_see(place):
     """The control for the test above."""
     place.host("new .; git worktree add -q $TOP/side")
@@ -146,6 +170,21 @@ def test_worktree_that_the_host_adds_during_a_session_is_kept(place):
         session.out("git worktree prune")
     place.out("git worktree prune")
     assert place.host("ls .git/worktrees") == "busy\nidle"
+
+
+def test_hidden_worktree_that_the_host_adds_during_a_session_is_kept(place):
+    place.host("new .")
+    with place.session(hide=["wt"], policy="agent") as session:
+        place.host("git worktree add -q wt/side")
+        assert session.out("git worktree prune; test -e wt/side; echo $?").strip() == "1"
+    assert place.host("git -C wt/side status -sb") == "## side"
+
+
+def test_hidden_worktree_in_another_grant_is_kept(place):
+    place.host("new .; git worktree add -q ~/all/wt/side")
+    script = f"git worktree prune; test -e {place.home}/all/wt/side; echo $?"
+    assert place.out(script, read=["~/all"], hide=["~/all/wt"], policy="agent") == "1"
+    assert place.host("git -C ~/all/wt/side status -sb") == "## side"
 
 
 def test_stage_holds_a_pruned_worktree_back(place, cli):
