@@ -142,7 +142,7 @@ def test_a_budget_bounds_the_stages_sizes(start_supervisor, workspace):
     assert shares.sh("true")["limits"]["diskBytes"] == 10 * MIB
 
 
-@pytest.mark.parametrize("fill", ["cat /dev/zero >fill", "fallocate -l 1G fill",
+@pytest.mark.parametrize("fill", ["cat /dev/zero >>fill", "fallocate -l 1G fill",
                                   "seq 99999 | xargs touch"])
 def test_a_stage_cannot_take_the_logs_room(start_supervisor, scratch, workspace, fill):
     need_loop_devices()
