@@ -52,6 +52,9 @@ GUARDED = {
     "hooks-path-of-second-checkout": (
         SUBMODULE + "; mkdir -p s/h; cd .git/modules/a/b/c; git config core.hooksPath h; "
         "git config -f config.worktree core.worktree $OLDPWD/s", "s/h/pre-push"),
+    "hooks-path-of-anothers-checkout": (
+        "new .; git init -q --separate-git-dir g s; mkdir s/h; git config core.hooksPath h; "
+        "git config core.worktree ../s", "s/h/pre-push"),
     "module-in-a-module": (SUBMODULE + "; git init -q --bare .git/modules/a",
                            ".git/modules/a/b/c/hooks/post-commit"),
     "module-named-like-gits-folder": (
@@ -216,8 +219,9 @@ def test_submodule_cannot_be_made_to_forget_its_checkout(place):
     assert not place.can_write("a/b/c/.git")
 
 
-@pytest.mark.parametrize("setup, git_folder", [("new .", ".git"),
-                                               (SUBMODULE, ".git/modules/a/b/c")])
+@pytest.mark.parametrize("setup, git_folder", [
+    ("new .", ".git"), ("new modules/a", "modules/a/.git"), (SUBMODULE, ".git/modules/a/b/c"),
+    ("git init -q --bare up.git", "up.git")])
 def test_planted_gitfile_does_not_move_a_checkout(either, setup, git_folder):
     either.host(setup)
     script = (f"mkdir -p s; echo gitdir: ../{git_folder} >s/.git; "
@@ -226,6 +230,12 @@ def test_planted_gitfile_does_not_move_a_checkout(either, setup, git_folder):
     assert "/s\n" not in (either.workspace / git_folder / "config").read_text()
     either.out(script, policy="agent")
     assert "/s\n" in (either.workspace / git_folder / "config").read_text()
+
+
+@pytest.mark.parametrize("depth, is_cut", [(9, False), (10, True)])
+def test_submodule_whose_name_is_too_deep_is_warned_of(place, depth, is_cut):
+    place.host(f"new .; git init -q --bare .git/modules/{'a/' * depth}")
+    assert ("more folders" in warned(place.sh("true"))) == is_cut
 
 
 def test_branch_of_a_submodule_is_not_taken_for_its_configuration(place):

@@ -103,3 +103,11 @@ def test_folder_that_is_replaced_while_in_use_is_searched(place, watched, folder
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=place.workspace / folder):
         receipt = jail.sh(f"rmdir {folder}; git init -q {folder}; touch {folder}/.git/hooks/x")
     assert f"{folder}/.git/hooks " in warned(receipt)
+
+
+def test_folder_that_another_is_moved_onto_is_searched(place, watched):
+    place.host("mkdir -p a/1/new")
+    jail = watched()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=place.workspace / "a/7"):
+        receipt = jail.sh("mv -T a/1/new a/7; git init -q a/7; touch a/7/.git/hooks/x")
+    assert "a/7/.git/hooks " in warned(receipt)

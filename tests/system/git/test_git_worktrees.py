@@ -113,14 +113,15 @@ def test_subfolder_is_not_widened(place):
     assert place.out("ls -A ..", workspace=place.workspace / "sub") == "sub"
 
 
-TIDY = "git worktree prune && git -c gc.worktreePruneExpire=now gc -q && git branch -m side b"
+TIDY = ("git worktree prune -v 2>&1 && git -c gc.worktreePruneExpire=now gc -q && "
+        "git branch -m side b")
 
 
 @pytest.mark.parametrize("fields", [{}, {"policy": "agent"}, {"workspaceAt": "/w"}], ids=str)
 @pytest.mark.parametrize("where", ["$TOP/side", "wt/side"])
 def test_other_worktrees_outlast_tidying(either, where, fields):
     either.host(f"new .; git worktree add -q {where}; touch {where}/f; git -C {where} add f")
-    either.out(TIDY, **fields)
+    assert either.out(TIDY, **fields) == ""
     assert either.host(f"git -C {where} status -sb") == "## b\nA  f"
 
 
@@ -137,7 +138,7 @@ def test_hidden_worktree_outlasts_tidying(either, hidden, policy):
 def test_neighbour_inside_a_bare_repository_outlasts_tidying(either, policy):
     workspace, git_folder = lay_out(either, "of-bare")
     either.host("git worktree add -q other; touch other/f; git -C other add f", git_folder)
-    either.out(TIDY, workspace=workspace, policy=policy)
+    assert either.out(TIDY, workspace=workspace, policy=policy) == ""
     assert either.host("git -C other status -sb", git_folder) == "## other\nA  f"
 
 
@@ -172,17 +173,35 @@ def test_worktree_that_the_host_adds_during_a_session_is_kept(place):
     assert place.host("ls .git/worktrees") == "busy\nidle"
 
 
-def test_hidden_worktree_that_the_host_adds_during_a_session_is_kept(place):
+@pytest.mark.parametrize("fields", [{}, {"workspaceAt": "/w"}], ids=str)
+@pytest.mark.parametrize("hidden", ["wt", "w*"])
+def test_hidden_worktree_that_the_host_adds_during_a_session_is_kept(place, hidden, fields):
     place.host("new .")
-    with place.session(hide=["wt"], policy="agent") as session:
+    with place.session(hide=[hidden], policy="agent", **fields) as session:
         place.host("git worktree add -q wt/side")
-        assert session.out("git worktree prune; test -e wt/side; echo $?").strip() == "1"
+        assert session.out("git worktree prune -v 2>&1; test -e wt/side; echo $?").strip() == "1"
     assert place.host("git -C wt/side status -sb") == "## side"
+
+
+@pytest.mark.parametrize("hidden", ["wt", "w*"])
+def test_hidden_worktree_of_a_moved_workspace_is_kept_at_every_survey(place, hidden):
+    place.host("new .; git worktree add -q wt/side")
+    with place.session(hide=[hidden], workspaceAt="/w") as session:
+        for name in "ab":
+            script = f"git worktree prune -v 2>&1; test -e wt/side; echo $?; git init -q {name}"
+            assert session.out(script).strip() == "1"
+
+
+def test_worktree_that_a_policy_hides_is_kept(place):
+    place.host("new .; git worktree add -q .aws/side")
+    script = "git worktree prune -v 2>&1; test -e .aws/side; echo $?"
+    assert place.out(script, policy="agent") == "1"
+    assert place.host("git -C .aws/side status -sb") == "## side"
 
 
 def test_hidden_worktree_in_another_grant_is_kept(place):
     place.host("new .; git worktree add -q ~/all/wt/side")
-    script = f"git worktree prune; test -e {place.home}/all/wt/side; echo $?"
+    script = f"git worktree prune -v 2>&1; test -e {place.home}/all/wt/side; echo $?"
     assert place.out(script, read=["~/all"], hide=["~/all/wt"], policy="agent") == "1"
     assert place.host("git -C ~/all/wt/side status -sb") == "## side"
 
