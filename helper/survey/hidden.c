@@ -1,10 +1,27 @@
-/* Whether the jail will lack a granted path. A survey's plan has the grants, but not yet the
- * guards. */
+/* What the rules hide. A survey's plan has the grants, but not yet the guards. */
 
 #include "helper/survey/search.h"
 #include "lib/wildcard/wildcard.h"
 
 #include <stdlib.h>
+
+static bool pattern_covers(const char *prefix, const char *pattern, const char *path)
+{
+    AUTO_FREE char *with_contents = must_printf("%s%s/**", prefix, pattern);
+
+    return wildcard_matches(with_contents, path);
+}
+
+bool search_has_hidden_name(const struct search *search, const char *path)
+{
+    const struct jail_spec *spec = search->spec;
+
+    for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++)
+        if (rule->kind == RULE_HIDE &&
+            pattern_covers(rule->path[0] == '/' ? "" : "/**/", rule->path, path))
+            return true;
+    return false;
+}
 
 /* A hidden link hides its target. */
 static bool covers(struct search *search, const char *hidden, const char *path)
@@ -30,25 +47,17 @@ static bool rule_covers(struct search *search, const struct rule *rule, const ch
     return false;
 }
 
-static bool pattern_covers(const struct search *search, const char *pattern, const char *path)
-{
-    AUTO_FREE char *with_contents = must_printf("%s/**", pattern);
-    AUTO_FREE char *on_host = path_outside(search->plan, path);
-
-    return wildcard_matches(with_contents, on_host);
-}
-
 bool search_will_hide(struct search *search, const char *path)
 {
     const struct jail_spec *spec = search->spec;
     const struct finding *found = search->findings->items, *patterns = search->patterns.items;
+    AUTO_FREE char *on_host = path_outside(search->plan, path);
 
     for (size_t i = 0; i < search->findings->count; i++)
         if (found[i].kind == FOUND_HIDDEN && path_within(path, found[i].path))
             return true;
     for (size_t i = 0; i < search->patterns.count; i++)
-        if (patterns[i].kind == FOUND_HIDE_PATTERN &&
-            pattern_covers(search, patterns[i].path, path))
+        if (patterns[i].kind == FOUND_HIDE_PATTERN && pattern_covers("", patterns[i].path, on_host))
             return true;
     for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++)
         if (rule->kind == RULE_HIDE && rule_covers(search, rule, path))

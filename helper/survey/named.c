@@ -2,7 +2,6 @@
 
 #include "helper/git/config.h"
 #include "helper/survey/search.h"
-#include "lib/wildcard/wildcard.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -77,21 +76,6 @@ char *search_expand(const struct search *search, const char *value, const char *
     return path_join(folder, value);
 }
 
-static bool is_hidden(const struct search *search, const char *path)
-{
-    const struct jail_spec *spec = search->spec;
-
-    for (const struct rule *rule = spec->rules; rule < spec->rules + spec->rule_count; rule++) {
-        AUTO_FREE char *pattern =
-            rule->kind == RULE_HIDE
-                ? must_printf("%s%s/**", rule->path[0] == '/' ? "" : "/**/", rule->path)
-                : NULL;
-        if (pattern && wildcard_matches(pattern, path))
-            return true;
-    }
-    return false;
-}
-
 static bool is_in_grant(const struct search *search, const char *path)
 {
     return path && mount_plan_find(search->plan, path);
@@ -117,7 +101,8 @@ char *search_locate(struct search *search, const char *path, bool *ret_is_tainte
         !S_ISREG(status.st_mode))
         return NULL;
     search_afford(search, search->spec->rule_count / 8 * (1 + strlen(end) / BYTES_A_STEP));
-    if ((r < 0 && !is_missing) || is_hidden(search, path) || is_hidden(search, end) ||
+    if ((r < 0 && !is_missing) || search_has_hidden_name(search, path) ||
+        search_has_hidden_name(search, end) ||
         !(search_is_in_roots(search, end) || str_equal(path, SYSTEM_CONFIG)))
         return NULL;
     return must_strdup(end);

@@ -69,7 +69,9 @@ char *search_read(struct search *search, const char *path);
 /* folders.c: the search for repositories and matches. */
 int search_folders(struct search *search);
 
-/* hidden.c */
+/* hidden.c. The first goes by names alone, and so judges files outside the grants too. The second
+ * says whether the jail will lack a granted path. */
+bool search_has_hidden_name(const struct search *search, const char *path);
 bool search_will_hide(struct search *search, const char *path);
 
 /* repository.c */

@@ -13,6 +13,7 @@
 #define TOO_RECENT (-1)
 #define WATCHES_LEAST 16
 #define WATCHES_MAX 16384
+#define STIRRED_BYTES (WATCHES_MAX / 8 + 1)
 #define WATCHED                                                                                    \
     (IN_CREATE | IN_DELETE | IN_MOVE | IN_ATTRIB | IN_MOVE_SELF | IN_ONLYDIR | IN_DONT_FOLLOW)
 
@@ -99,7 +100,7 @@ static const char *next_stamp(struct unpack *from, const struct stamps_view *vie
 
 /* Notes the number of each watch that has had an event. Returns false if events were lost. It reads
  * what was there at first, and no more: a tool can keep the queue from ever being empty. */
-static bool read_events(int watch_fd, uint8_t *stirred, bool *ret_has_removal)
+static bool read_events(int watch_fd, uint8_t stirred[STIRRED_BYTES])
 {
     char buffer[4 * KIB] __attribute__((aligned(__alignof__(struct inotify_event))));
     int left = 0;
@@ -113,9 +114,10 @@ static bool read_events(int watch_fd, uint8_t *stirred, bool *ret_has_removal)
             const struct inotify_event *event = (const void *)at;
             if (event->wd < 0 || event->wd > WATCHES_MAX || (event->mask & IN_IGNORED))
                 return false;
-            /* A folder that is still in use does not tell its own watch that it was removed. */
+            /* A folder that is still in use does not tell its own watch that it was removed, so all
+             * are looked at. */
             if ((event->mask & IN_ISDIR) && (event->mask & (IN_DELETE | IN_MOVED_TO)))
-                *ret_has_removal = true;
+                memset(stirred, 0xff, STIRRED_BYTES);
             stirred[event->wd / 8] |= 1 << event->wd % 8;
             at += sizeof(*event) + event->len;
         }
@@ -135,11 +137,11 @@ bool stamps_hold(const struct pack *stamps, struct stamps_view view, int watch_f
 {
     AUTO_CLOSE int workspace =
         view.to ? openat(view.root_fd, view.to + 1, O_PATH | O_NOFOLLOW | O_CLOEXEC) : -1;
-    uint8_t stirred[WATCHES_MAX / 8 + 1] = { 0 };
-    bool is_exact = true, is_top_exact = false, has_removal = false;
+    uint8_t stirred[STIRRED_BYTES] = { 0 };
+    bool is_exact = true, is_top_exact = false;
     int number = 0;
 
-    if (watch_fd >= 0 && !read_events(watch_fd, stirred, &has_removal))
+    if (watch_fd >= 0 && !read_events(watch_fd, stirred))
         return false;
     for (struct unpack from = { .at = stamps->data, .left = stamps->size }; from.left > 0;) {
         struct stamp then;
@@ -150,7 +152,7 @@ bool stamps_hold(const struct pack *stamps, struct stamps_view view, int watch_f
         bool is_hosts = then.kind == STAMP_HOSTS_TIME || then.kind == STAMP_HOSTS_FILE;
         /* The top folder has no watch, so only its time shows that none in it was removed. */
         bool is_quiet = watch_fd >= 0 && then.can_be_watched && ++number <= WATCHES_MAX &&
-                        !(stirred[number / 8] & 1 << number % 8) && !has_removal &&
+                        !(stirred[number / 8] & 1 << number % 8) &&
                         (is_top_exact || strchr(rest + 1, '/'));
         is_exact |= is_quiet;
         if (is_quiet || (then.kind == STAMP_NAME ? is_exact : view.is_jail && is_hosts))
