@@ -1,5 +1,7 @@
 #include "worker/init/leftovers.h"
 
+#include "worker/init/guards.h"
+
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +9,8 @@
 
 #define PROCESSES_MAX 64 /* more than a command has helpers */
 #define FDS_MAX 32
-#define WORK_TICKS 4 /* of 10 ms; the first may be nearly over */
-#define SETTLE_USEC (250 * USEC_PER_MSEC)
+#define WORK_TICKS 25 /* of 10 ms; a Python or Node helper needs up to 10 to start and end */
+#define SETTLE_USEC (2 * USEC_PER_SEC)
 
 struct census {
     long pids[PROCESSES_MAX];
@@ -71,7 +73,34 @@ static struct census take_census(const struct jail *jail)
     return census;
 }
 
-/* One that can still run may be about to exit, or may not have redirected its output yet. */
+static bool looks_lasting(const struct census *census, int proc)
+{
+    for (size_t i = 0; i < census->count; i++)
+        if (stands_alone(proc, census->pids[i]))
+            return true;
+    /* One that sleeps beside a child of its own, as a subshell does, has work still to do. */
+    return census->has_family;
+}
+
+/* Keeps the watch that the main process had. Returns false if the rest must end now. */
+static bool let_run(struct watchdog *watchdog, int msec)
+{
+    struct pollfd events[] = { { .fd = WORKER_CONTROL_FD, .events = POLLIN },
+                               { .fd = watchdog->jail->hidden_watch_fd, .events = POLLPRI } };
+
+    poll(events, ARRAY_LEN(events), msec);
+    if (events[1].revents && !guards_still_hidden(watchdog->jail))
+        watchdog->report->unhidden = true;
+    if (events[0].revents) { /* left unread, it would reset the socket under the report */
+        AUTO_MESSAGE struct message too_late;
+        (void)message_receive(WORKER_CONTROL_FD, &too_late);
+    }
+    return !events[0].revents && !watchdog->report->unhidden && watchdog_check(watchdog);
+}
+
+/* One that can still run may be about to exit, or may not have redirected its output yet. A census
+ * is no snapshot: one that ends during it may wake one that was counted as asleep. So an answer
+ * stands only between two that agree. */
 bool leftovers_were_meant_to_stay(struct watchdog *watchdog)
 {
     const struct jail *jail = watchdog->jail;
@@ -79,16 +108,14 @@ bool leftovers_were_meant_to_stay(struct watchdog *watchdog)
     struct census census = take_census(jail);
     long first_ticks = census.ticks;
 
-    while (census.count < PROCESSES_MAX && census.is_active && now_usec() < end_usec &&
-           watchdog_check(watchdog)) {
-        poll(NULL, 0, 1);
-        census = take_census(jail);
-        if (census.ticks - first_ticks >= WORK_TICKS)
-            return true;
+    while (census.count < PROCESSES_MAX && census.ticks - first_ticks < WORK_TICKS) {
+        bool lasting = looks_lasting(&census, jail->proc_fd);
+        if (now_usec() >= end_usec || !let_run(watchdog, census.is_active ? 1 : 0))
+            return lasting;
+        struct census next = take_census(jail);
+        if (!census.is_active && !next.is_active && next.count == census.count)
+            return lasting;
+        census = next;
     }
-    for (size_t i = 0; i < census.count; i++)
-        if (stands_alone(jail->proc_fd, census.pids[i]))
-            return true;
-    /* One that sleeps beside a child of its own, as a subshell does, has work still to do. */
-    return census.has_family || census.count == PROCESSES_MAX;
+    return true;
 }

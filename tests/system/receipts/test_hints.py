@@ -1,5 +1,6 @@
 """Hints name what the jail stood in the way of, alike for every way of calling."""
 
+import contextlib
 import json
 import os
 import pty
@@ -10,6 +11,7 @@ import pytest
 
 import cli_support
 from cli_support import script
+from harness import Refused, decode
 from sessions_support import Session, attached, crash_server, receipt_of
 
 caller = cli_support.caller
@@ -150,6 +152,27 @@ def test_in_a_session_the_command_line_looks_at_the_host_too(caller, scratch):
         assert "tooljail: " not in said("cat /no/such '/no/a b'; echo x >/no/such")
         assert f"{scratch}/shared/f exists, but" in said("cat ../shared/f")
         assert f"--write {scratch}/shared (for the whole session" in said("touch ../shared/new")
+
+
+def test_a_helper_may_take_a_while_to_end(supervisor):
+    """An interpreter's helper needs up to 100 ms of CPU time to start and to shut down."""
+    helper = ("import os, sys, time; print(flush=True); os.read(0, 1); end = time.process_time()\n"
+              "while time.process_time() < end + 0.1: pass\n"
+              "print('done', file=sys.stderr)")
+    receipt = supervisor.run(["python3", "-c", "import os, subprocess as s, sys;"
+                              "p = s.Popen(sys.argv[1:], stdin=-1, stdout=-1); p.stdout.read(1);"
+                              "os._exit(0)", "python3", "-c", helper])
+    assert receipt["hints"] == [] and decode(receipt["stderr"]) == b"done\n"
+
+
+def test_a_cancel_that_finds_only_leftovers_keeps_the_exit(supervisor):
+    line = "(while kill -0 $$ 2>&-; do :; done; echo alone; while :; do :; done) & exit 3"
+    with supervisor.start(["sh", "-c", line]) as call:
+        call.expect(b"alone")
+        with contextlib.suppress(Refused):  # the wait may be over by now
+            supervisor.call("Cancel", id=call.id)
+        receipt = call.finish()
+    assert (receipt["outcome"], receipt["exitCode"], receipt["warnings"]) == ("exited", 3, [])
 
 
 def test_a_stage_alone_is_no_background_process(supervisor, workspace):
