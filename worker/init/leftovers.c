@@ -1,21 +1,23 @@
 #include "worker/init/leftovers.h"
 
 #include "worker/init/guards.h"
+#include "worker/init/supervise.h"
 
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define PROCESSES_MAX 64 /* more than a command has helpers */
 #define FDS_MAX 32
-#define WORK_TICKS 25 /* of 10 ms; a Python or Node helper needs up to 10 to start and end */
+#define WORK_USEC (250 * (int64_t)USEC_PER_MSEC) /* a Python or Node helper needs up to 100 ms */
+#define PAUSE_MAX_MSEC 16
 #define SETTLE_USEC (2 * USEC_PER_SEC)
 
 struct census {
     long pids[PROCESSES_MAX];
     size_t count;
-    long ticks;
     bool is_active, has_family;
 };
 
@@ -51,12 +53,7 @@ static void count(struct census *census, int proc, long pid)
         return;
     census->is_active |= field[2] == 'R' || field[2] == 'D';
     census->pids[census->count++] = pid;
-    field += 3;
-    for (int number = 4; number <= 17; number++) { /* the last four are CPU times */
-        long value = strtol(field, &field, 10);
-        census->has_family |= number == 4 && value > 1; /* the parent */
-        census->ticks += number >= 14 ? value : 0;
-    }
+    census->has_family |= strtol(field + 3, NULL, 10) > 1; /* the parent */
 }
 
 static struct census take_census(const struct jail *jail)
@@ -87,8 +84,11 @@ static bool let_run(struct watchdog *watchdog, int msec)
 {
     struct pollfd events[] = { { .fd = WORKER_CONTROL_FD, .events = POLLIN },
                                { .fd = watchdog->jail->hidden_watch_fd, .events = POLLPRI } };
+    int status;
 
     poll(events, ARRAY_LEN(events), msec);
+    while (reap_one(WNOHANG, &status, NULL) > 0)
+        ; /* a zombie keeps its task slot */
     if (events[1].revents && !guards_still_hidden(watchdog->jail))
         watchdog->report->unhidden = true;
     if (events[0].revents) { /* left unread, it would reset the socket under the report */
@@ -105,17 +105,19 @@ bool leftovers_were_meant_to_stay(struct watchdog *watchdog)
 {
     const struct jail *jail = watchdog->jail;
     uint64_t end_usec = now_usec() + SETTLE_USEC;
+    int64_t end_cpu_usec = watchdog_cpu_usec() + WORK_USEC;
     struct census census = take_census(jail);
-    long first_ticks = census.ticks;
 
-    while (census.count < PROCESSES_MAX && census.ticks - first_ticks < WORK_TICKS) {
-        bool lasting = looks_lasting(&census, jail->proc_fd);
-        if (now_usec() >= end_usec || !let_run(watchdog, census.is_active ? 1 : 0))
+    for (int round = 0; census.count > 0; round++) {
+        bool lasting = census.is_active || looks_lasting(&census, jail->proc_fd);
+        if (census.count == PROCESSES_MAX || watchdog_cpu_usec() >= end_cpu_usec)
+            return true;
+        if (now_usec() >= end_usec || !let_run(watchdog, MIN(round, PAUSE_MAX_MSEC)))
             return lasting;
         struct census next = take_census(jail);
         if (!census.is_active && !next.is_active && next.count == census.count)
             return lasting;
         census = next;
     }
-    return true;
+    return false;
 }

@@ -104,11 +104,11 @@ void supervise(struct jail *jail)
         if (!watchdog_check(&watchdog) || report.unhidden)
             kill(-1, SIGKILL);
     }
-    report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
 
     bool alone = waitpid(-1, NULL, WNOHANG) < 0;
     report.ended_others = !alone && !report.terminated && WIFEXITED(report.wait_status) &&
                           leftovers_were_meant_to_stay(&watchdog);
+    report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
     watchdog_finish(&watchdog, alone);
     if (!alone)
         kill(-1, SIGKILL);

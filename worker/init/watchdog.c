@@ -114,15 +114,21 @@ uint64_t pace_rest_until(uint64_t begin_usec)
     return begin_usec + 20 * (now_usec() - begin_usec);
 }
 
+int64_t watchdog_cpu_usec(void)
+{
+    char text[KIB];
+
+    file_read(AT_FDCWD, "/sys/fs/cgroup/cpu.stat", text, sizeof(text));
+    return keyed_number(text, "usage_usec");
+}
+
 void pace_check(struct pace *pace, bool (*take_look)(void *data), void *data)
 {
     uint64_t begin = now_usec();
-    char text[KIB];
 
     if (pace->next_usec == 0 || begin < pace->next_usec)
         return;
-    file_read(AT_FDCWD, "/sys/fs/cgroup/cpu.stat", text, sizeof(text));
-    int64_t cpu_usec = keyed_number(text, "usage_usec");
+    int64_t cpu_usec = watchdog_cpu_usec();
     bool idle = cpu_usec > 0 && cpu_usec == pace->cpu_usec && !pace->is_in_doubt;
     pace->cpu_usec = cpu_usec;
     if (!idle)

@@ -21,6 +21,9 @@ struct pace pace_earlier(struct pace a, struct pace b);
 /* When work that began at `begin_usec` and ends now may be done again, on a twentieth of a core. */
 uint64_t pace_rest_until(uint64_t begin_usec);
 
+/* The CPU time that the jail has used, or -1. */
+int64_t watchdog_cpu_usec(void);
+
 /* Calls `take_look` if it is time to. That returns whether it needs a second look to be sure. */
 void pace_check(struct pace *pace, bool (*take_look)(void *data), void *data);
 

@@ -49,6 +49,14 @@ def test_a_call_within_its_limit_is_left_alone(supervisor, workspace):
     assert receipt["limits"]["diskBytes"] == 8 * MIB
 
 
+def test_what_a_leftover_wrote_before_it_ended_counts(supervisor, workspace, uid):
+    """It writes after the command's exit, and ends before the watchdog's next look."""
+    line = "sleep 0.3; (while kill -0 $$ 2>&-; do :; done; exec head -c 9M /dev/zero >f) &"
+    assert supervisor.sh(line, workspace=workspace, uid=uid)["outcome"] == "exited"
+    assert (workspace / "f").stat().st_size == 9 * MIB
+    assert_over(supervisor.sh(line, workspace=workspace, uid=uid, limits=LIMIT))
+
+
 @pytest.mark.guest
 def test_what_ended_processes_wrote_ends_the_call(supervisor, workspace, uid):
     control = supervisor.sh(FILES, "a", "12", workspace=workspace, uid=uid)

@@ -165,6 +165,16 @@ def test_a_helper_may_take_a_while_to_end(supervisor):
     assert receipt["hints"] == [] and decode(receipt["stderr"]) == b"done\n"
 
 
+def test_the_wait_for_a_leftover_is_in_the_receipt(supervisor):
+    usage = supervisor.sh("while :; do :; done &")["usage"]
+    assert usage["cpuUsec"] <= usage["wallUsec"] * 2  # the shell and its child
+
+
+def test_a_busy_leftover_that_a_limit_ends_is_told_of(supervisor):
+    receipt = supervisor.sh("while :; do :; done &", limits={"cpuTimeUsec": 100_000})
+    assert "session" in only(receipt["hints"])
+
+
 def test_a_cancel_that_finds_only_leftovers_keeps_the_exit(supervisor):
     line = "(while kill -0 $$ 2>&-; do :; done; echo alone; while :; do :; done) & exit 3"
     with supervisor.start(["sh", "-c", line]) as call:
