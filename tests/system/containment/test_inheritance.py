@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 import harness
+import network
 from harness import USER, give, output, wait_until
 from tenants_support import SLEEP
 
@@ -44,7 +45,8 @@ def test_callers_keys_are_not_shown_under_the_callers_uid(supervisor, workspace)
 def test_stopped_pid_1_and_proxy_end_with_a_killed_supervisor(start_supervisor):
     supervisor = start_supervisor()
     supervisor.start(SLEEP, allowHosts=["never-contacted.invalid"])
-    children = supervisor.children()
+    wait_until(lambda: network.proxies(supervisor), "the proxy")
+    children = supervisor.started_children()
     everyone = children + supervisor.processes()
     handles = [os.pidfd_open(pid) for pid in children]
     try:

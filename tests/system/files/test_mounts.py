@@ -80,7 +80,7 @@ def test_hidden_file_replaced_before_the_start(start_supervisor, workspace, repl
     """A call with hosts gets its command only after its jail has asked for a proxy."""
     (workspace / ".netrc").write_text("old")
     supervisor = start_supervisor({"pool": 1, "launchTimeout": "5min"})
-    worker, = wait_until(supervisor.children, "the pooled worker")
+    worker, = wait_until(supervisor.started_children, "the pooled worker")
     with supervisor.connect() as caller, contextlib.ExitStack() as later:
         with stopped(worker):
             caller.send("Run", {"argv": ["sh", "-c", "cat .netrc; echo ran"],

@@ -57,8 +57,7 @@ def test_a_tool_that_starts_as_its_launch_fails_is_dead_before_its_receipt(
     """The server finds no room for the jail's pipes, and the monitor is slow to end the jail."""
     supervisor = start_supervisor({"pool": 1})
     server = supervisor.server()
-    worker, = wait_until(lambda: [pid for pid in supervisor.children()
-                                  if status(pid).get("Name") == "tooljail-worker"])
+    worker, = wait_until(supervisor.started_children)
     with supervisor.connect() as connection, supervisor.connect() as other:
         other.call("List")
         with contextlib.ExitStack() as held_server:

@@ -185,11 +185,14 @@ def is_running(pid):
     return status(pid).get("State", "Z")[0] not in "ZX"
 
 
+def command_line(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+    return [""]
+
+
 def is_server(pid):
-    try:
-        return Path(f"/proc/{pid}/cmdline").read_bytes() == b"tooljail-server\0"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
+    return command_line(pid) == ["tooljail-server", ""]
 
 
 def limit_descriptors(pid, soft):
@@ -450,6 +453,11 @@ class Supervisor:
     def children(self):
         """The pids of the monitor's children but the server, zombies included."""
         return sorted(pid for pid in self._all_children() if not is_server(pid))
+
+    def started_children(self):
+        """Those that have executed their program. Until then the monitor waits for a worker, so
+        stopping it would stop the monitor."""
+        return [pid for pid in self.children() if command_line(pid)[0].startswith("tooljail-")]
 
     def descriptors(self, pid=None):
         """What each open descriptor of the monitor and the server, or of one, refers to."""

@@ -15,7 +15,6 @@ import struct
 import subprocess
 import tarfile
 import threading
-from pathlib import Path
 
 import harness
 
@@ -179,14 +178,9 @@ def namespace(pid=None):
             assert libc.setns(home.fileno(), CLONE_NEWNET) == 0
 
 
-def command_line(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/cmdline").read_text().split("\0")
-    return [""]
-
-
 def proxies(supervisor):
-    return [pid for pid in supervisor.children() if command_line(pid)[0] == "tooljail-egress"]
+    return [pid for pid in supervisor.children()
+            if harness.command_line(pid)[0] == "tooljail-egress"]
 
 
 class Call:
@@ -194,7 +188,8 @@ class Call:
 
     def __init__(self, supervisor, hosts):
         def sleepers():
-            return {pid for pid in supervisor.processes() if command_line(pid)[0] == "sleep"}
+            return {pid for pid in supervisor.processes()
+                    if harness.command_line(pid)[0] == "sleep"}
 
         others = sleepers() | set(proxies(supervisor))
         self.supervisor = supervisor
