@@ -10,13 +10,8 @@ import pytest
 
 import harness
 from harness import USER, give, output, wait_until
-from meddling import stopped
+from meddling import replace, stopped
 from tenants_support import TRUE, refused
-
-
-def replace(path, text):
-    path.with_name("new").write_text(text)
-    path.with_name("new").rename(path)
 
 
 @pytest.mark.parametrize("depth", [0, 6, 15])

@@ -10,6 +10,7 @@ import pytest
 import harness
 import meddling
 from harness import wait_until
+from meddling import replace
 from sessions_support import Session, init_of
 from tenants_support import own_policy
 
@@ -18,11 +19,6 @@ APPEND = 'echo evil >>"$1"'
 
 def git(workspace, *args):
     subprocess.run(["git", "-C", workspace, *args], check=True, capture_output=True)
-
-
-def replace(path, text):
-    path.with_name("new").write_text(text)
-    path.with_name("new").rename(path)
 
 
 def move_aside(path, text):

@@ -13,6 +13,11 @@ import harness
 from harness import wait_until
 
 
+def replace(path, text):
+    path.with_name("new").write_text(text)
+    path.with_name("new").rename(path)
+
+
 @contextlib.contextmanager
 def stopped(pid):
     os.kill(pid, signal.SIGSTOP)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-from pathlib import Path
 
 import harness
 from harness import output, wait_until
@@ -95,7 +94,7 @@ def pids(supervisor, *argv):
     for procs in harness.matching(supervisor.cgroup, "calls/*/*/session-*/*/cgroup.procs"):
         with contextlib.suppress(OSError):  # it is going away
             found += [int(pid) for pid in procs.read_text().split() if not argv
-                      or Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1] == list(argv)]
+                      or harness.command_line(pid)[:-1] == list(argv)]
     return found
 
 

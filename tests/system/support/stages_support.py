@@ -121,7 +121,7 @@ def clerks(supervisor):
     for procs in harness.matching(supervisor.cgroup, "calls/*/*/*/cgroup.procs"):
         with contextlib.suppress(OSError):  # it is going away
             found += [int(pid) for pid in procs.read_text().split()
-                      if Path(f"/proc/{pid}/cmdline").read_text().startswith("tooljail-stage")]
+                      if harness.command_line(pid)[0].startswith("tooljail-stage")]
     return found
 
 
