@@ -57,6 +57,17 @@ def test_what_a_leftover_wrote_before_it_ended_counts(supervisor, workspace, uid
     assert_over(supervisor.sh(line, workspace=workspace, uid=uid, limits=LIMIT))
 
 
+def test_the_limit_ends_a_leftover_short_of_its_cpu_time(supervisor, workspace):
+    """It may use 250 ms. On a busy host the look may come later, so it is tried again."""
+    line = "(while kill -0 $$ 2>&-; do :; done; head -c 9M /dev/zero >f; while :; do :; done) &"
+
+    def attempt():
+        receipt = supervisor.sh(line, workspace=workspace, limits=LIMIT)
+        return receipt["usage"]["cpuUsec"] < 200_000 and receipt
+
+    assert_over(wait_until(attempt, "a wait that ends early"))
+
+
 @pytest.mark.guest
 def test_what_ended_processes_wrote_ends_the_call(supervisor, workspace, uid):
     control = supervisor.sh(FILES, "a", "12", workspace=workspace, uid=uid)

@@ -11,7 +11,8 @@ import pytest
 
 import cli_support
 from cli_support import script
-from harness import Refused, decode
+from harness import Refused, decode, output, wait_until
+from meddling import replace
 from sessions_support import Session, attached, crash_server, receipt_of
 
 caller = cli_support.caller
@@ -168,6 +169,16 @@ def test_a_helper_may_take_a_while_to_end(supervisor):
 def test_the_wait_for_a_leftover_is_in_the_receipt(supervisor):
     usage = supervisor.sh("while :; do :; done &")["usage"]
     assert usage["cpuUsec"] <= usage["wallUsec"] * 2  # the shell and its child
+    assert usage["cpuUsec"] < 1_000_000
+
+
+def test_a_leftover_that_waits_in_the_kernel_does_not_hold_the_call(supervisor):
+    """The parent of a vfork neither sleeps nor uses CPU time, and this child never executes."""
+    spawn = ("import os; os.mkfifo('/tmp/p'); os.posix_spawn('/bin/true', ['true'], {}, "
+             "file_actions=[(os.POSIX_SPAWN_OPEN, 0, '/tmp/p', os.O_RDONLY, 0)])")
+    receipt = supervisor.sh('python3 -c "$1" & until test -e /tmp/p; do sleep 0.01; done', spawn,
+                            limits={"timeoutUsec": 600_000_000})
+    assert "session" in only(receipt["hints"])
 
 
 def test_a_busy_leftover_that_a_limit_ends_is_told_of(supervisor):
@@ -175,14 +186,37 @@ def test_a_busy_leftover_that_a_limit_ends_is_told_of(supervisor):
     assert "session" in only(receipt["hints"])
 
 
-def test_a_cancel_that_finds_only_leftovers_keeps_the_exit(supervisor):
+def disturb_the_wait(supervisor, disturb, **fields):
+    """The receipt of a call whose busy leftover was ended short of its 250 ms of CPU time. On a
+    busy host, `disturb` may come too late for that, so it is tried again."""
     line = "(while kill -0 $$ 2>&-; do :; done; echo alone; while :; do :; done) & exit 3"
-    with supervisor.start(["sh", "-c", line]) as call:
-        call.expect(b"alone")
-        with contextlib.suppress(Refused):  # the wait may be over by now
-            supervisor.call("Cancel", id=call.id)
-        receipt = call.finish()
+
+    def attempt():
+        with supervisor.start(["sh", "-c", line], **fields) as call:
+            call.expect(b"alone")
+            with contextlib.suppress(Refused):
+                disturb(call)
+            receipt = call.finish()
+        return receipt["usage"]["cpuUsec"] < 200_000 and receipt
+
+    return wait_until(attempt, "a wait that ends early")
+
+
+def test_a_cancel_that_finds_only_leftovers_keeps_the_exit(supervisor):
+    receipt = disturb_the_wait(supervisor, lambda call: supervisor.call("Cancel", id=call.id))
     assert (receipt["outcome"], receipt["exitCode"], receipt["warnings"]) == ("exited", 3, [])
+
+
+def test_an_uncovered_hidden_path_ends_the_leftovers(supervisor, workspace):
+    hidden = script(workspace / ".netrc", "old")
+    receipt = disturb_the_wait(supervisor, lambda _: replace(hidden, "new"), workspace=workspace)
+    assert receipt["outcome"] == "interrupted"
+
+
+def test_a_leftover_that_ends_is_reaped_while_another_runs(supervisor):
+    wait = "while kill -0 {} 2>&-; do :; done"
+    line = f"({wait.format('$$')}) & p=$!; ({wait.format('$p')}; echo reaped) &"
+    assert output(supervisor.sh(line)) == "reaped\n"
 
 
 def test_a_stage_alone_is_no_background_process(supervisor, workspace):
