@@ -35,7 +35,8 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(NEEDED REQUIRED libevent_core libevent_extra jansson libmd libseccomp libsystemd zlib)
+pkg_check_modules(NEEDED REQUIRED libcares libevent_core libevent_extra jansson libmd libseccomp
+                  libssl>=3 libsystemd zlib)
 
 # The build folder has the layout of an installation: programs find their files relative to
 # themselves (lib/base/layout.h), so both work from anywhere.

@@ -34,8 +34,24 @@ static void turn_away(struct server *server, int fd)
     close(fd);
 }
 
+/* A tool that has given up looks the same as one that has only sent all of its request, so such a
+ * connection goes when its place is needed: the oldest of those that the host has not answered. */
+static void make_room(struct server *server)
+{
+    struct connection *connection, *chosen = NULL;
+
+    LIST_FOREACH (connection, &server->newest_first, link)
+        if (connection_tool_has_ended(connection) &&
+            (!chosen || !connection->down.has_read || chosen->down.has_read))
+            chosen = connection;
+    if (chosen)
+        connection_free(chosen);
+}
+
 void accept_connection(struct server *server, int fd)
 {
+    if (server->connections == CONNECTIONS_MAX)
+        make_room(server);
     if (server->connections < CONNECTIONS_MAX)
         flow_read(&connection_new(server, fd)->up, 1, on_first_byte);
     else

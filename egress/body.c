@@ -11,11 +11,19 @@ static void read_line(struct flow *flow, flow_step *next)
     flow_read_line(flow, next);
 }
 
+static void on_end(struct flow *flow)
+{
+    if (flow->scrub)
+        flow_flush_scrub(flow);
+    if (flow->makes_chunks)
+        evbuffer_add_printf(flow->out, "0\r\n\r\n");
+    flow_copy(flow, 0, flow->after_body);
+}
+
 static void on_trailer(struct flow *flow)
 {
     if (flow->size == 0) {
-        evbuffer_add_printf(flow->out, "0\r\n\r\n");
-        flow_copy(flow, 0, flow->after_body);
+        on_end(flow);
     } else if (++flow->trailers > HEAD_FIELDS) {
         flow->failed(flow, EBADMSG);
     } else {
@@ -29,7 +37,8 @@ static void on_chunk_end(struct flow *flow)
         flow->failed(flow, EBADMSG);
         return;
     }
-    evbuffer_add_printf(flow->out, "\r\n");
+    if (!flow->scrub)
+        evbuffer_add_printf(flow->out, "\r\n");
     flow_copy(flow, 0, read_size);
 }
 
@@ -48,7 +57,8 @@ static void on_size(struct flow *flow)
         flow->trailers = 0;
         read_line(flow, on_trailer);
     } else {
-        evbuffer_add_printf(flow->out, "%" PRIx64 "\r\n", (uint64_t)size);
+        if (!flow->scrub)
+            evbuffer_add_printf(flow->out, "%" PRIx64 "\r\n", (uint64_t)size);
         flow_copy(flow, (uint64_t)size, read_chunk_end);
     }
 }
@@ -61,5 +71,11 @@ static void read_size(struct flow *flow)
 void body_copy(struct flow *flow, const struct head *head, flow_step *done)
 {
     flow->after_body = done;
-    flow_copy(flow, head->length, head->framing == FRAMING_CHUNKED ? read_size : done);
+    if (!flow->scrub)
+        flow->makes_chunks = head->framing == FRAMING_CHUNKED;
+    if (head->framing == FRAMING_CHUNKED)
+        flow_copy(flow, 0, read_size);
+    else
+        flow_copy(flow, head->framing == FRAMING_NONE && head->status ? FLOW_ALL : head->length,
+                  on_end);
 }

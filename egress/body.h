@@ -4,6 +4,7 @@
 #include "egress/flow.h"
 #include "egress/head.h"
 
-/* Sends the flow's `out` first. With FRAMING_NONE there is no body. A malformed chunk fails the
- * flow with EBADMSG. Chunk extensions and trailers are dropped. */
+/* Sends the flow's `out` first. With FRAMING_NONE a request has no body, and a response's lasts to
+ * the end of the input. A malformed chunk fails the flow with EBADMSG. Chunk extensions and
+ * trailers are dropped. The framing stays as it is, unless the flow has a scrub. */
 void body_copy(struct flow *flow, const struct head *head, flow_step *done);

@@ -18,6 +18,8 @@ static const int plain_calls[] = {
     SCMP_SYS(accept4), SCMP_SYS(connect), SCMP_SYS(getsockopt), SCMP_SYS(setsockopt),
     SCMP_SYS(recvfrom), SCMP_SYS(sendto), SCMP_SYS(write), SCMP_SYS(writev), SCMP_SYS(pipe2),
     SCMP_SYS(splice), SCMP_SYS(shutdown), SCMP_SYS(close), SCMP_SYS(getrandom), SCMP_SYS(getpid),
+    /* TLS, and the descriptors that it was given. */
+    SCMP_SYS(read), SCMP_SYS(pread64), SCMP_SYS(recvmsg), SCMP_SYS(futex), SCMP_SYS(time),
     /* Memory, and the end. */
     SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise), SCMP_SYS(exit_group),
     /* AddressSanitizer asks before _exit. Always allowed, so that there is one filter to test. */

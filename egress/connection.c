@@ -23,11 +23,15 @@ struct connection *connection_new(struct server *server, int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     server->connections++;
     connection->server = server;
-    connection->host_fd = -1;
+    LIST_INSERT_HEAD(&server->newest_first, connection, link);
+    connection->tool.fd = fd;
+    connection->host.fd = connection->dial.fd = -1;
+    connection->scrub.shared = &server->needles;
     connection->timer = must(evtimer_new(server->base, on_timer, connection));
     flow_init(&connection->up, server->base, connection);
     flow_init(&connection->down, server->base, connection);
-    connection->tool_fd = connection->up.from = connection->down.to = fd;
+    connection->up.from = connection->down.to = &connection->tool;
+    connection->up.to = connection->down.from = &connection->host;
     connection->up.failed = connection->down.failed = connection_abort;
     connection_expect(connection, ASK_SECONDS, connection_free);
     return connection;
@@ -36,13 +40,15 @@ struct connection *connection_new(struct server *server, int fd)
 void connection_free(struct connection *connection)
 {
     connection->server->connections--;
+    LIST_REMOVE(connection, link);
+    connection_hang_up(connection);
     event_free(connection->timer);
     flow_done(&connection->up);
     flow_done(&connection->down);
     head_reset(&connection->request);
     head_reset(&connection->response);
-    fd_close(&connection->tool_fd);
-    fd_close(&connection->host_fd);
+    scrub_done(&connection->scrub);
+    link_close(&connection->tool);
     free(connection);
 }
 
@@ -51,54 +57,35 @@ void connection_abort(struct flow *flow, UNUSED int code)
     connection_free(flow->connection);
 }
 
-static void watch_idle(struct connection *connection);
-
 static void check_idle(struct connection *connection)
 {
     if (connection->up.moved || connection->down.moved)
-        watch_idle(connection);
+        connection_watch_idle(connection);
     else
         connection_free(connection);
 }
 
-static void watch_idle(struct connection *connection)
+void connection_watch_idle(struct connection *connection)
 {
     connection->up.moved = connection->down.moved = false;
     connection_expect(connection, IDLE_SECONDS, check_idle);
-}
-
-static void on_dialed(void *data)
-{
-    struct connection *connection = data;
-
-    connection->host_fd = connection->up.to = connection->down.from = connection->dial.fd;
-    if (connection->host_fd >= 0) {
-        connection->up.written_bytes = &connection->dial.row->sent_bytes;
-        connection->down.read_bytes = &connection->dial.row->received_bytes;
-    }
-    watch_idle(connection);
-    connection->dialed(connection);
-}
-
-void connection_dial(struct connection *connection, const struct host *target,
-                     connection_step *dialed)
-{
-    /* With no timer and no flow at work, nothing can free the connection under the dial. */
-    event_del(connection->timer);
-    connection_hang_up(connection);
-    connection->dialed = dialed;
-    connection->dial = (struct dial){
-        .server = connection->server, .target = *target, .done = on_dialed, .data = connection
-    };
-    dial_start(&connection->dial);
 }
 
 void connection_hang_up(struct connection *connection)
 {
     flow_stop(&connection->up);
     flow_stop(&connection->down);
-    fd_close(&connection->host_fd);
-    connection->up.to = connection->down.from = -1;
+    dial_stop(&connection->dial);
+    link_close(&connection->host);
+    connection->is_dialed = false;
+}
+
+bool connection_tool_has_ended(const struct connection *connection)
+{
+    struct tcp_info info = { .tcpi_state = TCP_ESTABLISHED };
+
+    getsockopt(connection->tool.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
+    return info.tcpi_state == TCP_CLOSE_WAIT || info.tcpi_state == TCP_CLOSE;
 }
 
 static void on_tool_silent(struct flow *up)
@@ -111,7 +98,7 @@ static void linger(struct flow *down)
 {
     struct connection *connection = down->connection;
 
-    shutdown(connection->tool_fd, SHUT_WR);
+    link_end_writing(&connection->tool);
     connection_expect(connection, LINGER_SECONDS, connection_free);
     flow_discard(&connection->up, on_tool_silent);
 }
@@ -124,11 +111,11 @@ void connection_finish(struct connection *connection)
     flow_copy(&connection->down, 0, linger);
 }
 
-static void on_tunnel_end(struct flow *flow)
+void connection_end_flow(struct flow *flow)
 {
     struct connection *connection = flow->connection;
 
-    shutdown(flow->to, SHUT_WR);
+    link_end_writing(flow->to);
     if (flow == &connection->up)
         connection->up_ended = true;
     else
@@ -140,12 +127,18 @@ static void on_tunnel_end(struct flow *flow)
 /* One side has gone, but the other flow may still hold its last bytes. That flow ends next. */
 static void on_tunnel_failed(struct flow *flow, UNUSED int code)
 {
-    on_tunnel_end(flow);
+    connection_end_flow(flow);
+}
+
+void connection_begin_tunnel(struct connection *connection)
+{
+    connection->up_ended = false;
+    connection->up.failed = connection->down.failed = on_tunnel_failed;
 }
 
 void connection_tunnel(struct connection *connection)
 {
-    connection->up.failed = connection->down.failed = on_tunnel_failed;
-    flow_copy(&connection->down, FLOW_ALL, on_tunnel_end);
-    flow_copy(&connection->up, FLOW_ALL, on_tunnel_end);
+    connection_begin_tunnel(connection);
+    flow_copy(&connection->down, FLOW_ALL, connection_end_flow);
+    flow_copy(&connection->up, FLOW_ALL, connection_end_flow);
 }

@@ -11,15 +11,26 @@
 
 typedef void connection_step(struct connection *connection);
 
+enum purpose { FOR_TUNNEL, FOR_HTTP, FOR_HTTPS };
+
 struct connection {
     struct server *server;
-    int tool_fd, host_fd;
+    LIST_ENTRY(connection) link;
+    struct link tool, host;
     struct event *timer;
     connection_step *expired, *dialed;
     struct dial dial;
+    enum purpose purpose;
+    bool is_dialed; /* from the start of the dial until it hangs up */
+
+    /* The tool asked for a tunnel to this host, and its requests are read all the same. */
+    bool is_opened;
+    struct host opened;
 
     struct head request, response;
-    bool keep_alive;
+    struct scrub scrub;
+    enum head_end host_then; /* what the request has asked of the host's connection */
+    bool is_in_request, keep_alive, is_host_reused, has_secret;
     bool up_ended, down_begun, down_ended;
     struct flow up, down; /* from the tool, to the tool */
 };
@@ -31,15 +42,22 @@ void connection_free(struct connection *connection);
 /* Replaces the time limit. */
 void connection_expect(struct connection *connection, int seconds, connection_step *expired);
 
-/* In `dialed`, either host_fd is joined to both flows or it is -1 and dial.error says why. */
-void connection_dial(struct connection *connection, const struct host *target,
-                     connection_step *dialed);
+/* From now on it lasts for as long as bytes move. */
+void connection_watch_idle(struct connection *connection);
+
 /* Stops both flows and closes the connection to the host, if there is one. */
 void connection_hang_up(struct connection *connection);
+
+/* Whether the tool will send no more. It may be gone, or may be waiting for an answer. */
+bool connection_tool_has_ended(const struct connection *connection);
 
 /* Both send down.out first, and free the connection in the end. */
 void connection_tunnel(struct connection *connection);
 void connection_finish(struct connection *connection);
+
+/* For a tunnel whose flows were started otherwise: one of them has ended. */
+void connection_end_flow(struct flow *flow);
+void connection_begin_tunnel(struct connection *connection);
 
 /* As a flow's `failed`: frees the connection. */
 void connection_abort(struct flow *flow, int code);

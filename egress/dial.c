@@ -1,63 +1,54 @@
 #include "egress/dial.h"
 
+#include "egress/tally.h"
+
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <string.h>
-#include <unistd.h>
 
-int dial_open_resolver(struct server *server, const struct strv *servers, struct error *err)
-{
-    static const char *const options[][2] = {
-        { "timeout:", "2" },
-        { "attempts:", "3" },
-        { "max-inflight:", "512" }, /* two for each connection: no lookup waits for another */
-        { "randomize-case:", "0" }, /* some forwarders do not keep the case */
-        /* libevent tests a server that has failed by asking it for a name of its own choice. This
-         * is the longest that it can be put off. */
-        { "initial-probe-timeout:", "3600" },
-    };
-    struct evdns_base *dns = must(evdns_base_new(server->base, 0));
-
-    server->dns = dns;
-    for (size_t i = 0; i < ARRAY_LEN(options); i++)
-        if (evdns_base_set_option(dns, options[i][0], options[i][1]) < 0)
-            return error_set(err, EINVAL, "libevent refuses the option %s", options[i][0]);
-    /* Either file may be missing. Search domains are not read: a grant means the name itself. */
-    evdns_base_load_hosts(dns, "/etc/hosts");
-    if (servers->count == 0)
-        evdns_base_resolv_conf_parse(dns, DNS_OPTION_NAMESERVERS, "/etc/resolv.conf");
-    STRV_FOREACH (address, servers)
-        evdns_base_nameserver_ip_add(dns, *address); /* fails for a repeat, or without IPv6 */
-    if (servers->count > 0 && evdns_base_count_nameservers(dns) == 0)
-        return error_set(err, EINVAL, "none of the configured dnsServers can be used");
-    return 0;
-}
-
-/* Counts one more in the target's row, or in the last row once the others are taken. */
-static struct traffic_row *count_target(struct traffic_row *rows, const struct host *target)
-{
-    struct traffic_row *row = rows, *rest = rows + TRAFFIC_TARGETS;
-    char text[HOST_TEXT_SIZE] = "";
-
-    host_format(target, text);
-    while (row < rest && row->count > 0 && !str_equal(row->target, text))
-        row++;
-    if (row < rest)
-        memcpy(row->target, text, sizeof(text));
-    row->count++;
-    return row;
-}
-
-static void dial_fail(struct dial *dial, int code, const char *reason)
+void dial_set_unreachable(struct dial *dial, int code, const char *reason)
 {
     char text[HOST_TEXT_SIZE];
 
-    if (code == EPERM)
-        count_target(dial->server->traffic->denied, &dial->target);
     host_format(&dial->target, text);
-    error_set(&dial->error, code, "%s %s: %s", text,
-              code == EPERM ? "is not allowed" : "cannot be reached", reason);
+    error_set(&dial->error, code == EPERM ? EACCES : code, /* a firewall is not a denial */
+              "%s cannot be reached%s: %s", text,
+              dial->is_to_upstream ? " through the upstream proxy" : "", reason);
+}
+
+static void fail(struct dial *dial, int code, const char *reason)
+{
+    dial_set_unreachable(dial, code, reason);
     dial->done(dial->data);
+}
+
+static void deny(struct dial *dial, const char *reason)
+{
+    char text[HOST_TEXT_SIZE];
+
+    tally_host(dial->server->traffic->denied, &dial->target);
+    host_format(&dial->target, text);
+    error_set(&dial->error, EPERM, "%s is not allowed: %s", text, reason);
+    dial->done(dial->data);
+}
+
+static void deny_address(struct dial *dial, const char *kind)
+{
+    AUTO_FREE char *reason = must_printf("it resolves to a %s address, which needs a grant of that "
+                                         "address or an entry in the operator's privateHosts",
+                                         kind);
+
+    deny(dial, reason);
+}
+
+/* With `seconds` at 0 there is no time limit. */
+static void await(struct dial *dial, int fd, int seconds, event_callback_fn next)
+{
+    if (dial->event)
+        event_free(dial->event);
+    dial->event = must(event_new(dial->server->base, fd, fd < 0 ? 0 : EV_WRITE, next, dial));
+    if (seconds > 0)
+        must(event_add(dial->event, &(struct timeval){ .tv_sec = seconds }) == 0 ? dial : NULL);
 }
 
 /* Returns a socket on which connecting has begun, or a negative errno. */
@@ -79,22 +70,27 @@ static int start_connecting(const struct in6_addr *address, uint16_t port)
     return r < 0 && errno != EINPROGRESS ? -errno : fd_take(&fd);
 }
 
+static const struct host *next_hop(const struct dial *dial)
+{
+    return dial->is_to_upstream ? &dial->server->rules.upstream.host : &dial->target;
+}
+
 static void on_connected(evutil_socket_t fd, short what, void *data);
 
 /* `code` is why the address before failed. */
 static void try_next_address(struct dial *dial, int code)
 {
     while (dial->tried < dial->count) {
-        int fd = start_connecting(&dial->addresses[dial->tried++], dial->target.port);
+        int fd = start_connecting(&dial->addresses[dial->tried++], next_hop(dial)->port);
 
-        if (fd >= 0 && event_base_once(dial->server->base, fd, EV_WRITE, on_connected, dial,
-                                       &(struct timeval){ .tv_sec = DIAL_SECONDS }) == 0)
+        if (fd >= 0) {
+            dial->fd = fd;
+            await(dial, fd, DIAL_SECONDS, on_connected);
             return;
-        code = fd < 0 ? -fd : ENOMEM;
-        if (fd >= 0)
-            close(fd);
+        }
+        code = -fd;
     }
-    dial_fail(dial, code == EPERM ? EACCES : code, strerror(code)); /* a firewall is not a denial */
+    fail(dial, code, strerror(code));
 }
 
 static void on_connected(evutil_socket_t fd, short what, void *data)
@@ -105,70 +101,114 @@ static void on_connected(evutil_socket_t fd, short what, void *data)
     if (what & EV_WRITE)
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){ sizeof(code) });
     if (code) {
-        close(fd);
+        fd_close(&dial->fd);
         try_next_address(dial, code);
-        return;
+    } else {
+        dial->done(dial->data);
     }
-    dial->fd = fd;
-    dial->row = count_target(dial->server->traffic->reached, &dial->target);
-    dial->done(dial->data);
 }
 
-static void keep_allowed(struct dial *dial, const struct evutil_addrinfo *found, int family)
+/* Returns the kind of an address that was left out, if any was. The upstream proxy's are the
+ * operator's choice, and all pass. */
+static const char *keep_allowed(struct dial *dial, bool ipv4)
 {
-    for (size_t end = dial->count + DIAL_ADDRESSES; found && dial->count < end;
-         found = found->ai_next) {
-        if (found->ai_family != family)
+    const struct lookup *lookup = dial->lookup;
+    size_t end = dial->count + DIAL_ADDRESSES;
+    const char *refused_kind = NULL;
+
+    for (const struct in6_addr *address = lookup->addresses;
+         address < lookup->addresses + lookup->count && dial->count < end; address++) {
+        if ((IN6_IS_ADDR_V4MAPPED(address) != 0) != ipv4)
             continue;
-        struct in6_addr address =
-            family == AF_INET
-                ? host_address_from_ipv4(&((struct sockaddr_in *)found->ai_addr)->sin_addr)
-                : ((struct sockaddr_in6 *)found->ai_addr)->sin6_addr;
-        const char *kind = rules_refuse_address(&dial->server->rules, &dial->target, &address);
+        const char *kind = dial->is_to_upstream
+                               ? NULL
+                               : rules_refuse_address(&dial->server->rules, &dial->target, address);
         if (kind)
-            dial->refused_kind = kind;
+            refused_kind = kind;
         else
-            dial->addresses[dial->count++] = address;
+            dial->addresses[dial->count++] = *address;
     }
+    return refused_kind;
 }
 
-static void on_resolved(int result, struct evutil_addrinfo *found, void *data)
+static void on_resolved(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
 {
     struct dial *dial = data;
-    char reason[160];
+    const char *four = keep_allowed(dial, true), *six = keep_allowed(dial, false);
 
-    keep_allowed(dial, found, AF_INET);
-    keep_allowed(dial, found, AF_INET6);
-    if (found)
-        evutil_freeaddrinfo(found);
-    if (dial->count > 0) {
+    if (dial->count > 0)
         try_next_address(dial, 0);
-    } else if (dial->refused_kind) {
-        snprintf(reason, sizeof(reason),
-                 "it resolves to a %s address, which needs a grant of that address or an entry in "
-                 "the operator's privateHosts",
-                 dial->refused_kind);
-        dial_fail(dial, EPERM, reason);
+    else if (four || six)
+        deny_address(dial, six ? six : four);
+    else
+        fail(dial, EHOSTUNREACH, dial->lookup->problem);
+}
+
+static void look_up(struct dial *dial, const char *name, int seconds, event_callback_fn next)
+{
+    lookup_release(dial->lookup);
+    await(dial, -1, seconds, next);
+    dial->lookup = lookup_start(dial->server->resolver, name, dial->event);
+}
+
+static void reach_next_hop(struct dial *dial)
+{
+    if (next_hop(dial)->literal) { /* only a grant of this very address covers a target's */
+        dial->addresses[dial->count++] = next_hop(dial)->address;
+        try_next_address(dial, 0);
     } else {
-        dial_fail(dial, EHOSTUNREACH,
-                  result == EVUTIL_EAI_NONAME ? "no such name" : "the name could not be resolved");
+        look_up(dial, next_hop(dial)->name, 0, on_resolved);
     }
 }
 
-void dial_start(struct dial *dial)
+/* The upstream proxy may take any of the addresses, and may know names that this host does not. */
+static void on_checked(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
 {
-    static const struct evutil_addrinfo hints = { .ai_socktype = SOCK_STREAM,
-                                                  .ai_protocol = IPPROTO_TCP };
+    struct dial *dial = data;
+    const char *kind = NULL;
 
-    dial->fd = -1;
+    for (size_t i = 0; i < dial->lookup->count && !kind; i++)
+        kind =
+            rules_refuse_address(&dial->server->rules, &dial->target, &dial->lookup->addresses[i]);
+    lookup_release(dial->lookup);
+    dial->lookup = NULL;
+    if (kind)
+        deny_address(dial, kind);
+    else
+        reach_next_hop(dial);
+}
+
+void dial_start(struct dial *dial, const struct host *target)
+{
+    const struct rules *rules = &dial->server->rules;
+
+    dial->target = *target;
     dial->count = dial->tried = 0;
-    dial->refused_kind = NULL;
-    if (!rules_grant(&dial->server->rules, &dial->target)) {
-        dial_fail(dial, EPERM, "this call was not granted that host (see --allow-host)");
-    } else if (dial->target.literal) { /* only a grant of this very address covers it */
-        dial->addresses[dial->count++] = dial->target.address;
-        try_next_address(dial, 0);
-    } else {
-        evdns_getaddrinfo(dial->server->dns, dial->target.name, NULL, &hints, on_resolved, dial);
-    }
+    dial->is_to_upstream = upstream_is_for(&rules->upstream, target);
+    if (!grants_reach(&rules->grants, target))
+        deny(dial, "this call was not granted that host (see --allow-host)");
+    else if (dial->is_to_upstream && !target->literal)
+        look_up(dial, target->name, DIAL_CHECK_SECONDS, on_checked);
+    else
+        reach_next_hop(dial);
+}
+
+void dial_stop(struct dial *dial)
+{
+    lookup_release(dial->lookup);
+    if (dial->event)
+        event_free(dial->event);
+    fd_close(&dial->fd);
+    dial->lookup = NULL;
+    dial->event = NULL;
+}
+
+bool dial_is_still_allowed(const struct dial *dial)
+{
+    const struct rules *rules = &dial->server->rules;
+
+    for (size_t i = 0; i < dial->count && !dial->is_to_upstream; i++)
+        if (rules_refuse_address(rules, &dial->target, &dial->addresses[i]))
+            return false;
+    return grants_reach(&rules->grants, &dial->target);
 }

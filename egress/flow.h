@@ -2,11 +2,12 @@
  * always from the event loop.
  *
  * A flow never reads past what it was asked for, so bytes that nobody has checked stay in the
- * kernel. Payload is spliced through a pipe and never enters this process. (A bufferevent would
- * copy it, 4 KiB at a time.) */
+ * kernel, or in OpenSSL. Without TLS or a scrub, payload is spliced through a pipe and never enters
+ * this process. (A bufferevent would copy it, 4 KiB at a time.) */
 #pragma once
 
-#include "lib/base/util.h"
+#include "egress/scrub.h"
+#include "egress/tls/link.h"
 
 #include <event2/buffer.h>
 #include <event2/event.h>
@@ -20,17 +21,23 @@ typedef void flow_step(struct flow *flow);
 
 struct flow {
     struct connection *connection;
-    int from, to;         /* not owned */
+    struct link *from, *to;
     struct evbuffer *out; /* goes out first in the next flow_copy */
     /* EMSGSIZE: a line is too long. ENODATA: the input ended early. */
     void (*failed)(struct flow *flow, int code);
-    uint64_t *read_bytes, *written_bytes; /* counters, or NULL */
-    bool moved;                           /* set whenever a byte is */
+    bool moved;    /* set whenever a byte is */
+    bool has_read; /* any payload */
+
+    /* Payload goes through this, if it is set. That changes its length, so it may be sent in
+     * chunks. */
+    struct scrub *scrub;
+    bool makes_chunks;
 
     struct event *event;
     int (*work)(struct flow *flow);
     flow_step *next;
     uint64_t wanted;
+    int awaited_fd;
     int pipe[2];
     size_t piped;
     bool wide;
@@ -52,5 +59,11 @@ void flow_read(struct flow *flow, size_t size, flow_step *next);
 void flow_read_line(struct flow *flow, flow_step *next);
 /* Sends `out`, then passes on `size` bytes, or with FLOW_ALL all until the input ends. */
 void flow_copy(struct flow *flow, uint64_t size, flow_step *next);
+/* Adds to `out` what the scrub has held back. */
+void flow_flush_scrub(struct flow *flow);
+/* Waits for one byte and puts it into `in`, but leaves it to be read. */
+void flow_peek(struct flow *flow, flow_step *next);
+/* Completes the TLS handshake of `from`. */
+void flow_shake_hands(struct flow *flow, flow_step *next);
 /* Drops the input until it ends. */
 void flow_discard(struct flow *flow, flow_step *next);

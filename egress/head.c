@@ -19,6 +19,7 @@ void head_reset(struct head *head)
     evhttp_clear_headers(&head->fields);
     free(head->start);
     free(head->path);
+    free(head->user);
     *head = (struct head){ 0 };
     TAILQ_INIT(&head->fields);
 }
@@ -39,19 +40,24 @@ static bool parse_version(struct head *head, const char *text)
     return head->old || str_equal(text, "HTTP/1.1");
 }
 
+static int usual_port(const struct head *head)
+{
+    return head->is_https ? 443 : 80;
+}
+
 static int take_url(struct head *head, const struct evhttp_uri *url, struct error *err)
 {
     const char *scheme = evhttp_uri_get_scheme(url), *host = evhttp_uri_get_host(url);
     const char *path = evhttp_uri_get_path(url), *query = evhttp_uri_get_query(url);
     int port = evhttp_uri_get_port(url);
 
-    if (!scheme || !host || !same(scheme, "http"))
-        return error_set(err, EINVAL, "this is a proxy: ask for a whole http:// URL, or CONNECT");
-    if (evhttp_uri_get_userinfo(url))
-        return error_set(err, EINVAL, "a URL must not hold a user name");
+    if (!scheme || !host || !(same(scheme, "http") || same(scheme, "https")))
+        return error_set(err, EINVAL, HEAD_NOT_FOR_PROXY);
+    head->is_https = same(scheme, "https");
+    head->user = evhttp_uri_get_userinfo(url) ? must_strdup(evhttp_uri_get_userinfo(url)) : NULL;
     head->path =
         must_printf("%s%s%s", path && path[0] ? path : "/", query ? "?" : "", query ? query : "");
-    AUTO_FREE char *target = must_printf("%s:%d", host, port < 0 ? 80 : port);
+    AUTO_FREE char *target = must_printf("%s:%d", host, port < 0 ? usual_port(head) : port);
     return host_parse_target(target, &head->target, err);
 }
 
@@ -64,6 +70,10 @@ static int parse_request_start(struct head *head, char *line, struct error *err)
     head->start = must_strdup(method);
     if (str_equal(method, "CONNECT"))
         return host_parse_target(target, &head->target, err);
+    if (target[0] == '/') {
+        head->path = must_strdup(target);
+        return 0;
+    }
     struct evhttp_uri *url = evhttp_uri_parse_with_flags(target, EVHTTP_URI_NONCONFORMANT);
     if (!url)
         return error_set(err, EINVAL, "the URL is malformed");
@@ -181,36 +191,89 @@ bool head_wants_close(const struct head *head)
     return head->old || connection_lists(head, "close");
 }
 
-static void write_fields(const struct head *head, bool keep_alive, struct evbuffer *out)
+bool head_has_body(const struct head *request)
+{
+    return request->framing == FRAMING_CHUNKED || request->length > 0;
+}
+
+bool head_is_for_websocket(const struct head *head)
+{
+    const char *upgrade = evhttp_find_header(&head->fields, "Upgrade");
+
+    return upgrade && same(upgrade, "websocket") && connection_lists(head, "Upgrade");
+}
+
+bool head_passes_on(const struct head *head, const char *name)
 {
     static const char ours[] = "Host Connection Keep-Alive Proxy-Connection Proxy-Authorization "
                                "Proxy-Authenticate TE Trailer Upgrade";
+
+    return !list_has(ours, name) && !connection_lists(head, name);
+}
+
+void head_set_field(struct head *head, const char *name, const char *value)
+{
+    while (evhttp_remove_header(&head->fields, name) == 0)
+        continue;
+    if (value)
+        evhttp_add_header(&head->fields, name, value);
+}
+
+static void write_fields(const struct head *head, enum head_end then, struct evbuffer *out)
+{
+    static const char *const ends[] = { [THEN_CLOSE] = "Connection: close\r\n",
+                                        [THEN_KEEP] = "",
+                                        [THEN_WEBSOCKET] =
+                                            "Connection: Upgrade\r\nUpgrade: websocket\r\n" };
     const struct evkeyval *field;
 
     TAILQ_FOREACH (field, &head->fields, next)
-        if (!list_has(ours, field->key) && !connection_lists(head, field->key))
+        if (head_passes_on(head, field->key))
             evbuffer_add_printf(out, "%s: %s\r\n", field->key, field->value);
     if (head->framing == FRAMING_LENGTH)
         evbuffer_add_printf(out, "Content-Length: %" PRIu64 "\r\n", head->length);
     if (head->framing == FRAMING_CHUNKED)
         evbuffer_add_printf(out, "Transfer-Encoding: chunked\r\n");
-    evbuffer_add_printf(out, "%s\r\n", keep_alive ? "" : "Connection: close\r\n");
+    evbuffer_add_printf(out, "%s\r\n", ends[then]);
 }
 
-void head_write_request(const struct head *head, struct evbuffer *out)
+static void write_credentials(const struct upstream *upstream, struct evbuffer *out)
+{
+    if (upstream && upstream->credentials)
+        evbuffer_add_printf(out, "Proxy-Authorization: Basic %s\r\n", upstream->credentials);
+}
+
+void head_write_request(const struct head *head, const struct upstream *upstream,
+                        enum head_end then, struct evbuffer *out)
 {
     char target[HOST_TEXT_SIZE];
+    const char *host = head->target.port == usual_port(head) ? head->target.name : target;
 
     host_format(&head->target, target);
-    evbuffer_add_printf(out, "%s %s HTTP/1.%d\r\nHost: %s\r\n", head->start, head->path, !head->old,
-                        head->target.port == 80 ? head->target.name : target);
-    write_fields(head, false, out);
+    evbuffer_add_printf(out, "%s %s%s%s HTTP/1.%d\r\nHost: %s\r\n", head->start,
+                        upstream ? "http://" : "", upstream ? host : "", head->path, !head->old,
+                        host);
+    write_credentials(upstream, out);
+    if (head->wants_identity)
+        evbuffer_add_printf(out, "Accept-Encoding: identity\r\n");
+    write_fields(head, then, out);
 }
 
-void head_write_response(const struct head *head, bool keep_alive, struct evbuffer *out)
+void head_write_connect(const struct host *target, const struct upstream *upstream,
+                        struct evbuffer *out)
+{
+    char text[HOST_TEXT_SIZE];
+
+    host_format(target, text);
+    evbuffer_add_printf(out, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", text, text);
+    write_credentials(upstream, out);
+    evbuffer_add_printf(out, "\r\n");
+}
+
+void head_write_response(const struct head *head, enum head_end then, struct evbuffer *out)
 {
     evbuffer_add_printf(out, "HTTP/1.1 %s\r\n", head->start);
-    write_fields(head, keep_alive, out);
+    write_fields(head, then, out);
 }
 
 int64_t head_chunk_size(const char *line)

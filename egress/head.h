@@ -5,13 +5,14 @@
  * in memory, and cannot share a port with SOCKS. */
 #pragma once
 
-#include "lib/text/host.h"
+#include "lib/network/upstream.h"
 
 #include <event2/buffer.h>
 #include <event2/keyvalq_struct.h>
 
 #define HEAD_BYTES 32768
 #define HEAD_FIELDS 128
+#define HEAD_NOT_FOR_PROXY "this is a proxy: ask for a whole http:// or https:// URL, or CONNECT"
 
 enum framing { FRAMING_NONE, FRAMING_LENGTH, FRAMING_CHUNKED };
 
@@ -23,9 +24,14 @@ struct head {
     enum framing framing;
     uint64_t length;
 
-    struct host target; /* of a request */
-    char *path;         /* of a request; NULL for CONNECT */
-    int status;         /* of a response */
+    int status;         /* of a response; the rest is a request's */
+    struct host target; /* its port is 0 if the first line has only a path */
+    char *path;         /* NULL for CONNECT */
+    char *user;         /* from its URL, or NULL */
+    bool is_https;
+    bool strays;         /* its URL leads out of the connection that it came in */
+    bool wants_identity; /* of the response, whatever its own fields say */
+    bool is_ruled;       /* it was held against request rules */
 };
 
 /* Empties a zeroed or used head. Needed before its first line and after its last use. */
@@ -37,8 +43,21 @@ int head_add_request_line(struct head *head, const char *line, size_t size, stru
 int head_add_response_line(struct head *head, const char *line, size_t size, struct error *err);
 
 bool head_wants_close(const struct head *head);
-void head_write_request(const struct head *head, struct evbuffer *out);
-void head_write_response(const struct head *head, bool keep_alive, struct evbuffer *out);
+bool head_has_body(const struct head *request);
+bool head_is_for_websocket(const struct head *head);
+bool head_passes_on(const struct head *head, const char *name); /* a field, to the next hop */
+
+/* Replaces every field of that name; with a NULL `value` by none. */
+void head_set_field(struct head *head, const char *name, const char *value);
+
+enum head_end { THEN_CLOSE, THEN_KEEP, THEN_WEBSOCKET };
+
+/* With an `upstream`, it is written for that proxy. */
+void head_write_request(const struct head *head, const struct upstream *upstream,
+                        enum head_end then, struct evbuffer *out);
+void head_write_connect(const struct host *target, const struct upstream *upstream,
+                        struct evbuffer *out);
+void head_write_response(const struct head *head, enum head_end then, struct evbuffer *out);
 
 /* The size in the line before a chunk, or -1. */
 int64_t head_chunk_size(const char *line);

@@ -2,13 +2,15 @@
  *
  * The supervisor starts it in the host's network namespace, under a uid and in a cgroup of its own,
  * with four descriptors (proto/traffic.h): a socket that listens inside the jail, the table in
- * which it counts, a pipe whose end stops it, and its rules. It reads /etc/hosts and
- * /etc/resolv.conf, confines itself, and only then accepts a connection. */
+ * which it counts, a socket to the supervisor, and its rules. It reads /etc/hosts and
+ * /etc/resolv.conf, opens the system's authorities, confines itself, and only then accepts a
+ * connection. */
 #include "egress/accept.h"
 #include "egress/address.h"
 #include "egress/confine.h"
-#include "egress/dial.h"
+#include "egress/control.h"
 #include "egress/rules_file.h"
+#include "lib/network/pem.h"
 
 #include <errno.h>
 #include <event2/listener.h>
@@ -26,11 +28,6 @@ static void on_accept(UNUSED struct evconnlistener *listener, evutil_socket_t fd
     accept_connection(server, fd);
 }
 
-static void on_stop(UNUSED evutil_socket_t fd, UNUSED short what, void *base)
-{
-    event_base_loopbreak(base);
-}
-
 /* Standard error is the supervisor's log, which a tool must not be able to fill. */
 static void drop_message(UNUSED int severity, UNUSED const char *message)
 {
@@ -46,10 +43,9 @@ static int open_loop(struct server *server, struct error *err)
     server->base = event_base_new_with_config(config);
     event_config_free(config);
     if (!server->base || evutil_make_socket_nonblocking(EGRESS_LISTEN_FD) < 0 ||
-        !evconnlistener_new(server->base, on_accept, server, 0, 0, EGRESS_LISTEN_FD) ||
-        event_base_once(server->base, EGRESS_STOP_FD, EV_READ, on_stop, server->base, NULL) < 0)
+        !evconnlistener_new(server->base, on_accept, server, 0, 0, EGRESS_LISTEN_FD))
         return error_system(err, errno, "set up the event loop");
-    return 0;
+    return control_listen(server, err);
 }
 
 static int set_up(struct server *server, struct error *err)
@@ -68,10 +64,11 @@ static int set_up(struct server *server, struct error *err)
     server->rules.routes_fd = address_open_routes();
     if (server->rules.routes_fd < 0)
         return error_system(err, -server->rules.routes_fd, "open the routing table");
-    if (rules_file_read(EGRESS_RULES_FD, &server->rules, &dns, err) < 0)
+    if (rules_file_read(EGRESS_RULES_FD, server, &dns, err) < 0)
         return -err->code;
     close(EGRESS_RULES_FD);
-    if (open_loop(server, err) < 0 || dial_open_resolver(server, &dns, err) < 0)
+    server->verifier.bundle_fd = pem_open_system_bundle();
+    if (open_loop(server, err) < 0 || resolver_new(server->base, &dns, &server->resolver, err) < 0)
         return -err->code;
     return confine(err);
 }
@@ -86,6 +83,8 @@ int main(void)
         fprintf(stderr, "tooljail-egress: %s\n", err.message);
         _exit(1);
     }
+    if (grants_need_authority(&server.rules.grants)) /* while the jail is still being built */
+        authority_pem(&server.authority);
     if (event_base_dispatch(server.base) < 0)
         _exit(1);
     /* The tool is gone. What it sent last is passed on, as far as that takes no waiting. */

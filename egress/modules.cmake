@@ -1,2 +1,4 @@
-tooljail_module(egress USES lib/text proto LINKS event_extra event_core seccomp)
+tooljail_module(egress/names USES lib/text LINKS cares event_core)
+tooljail_module(egress/tls USES lib/network LINKS ssl crypto)
+tooljail_module(egress USES egress/names egress/tls proto LINKS event_extra seccomp)
 tooljail_program(tooljail-egress libexec/tooljail egress)

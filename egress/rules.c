@@ -6,16 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-int rules_add_grant(struct rules *rules, const char *pattern, struct error *err)
-{
-    char *normal = NULL;
-    int r = host_pattern_normalize(pattern, &normal, err);
-
-    if (r == 0)
-        strv_take(&rules->grants, normal);
-    return r;
-}
-
 int rules_add_private(struct rules *rules, const char *pattern_and_range, struct error *err)
 {
     AUTO_FREE char *pattern = must_strdup(pattern_and_range);
@@ -36,20 +26,20 @@ int rules_add_private(struct rules *rules, const char *pattern_and_range, struct
 
 void rules_done(struct rules *rules)
 {
-    strv_done(&rules->grants);
+    grants_done(&rules->grants);
+    upstream_done(&rules->upstream);
     free(rules->private_hosts);
     fd_close(&rules->routes_fd);
 }
 
-bool rules_grant(const struct rules *rules, const struct host *target)
+/* Another name for an address must not be a way round the request rules that it has. */
+static bool is_granted_address(const struct grants *grants, const struct host *target,
+                               const struct in6_addr *address)
 {
-    char text[HOST_TEXT_SIZE];
+    struct host literal = host_from_address(address, target->port);
 
-    host_format(target, text);
-    STRV_FOREACH (grant, &rules->grants)
-        if (host_pattern_covers(*grant, text))
-            return true;
-    return false;
+    return grants_reach(grants, &literal) &&
+           (!grants_have_rules_for(grants, &literal) || grants_have_rules_for(grants, target));
 }
 
 static bool is_private_host(const struct rules *rules, const struct host *target,
@@ -69,10 +59,10 @@ static bool is_private_host(const struct rules *rules, const struct host *target
 const char *rules_refuse_address(const struct rules *rules, const struct host *target,
                                  const struct in6_addr *address)
 {
-    struct host literal = host_from_address(address, target->port);
     struct in6_addr inner = address_unwrap(address);
 
-    if (rules_grant(rules, &literal) || is_private_host(rules, target, address))
+    if (is_granted_address(&rules->grants, target, address) ||
+        is_private_host(rules, target, address))
         return NULL;
     const char *kind = address_kind(address);
     if (kind)

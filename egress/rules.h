@@ -1,8 +1,8 @@
-/* The two decisions: may this target be looked up, and may this address of it be dialled. */
+/* What the supervisor has allowed, and whether an address of a granted target may be dialled. */
 #pragma once
 
-#include "lib/base/strv.h"
-#include "lib/text/host.h"
+#include "lib/network/grants.h"
+#include "lib/network/upstream.h"
 
 struct private_host {
     struct host pattern;
@@ -10,17 +10,15 @@ struct private_host {
 };
 
 struct rules {
-    struct strv grants;
+    struct grants grants;
+    struct upstream upstream;
     struct private_host *private_hosts;
     size_t private_count;
     int routes_fd; /* from address_open_routes */
 };
 
-int rules_add_grant(struct rules *rules, const char *pattern, struct error *err);
 int rules_add_private(struct rules *rules, const char *pattern_and_range, struct error *err);
 void rules_done(struct rules *rules);
-
-bool rules_grant(const struct rules *rules, const struct host *target);
 
 /* NULL if a granted target may be dialled at `address`; otherwise what kind of address it is. */
 const char *rules_refuse_address(const struct rules *rules, const struct host *target,

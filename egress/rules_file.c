@@ -1,33 +1,35 @@
 #include "egress/rules_file.h"
 
-#include "lib/base/pack.h"
+#include "egress/control.h"
 
 #include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static int unpack_rules(struct unpack *from, struct rules *rules, struct strv *dns_servers,
+static int unpack_rules(struct unpack *from, struct server *server, struct strv *dns_servers,
                         struct error *err)
 {
-    AUTO_STRV struct strv hosts = { 0 };
     AUTO_STRV struct strv private_hosts = { 0 };
+    AUTO_GRANTS struct grants grants = { 0 };
+    struct rules *rules = &server->rules;
 
-    unpack_strv(from, &hosts);
     unpack_strv(from, &private_hosts);
     unpack_strv(from, dns_servers);
+    unpack_strv(from, &server->verifier.certificates);
+    const char *upstream = unpack_string(from);
+    unpack_strv(from, &rules->upstream.exceptions);
+    grants_unpack(from, &grants);
     if (from->bad || from->left > 0)
         return error_set(err, EBADMSG, "the supervisor's rules are malformed");
 
-    STRV_FOREACH (host, &hosts)
-        if (rules_add_grant(rules, *host, err) < 0)
-            return -err->code;
     STRV_FOREACH (host, &private_hosts)
         if (rules_add_private(rules, *host, err) < 0)
             return -err->code;
-    return 0;
+    control_set_grants(server, &grants);
+    return upstream[0] ? upstream_parse(upstream, &rules->upstream, err) : 0;
 }
 
-int rules_file_read(int fd, struct rules *rules, struct strv *dns_servers, struct error *err)
+int rules_file_read(int fd, struct server *server, struct strv *dns_servers, struct error *err)
 {
     struct stat status;
 
@@ -40,5 +42,5 @@ int rules_file_read(int fd, struct rules *rules, struct strv *dns_servers, struc
         return error_system(err, errno, "read the supervisor's rules");
 
     struct unpack from = { .at = bytes, .left = (size_t)size };
-    return unpack_rules(&from, rules, dns_servers, err);
+    return unpack_rules(&from, server, dns_servers, err);
 }

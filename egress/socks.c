@@ -1,5 +1,8 @@
 #include "egress/socks.h"
 
+#include "egress/opening.h"
+#include "egress/reach.h"
+
 #include <errno.h>
 #include <string.h>
 
@@ -25,11 +28,16 @@ static uint8_t byte_at(const struct flow *up, size_t index)
     return (uint8_t)up->in[index];
 }
 
-static void reply(struct connection *connection, uint8_t code)
+static void write_reply(struct connection *connection, uint8_t code)
 {
     const uint8_t bytes[10] = { SOCKS_VERSION, code, 0, TYPE_IPV4 }; /* bound to 0.0.0.0:0 */
 
     evbuffer_add(connection->down.out, bytes, sizeof(bytes));
+}
+
+static void reply(struct connection *connection, uint8_t code)
+{
+    write_reply(connection, code);
     if (code == REPLY_OK)
         connection_tunnel(connection);
     else
@@ -40,7 +48,7 @@ static void on_dialed(struct connection *connection)
 {
     int code = connection->dial.error.code;
 
-    if (connection->host_fd >= 0)
+    if (connection->host.fd >= 0)
         reply(connection, REPLY_OK);
     else if (code == EPERM)
         reply(connection, REPLY_NOT_ALLOWED);
@@ -80,8 +88,10 @@ static void on_request(struct flow *up)
         reply(up->connection, REPLY_BAD_COMMAND);
     else if (byte_at(up, 0) != SOCKS_VERSION || !parse_target(up, &target))
         reply(up->connection, REPLY_FAILURE);
+    else if (opening_start(up->connection, &target))
+        write_reply(up->connection, REPLY_OK);
     else
-        connection_dial(up->connection, &target, on_dialed);
+        reach_host(up->connection, &target, FOR_TUNNEL, on_dialed);
 }
 
 static void on_request_start(struct flow *up)

@@ -6,9 +6,10 @@
  *   stat PATH, lstat PATH     prints one record
  *   list PATH                 prints a record for each entry, in no order
  *   mkdir PATH, remove PATH, remove-tree PATH
+ *   listen PORT               sends a listening socket over descriptor 1, as a message
  *   connect PORT              relays; hand-over PORT sends the socket with the first reply
  *
- * With these two, and with HELPER_FRAMES for MOST or SIZE, descriptors 0 and 1 are the client's
+ * With the last two, and with HELPER_FRAMES for MOST or SIZE, descriptors 0 and 1 are the client's
  * socket. The helper then sends the first reply, once it knows that it can begin. */
 #pragma once
 

@@ -34,6 +34,8 @@ static int dispatch(char **argv, size_t count)
         return errand_remove(path, str_equal(verb, "remove-tree"));
     if (str_equal(verb, "connect") || str_equal(verb, "hand-over"))
         return errand_connect((uint16_t)number(argv[1]), str_equal(verb, "hand-over"));
+    if (str_equal(verb, "listen"))
+        return errand_listen((uint16_t)number(argv[1]));
     return -EINVAL;
 }
 

@@ -15,4 +15,5 @@ int errand_write(const struct write_order *order);
 int errand_stat(const char *path, bool follow);
 int errand_list(const char *path);
 int errand_remove(const char *path, bool recursive);
+int errand_listen(uint16_t port);
 int errand_connect(uint16_t port, bool hands_over);

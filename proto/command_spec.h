@@ -10,6 +10,7 @@ struct command_spec {
         uint32_t rows, columns; /* of the terminal; 0 without one */
         uint32_t piped[3];      /* the stream goes through the jail's own pipe to the server */
         uint32_t is_errand;     /* in a session: `argv` is for helper_run */
+        uint32_t trusts_proxy;  /* which opens some of its TLS */
     } n;
     struct strv argv, env;
     char *cwd; /* absolute, or relative to where the call starts */

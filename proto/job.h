@@ -9,7 +9,7 @@
 
 #include <inttypes.h>
 
-#define SESSION_VERSION 2
+#define SESSION_VERSION 3
 #define JOBS_MAX 1024
 
 /* Below the session's cgroup. */

@@ -12,8 +12,10 @@
 enum {
     EGRESS_LISTEN_FD = 3,
     EGRESS_TRAFFIC_FD,
-    EGRESS_STOP_FD,  /* a byte or end of file stops it */
-    EGRESS_RULES_FD, /* a sealed memfd of three packed lists: hosts, private hosts, DNS servers */
+    /* A socket whose end stops it. Each message is packed grants, in place of those before; a
+     * secret without a value keeps the one that it has. */
+    EGRESS_CONTROL_FD,
+    EGRESS_RULES_FD, /* a sealed memfd: see egress/rules_file.c */
 };
 
 struct traffic_row {
@@ -23,5 +25,7 @@ struct traffic_row {
 
 struct traffic {
     struct traffic_row denied[TRAFFIC_TARGETS + 1], reached[TRAFFIC_TARGETS + 1];
-    uint64_t turned_away; /* connections above the limit */
+    struct traffic_row refused[TRAFFIC_TARGETS + 1]; /* requests */
+    struct traffic_row secrets[TRAFFIC_TARGETS + 1]; /* their uses, by name */
+    uint64_t turned_away;                            /* connections above the limit */
 };

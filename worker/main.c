@@ -120,6 +120,7 @@ static const struct step {
     { TOOL, "recheck-mounts", check_own_mounts, FAILURE_STALE },
     { ANY_TOOL, "cwd", enter_workspace, FAILURE_REFUSED },
     { ANY_TOOL, "streams", connect_streams, FAILURE_SETUP },
+    { ANY_TOOL, "trust", add_trust, FAILURE_SETUP },
     { RESIDENT, "terminal", leave_terminal_leader, FAILURE_SETUP },
     { TOOL, "announce", announce, FAILURE_SETUP }, /* until here, the server can call it off */
     { RESIDENT, "announce", announce_job, FAILURE_SETUP },

@@ -29,7 +29,7 @@ pid_t fork_sibling(int cgroup_fd); /* a child of pid 1, in that cgroup */
 /* tool.c */
 step_fn mount_own_cgroup, watch_own_mounts, check_own_mounts, start_session, limit_resources,
     limit_tasks, drop_tool_privilege, apply_landlock, close_descriptors, make_pipes, apply_seccomp,
-    await_command, enter_workspace, connect_streams, announce, execute;
+    await_command, enter_workspace, connect_streams, add_trust, announce, execute;
 int enforce_landlock(struct jail *jail, struct error *err);
 /* disk_limit.c */
 step_fn limit_disk;

@@ -2,6 +2,7 @@
 
 #include "worker/base/jail.h"
 #include "worker/base/mounts.h"
+#include "worker/ssh_files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -22,6 +23,7 @@ static const struct entry {
     { .path = "dev/mqueue" },
     { .path = "dev/pts" },
     { .path = "dev/shm" },
+    { .path = "etc/ssh" },
     { .path = "sys/fs" },
     { .path = "sys/fs/cgroup" },
     { "dev/null", .major = 1, .minor = 3 },
@@ -51,6 +53,8 @@ static const struct entry {
     { "etc/resolv.conf",
       .text = "# A jail has no name server; its proxy resolves granted hosts.\n" },
     { "etc/nsswitch.conf", .text = "passwd: files\ngroup: files\nhosts: files\n" },
+    { "etc/ssh/ssh_config", .text = SSH_CONFIG },
+    { SSH_CONNECT_PATH, .text = SSH_CONNECT },
 };
 
 static int make_entry(int root, const struct entry *entry)

@@ -1,5 +1,6 @@
 /* The tool's process, from its birth in the leaf to exec. */
 
+#include "helper/trust/trust.h"
 #include "lib/base/landlock.h"
 #include "lib/base/layout.h"
 #include "worker/base/mounts.h"
@@ -127,6 +128,7 @@ int enforce_landlock(struct jail *jail, struct error *err)
         { SCRATCH "/var-tmp", LANDLOCK_WRITE },
         { SCRATCH "/shm", LANDLOCK_WRITE },
         { JAIL_HOME, LANDLOCK_WRITE },
+        { JAIL_TRUST, LANDLOCK_WRITE },
         { JAIL_GIT, LANDLOCK_READ },
         { JAIL_COPIES, LANDLOCK_WRITE },
         /* mq_open goes by a mount of the kernel's own, which has no /dev above it. */
@@ -298,6 +300,15 @@ int announce(struct jail *jail UNUSED, struct error *err)
     int r = message_send(WORKER_CONTROL_FD, MESSAGE_EXECUTING, NULL, 0, NULL, 0);
 
     return r < 0 ? error_system(err, -r, "announce the start") : 0;
+}
+
+/* Without the authority its TLS to the proxy fails, and the command may need none. */
+int add_trust(struct jail *jail, struct error *err)
+{
+    if (jail->command.n.trusts_proxy && trust_proxy(&jail->command.env, err) < 0)
+        dprintf(STDERR_FILENO, "tooljail: this command will not trust the proxy's authority: %s\n",
+                err->message);
+    return 0;
 }
 
 int execute(struct jail *jail, struct error *err)

@@ -101,7 +101,7 @@ int mount_scratch(struct jail *jail, struct error *err)
 
     if (mkdir(SCRATCH, 0755) < 0 ||
         mount("tmpfs", SCRATCH, "tmpfs", SCRATCH_FLAGS, "mode=755") < 0 ||
-        mkdir(JAIL_HOME, 0700) < 0 || mkdir(HIDDEN_FOLDER, 0) < 0 ||
+        mkdir(JAIL_HOME, 0700) < 0 || mkdir(JAIL_TRUST, 0700) < 0 || mkdir(HIDDEN_FOLDER, 0) < 0 ||
         mknod(HIDDEN_FILE, S_IFREG, 0) < 0)
         return error_system(err, errno, "mount %s", SCRATCH);
     for (size_t i = 0; i < ARRAY_LEN(shared); i++) {
@@ -165,7 +165,7 @@ int write_accounts(struct jail *jail, struct error *err)
     }
     if (mounts_make_file(AT_FDCWD, SCRATCH "/passwd", users) < 0 ||
         mounts_make_file(AT_FDCWD, SCRATCH "/group", groups) < 0 ||
-        chown(JAIL_HOME, jail->uid, jail->gid) < 0)
+        chown(JAIL_HOME, jail->uid, jail->gid) < 0 || chown(JAIL_TRUST, jail->uid, jail->gid) < 0)
         return error_system(err, errno, "give the call a name and a home");
     return 0;
 }

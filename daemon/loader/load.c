@@ -1,5 +1,6 @@
 #include "daemon/loader/load.h"
 
+#include "daemon/loader/certificates.h"
 #include "daemon/loader/spellings.h"
 #include "lib/base/layout.h"
 #include "lib/policy/file.h"
@@ -134,7 +135,8 @@ int load_files(struct settings *settings, struct error *err)
     if (policy_set_load(&folders, true, &settings->policies, err) < 0 ||
         filter_set_load(&folders, &settings->filters, err) < 0 ||
         read_view(folders.items[0], settings, err) < 0 ||
-        list_files(platform.config_path, &folders, &files, err) < 0)
+        list_files(platform.config_path, &folders, &files, err) < 0 ||
+        certificates_load(settings, &files, err) < 0)
         return -err->code;
     list_own_paths(settings);
     strv_add_all(&settings->own_files, &files);

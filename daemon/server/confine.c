@@ -1,5 +1,6 @@
 #include "daemon/server/confine.h"
 
+#include "daemon/server/jails/proxy.h"
 #include "lib/base/landlock.h"
 
 #include <errno.h>
@@ -15,7 +16,8 @@
 
 #define FILES (LANDLOCK_READ_FILE | LANDLOCK_READ_DIR | LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE)
 
-/* It cannot make a socket or a process, run a program, signal another, or link or rename a file. */
+/* It cannot make a socket but a connected pair, nor a process; it cannot run a program, signal
+ * another, or link or rename a file. */
 /* clang-format off */
 static const int plain_calls[] = {
     /* Event loops and threads. */
@@ -63,6 +65,10 @@ static int add_rules(scmp_filter_ctx filter)
     if (r == 0)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(tgkill), 1,
                              SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid(), 0));
+    if (r == 0)
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 2,
+                             SCMP_A0(SCMP_CMP_EQ, AF_UNIX, 0),
+                             SCMP_A1(SCMP_CMP_EQ, PROXY_PAIR_TYPE, 0));
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(mappers); i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, mappers[i], 1,
                              SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));

@@ -26,9 +26,11 @@
 #define JAIL_GIT_ATTRIBUTES JAIL_GIT "/attributes"
 #define JAIL_COPIES JAIL_GIT "/copies"       /* of git's files, for a tool to change */
 #define JAIL_ELSEWHERE JAIL_GIT "/elsewhere" /* stands in for worktrees that the jail lacks */
+#define JAIL_TRUST JAIL_SCRATCH "/trust"     /* authorities, with that of the proxy */
 #define JAIL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define JAIL_LANG "C.UTF-8"
-#define JAIL_PROXY_PORT 61080 /* on 127.0.0.1, if the call was granted hosts */
+#define JAIL_PROXY_PORT 61080                /* on 127.0.0.1, if the call was granted hosts */
+#define JAIL_AUTHORITY_PAGE "/authority.pem" /* on that port */
 
 /* PREFIX/`relative`, where the running program is in PREFIX/bin or PREFIX/sbin. Caller frees. */
 char *layout_path(const char *relative);

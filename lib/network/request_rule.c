@@ -31,6 +31,8 @@ static int normalize(const char *text, char **ret_rule, struct error *err)
     if (host_pattern_normalize(written, &host, err) < 0 ||
         url_path_normalize(path, &normal, err) < 0)
         return -EINVAL;
+    if (method + 1 + strlen(host) + strlen(normal) > REQUEST_RULE_BYTES)
+        return error_set(err, EINVAL, "escaped, it has more than %d bytes", REQUEST_RULE_BYTES);
     *ret_rule = must_printf("%.*s %s%s", (int)method, text, host, normal);
     return 0;
 }

@@ -112,3 +112,11 @@ int url_path_normalize(const char *text, char **ret_path, struct error *err)
     *ret_path = must_printf("%s%s", path, text + size);
     return 0;
 }
+
+char *url_user_to_basic(const char *user)
+{
+    AUTO_FREE char *text = must_printf("%s%s", user, strchr(user, ':') ? "" : ":");
+
+    decode(text);
+    return base64_encode(text, strlen(text));
+}

@@ -1,6 +1,7 @@
 #include "lib/policy/config.h"
 
 #include "lib/base/layout.h"
+#include "lib/network/upstream.h"
 #include "lib/policy/document.h"
 #include "lib/policy/file.h"
 #include "lib/text/host.h"
@@ -17,6 +18,7 @@
 #define VALUES_MAX 65536
 #define ID_MAX INT64_C(0xfffffffe)
 #define CALLS_MAX 1000000
+#define CERTIFICATE_FILES_MAX 16
 #define HOUR (3600 * USEC_PER_SEC)
 #define PLACEHOLDER "{tenant}"
 
@@ -108,6 +110,24 @@ static char *as_server(const struct node *item, const char *text)
     return as_host(item, text);
 }
 
+static char *as_exception(const struct node *item, const char *text)
+{
+    char *exception = NULL;
+
+    return upstream_exception_normalize(text, &exception, item->document->err) < 0 ? NULL
+                                                                                   : exception;
+}
+
+static char *beside(const char *file, const char *path)
+{
+    return must_printf("%.*s%s", path[0] == '/' ? 0 : (int)(basename(file) - file), file, path);
+}
+
+static char *as_file(const struct node *item, const char *text)
+{
+    return text[0] ? beside(item->document->name, text) : bad_item(item, "names nothing");
+}
+
 static char *as_private_range(const struct node *item, const char *text)
 {
     AUTO_FREE char *pattern = NULL;
@@ -141,6 +161,28 @@ static int read_hosts(const struct node *node, UNUSED const struct key *key, voi
 static int read_servers(const struct node *node, UNUSED const struct key *key, void *list)
 {
     return read_list(node, list, as_server);
+}
+
+static int read_exceptions(const struct node *node, UNUSED const struct key *key, void *list)
+{
+    return read_list(node, list, as_exception);
+}
+
+static int read_certificates(const struct node *node, UNUSED const struct key *key, void *list)
+{
+    if (json_array_size(node->json) > CERTIFICATE_FILES_MAX)
+        return node_refuse(node, "name at most %d files; one may hold many certificates",
+                           CERTIFICATE_FILES_MAX);
+    return read_list(node, list, as_file);
+}
+
+static int read_upstream(const struct node *node, const struct key *key, void *url)
+{
+    __attribute__((cleanup(upstream_done))) struct upstream upstream = { 0 };
+
+    if (key_string(node, key, url) < 0)
+        return -EINVAL;
+    return upstream_parse(*(char **)url, &upstream, node->document->err) < 0 ? node_blame(node) : 0;
 }
 
 static int read_private_hosts(const struct node *node, UNUSED const struct key *key, void *list)
@@ -388,6 +430,9 @@ static const struct key config_keys[] = {
     { .name = "view", read_view, AT(view) },
     { .name = "privateHosts", read_private_hosts, AT(private_hosts) },
     { .name = "dnsServers", read_servers, AT(dns_servers) },
+    { .name = "trustedCertificates", read_certificates, AT(trusted_certificates) },
+    { .name = "upstreamProxy", read_upstream, AT(upstream_proxy) },
+    { .name = "upstreamProxyExceptions", read_exceptions, AT(upstream_exceptions) },
     { 0 },
 };
 
@@ -447,10 +492,8 @@ int config_parse_again(const char *path, const char *text, size_t size, const st
         config_free(config);
         return -EINVAL;
     }
-    if (config->policy_dir[0] != '/') {
-        AUTO_FREE char *relative = config->policy_dir;
-        config->policy_dir = must_printf("%.*s%s", (int)(basename(path) - path), path, relative);
-    }
+    AUTO_FREE char *written = config->policy_dir;
+    config->policy_dir = beside(path, written);
     *ret_config = config;
     return 0;
 }
@@ -483,7 +526,10 @@ void config_free(struct config *config)
     strv_done(&config->view);
     strv_done(&config->private_hosts);
     strv_done(&config->dns_servers);
+    strv_done(&config->trusted_certificates);
+    strv_done(&config->upstream_exceptions);
     strv_done(&config->ids);
+    free(config->upstream_proxy);
     free(config->text);
     free(config->ceilings);
     free(config->policy_dir);

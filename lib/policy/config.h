@@ -49,12 +49,15 @@ struct config {
     int64_t
         stage_expiry_usec; /* "stageExpiry", 0: how long an unused stage is kept; 0 is for ever */
     bool allow_watchdog;   /* "allowWatchdog": the service may start without controllers */
-    bool allow_root_identity;  /* "allowRootIdentity": the service may run a call as uid 0 */
-    char *policy_dir;          /* "policyDir", default: "policies" beside the file */
-    struct strv view;          /* "view": more absolute paths that every jail may read */
-    struct strv private_hosts; /* "privateHosts": {PATTERN: [RANGE]}, as "PATTERN=RANGE" */
-    struct strv dns_servers;   /* "dnsServers": ADDRESS[:PORT]; default: /etc/resolv.conf */
-    struct ceiling *ceilings;  /* "callers" */
+    bool allow_root_identity;         /* "allowRootIdentity": the service may run a call as uid 0 */
+    char *policy_dir;                 /* "policyDir", default: "policies" beside the file */
+    struct strv view;                 /* "view": more absolute paths that every jail may read */
+    struct strv private_hosts;        /* "privateHosts": {PATTERN: [RANGE]}, as "PATTERN=RANGE" */
+    struct strv dns_servers;          /* "dnsServers": ADDRESS[:PORT]; default: /etc/resolv.conf */
+    struct strv trusted_certificates; /* "trustedCertificates": paths, as policy_dir is */
+    char *upstream_proxy;             /* "upstreamProxy", or NULL */
+    struct strv upstream_exceptions;  /* "upstreamProxyExceptions" */
+    struct ceiling *ceilings;         /* "callers" */
     size_t ceiling_count;
     bool has_callers;
     struct ceiling default_ceiling, root_ceiling;

@@ -169,8 +169,9 @@ void policy_free(struct policy *policy)
 {
     if (!policy)
         return;
-    struct traced_list *lists[] = { &policy->read, &policy->write, &policy->protect,
-                                    &policy->hide, &policy->env,   &policy->hosts };
+    struct traced_list *lists[] = { &policy->read,     &policy->write,  &policy->protect,
+                                    &policy->hide,     &policy->env,    &policy->hosts,
+                                    &policy->requests, &policy->secrets };
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
         strv_done(&lists[i]->values);
         strv_done(&lists[i]->origins);

@@ -26,8 +26,10 @@ struct policy {
     char *syscalls, *syscalls_origin; /* a system call list's name; "default" if no file says */
     /* Absolute, "~/..." or relative to the workspace, as written. The last two may be patterns. */
     struct traced_list read, write, protect, hide;
-    struct traced_list env;   /* NAME=VALUE; each name once */
-    struct traced_list hosts; /* "allowHosts", normalised by host_pattern_normalize */
+    struct traced_list env;      /* NAME=VALUE; each name once */
+    struct traced_list hosts;    /* "allowHosts", normalised by host_pattern_normalize */
+    struct traced_list requests; /* "allowRequests", normalised by request_rule_normalize */
+    struct traced_list secrets;  /* NAME=HOST,HOST; a name may come more than once */
     struct limits limits;
     char *limit_origins[LIMIT_COUNT];
     bool limit_is_own[LIMIT_COUNT]; /* set by a caller's file, not by an installed policy */

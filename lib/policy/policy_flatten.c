@@ -1,5 +1,7 @@
 #include "lib/policy/policy_flatten.h"
 
+#include "lib/policy/policy_secret.h"
+
 #include <inttypes.h>
 #include <jansson.h>
 #include <string.h>
@@ -10,6 +12,15 @@ static json_t *list_of(const struct traced_list *list)
 
     STRV_FOREACH (value, &list->values)
         json_array_append_new(array, json_string(*value));
+    return array;
+}
+
+static json_t *secrets_of(const struct policy *policy)
+{
+    json_t *array = must(json_array());
+
+    STRV_FOREACH (entry, &policy->secrets.values)
+        json_array_append_new(array, policy_secret_write(*entry));
     return array;
 }
 
@@ -54,6 +65,10 @@ char *policy_flatten(const struct policy *policy)
     json_object_set_new(flat, "protect", list_of(&policy->protect));
     json_object_set_new(flat, "hide", list_of(&policy->hide));
     json_object_set_new(flat, "allowHosts", list_of(&policy->hosts));
+    if (policy->requests.values.count > 0) /* an older client knows neither key */
+        json_object_set_new(flat, "allowRequests", list_of(&policy->requests));
+    if (policy->secrets.values.count > 0)
+        json_object_set_new(flat, "secrets", secrets_of(policy));
     json_object_set_new(flat, "env", env_of(policy));
     json_object_set_new(flat, "limits", limits_of(policy));
     return must(json_dumps(flat, JSON_COMPACT));

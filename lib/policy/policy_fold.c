@@ -1,7 +1,8 @@
 #include "lib/policy/policy_fold.h"
 
+#include "lib/network/request_rule.h"
 #include "lib/policy/pattern.h"
-#include "lib/text/host.h"
+#include "lib/policy/policy_secret.h"
 #include "lib/text/spelling.h"
 #include "lib/wildcard/wildcard.h"
 
@@ -132,17 +133,30 @@ static int read_lifted(UNUSED const struct node *node, UNUSED const struct key *
     return 0;
 }
 
-static int read_hosts(const struct node *node, UNUSED const struct key *key, void *list)
+static int read_grants(const struct node *node, const struct key *key, void *list)
+{
+    int (*normalize)(const char *text, char **ret_normal, struct error *err) =
+        str_equal(key->name, "allowHosts") ? host_pattern_normalize : request_rule_normalize;
+    int r = node_expect(node, JSON_ARRAY);
+
+    for (struct node item = { 0 }; r >= 0 && node_next(node, &item);) {
+        AUTO_FREE char *normal = NULL;
+        if (node_expect(&item, JSON_STRING) < 0)
+            return -EINVAL;
+        if (normalize(json_string_value(item.json), &normal, node->document->err) < 0)
+            return node_blame(&item);
+        r = list_put(list, &item, normal, strlen(normal) + 1);
+    }
+    return r;
+}
+
+static int read_secrets(const struct node *node, UNUSED const struct key *key, void *list)
 {
     int r = node_expect(node, JSON_ARRAY);
 
     for (struct node item = { 0 }; r >= 0 && node_next(node, &item);) {
-        AUTO_FREE char *pattern = NULL;
-        if (node_expect(&item, JSON_STRING) < 0)
-            return -EINVAL;
-        if (host_pattern_normalize(json_string_value(item.json), &pattern, node->document->err) < 0)
-            return node_blame(&item);
-        r = list_put(list, &item, pattern, strlen(pattern) + 1);
+        AUTO_FREE char *entry = policy_secret_read(&item);
+        r = entry ? list_put(list, &item, entry, strlen(entry) + 1) : -EINVAL;
     }
     return r;
 }
@@ -216,7 +230,9 @@ static const struct key keys[] = {
     { .name = "unprotect", read_lifted },
     { .name = "unhide", read_lifted },
     { .name = "env", read_env, offsetof(struct policy, env) },
-    { .name = "allowHosts", read_hosts, offsetof(struct policy, hosts) },
+    { .name = "allowHosts", read_grants, offsetof(struct policy, hosts) },
+    { .name = "allowRequests", read_grants, offsetof(struct policy, requests) },
+    { .name = "secrets", read_secrets, offsetof(struct policy, secrets) },
     { .name = "syscalls", read_syscalls },
     { .name = "limits", read_limits },
     { 0 },
@@ -263,7 +279,8 @@ static void set_digest(struct policy *policy)
     fprintf(out, "workspace %d%c", policy->workspace_writable, '\0');
     fprintf(out, "syscalls %s%c", policy->syscalls, '\0');
     for (const struct key *key = keys; key->name; key++)
-        if (key->read == read_paths || key->read == read_env || key->read == read_hosts)
+        if (key->read == read_paths || key->read == read_env || key->read == read_grants ||
+            key->read == read_secrets)
             digest_list(out, key->name, (const void *)((const char *)policy + key->offset));
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         if (policy->limits.value[limit] != LIMIT_UNSET)

@@ -4,6 +4,7 @@
 #include "proto/varlink/fields.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,9 +47,12 @@ int varlink_parse(const char *text, size_t size, struct varlink_call *ret_call, 
     if (check_shape(text, size, err) < 0)
         return -EINVAL;
     json_auto_t *message = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
-    if (!message)
-        return error_set(err, EINVAL, "the message is not JSON: %s at byte %d", fault.text,
-                         fault.position);
+    if (!message) {
+        /* What jansson quotes may be a secret's value. */
+        const char *quote = strstr(fault.text, " near '");
+        return error_set(err, EINVAL, "the message is not JSON: %.*s at byte %d",
+                         quote ? (int)(quote - fault.text) : INT_MAX, fault.text, fault.position);
+    }
     if (!json_is_object(message))
         return error_set(err, EINVAL, "the message must be a JSON object");
     if (fields_check(message, fields, "", err) < 0)

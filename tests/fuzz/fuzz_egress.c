@@ -29,7 +29,7 @@ static void on_response_line(struct flow *flow)
     } else if (r == 0) {
         flow_read_line(flow, on_response_line);
     } else {
-        head_write_response(response, true, flow->out);
+        head_write_response(response, THEN_KEEP, flow->out);
         body_copy(flow, response, on_body_end);
     }
 }

@@ -69,7 +69,6 @@ void environment_extend(const struct strv *of_session, const struct request *req
 
 void environment_make(const struct permit *permit, const struct request *request, struct strv *env)
 {
-    AUTO_STRV struct strv for_proxy = { 0 };
     const char *home = request->home ? request->home : JAIL_HOME;
     AUTO_FREE char *path = layout_jail_path(JAIL_PATH, home);
 
@@ -80,9 +79,21 @@ void environment_make(const struct permit *permit, const struct request *request
     strv_add(env, "LANG=" JAIL_LANG);
     if (request->rows > 0)
         strv_add(env, TERMINAL_VARIABLE);
-    if (permit->spec.n.proxy)
-        add_proxy_variables(&permit->hosts.values, &for_proxy);
-    override(env, &for_proxy);
     override(env, &permit->policy->env.values);
     override(env, &request->env);
+}
+
+void environment_add_network(const struct permit *permit, struct strv *env)
+{
+    AUTO_STRV struct strv own = *env;
+    AUTO_STRV struct strv placeholders = { 0 };
+
+    *env = (struct strv){ 0 };
+    add_proxy_variables(&permit->hosts.values, env);
+    override(env, &own);
+    for (size_t i = 0; i < permit->grants.secret_count; i++) {
+        const struct secret *secret = &permit->grants.secrets[i];
+        strv_take(&placeholders, must_printf("%s=%s", secret->name, secret->placeholder));
+    }
+    override(env, &placeholders);
 }

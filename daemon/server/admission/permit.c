@@ -1,9 +1,9 @@
 #include "daemon/server/admission/permit.h"
 
 #include "daemon/server/admission/lifting.h"
+#include "daemon/server/admission/permit_network.h"
 #include "daemon/server/cgroups/cgroup.h"
 #include "lib/policy/pattern.h"
-#include "lib/text/host.h"
 #include "lib/wildcard/wildcard.h"
 #include "proto/platform.h"
 
@@ -166,42 +166,6 @@ int permit_choose_limits(const struct request *request, struct permit *permit, s
     if (chosen[LIMIT_MEMORY_HIGH] >= chosen[LIMIT_MEMORY])
         chosen[LIMIT_MEMORY_HIGH] = LIMIT_UNSET;
     return 0;
-}
-
-bool permit_covers_host(const struct ceiling *ceiling, const char *host)
-{
-    STRV_FOREACH (allowed, &ceiling->hosts)
-        if (host_pattern_covers(*allowed, host))
-            return true;
-    return false;
-}
-
-static int add_host(struct permit *permit, const char *host, const char *origin, struct error *err)
-{
-    if (!permit_covers_host(permit->ceiling, host))
-        return error_set(err, EPERM,
-                         "%s: your ceiling does not allow the host %s; the operator can add it to "
-                         "\"hosts\" in the configuration",
-                         origin, host);
-    if (!permit->filter->has_sockets)
-        return error_set(err, EINVAL,
-                         "%s: the policy \"%s\" allows no sockets, so %s cannot be reached", origin,
-                         permit->policy->name, host);
-    strv_add(&permit->hosts.values, host);
-    strv_add(&permit->hosts.origins, origin);
-    return 0;
-}
-
-static int choose_hosts(const struct request *request, struct permit *permit, struct error *err)
-{
-    const struct traced_list *hosts = &permit->policy->hosts;
-    int r = 0;
-
-    for (size_t i = 0; i < hosts->values.count && r == 0; i++)
-        r = add_host(permit, hosts->values.items[i], hosts->origins.items[i], err);
-    for (size_t i = 0; i < request->hosts.count && r == 0; i++)
-        r = add_host(permit, request->hosts.items[i], "allowHosts", err);
-    return r;
 }
 
 /* A policy's grants may be missing. Only the mount plan can tell whether one lies in the workspace.
@@ -417,7 +381,7 @@ int permit_new(struct caller *caller, const struct request *request, struct perm
 
     if (!permit->ceiling || permit_check_tenant(permit->ceiling, request->tenant, err) < 0 ||
         choose_policy(request, permit, err) < 0 || permit_choose_limits(request, permit, err) < 0 ||
-        choose_hosts(request, permit, err) < 0 || choose_rules(request, permit, err) < 0) {
+        permit_choose_network(request, permit, err) < 0 || choose_rules(request, permit, err) < 0) {
         permit_unref(permit);
         return -err->code;
     }
@@ -443,6 +407,8 @@ void permit_unref(struct permit *permit)
     free(permit->packed_spec.data);
     strv_done(&permit->hosts.values);
     strv_done(&permit->hosts.origins);
+    strv_done(&permit->request_origins);
+    grants_done(&permit->grants);
     policy_free(permit->own_policy);
     settings_unref(permit->settings);
     account_unref(permit->tenant);

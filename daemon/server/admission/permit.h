@@ -22,7 +22,9 @@ struct permit {
     const struct policy *base; /* what that extends, if the ceiling holds it to that */
     const struct filter *filter;
     struct limits limits;
-    struct traced_list hosts;
+    struct grants grants;
+    struct traced_list hosts;    /* all that those reach */
+    struct strv request_origins; /* of each of their request rules */
     struct jail_spec spec;
     struct pack packed_spec;
     struct permit *session; /* of the session that its command runs in */
@@ -48,6 +50,5 @@ bool permit_same_jail(const struct permit *a, const struct permit *b);
 
 /* The parts of permit_new that a session's commands are held to as well. */
 int permit_check_tenant(const struct ceiling *ceiling, const char *tenant, struct error *err);
-bool permit_covers_host(const struct ceiling *ceiling, const char *host);
 void permit_fill_roots(const struct strv *roots, const char *tenant, struct strv *filled);
 int permit_choose_limits(const struct request *request, struct permit *permit, struct error *err);

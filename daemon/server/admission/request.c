@@ -1,7 +1,7 @@
 #include "daemon/server/admission/request.h"
 
+#include "daemon/server/admission/request_network.h"
 #include "lib/policy/pattern.h"
-#include "lib/text/host.h"
 #include "proto/varlink/fields.h"
 #include "proto/varlink/varlink.h"
 
@@ -55,6 +55,8 @@ static const struct {
     { "stage", FIELD_STRING, FOR_JAIL },
     { "discard", FIELD_BOOL, FOR_JAIL },
     { "allowHosts", FIELD_ARRAY, FOR_JAIL },
+    { "allowRequests", FIELD_ARRAY, FOR_JAIL },
+    { "secrets", FIELD_ARRAY, FOR_JAIL },
     { "idleTimeoutUsec", FIELD_INT, FOR_SESSION },
     { "session", FIELD_STRING, IN_SESSION },
     { "callerUid", FIELD_INT, IN_SESSION },
@@ -78,22 +80,6 @@ static int check_fields(json_t *parameters, enum use use, struct error *err)
         const json_t *value = json_object_get(parameters, fields[i].name);
         if (value && !json_is_false(value) && !(known_fields[i].uses & use))
             return error_set(err, EINVAL, "\"%s\" %s", fields[i].name, refusals[use]);
-    }
-    return 0;
-}
-
-static int decode_list(json_t *parameters, const char *name, size_t most, struct strv *list,
-                       struct error *err)
-{
-    json_t *array = json_object_get(parameters, name), *item;
-    size_t index;
-
-    if (json_array_size(array) > most)
-        return error_set(err, EINVAL, "\"%s\" has too many entries: the limit is %zu", name, most);
-    json_array_foreach (array, index, item) {
-        if (!field_has_type(item, FIELD_STRING))
-            return error_set(err, EINVAL, "\"%s[%zu]\" must be a string without NUL", name, index);
-        strv_add(list, json_string_value(item));
     }
     return 0;
 }
@@ -155,7 +141,7 @@ static int decode_paths(json_t *parameters, struct request *request, struct erro
         decode_workspace_at(parameters, request, err) < 0)
         return -EINVAL;
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
-        if (decode_list(parameters, names[i], REQUEST_PATHS_MAX, lists[i], err) < 0)
+        if (request_decode_list(parameters, names[i], REQUEST_PATHS_MAX, NULL, lists[i], err) < 0)
             return -EINVAL;
         STRV_FOREACH (path, lists[i])
             if (check_path(names[i], *path, false, err) < 0)
@@ -169,17 +155,7 @@ static int decode_paths(json_t *parameters, struct request *request, struct erro
 
 static int decode_hosts(json_t *parameters, struct request *request, struct error *err)
 {
-    AUTO_STRV struct strv written = { 0 };
-
-    if (decode_list(parameters, "allowHosts", REQUEST_HOSTS_MAX, &written, err) < 0)
-        return -EINVAL;
-    STRV_FOREACH (host, &written) {
-        char *pattern;
-        if (host_pattern_normalize(*host, &pattern, err) < 0)
-            return error_set(err, EINVAL, "allowHosts: %s", err->message);
-        strv_take(&request->hosts, pattern);
-    }
-    return 0;
+    return request_decode_network(parameters, &request->grants, err);
 }
 
 int request_check_name(const char *field, const char *name, struct error *err)
@@ -246,7 +222,7 @@ static int decode_command(json_t *parameters, struct request *request, struct er
     json_t *env = json_object_get(parameters, "env"), *value;
     const char *name;
 
-    if (decode_list(parameters, "argv", VARLINK_VALUES_MAX, &request->argv, err) < 0)
+    if (request_decode_list(parameters, "argv", VARLINK_VALUES_MAX, NULL, &request->argv, err) < 0)
         return -EINVAL;
     if (json_object_size(env) > ENV_MAX)
         return error_set(err, EINVAL, "\"env\" has more than %d entries", ENV_MAX);
@@ -378,6 +354,7 @@ int request_decode(json_t *parameters, bool needs_argv, struct request *request,
     bool in_session = needs_argv && json_is_string(json_object_get(parameters, "session"));
     int r = decode(parameters, in_session ? IN_SESSION : FOR_CALL, request, err);
 
+    request->is_for_explaining = !needs_argv;
     if (r == 0 && needs_argv && (request->argv.count == 0 || !request->argv.items[0][0]))
         return error_set(err, EINVAL, "\"argv\" must name a command");
     return r;
@@ -385,11 +362,12 @@ int request_decode(json_t *parameters, bool needs_argv, struct request *request,
 
 void request_done(struct request *request)
 {
-    struct strv *lists[] = { &request->argv, &request->env,   &request->read, &request->write,
-                             &request->hide, &request->cache, &request->hosts };
+    struct strv *lists[] = { &request->argv,  &request->env,  &request->read,
+                             &request->write, &request->hide, &request->cache };
 
     for (size_t i = 0; i < ARRAY_LEN(lists); i++)
         strv_done(lists[i]);
+    grants_done(&request->grants);
     free(request->input);
     request->input = NULL;
 }

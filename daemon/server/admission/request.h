@@ -3,13 +3,13 @@
  */
 #pragma once
 
+#include "lib/network/grants.h"
 #include "lib/policy/policy.h"
 #include "proto/stage.h"
 
 #include <jansson.h>
 
 #define REQUEST_PATHS_MAX 256
-#define REQUEST_HOSTS_MAX 256
 #define REQUEST_ID_MAX 128
 #define REQUEST_CACHES_MAX 32
 #define REQUEST_TENANT_MAX STAGE_NAME_MAX
@@ -17,7 +17,8 @@
 /* Plain pointers point into the parameters, and are NULL for an absent field. */
 struct request {
     struct strv argv, env; /* NAME=VALUE */
-    struct strv read, write, hide, cache, hosts;
+    struct strv read, write, hide, cache;
+    struct grants grants;
     const char *workspace, *workspace_at, *cwd, *home, *caller_home, *config_home, *git_config;
     const char *policy, *tenant, *id, *stage;
     struct policy_file policy_files[POLICY_CHAIN_MAX];
@@ -30,7 +31,7 @@ struct request {
     size_t input_size;
     bool input_streams;
     struct limits limits;
-    bool opens_session, detaches, discards;
+    bool opens_session, detaches, discards, is_for_explaining;
     int64_t idle_usec;
 };
 

@@ -1,5 +1,7 @@
 #include "daemon/server/admission/session_permit.h"
 
+#include "daemon/server/admission/permit_network.h"
+
 #include <errno.h>
 #include <string.h>
 

@@ -5,6 +5,7 @@
 #include "daemon/server/commands/in_session.h"
 #include "daemon/server/commands/table.h"
 #include "daemon/server/sessions/staging.h"
+#include "lib/network/request_rule.h"
 #include "lib/text/text.h"
 #include "proto/command_spec.h"
 
@@ -36,6 +37,7 @@ static char *choose_cwd(const struct session *session, const char *cwd)
 static int pack_spec(const struct session *session, const struct permit *permit,
                      const struct request *request, struct pack *pack, struct error *err)
 {
+    const struct permit *of_jail = session ? session->permit : permit;
     AUTO_STRV struct strv env = { 0 };
     AUTO_FREE char *cwd = choose_cwd(session, request->cwd);
     uint32_t umask =
@@ -45,12 +47,15 @@ static int pack_spec(const struct session *session, const struct permit *permit,
         environment_extend(&session->env, request, &env);
     else
         environment_make(permit, request, &env);
+    if (of_jail->spec.n.proxy)
+        environment_add_network(of_jail, &env);
     if (request_check_size(&request->argv, &env, err) < 0)
         return -err->code;
 
     struct command_spec spec = { .n = { .umask = umask,
                                         .rows = (uint32_t)request->rows,
-                                        .columns = (uint32_t)request->columns },
+                                        .columns = (uint32_t)request->columns,
+                                        .trusts_proxy = grants_need_authority(&of_jail->grants) },
                                  .argv = request->argv,
                                  .env = env,
                                  .cwd = cwd };
@@ -86,11 +91,14 @@ static void take_room(struct command *command, const struct request *request)
 {
     const struct permit *permit = command->result.permit;
     size_t parsed = PARSED_STRING_BYTES * (request->argv.count + request->env.count);
+    size_t network = 2 * (permit->grants.requests.count * REQUEST_RULE_BYTES +
+                          permit->grants.secret_count * SECRET_VALUE_BYTES +
+                          permit->hosts.values.count * HOST_TEXT_SIZE);
 
     capture_set_limit(&command->streams.out.capture, (size_t)permit->limits.value[LIMIT_OUTPUT]);
     capture_set_limit(&command->streams.err.capture, (size_t)permit->limits.value[LIMIT_OUTPUT]);
     account_charge(permit->tenant, &command->charged_bytes,
-                   parsed + 2 * command->spec.size + 6 * permit->packed_spec.size +
+                   parsed + network + 2 * command->spec.size + 6 * permit->packed_spec.size +
                        (permit->own_policy ? POLICY_CHAIN_MAX * POLICY_FILE_MAX : 0));
 }
 

@@ -11,7 +11,7 @@
 #define LISTS(settings)                                                                            \
     {                                                                                              \
         &(settings)->view, &(settings)->view_paths, &(settings)->watch.patterns,                   \
-            &(settings)->own_files, &(settings)->state_dirs                                        \
+            &(settings)->own_files, &(settings)->state_dirs, &(settings)->certificates             \
     }
 
 struct settings *current_settings;

@@ -17,8 +17,9 @@ struct settings {
     struct strv view;       /* paths and globs that every jail may read */
     struct strv view_paths; /* what those were on the host when the base view was built */
     struct view_watch watch;
-    struct strv own_files;  /* programs, configuration and policies: no call may change them */
-    struct strv state_dirs; /* this supervisor's and the service's: no call may see them */
+    struct strv own_files;    /* programs, configuration and policies: no call may change them */
+    struct strv state_dirs;   /* this supervisor's and the service's: no call may see them */
+    struct strv certificates; /* those of "trustedCertificates", each in base64 */
 };
 
 /* A reload replaces them; a call keeps those that it began with. */

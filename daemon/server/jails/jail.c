@@ -149,15 +149,23 @@ static void on_proxy_gone(void *data)
     }
 }
 
-static void start_proxy(struct jail *jail, int listen_fd)
+int jail_add_proxy(struct jail *jail, int listen_fd, struct error *err)
 {
     struct proxy_setup setup = { jail->permit, jail->worker.handle, listen_fd, on_proxy_gone,
                                  jail };
+
+    if (jail->worker.ended)
+        return error_set(err, EIO, "the jail has ended");
+    return proxy_start(&setup, &jail->proxy, err);
+}
+
+static void start_proxy(struct jail *jail, int listen_fd)
+{
     struct error err;
 
     if (!jail->permit->spec.n.proxy || jail->proxy || jail->worker.ended)
         return;
-    if (proxy_start(&setup, &jail->proxy, &err) < 0 || send_command(jail, &err) < 0)
+    if (jail_add_proxy(jail, listen_fd, &err) < 0 || send_command(jail, &err) < 0)
         fail_for_lack(jail, &err);
 }
 

@@ -79,6 +79,9 @@ enum { KEPT_FD_CONTROL, KEPT_FD_LISTENER, KEPT_FD_SAVED };
 int jail_adopt(struct kept_child *worker, struct kept_child *proxy, struct permit *permit,
                struct jail **ret_jail, struct error *err);
 
+/* For a session's that has none. `listen_fd` is as in proxy_setup. */
+int jail_add_proxy(struct jail *jail, int listen_fd, struct error *err);
+
 /* For a standby jail, whose permit is as good as this one; or for an open session's. */
 void jail_replace_permit(struct jail *jail, struct permit *permit);
 

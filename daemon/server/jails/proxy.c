@@ -1,5 +1,5 @@
 /* The proxy gets four descriptors (proto/traffic.h) and no arguments, which any local user could
- * read. It has no way to wake the server but by ending. */
+ * read. The server reads nothing from it, so it has no way to wake the server but by ending. */
 #include "daemon/server/jails/proxy.h"
 
 #include "daemon/server/base/loop.h"
@@ -9,13 +9,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 struct proxy {
     struct child child;
     struct leaf *leaf; /* NULL once it is reaped */
-    int traffic_fd, stop_fd;
+    int traffic_fd, control_fd;
     struct event *overdue;
     bool ended_early;
     int status;
@@ -26,7 +28,7 @@ struct proxy {
 static void on_exited(void *data, int status)
 {
     struct proxy *proxy = data;
-    bool asked = proxy->stop_fd < 0, killed = asked && !evtimer_pending(proxy->overdue, NULL);
+    bool asked = proxy->control_fd < 0, killed = asked && !evtimer_pending(proxy->overdue, NULL);
 
     proxy->status = status;
     proxy->ended_early = !asked || (status != 0 && !killed);
@@ -43,18 +45,34 @@ static void on_overdue(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
     child_kill(&proxy->child);
 }
 
+static void wipe(struct pack *pack)
+{
+    explicit_bzero(pack->data, pack->size);
+    free(pack->data);
+}
+
 /* Returns a sealed memfd. */
 static int write_rules(const struct permit *permit, struct error *err)
 {
-    struct pack pack = { 0 };
+    const struct config *config = permit->settings->config;
+    __attribute__((cleanup(wipe))) struct pack pack = { 0 };
 
-    pack_strv(&pack, &permit->hosts.values);
-    pack_strv(&pack, &permit->settings->config->private_hosts);
-    pack_strv(&pack, &permit->settings->config->dns_servers);
-    AUTO_FREE char *bytes = pack.data;
+    pack_strv(&pack, &config->private_hosts);
+    pack_strv(&pack, &config->dns_servers);
+    pack_strv(&pack, &permit->settings->certificates);
+    pack_string(&pack, config->upstream_proxy ? config->upstream_proxy : "");
+    pack_strv(&pack, &config->upstream_exceptions);
+    grants_pack(&permit->grants, true, &pack);
 
-    int fd = sealed_memfd("tooljail-rules", bytes, pack.size);
+    int fd = sealed_memfd("tooljail-rules", pack.data, pack.size);
     return fd < 0 ? error_system(err, -fd, "write the proxy's rules") : fd;
+}
+
+int proxy_make_pair(int ret_pair[2], struct error *err)
+{
+    if (socketpair(AF_UNIX, PROXY_PAIR_TYPE, 0, ret_pair) < 0)
+        return error_system(err, errno, "make a socket pair");
+    return 0;
 }
 
 static int proxy_spawn(struct proxy *proxy, const struct proxy_setup *setup, struct error *err)
@@ -63,23 +81,24 @@ static int proxy_spawn(struct proxy *proxy, const struct proxy_setup *setup, str
         .value = { [LIMIT_MEMORY] = 128 * MIB, [LIMIT_TASKS] = 8, [LIMIT_CPU] = 100 }
     };
     struct monitor_request request = { .child = setup->worker };
-    int stop[2];
+    int pair[2];
 
     proxy->traffic_fd = memfd_create("tooljail-traffic", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (proxy->traffic_fd < 0 || ftruncate(proxy->traffic_fd, sizeof(struct traffic)) < 0 ||
         fcntl(proxy->traffic_fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
         return error_system(err, errno, "make the proxy's table");
-    if (pipe2(stop, O_CLOEXEC) < 0)
-        return error_system(err, errno, "make the proxy's pipe");
-    AUTO_CLOSE int stop_reader = stop[0];
-    proxy->stop_fd = stop[1];
+    if (proxy_make_pair(pair, err) < 0)
+        return -err->code;
+    AUTO_CLOSE int theirs = pair[0];
+    proxy->control_fd = pair[1];
+    shutdown(proxy->control_fd, SHUT_RD);
 
     AUTO_CLOSE int rules_fd = write_rules(setup->permit, err);
     if (rules_fd < 0 ||
         leaf_new(setup->permit->tenant, "proxy", setup->worker, &limits, &proxy->leaf, err) < 0)
         return -err->code;
 
-    int fds[MESSAGE_FDS] = { setup->listen_fd, proxy->traffic_fd, stop_reader, rules_fd };
+    int fds[MESSAGE_FDS] = { setup->listen_fd, proxy->traffic_fd, theirs, rules_fd };
     leaf_print_path(proxy->leaf, request.leaf, sizeof(request.leaf));
     return monitor_ask(MONITOR_START_PROXY, request, fds, &proxy->child.handle, NULL, err);
 }
@@ -90,7 +109,7 @@ static struct proxy *proxy_new(const struct proxy_setup *setup)
 
     *proxy = (struct proxy){ .child = { .exited = on_exited, .data = proxy },
                              .traffic_fd = -1,
-                             .stop_fd = -1,
+                             .control_fd = -1,
                              .overdue = timer_new(on_overdue, proxy),
                              .gone = setup->gone,
                              .data = setup->data };
@@ -119,7 +138,8 @@ int proxy_keep(const struct proxy *proxy, struct error *err)
 {
     if (proxy->child.ended)
         return error_set(err, EIO, "the network proxy ended at its start");
-    return child_keep(&proxy->child, (int[KEPT_FDS]){ proxy->traffic_fd, proxy->stop_fd, -1 }, err);
+    return child_keep(&proxy->child, (int[KEPT_FDS]){ proxy->traffic_fd, proxy->control_fd, -1 },
+                      err);
 }
 
 struct proxy *proxy_adopt(struct kept_child *kept, const struct proxy_setup *setup)
@@ -129,7 +149,7 @@ struct proxy *proxy_adopt(struct kept_child *kept, const struct proxy_setup *set
 
     proxy->child.handle = kept->handle;
     proxy->traffic_fd = fd_take(&kept->fds[0]);
-    proxy->stop_fd = fd_take(&kept->fds[1]);
+    proxy->control_fd = fd_take(&kept->fds[1]);
     proxy->leaf = leaf_adopt(setup->permit->tenant, "proxy", setup->worker, &err);
     proxy->ended_early = !proxy->leaf;
     if (!proxy->leaf)
@@ -146,12 +166,23 @@ bool proxy_is_running(const struct proxy *proxy)
     return proxy && proxy->leaf;
 }
 
+int proxy_send_grants(const struct proxy *proxy, const struct grants *grants, struct error *err)
+{
+    __attribute__((cleanup(wipe))) struct pack pack = { 0 };
+
+    grants_pack(grants, true, &pack);
+    if (!proxy_is_running(proxy))
+        return error_set(err, EIO, "the session's network proxy has ended; open another session");
+    int r = message_send(proxy->control_fd, 0, pack.data, pack.size, NULL, 0);
+    return r < 0 ? error_system(err, -r, "reach the session's network proxy") : 0;
+}
+
 void proxy_stop(struct proxy *proxy)
 {
-    if (!proxy_is_running(proxy) || proxy->stop_fd < 0)
+    if (!proxy_is_running(proxy) || proxy->control_fd < 0)
         return;
-    write_all(proxy->stop_fd, "", 1); /* the monitor may hold a copy */
-    fd_close(&proxy->stop_fd);
+    shutdown(proxy->control_fd, SHUT_WR); /* the monitor may hold a copy */
+    fd_close(&proxy->control_fd);
     timer_set(proxy->overdue, USEC_PER_SEC);
 }
 
@@ -173,6 +204,6 @@ void proxy_free(struct proxy *proxy)
     event_drop(&proxy->overdue);
     leaf_free(proxy->leaf);
     fd_close(&proxy->traffic_fd);
-    fd_close(&proxy->stop_fd);
+    fd_close(&proxy->control_fd);
     free(proxy);
 }

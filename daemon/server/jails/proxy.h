@@ -5,6 +5,10 @@
 #include "daemon/server/base/monitor.h"
 #include "proto/traffic.h"
 
+#include <sys/socket.h>
+
+#define PROXY_PAIR_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
+
 struct proxy;
 
 struct proxy_setup {
@@ -31,6 +35,13 @@ int proxy_keep(const struct proxy *proxy, struct error *err);
 struct proxy *proxy_adopt(struct kept_child *kept, const struct proxy_setup *setup);
 
 bool proxy_is_running(const struct proxy *proxy); /* accepts NULL */
+
+/* The proxy decides by these from its next decision on, and ends the connections that they forbid.
+ */
+int proxy_send_grants(const struct proxy *proxy, const struct grants *grants, struct error *err);
+
+/* The only sockets that the server can make: neither can ever reach anything but the other. */
+int proxy_make_pair(int ret_pair[2], struct error *err);
 
 /* The jail is empty: the proxy passes on what it can without waiting and ends, or is killed within
  * a second. May be called twice, or after `gone`. */

@@ -1,7 +1,5 @@
 #include "daemon/server/receipts/proxy_traffic.h"
 
-#include "lib/text/host.h"
-
 #include <string.h>
 
 _Static_assert(TRAFFIC_TARGET_SIZE == HOST_TEXT_SIZE, "a row holds any host");
@@ -25,6 +23,16 @@ static const char *row_target(const struct traffic_row *row, char buffer[HOST_TE
         return OTHERS;
     host_format(&host, buffer);
     return buffer;
+}
+
+/* The proxy writes a request as printable ASCII. */
+static const char *row_request(const struct traffic_row *row)
+{
+    size_t size = 0;
+
+    while (size < sizeof(row->target) && row->target[size] >= ' ' && row->target[size] <= '~')
+        size++;
+    return size > 0 && size < sizeof(row->target) && !row->target[size] ? row->target : OTHERS;
 }
 
 static void add_denial(json_t *denials, const char *kind, const char *target, uint64_t count)
@@ -53,5 +61,30 @@ void proxy_traffic_report(const struct traffic *traffic, json_t *denials, json_t
         add_denial(denials, "host", row_target(denied, buffer), denied->count);
         add_host(hosts, row_target(reached, buffer), reached);
     }
+    for (size_t i = 0; i <= TRAFFIC_TARGETS; i++)
+        add_denial(denials, "request", row_request(&traffic->refused[i]),
+                   traffic->refused[i].count);
     add_denial(denials, "limit", "connections", traffic->turned_away);
+}
+
+json_t *proxy_traffic_secrets(const struct traffic *traffic, const struct grants *grants)
+{
+    json_auto_t *uses = must(json_object());
+    json_t *list = must(json_array()), *count;
+    struct error ignored;
+    const char *name;
+
+    for (size_t i = 0; i < grants->secret_count; i++)
+        json_object_set_new(uses, grants->secrets[i].name, json_integer(0));
+    for (size_t i = 0; i <= TRAFFIC_TARGETS; i++) {
+        const struct traffic_row *row = &traffic->secrets[i];
+
+        name = row_request(row);
+        if (row->count > 0)
+            json_object_set_new(uses, secret_check_name(name, &ignored) < 0 ? OTHERS : name,
+                                json_integer(bounded(row->count)));
+    }
+    json_object_foreach (uses, name, count)
+        json_array_append_new(list, must(json_pack("{ss sO}", "name", name, "uses", count)));
+    return list;
 }

@@ -298,12 +298,20 @@ static void warn_of_host(const struct result *result, json_t *warnings)
         json_array_append_new(warnings, json_string(*notice));
 }
 
-static void report_proxy(const struct proxy_facts *proxy, json_t *denials, json_t *hosts,
-                         json_t *warnings)
+static void report_traffic(const struct result *result, json_t *denials, json_t *receipt)
 {
-    if (proxy->traffic)
-        proxy_traffic_report(proxy->traffic, denials, hosts);
-    else
+    const struct permit *permit =
+        result->permit->session ? result->permit->session : result->permit;
+    json_auto_t *secrets = proxy_traffic_secrets(result->jail.proxy.traffic, &permit->grants);
+
+    proxy_traffic_report(result->jail.proxy.traffic, denials, json_object_get(receipt, "hosts"));
+    if (json_array_size(secrets) > 0)
+        json_object_set(receipt, "secrets", secrets);
+}
+
+static void warn_of_proxy(const struct proxy_facts *proxy, json_t *warnings)
+{
+    if (!proxy->traffic)
         json_array_append_new(warnings, json_string("the proxy's figures could not be read"));
     if (proxy->ended_early)
         json_array_append_new(warnings,
@@ -329,7 +337,9 @@ json_t *receipt_make(const struct result *result, const json_t *labels)
 
     json_t *receipt = make(result, labels, &verdict, true);
     if (result->jail.proxy.was_started)
-        report_proxy(&result->jail.proxy, denials, json_object_get(receipt, "hosts"), warnings);
+        warn_of_proxy(&result->jail.proxy, warnings);
+    if (result->jail.proxy.traffic)
+        report_traffic(result, denials, receipt);
     json_object_set_new(receipt, "denials", denials);
     json_object_set_new(receipt, "warnings", warnings);
     return receipt;
@@ -343,8 +353,7 @@ json_t *receipt_so_far(const struct result *result, const json_t *labels)
     json_t *receipt = make(result, labels, &verdict, true);
 
     if (result->jail.proxy.traffic)
-        proxy_traffic_report(result->jail.proxy.traffic, json_object_get(receipt, "denials"),
-                             json_object_get(receipt, "hosts"));
+        report_traffic(result, json_object_get(receipt, "denials"), receipt);
     return receipt;
 }
 

@@ -50,10 +50,12 @@ static bool take_off_traffic(struct traffic *traffic, const struct traffic *bill
 {
     if (!traffic)
         return false;
-    bool has_denied = take_off_rows(traffic->denied, billed->denied);
-    bool has_reached = take_off_rows(traffic->reached, billed->reached);
+    bool has_any = take_off_rows(traffic->denied, billed->denied);
+    has_any |= take_off_rows(traffic->reached, billed->reached);
+    has_any |= take_off_rows(traffic->refused, billed->refused);
+    has_any |= take_off_rows(traffic->secrets, billed->secrets);
     traffic->turned_away -= MIN(traffic->turned_away, billed->turned_away);
-    return has_denied || has_reached || traffic->turned_away > 0;
+    return has_any || traffic->turned_away > 0;
 }
 
 /* Leaves what no command has been charged. Returns whether that has any traffic. */

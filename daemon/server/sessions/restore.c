@@ -1,5 +1,6 @@
 #include "daemon/server/sessions/restore.h"
 
+#include "daemon/server/admission/permit_network.h"
 #include "daemon/server/base/log.h"
 #include "daemon/server/sessions/job.h"
 #include "daemon/server/sessions/kept.h"
@@ -61,10 +62,14 @@ int session_save(struct session *session, const struct request *request, const s
     memcpy(saved->fatal_calls, permit->filter->fatal, sizeof(saved->fatal_calls));
     saved->owner = *owner;
 
+    if (permit->spec.n.proxy) {
+        if (saved_prepare_grants(&session->saved, &permit->grants, err) < 0)
+            return -err->code;
+        saved_commit_grants(&session->saved);
+    }
     pack_string(&texts, permit->policy->name);
     pack_string(&texts, permit->policy->digest);
     pack_string(&texts, permit->policy->base ? permit->policy->base : "");
-    pack_strv(&texts, &permit->hosts.values);
     pack_strv(&texts, &permit->spec.read_roots);
     pack_strv(&texts, &permit->spec.write_roots);
     pack_string(&texts, request->cwd);
@@ -89,7 +94,6 @@ static struct permit *restore_permit(const struct saved_session *saved, const st
     policy->name = must_strdup(unpack_string(texts));
     snprintf(policy->digest, sizeof(policy->digest), "%s", unpack_string(texts));
     policy->base = must_strdup(unpack_string(texts));
-    unpack_strv(texts, &permit->hosts.values);
     unpack_strv(texts, &permit->spec.read_roots);
     unpack_strv(texts, &permit->spec.write_roots);
     policy->limits = *limits;
@@ -113,15 +117,18 @@ int session_restore(struct session *session, struct error *err)
     const struct saved_session *saved = session->saved.session;
     AUTO_FREE char *bytes = saved_read_texts(&session->saved);
     struct unpack texts = { .at = bytes, .left = saved->texts_size };
+    AUTO_GRANTS struct grants grants = { 0 };
     struct limits limits;
 
-    if (!bytes || saved->owner.group_count > IDENTITY_GROUPS_MAX)
+    if (!bytes || saved->owner.group_count > IDENTITY_GROUPS_MAX ||
+        !saved_read_grants(&session->saved, &grants))
         return error_set(err, EIO, "its saved state cannot be read");
     json_decref(session->labels);
     session->labels = saved_read_result(&session->saved, NULL, &session->result, &limits);
     session->result.idle_usec = saved->idle_usec;
 
     struct permit *permit = restore_permit(saved, &limits, &texts);
+    permit_take_grants(permit, &grants);
     permit_unref(session->permit);
     session->result.permit = session->permit = permit;
     session->cwd = must_strdup(unpack_string(&texts));
@@ -161,6 +168,9 @@ static int adopt(struct session *session, struct kept_child *worker,
     permit_apply_budgets(session->permit);
     if (jail_adopt(worker, proxy, session->permit, &session->jail, err) < 0)
         return -err->code;
+    /* An update may have reached the proxy and not been saved. One that does not listen has ended.
+     */
+    proxy_send_grants(session->jail->proxy, &session->permit->grants, &(struct error){ 0 });
     session->jail->facts.confinement = saved->confinement;
     session->jail->owner = session;
     session->jail->tell = session_on_jail_event;

@@ -7,13 +7,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* After the mapped part come the texts, then an area for the session and for each command: its
- * labels, and its kept output. The file is sparse. */
+/* After the mapped part come the texts, two slots for the grants, then an area for the session and
+ * for each command: its labels, and its kept output. The file is sparse. */
 #define TEXTS_AT MIB
 #define TEXTS_MAX (4 * MIB)
+#define GRANTS_AT (TEXTS_AT + TEXTS_MAX)
+#define GRANTS_BYTES (3 * MIB)
+#define AREAS_AT (GRANTS_AT + 2 * GRANTS_BYTES)
 #define LABELS_MAX (128 * KIB)
 #define AREA_BYTES (LABELS_MAX + 2 * KEPT_BYTES_MAX)
-#define FILE_BYTES (TEXTS_AT + TEXTS_MAX + (SAVED_COMMANDS_MAX + 1) * AREA_BYTES)
+#define FILE_BYTES (AREAS_AT + (SAVED_COMMANDS_MAX + 1) * AREA_BYTES)
 
 _Static_assert(sizeof(struct saved_session) <= TEXTS_AT, "the texts follow the mapped part");
 _Static_assert(LIMIT_COUNT <= SAVED_LIMITS, "every limit is saved");
@@ -22,7 +25,7 @@ static off_t area_of(const struct saved *saved, const struct saved_command *comm
 {
     size_t index = command ? (size_t)(command - saved->session->commands) + 1 : 0;
 
-    return (off_t)(TEXTS_AT + TEXTS_MAX + index * AREA_BYTES);
+    return (off_t)(AREAS_AT + index * AREA_BYTES);
 }
 
 static int map(struct saved *saved, struct error *err)
@@ -96,6 +99,36 @@ int saved_write_texts(const struct saved *saved, const struct pack *texts, struc
 char *saved_read_texts(const struct saved *saved)
 {
     return read_at(saved, TEXTS_AT, saved->session->texts_size, TEXTS_MAX);
+}
+
+int saved_prepare_grants(const struct saved *saved, const struct grants *grants, struct error *err)
+{
+    unsigned slot = !saved->session->grants_slot;
+    struct pack pack = { 0 };
+
+    grants_pack(grants, false, &pack);
+    AUTO_FREE char *bytes = pack.data;
+    saved->session->grants_sizes[slot] = (uint32_t)pack.size;
+    return write_at(saved, (off_t)(GRANTS_AT + slot * GRANTS_BYTES), bytes, pack.size, GRANTS_BYTES,
+                    err);
+}
+
+void saved_commit_grants(const struct saved *saved)
+{
+    saved->session->grants_slot = !saved->session->grants_slot;
+}
+
+bool saved_read_grants(const struct saved *saved, struct grants *grants)
+{
+    unsigned slot = saved->session->grants_slot != 0;
+    size_t size = saved->session->grants_sizes[slot];
+    AUTO_FREE char *bytes =
+        read_at(saved, (off_t)(GRANTS_AT + slot * GRANTS_BYTES), size, GRANTS_BYTES);
+    struct unpack from = { .at = bytes, .left = size, .bad = !bytes };
+
+    if (bytes && size > 0) /* a session without a network has saved none */
+        grants_unpack(&from, grants);
+    return !from.bad;
 }
 
 void saved_note_stop(struct saved_result *saved, const struct result *result)

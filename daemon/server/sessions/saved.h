@@ -46,6 +46,7 @@ struct saved_command {
 struct saved_session {
     uint32_t version;
     uint32_t is_paused, umask, texts_size;
+    uint32_t grants_slot, grants_sizes[2];
     uint32_t is_own_policy, needs_any_policy, has_fatal_calls;
     uint8_t commands_used; /* none lies at or above this; so the other pages stay untouched */
     int64_t idle_usec, command_timeout_usec;
@@ -76,6 +77,11 @@ void saved_done(struct saved *saved);
  */
 int saved_write_texts(const struct saved *saved, const struct pack *texts, struct error *err);
 char *saved_read_texts(const struct saved *saved);
+
+/* Its grants, without the values of secrets. Those that are prepared count once committed. */
+int saved_prepare_grants(const struct saved *saved, const struct grants *grants, struct error *err);
+void saved_commit_grants(const struct saved *saved);
+bool saved_read_grants(const struct saved *saved, struct grants *grants);
 
 /* These two go by `command`, or by the session itself if that is NULL. */
 int saved_write_result(const struct saved *saved, struct saved_command *command,

@@ -268,12 +268,20 @@ struct session *session_new(void)
     return session;
 }
 
+void session_charge(struct session *session)
+{
+    const struct saved_session *saved = session->saved.session;
+
+    account_charge(
+        session->permit->tenant, &session->charged_bytes,
+        2 * ((size_t)saved->texts_size + saved->grants_sizes[0] + saved->grants_sizes[1]));
+}
+
 void session_add(struct session *session)
 {
     session->name.uid = session->permit->caller->identity.uid;
     account_count_session(session->permit->tenant, 1);
-    account_charge(session->permit->tenant, &session->charged_bytes,
-                   2 * (size_t)session->saved.session->texts_size);
+    session_charge(session);
     names_add(&by_name, &session->name);
     TAILQ_INSERT_TAIL(&sessions, session, link);
 }

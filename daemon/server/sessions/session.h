@@ -98,8 +98,9 @@ void session_await_end(struct session *session, session_answer_fn *answer, void 
 
 /* For the rest of this folder. */
 struct session *session_new(void);
-void session_add(struct session *session);   /* once it has its name and permit */
-void session_begin(struct session *session); /* it has been restored, and has its jail */
+void session_add(struct session *session);    /* once it has its name and permit */
+void session_begin(struct session *session);  /* it has been restored, and has its jail */
+void session_charge(struct session *session); /* its tenant, for what is saved */
 void session_wake(struct session *session);
 void session_free(struct session *session);
 void session_answer(struct session *session, const struct error *err);

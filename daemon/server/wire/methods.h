@@ -24,7 +24,7 @@ method_fn method_attach;
 /* methods_sessions.c. session_for_work gives the session that "session" and "callerUid" name, if it
  * takes work from this caller now; or NULL with the refusal. */
 method_fn method_open_session, method_list_sessions, method_pause_session, method_resume_session,
-    method_close_session;
+    method_update_session, method_close_session;
 struct session *session_for_work(struct connection *connection, const json_t *parameters,
                                  struct error *err);
 
@@ -44,3 +44,5 @@ method_fn method_input, method_resize, method_signal, method_cancel, method_list
     method_get_receipt, method_read_receipts, method_get_usage, method_get_metrics;
 /* methods_explain.c */
 method_fn method_get_policies, method_explain;
+json_t *text_array(const struct strv *list);
+json_t *describe_secrets(const struct grants *grants); /* without their values */

@@ -15,7 +15,7 @@ static json_t *text(const char *bytes)
     return string ? string : varlink_printable(bytes);
 }
 
-static json_t *text_array(const struct strv *list)
+json_t *text_array(const struct strv *list)
 {
     json_t *array = must(json_array());
 
@@ -80,26 +80,45 @@ static json_t *describe_rule(const struct rule *rule)
     return object;
 }
 
+json_t *describe_secrets(const struct grants *grants)
+{
+    json_t *array = must(json_array());
+
+    for (size_t i = 0; i < grants->secret_count; i++)
+        json_array_append_new(array, json_pack("{ss so}", "name", grants->secrets[i].name, "hosts",
+                                               text_array(&grants->secrets[i].hosts)));
+    return array;
+}
+
+static json_t *describe_patterns(const struct strv *patterns, const struct strv *origins)
+{
+    json_t *array = must(json_array());
+
+    for (size_t i = 0; i < patterns->count; i++)
+        json_array_append_new(array, json_pack("{so so}", "pattern", text(patterns->items[i]),
+                                               "origin", text(origins->items[i])));
+    return array;
+}
+
 static json_t *describe(const struct permit *permit)
 {
     const struct jail_spec *spec = &permit->spec;
-    json_t *rules = must(json_array()), *hosts = must(json_array());
+    json_t *rules = must(json_array());
 
     for (size_t i = 0; i < spec->rule_count; i++)
         json_array_append_new(rules, describe_rule(&spec->rules[i]));
-    for (size_t i = 0; i < permit->hosts.values.count; i++)
-        json_array_append_new(hosts, json_pack("{ss so}", "pattern", permit->hosts.values.items[i],
-                                               "origin", text(permit->hosts.origins.items[i])));
     return must(json_pack(
-        "{so sb sb so sb so so so so so so so so}", "policy", text(permit->policy->name),
+        "{so sb sb so sb so so so so so so so so so so}", "policy", text(permit->policy->name),
         "actsAsOwner", permit->caller->identity.acts_as_owner, "workspaceWritable",
         spec->n.workspace_writable, "workspaceOrigin", text(permit->policy->workspace_origin),
         "staged", spec->stage.verb != STAGE_NONE, "rules", rules, "readRoots",
         spec->n.any_path ? json_null() : text_array(&spec->read_roots), "writeRoots",
         spec->n.any_path ? json_null() : text_array(&spec->write_roots), "socket",
-        text(spec->socket), "view", text_array(&permit->settings->view_paths), "hosts", hosts,
-        "ceilingHosts", text_array(&permit->ceiling->hosts), "limits",
-        receipt_limits(&permit->limits)));
+        text(spec->socket), "view", text_array(&permit->settings->view_paths), "hosts",
+        describe_patterns(&permit->hosts.values, &permit->hosts.origins), "requests",
+        describe_patterns(&permit->grants.requests, &permit->request_origins), "secrets",
+        describe_secrets(&permit->grants), "ceilingHosts", text_array(&permit->ceiling->hosts),
+        "limits", receipt_limits(&permit->limits)));
 }
 
 int method_explain(struct connection *connection, json_t *parameters, struct error *err)

@@ -1,10 +1,12 @@
-/* The methods that open, list, pause and close sessions. A caller has only its own; root has all.
+/* The methods that open, list, pause, update and close sessions. A caller has only its own; root
+ * has all.
  */
 
 #include "daemon/server/base/loop.h"
 #include "daemon/server/commands/table.h"
 #include "daemon/server/receipts/receipt.h"
 #include "daemon/server/sessions/billing.h"
+#include "daemon/server/sessions/regrant.h"
 #include "daemon/server/wire/methods.h"
 #include "lib/text/timestamp.h"
 #include "proto/varlink/fields.h"
@@ -63,21 +65,27 @@ static bool has_rights_of(const struct identity *who, const struct identity *own
     return has_all || who->acts_as_owner;
 }
 
+static int check_worker(struct connection *connection, const struct session *session,
+                        struct error *err)
+{
+    if (commands_are_refused)
+        return error_set(err, ESHUTDOWN, "the supervisor is stopping");
+    if (!has_rights_of(&connection_caller(connection)->identity,
+                       &session->permit->caller->identity))
+        return error_set(err, EPERM,
+                         "the session was opened with groups or capabilities that you lack");
+    return 0;
+}
+
 struct session *session_for_work(struct connection *connection, const json_t *parameters,
                                  struct error *err)
 {
     struct session *session = session_named(connection, parameters, err);
 
-    if (!session || session_check_ready(session, err) < 0)
+    if (!session || session_check_ready(session, err) < 0 ||
+        check_worker(connection, session, err) < 0)
         return NULL;
-    if (commands_are_refused)
-        error_set(err, ESHUTDOWN, "the supervisor is stopping");
-    else if (!has_rights_of(&connection_caller(connection)->identity,
-                            &session->permit->caller->identity))
-        error_set(err, EPERM, "the session was opened with groups or capabilities that you lack");
-    else
-        return session;
-    return NULL;
+    return session;
 }
 
 static void on_opened(void *connection, const char *id, json_t *receipt UNUSED,
@@ -221,6 +229,27 @@ int method_resume_session(struct connection *connection, json_t *parameters, str
     session_use(session, &user); /* its idle time starts anew */
     session_leave(session, &user);
     connection_reply(connection, must(json_object()));
+    return 0;
+}
+
+static void on_updated(void *connection, const struct grants *grants, const struct error *err)
+{
+    if (err)
+        connection_fail(connection, err);
+    else
+        connection_reply(
+            connection,
+            must(json_pack("{so so so}", "allowHosts", text_array(&grants->hosts), "allowRequests",
+                           text_array(&grants->requests), "secrets", describe_secrets(grants))));
+}
+
+int method_update_session(struct connection *connection, json_t *parameters, struct error *err)
+{
+    struct session *session = session_named(connection, parameters, err);
+
+    if (!session || check_worker(connection, session, err) < 0)
+        return -err->code;
+    regrant_start(session, parameters, on_updated, connection);
     return 0;
 }
 

@@ -31,9 +31,9 @@ static void assert_rewritten(const char *text, bool request, const char *expecte
 
     assert_int_equal(parse(text, request), 1);
     if (request)
-        head_write_request(&head, out);
+        head_write_request(&head, NULL, THEN_CLOSE, out);
     else
-        head_write_response(&head, true, out);
+        head_write_response(&head, THEN_KEEP, out);
     evbuffer_add(out, "", 1);
     assert_string_equal(evbuffer_pullup(out, -1), expected);
     evbuffer_free(out);
@@ -57,12 +57,12 @@ static void test_malformed_heads(UNUSED void **state)
 {
     static const char *const requests[] = {
         "GET\n",
-        "GET / HTTP/1.1\n",
+        "GET * HTTP/1.1\n",
         "GET  http://a.test/ HTTP/1.1\n",
         "GET http://a.test/ HTTP/2.0\n",
         "GET http://a.test/\ta HTTP/1.1\n",
-        "GET https://a.test/ HTTP/1.1\n",
-        "GET http://a.test@b.test/ HTTP/1.1\n",
+        "GET ftp://a.test/ HTTP/1.1\n",
+        "GET http://a.test@b.test@c.test/ HTTP/1.1\n",
         "GET http://*.a.test/ HTTP/1.1\n",
         "GET http://a.test:0/ HTTP/1.1\n",
         "GET http://a.test:65616/ HTTP/1.1\n",

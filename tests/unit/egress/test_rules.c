@@ -69,14 +69,26 @@ static bool allows(const struct rules *rules, const char *target_text, const cha
 static void test_a_grant_of_the_address_lifts_the_check(UNUSED void **state)
 {
     struct rules rules = { .routes_fd = -1 };
-    struct error err;
 
-    assert_int_equal(rules_add_grant(&rules, "a.test", &err), 0);
+    strv_add(&rules.grants.hosts, "a.test");
     assert_false(allows(&rules, "a.test:443", "10.0.0.5"));
-    assert_int_equal(rules_add_grant(&rules, "10.0.0.5:443", &err), 0);
+    strv_add(&rules.grants.hosts, "10.0.0.5:443");
     assert_true(allows(&rules, "a.test:443", "10.0.0.5"));
     assert_false(allows(&rules, "a.test:80", "10.0.0.5"));
     assert_false(allows(&rules, "a.test:443", "10.0.0.6"));
+    rules_done(&rules);
+}
+
+static void test_a_name_is_no_way_round_the_rules_of_its_address(UNUSED void **state)
+{
+    struct rules rules = { .routes_fd = -1 };
+
+    strv_add(&rules.grants.hosts, "a.test");
+    strv_add(&rules.grants.requests, "GET 10.0.0.5/docs/*");
+    assert_true(allows(&rules, "10.0.0.5:443", "10.0.0.5"));
+    assert_false(allows(&rules, "a.test:443", "10.0.0.5"));
+    strv_add(&rules.grants.requests, "GET a.test/docs/*");
+    assert_true(allows(&rules, "a.test:443", "10.0.0.5"));
     rules_done(&rules);
 }
 
@@ -114,6 +126,7 @@ int main(void)
         cmocka_unit_test(test_their_neighbours_are_public),
         cmocka_unit_test(test_ipv4_inside_ipv6),
         cmocka_unit_test(test_a_grant_of_the_address_lifts_the_check),
+        cmocka_unit_test(test_a_name_is_no_way_round_the_rules_of_its_address),
         cmocka_unit_test(test_private_hosts),
         cmocka_unit_test(test_no_answer_about_routes_refuses),
     };
