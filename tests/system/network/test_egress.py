@@ -120,7 +120,7 @@ def test_a_public_address_passes_unless_it_is_the_hosts_own(start_supervisor, sc
                 assert harness.output(control) == "hello"
 
 
-def test_the_hosts_files_are_used_but_no_search_domain(start_supervisor, scratch):
+def test_the_hosts_files_are_used_and_a_searched_name_is_checked(start_supervisor, scratch):
     (scratch / "hosts").write_text(f"{ADDRESS} listed.mirror.test\n")
     with network.namespace():
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -133,8 +133,8 @@ def test_the_hosts_files_are_used_but_no_search_domain(start_supervisor, scratch
             with Call(jails, [web.target("*.mirror.test"), web.target("short")]) as call:
                 assert get(call, web, "listed.mirror.test").endswith(b"hello")
                 assert get(call, web).endswith(b"hello")
-                assert get(call, web, "short").endswith(b"no such name\n")
-            assert set(dns.asked) == {"www.mirror.test", "short"}
+                assert b"resolves to a loopback address" in get(call, web, "short")
+            assert set(dns.asked) == {"www.mirror.test", "short.mirror.test"}
 
 
 def test_there_is_no_way_round_the_proxy(jails, web):

@@ -12,12 +12,12 @@
  * the new server has to go on reading the old form. */
 static void what_an_open_session_holds_has_not_changed(void **state UNUSED)
 {
-    assert_int_equal(SESSION_VERSION, 2);
-    assert_int_equal(sizeof(struct saved_session), 419504);
+    assert_int_equal(SESSION_VERSION, 3);
+    assert_int_equal(sizeof(struct saved_session), 456960);
     assert_int_equal(sizeof(struct saved_command), 1472);
     assert_int_equal(sizeof(struct job_news), 5568);
     assert_int_equal(sizeof(struct job_order), 32);
-    assert_int_equal(sizeof(struct command_numbers), 28);
+    assert_int_equal(sizeof(struct command_numbers), 32);
     assert_int_equal(MESSAGE_ENDED, 12);
     assert_int_equal(JOB_RECALL_ENDED, 110);
     assert_int_equal(STOP_IDLE, 6);
