@@ -50,9 +50,10 @@ endfunction()
 
 # Makes the sources of a folder, without its main.c, a library that the tests can link too. The
 # module can include and link only itself, the modules in USES with all that they use, and the
-# system's libraries in LINKS. It must come after those modules, so there can be no cycle.
+# system's libraries in LINKS. It must come after those modules, so there can be no cycle. Those in
+# KEEPS are like USES, but are not passed on to the modules that use this one.
 function(tooljail_module folder)
-  cmake_parse_arguments(PARSE_ARGV 1 module "" "" "USES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 module "" "" "USES;KEEPS;LINKS")
   string(REPLACE / _ name ${folder})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
@@ -66,12 +67,16 @@ function(tooljail_module folder)
   endforeach()
   target_include_directories(${name} PUBLIC ${include})
 
-  foreach(used ${module_USES})
+  foreach(used ${module_USES} ${module_KEEPS})
+    set(scope PUBLIC)
+    if(used IN_LIST module_KEEPS)
+      set(scope PRIVATE)
+    endif()
     string(REPLACE / _ used ${used})
     if(NOT TARGET ${used})
       message(FATAL_ERROR "${folder} uses ${used}, which does not come before it")
     endif()
-    target_link_libraries(${name} PUBLIC ${used})
+    target_link_libraries(${name} ${scope} ${used})
   endforeach()
   target_link_libraries(${name} PUBLIC ${module_LINKS})
 endfunction()

@@ -167,6 +167,10 @@ static void on_checked(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
     struct dial *dial = data;
     const char *kind = NULL;
 
+    if (dial->lookup->was_refused) {
+        fail(dial, EHOSTUNREACH, dial->lookup->problem);
+        return;
+    }
     for (size_t i = 0; i < dial->lookup->count && !kind; i++)
         kind =
             rules_refuse_address(&dial->server->rules, &dial->target, &dial->lookup->addresses[i]);

@@ -169,18 +169,19 @@ void exchange_start(struct connection *connection)
 {
     struct server *server = connection->server;
     struct head *request = &connection->request;
+    const struct upstream *upstream = upstream_of(connection);
 
     connection->has_secret = grants_have_secret_for(&server->rules.grants, &request->target);
-    if (connection->has_secret) { /* the scrub cannot read what is compressed */
-        request->wants_identity = true;
+    request->wants_identity = connection->has_secret || (upstream && upstream->credentials);
+    if (request->wants_identity) { /* the scrub cannot read what is compressed */
         head_set_field(request, "Accept-Encoding", NULL);
         head_set_field(request, "Sec-WebSocket-Extensions", NULL);
-        swap_into_request(server, request, &connection->scrub.own);
     }
+    swap_into_request(server, request, &connection->scrub.own);
     connection->host_then = choose_host_end(connection);
     connection->up.failed = on_request_body_failed;
     connection->down.failed = on_response_failed;
-    head_write_request(request, upstream_of(connection), connection->host_then, connection->up.out);
+    head_write_request(request, upstream, connection->host_then, connection->up.out);
     body_copy(&connection->up, request, on_request_sent);
     read_response(&connection->down);
 }

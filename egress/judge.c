@@ -1,6 +1,7 @@
 #include "egress/judge.h"
 
 #include "egress/tally.h"
+#include "lib/network/request_rule.h"
 #include "lib/network/url_path.h"
 
 #include <errno.h>
@@ -59,6 +60,9 @@ static int make_unambiguous(struct head *request, struct error *err)
     const struct evkeyval *field;
     char *path = NULL;
 
+    if (request->start[strspn(request->start, REQUEST_METHOD_LETTERS)] ||
+        strlen(request->start) > METHOD_SHOWN)
+        return error_set(err, EINVAL, "its method is not a word in capitals");
     TAILQ_FOREACH (field, &request->fields, next)
         if (overrides(field->key))
             return error_set(err, EINVAL, "%s gives it a second method or path", field->key);

@@ -123,34 +123,40 @@ static const struct search *first_match(const struct scrub *scrub, struct search
     return first;
 }
 
-static void write_replacement(const struct scrub *scrub, const struct search *match,
+static void write_replacement(const struct scrub *scrub, const char *replacement, size_t replaced,
                               struct evbuffer *out)
 {
-    size_t size = strlen(match->replacement), wanted = scrub->keeps_length ? match->size : size;
+    size_t size = strlen(replacement), wanted = scrub->keeps_length ? replaced : size;
 
-    evbuffer_add(out, match->replacement, MIN(size, wanted));
+    evbuffer_add(out, replacement, MIN(size, wanted));
     for (; size < wanted; size++)
         evbuffer_add(out, "*", 1);
 }
 
-/* Passes on the first `end` bytes that are held, and the rest of any value that begins in them. */
+/* Deals with the first `end` bytes that are held, and with every value that begins in them. One may
+ * begin inside another. */
 static void release(struct scrub *scrub, size_t end, struct evbuffer *out)
 {
     if (end == 0)
         return;
     AUTO_FREE struct search *searches =
         must_calloc(scrub->own.pairs.count + scrub->shared->pairs.count + 1, sizeof(*searches));
-    size_t count = begin_searches(scrub, &scrub->own, searches), done = 0;
+    size_t count = begin_searches(scrub, &scrub->own, searches), done = scrub->replaced;
 
     count += begin_searches(scrub, scrub->shared, searches + count);
-    for (const struct search *match;
-         (match = first_match(scrub, searches, count, done)) && match->at < end;) {
-        evbuffer_add(out, scrub->held + done, match->at - done);
-        write_replacement(scrub, match, out);
-        done = match->at + match->size;
+    for (const struct search *match = first_match(scrub, searches, count, 0);
+         match && match->at < end; match = first_match(scrub, searches, count, match->at + 1)) {
+        size_t start = MAX(match->at, done), stop = match->at + match->size;
+
+        if (stop <= done)
+            continue;
+        evbuffer_add(out, scrub->held + done, start - done);
+        write_replacement(scrub, match->replacement, stop - start, out);
+        done = stop;
     }
-    end = MAX(end, done);
-    evbuffer_add(out, scrub->held + done, end - done);
+    if (done < end)
+        evbuffer_add(out, scrub->held + done, end - done);
+    scrub->replaced = MAX(done, end) - end;
     scrub->held_size -= end;
     memmove(scrub->held, scrub->held + end, scrub->held_size);
 }

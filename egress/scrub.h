@@ -25,6 +25,7 @@ struct scrub {
     bool keeps_length; /* a replacement is cut, or filled with stars */
     char *held;
     size_t held_size, capacity;
+    size_t replaced; /* of the held bytes, the first that belong to a value that is dealt with */
 };
 
 /* Passes `data` on to `out`, but for its end, where a value may have begun. */

@@ -5,7 +5,7 @@
 
 /* A jail's home starts empty, and nobody is there to confirm a key. */
 #define SSH_CONFIG                                                                                 \
-    "Match host *,!localhost,!127.0.0.1,!::1 exec \"test -n \\\"$all_proxy\\\"\"\n"                \
+    "Match host *,!localhost,!127.0.0.1,!::1 exec \"printenv all_proxy\"\n"                        \
     "\tProxyCommand bash /" SSH_CONNECT_PATH " %h %p\n"                                            \
     "\tStrictHostKeyChecking accept-new\n"
 
@@ -16,6 +16,6 @@
     "printf 'CONNECT %s:%s HTTP/1.1\\r\\n\\r\\n' \"$host\" \"$2\" >&3\n"                           \
     "read -r _ status _ <&3\n"                                                                     \
     "while read -r line <&3 && [[ $line != $'\\r' ]]; do :; done\n"                                \
-    "[[ $status == 200 ]] || exec cat <&3 >&2\n"                                                   \
+    "[[ $status == 200 ]] || { cat <&3 >&2; exit 1; }\n"                                           \
     "cat <&0 >&3 2>&- &\n"                                                                         \
     "exec cat <&3\n"

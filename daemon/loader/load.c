@@ -111,6 +111,8 @@ static void list_own_paths(struct settings *settings)
     spellings_add(&settings->state_dirs, DEFAULT_STATE_DIR);
     if (platform.state_dir[0])
         spellings_add(&settings->state_dirs, platform.state_dir);
+    if (settings->config->upstream_proxy && strchr(settings->config->upstream_proxy, '@'))
+        spellings_add(&settings->hidden_files, platform.config_path);
 }
 
 static int read_max_running(int64_t *running, struct error *err)

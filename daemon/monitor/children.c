@@ -147,9 +147,9 @@ int child_start_proxy(struct child *worker, const char *leaf, const int fds[MESS
 
     if (leaf_fd < 0 || uids_take(&spawn.uid, err) < 0)
         return -err->code;
-    worker->state = CHILD_COMPLETE;
     if (child_start(&spawn, spawn.uid, CHILD_COMPLETE, ret_child, err) < 0)
         return -err->code;
+    worker->state = CHILD_COMPLETE;
     (*ret_child)->caller_uid = worker->caller_uid;
     return 0;
 }

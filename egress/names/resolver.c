@@ -148,7 +148,8 @@ struct lookup *lookup_start(struct resolver *resolver, const char *name, struct 
     lookup->resolver = resolver;
     lookup->done = must(done);
     lookup->count = hosts_file_find(resolver->hosts, name, lookup->addresses, LOOKUP_ADDRESSES);
-    if (lookup->count > 0 || resolver->pending == PENDING_MAX) {
+    lookup->was_refused = lookup->count == 0 && resolver->pending == PENDING_MAX;
+    if (lookup->count > 0 || lookup->was_refused) {
         finish(lookup, "too many lookups are under way");
         return lookup;
     }

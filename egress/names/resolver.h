@@ -12,9 +12,9 @@ struct resolver;
 
 struct lookup {
     struct resolver *resolver;
-    struct event *done; /* NULL once it is released */
-    bool is_over;
-    const char *problem; /* if it has found nothing */
+    struct event *done;        /* NULL once it is released */
+    bool is_over, was_refused; /* too many others are under way */
+    const char *problem;       /* if it has found nothing */
     size_t count;
     struct in6_addr addresses[LOOKUP_ADDRESSES];
 };

@@ -58,7 +58,11 @@ static ares_ssize_t receive(ares_socket_t fd, void *buffer, size_t size, int fla
 static ares_ssize_t send_parts(ares_socket_t fd, const struct iovec *parts, int count,
                                UNUSED void *data)
 {
-    return writev(fd, parts, count);
+    ssize_t n = writev(fd, parts, count);
+
+    /* That was the answer to the query before. Only one that is read moves both to the next server.
+     */
+    return n < 0 && errno == ECONNREFUSED ? writev(fd, parts, count) : n;
 }
 
 size_t sockets_provide(ares_channel channel)

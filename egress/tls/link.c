@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 /* A system call for each record of 16 KiB would cost more than its encryption. */
-#define BUFFER_BYTES (128 * KIB)
+#define BUFFER_BYTES (64 * KIB)
 
 void link_count(struct link *link, size_t sent, size_t received)
 {
@@ -82,12 +82,18 @@ int link_shake_hands(struct link *link)
 
 ssize_t link_read(struct link *link, void *buffer, size_t size)
 {
+    ssize_t n;
+
+    if (link->is_reset)
+        return -ECONNRESET;
     if (link->tls) {
         ERR_clear_error();
-        return tls_result(link, SSL_read(link->tls, buffer, (int)size));
+        n = tls_result(link, SSL_read(link->tls, buffer, (int)size));
+    } else {
+        n = plain_result(recv(link->fd, buffer, size, 0), LINK_READABLE);
+        link_count(link, 0, (size_t)MAX(n, 0));
     }
-    ssize_t n = plain_result(recv(link->fd, buffer, size, 0), LINK_READABLE);
-    link_count(link, 0, (size_t)MAX(n, 0));
+    link->is_reset = n < 0 && n != LINK_READABLE && n != LINK_WRITABLE;
     return n;
 }
 

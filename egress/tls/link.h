@@ -15,6 +15,7 @@
 struct link {
     int fd;
     SSL *tls;
+    bool is_reset; /* the kernel says so once, and then that the input has ended */
     uint64_t *sent_bytes, *received_bytes; /* counters of what crosses the socket, or NULL */
     uint64_t tls_sent, tls_received;       /* what of that is counted already */
 };

@@ -20,23 +20,26 @@
 
 enum if_unset { GETS_BUNDLE, GETS_AUTHORITY, STAYS_UNSET };
 
-static const struct {
+/* One that is unset takes over what those name that it will outrank, which come later here. */
+static const struct variable {
     const char *name;
     enum if_unset if_unset;
+    const char *outranks[2];
 } variables[] = {
-    { "CURL_CA_BUNDLE", GETS_BUNDLE },
-    { "REQUESTS_CA_BUNDLE", GETS_BUNDLE },
-    { "PIP_CERT", GETS_BUNDLE },
-    { "GIT_SSL_CAINFO", GETS_BUNDLE },
-    { "CARGO_HTTP_CAINFO", GETS_BUNDLE },
-    { "AWS_CA_BUNDLE", GETS_BUNDLE },
-    { "HTTPLIB2_CA_CERTS", GETS_BUNDLE },
-    { "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", GETS_BUNDLE },
-    { "NODE_EXTRA_CA_CERTS", GETS_AUTHORITY }, /* these two add to what the program has */
-    { "DENO_CERT", GETS_AUTHORITY },
-    { "NIX_SSL_CERT_FILE", STAYS_UNSET },
-    { "npm_config_cafile", STAYS_UNSET },
-    { "NPM_CONFIG_CAFILE", STAYS_UNSET },
+    { "REQUESTS_CA_BUNDLE", GETS_BUNDLE, { "CURL_CA_BUNDLE", "PIP_CERT" } },
+    { "npm_config_cafile", GETS_BUNDLE, { "NPM_CONFIG_CAFILE", "NODE_EXTRA_CA_CERTS" } },
+    { "CURL_CA_BUNDLE", .if_unset = GETS_BUNDLE },
+    { "PIP_CERT", .if_unset = GETS_BUNDLE },
+    { "GIT_SSL_CAINFO", .if_unset = GETS_BUNDLE },
+    { "CARGO_HTTP_CAINFO", .if_unset = GETS_BUNDLE },
+    { "AWS_CA_BUNDLE", .if_unset = GETS_BUNDLE },
+    { "HTTPLIB2_CA_CERTS", .if_unset = GETS_BUNDLE },
+    { "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", .if_unset = GETS_BUNDLE },
+    { "NODE_EXTRA_CA_CERTS",
+      .if_unset = GETS_AUTHORITY }, /* these two add to what the program has */
+    { "DENO_CERT", .if_unset = GETS_AUTHORITY },
+    { "NIX_SSL_CERT_FILE", .if_unset = STAYS_UNSET },
+    { "NPM_CONFIG_CAFILE", .if_unset = STAYS_UNSET },
 };
 
 static char **find_variable(const struct strv *env, const char *name)
@@ -129,11 +132,12 @@ static char *name_for(const char *text)
     return must_printf(JAIL_TRUST "/%016" PRIx64 ".pem", hash);
 }
 
-static char *read_with(const char *path, const char *authority)
+static void prepend_file(char **text, const char *path)
 {
-    AUTO_FREE char *before = read_path(path);
+    AUTO_FREE char *after = *text;
+    AUTO_FREE char *content = read_path(path);
 
-    return must_printf("%s\n%s", before, authority);
+    *text = must_printf("%s\n%s", content, after);
 }
 
 static int set_bundle(struct strv *env, const char *name, const char *bundle, struct error *err)
@@ -162,28 +166,66 @@ static int set_java_store(struct strv *env, const char *bundle, struct error *er
     return 0;
 }
 
+/* GNU wget reads no variable of authorities, but one that names its settings. */
+static int set_wget_settings(struct strv *env, struct error *err)
+{
+    const char *bundle = get_variable(env, "SSL_CERT_FILE");
+    AUTO_FREE char *path = must_printf("%s.wgetrc", bundle);
+    AUTO_FREE char *text = must_printf("ca_certificate = %s\n", bundle);
+
+    if (find_variable(env, "SYSTEM_WGETRC"))
+        return 0;
+    if (store(path, text, strlen(text), err) < 0)
+        return -err->code;
+    set_variable(env, "SYSTEM_WGETRC", path);
+    return 0;
+}
+
+/* What most variables get. `source` is what SSL_CERT_FILE named, which now names `bundle`. */
+struct usual {
+    const char *source, *authority, *bundle;
+};
+
+static int point(struct strv *env, const struct variable *variable, const struct usual *usual,
+                 struct error *err)
+{
+    const char *named = get_variable(env, variable->name);
+    AUTO_FREE char *own = NULL;
+
+    if (!named[0] && variable->if_unset != GETS_BUNDLE) {
+        if (variable->if_unset == GETS_AUTHORITY)
+            set_variable(env, variable->name, AUTHORITY_FILE);
+        return 0;
+    }
+    if (named[0] && !str_equal(named, usual->source)) {
+        own = must_strdup(usual->authority);
+        prepend_file(&own, named);
+    }
+    for (size_t i = 0; !named[0] && i < ARRAY_LEN(variable->outranks) && variable->outranks[i];
+         i++) {
+        const char *path = get_variable(env, variable->outranks[i]);
+        if (path[0] && !str_equal(path, usual->source)) {
+            own = own ? own : must_strdup(usual->bundle);
+            prepend_file(&own, path);
+        }
+    }
+    if (own)
+        return set_bundle(env, variable->name, own, err);
+    set_variable(env, variable->name, get_variable(env, "SSL_CERT_FILE"));
+    return 0;
+}
+
 int trust_proxy(struct strv *env, struct error *err)
 {
     AUTO_FREE char *authority = find_authority(err);
-    AUTO_FREE char *usual = must_strdup(get_variable(env, "SSL_CERT_FILE"));
+    AUTO_FREE char *source = must_strdup(get_variable(env, "SSL_CERT_FILE"));
 
     if (!authority)
         return -err->code;
-    AUTO_FREE char *bundle = read_with(usual, authority);
-    if (set_bundle(env, "SSL_CERT_FILE", bundle, err) < 0)
-        return -err->code;
-    for (size_t i = 0; i < ARRAY_LEN(variables); i++) {
-        const char *name = variables[i].name, *named = get_variable(env, name);
-
-        if (named[0] && !str_equal(named, usual)) {
-            AUTO_FREE char *own = read_with(named, authority);
-            if (set_bundle(env, name, own, err) < 0)
-                return -err->code;
-        } else if (named[0] || variables[i].if_unset == GETS_BUNDLE) {
-            set_variable(env, name, get_variable(env, "SSL_CERT_FILE"));
-        } else if (variables[i].if_unset == GETS_AUTHORITY) {
-            set_variable(env, name, AUTHORITY_FILE);
-        }
-    }
-    return set_java_store(env, bundle, err);
+    AUTO_FREE char *bundle = must_strdup(authority);
+    prepend_file(&bundle, source);
+    int r = set_bundle(env, "SSL_CERT_FILE", bundle, err);
+    for (size_t i = 0; i < ARRAY_LEN(variables) && r == 0; i++)
+        r = point(env, &variables[i], &(struct usual){ source, authority, bundle }, err);
+    return r < 0 || set_wget_settings(env, err) < 0 ? -err->code : set_java_store(env, bundle, err);
 }

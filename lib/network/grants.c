@@ -50,6 +50,8 @@ void grants_add(struct grants *grants, const struct grants *more)
         const struct secret *given = &more->secrets[i];
         struct secret *secret = grants_put_secret(grants, given->name);
 
+        if (given->hosts.count > 0)
+            strv_done(&secret->hosts);
         add_missing(&secret->hosts, &given->hosts);
         if (given->value) {
             secret_drop_value(secret);

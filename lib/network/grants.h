@@ -18,8 +18,7 @@ struct secret *grants_find_secret(const struct grants *grants, const char *name)
 struct secret *grants_put_secret(struct grants *grants, const char *name); /* finds or adds it */
 void grants_drop_secret(struct grants *grants, struct secret *secret);
 
-/* Adds what `grants` lacks of `more`. The values and placeholders that `more` has replace others.
- */
+/* Adds what `grants` lacks of `more`. Of a secret, each part that `more` has replaces the old. */
 void grants_add(struct grants *grants, const struct grants *more);
 int grants_check_size(const struct grants *grants, struct error *err); /* fails with EINVAL */
 

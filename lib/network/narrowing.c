@@ -27,13 +27,10 @@ static bool has_port(const struct host *host, uint16_t port)
     return host->port == port || (host->port == 0 && (port == 80 || port == 443));
 }
 
-/* Gives the part that both cover, if there is one. */
-static bool intersect(const struct host *a, const struct host *b, struct host *ret_both)
+static bool overlap(const struct host *a, const struct host *b)
 {
-    *ret_both = host_name_covers(a, b) ? *b : *a;
-    ret_both->port = MAX(a->port, b->port);
-    return (host_name_covers(a, b) || host_name_covers(b, a)) &&
-           (has_port(a, b->port) || has_port(b, a->port));
+    return (has_port(a, b->port) || has_port(b, a->port)) &&
+           (host_name_covers(a, b) || host_name_covers(b, a));
 }
 
 static char *host_of(const char *entry)
@@ -44,14 +41,14 @@ static char *host_of(const char *entry)
 /* Returns how many entries it has dropped. */
 static int remove_from(struct strv *list, const char *pattern, struct error *err)
 {
-    struct host removed = parse(pattern), both;
+    struct host removed = parse(pattern);
     int count = 0;
 
     for (size_t i = list->count; i-- > 0;) {
         AUTO_FREE char *own = host_of(list->items[i]);
         struct host granted = parse(own);
 
-        if (!intersect(&removed, &granted, &both))
+        if (!overlap(&removed, &granted))
             continue;
         if (!host_pattern_covers(pattern, own))
             return error_set(err, EINVAL,
@@ -99,26 +96,52 @@ int narrowing_remove_secret(struct grants *grants, const char *name, struct erro
     return 0;
 }
 
-/* The rules that are left need no look: each grants only what it governs itself. */
-int narrowing_check_lifted(const struct grants *grants, const char *rule, struct error *err)
+/* The host of each entry, as rules see it: ports 80 and 443 are one. */
+static struct host *parse_sites(const struct strv *entries)
 {
-    AUTO_FREE char *pattern = request_rule_host(rule);
-    AUTO_STRV struct strv others = { 0 };
-    struct grants unruled = *grants;
-    struct host governed = parse(pattern), both;
+    struct host *sites = must_calloc(entries->count + 1, sizeof(*sites));
 
-    if (governed.port == 80 || governed.port == 443)
-        governed.port = 0;
-    unruled.requests = (struct strv){ 0 };
-    grants_list_hosts(&unruled, &others);
-    STRV_FOREACH (other, &others) {
-        struct host granted = parse(*other);
+    for (size_t i = 0; i < entries->count; i++) {
+        AUTO_FREE char *pattern = host_of(entries->items[i]);
+        sites[i] = parse(pattern);
+        if (sites[i].port == 80 || sites[i].port == 443)
+            sites[i].port = 0;
+    }
+    return sites;
+}
 
-        if (intersect(&governed, &granted, &both) && !grants_have_rules_for(grants, &both))
-            return error_set(err, EINVAL,
-                             "without the rule \"%.200s\", the grant of %s would take any request; "
-                             "remove the host instead, or allow \"* %s/*\" if you mean that",
-                             rule, *other, pattern);
+static bool is_among(const struct host *site, const struct host *sites, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (sites[i].port == site->port && host_name_covers(&sites[i], site))
+            return true;
+    return false;
+}
+
+/* Where two patterns overlap, one is the narrower, so it is enough to look at each by itself. */
+int narrowing_check_lifted(const struct grants *before, const struct grants *after,
+                           struct error *err)
+{
+    AUTO_STRV struct strv hosts = { 0 };
+
+    grants_list_hosts(after, &hosts);
+    AUTO_FREE struct host *granted = parse_sites(&hosts);
+    AUTO_FREE struct host *was_ruled = parse_sites(&before->requests);
+    AUTO_FREE struct host *is_ruled = parse_sites(&after->requests);
+    AUTO_FREE bool *is_open = must_calloc(hosts.count + 1, sizeof(bool));
+
+    for (size_t k = 0; k < hosts.count; k++)
+        is_open[k] = !is_among(&granted[k], is_ruled, after->requests.count);
+    for (size_t i = 0; i < before->requests.count; i++) {
+        bool is_lifted = !is_among(&was_ruled[i], is_ruled, after->requests.count);
+
+        for (size_t k = 0; is_lifted && k < hosts.count; k++)
+            if (is_open[k] && overlap(&was_ruled[i], &granted[k]))
+                return error_set(
+                    err, EINVAL,
+                    "without the rule \"%.200s\", the grant of %s would take any "
+                    "request; remove that host too, or allow \"* %s/*\" if you mean that",
+                    before->requests.items[i], hosts.items[k], hosts.items[k]);
     }
     return 0;
 }

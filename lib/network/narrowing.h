@@ -9,6 +9,6 @@ int narrowing_remove_host(struct grants *grants, const char *pattern, struct err
 int narrowing_remove_request(struct grants *grants, const char *rule, struct error *err);
 int narrowing_remove_secret(struct grants *grants, const char *name, struct error *err);
 
-/* For a rule that was removed, once all changes are made: its host must not take any request now.
- */
-int narrowing_check_lifted(const struct grants *grants, const char *rule, struct error *err);
+/* Once all changes are made: no host that had rules `before` may take any request now. */
+int narrowing_check_lifted(const struct grants *before, const struct grants *after,
+                           struct error *err);

@@ -6,11 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define METHOD_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ-"
-
 static int normalize(const char *text, char **ret_rule, struct error *err)
 {
-    size_t method = text[0] == '*' ? 1 : strspn(text, METHOD_LETTERS);
+    size_t method = text[0] == '*' ? 1 : strspn(text, REQUEST_METHOD_LETTERS);
     const char *path = strchr(text, '/');
     AUTO_FREE char *host = NULL;
     AUTO_FREE char *normal = NULL;

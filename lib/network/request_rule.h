@@ -5,6 +5,7 @@
 #include "lib/text/host.h"
 
 #define REQUEST_RULE_BYTES 2048
+#define REQUEST_METHOD_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ-"
 
 /* The one spelling of a rule, which the caller frees. Fails with EINVAL. */
 int request_rule_normalize(const char *text, char **ret_rule, struct error *err);

@@ -282,6 +282,9 @@ static int choose_rules(const struct request *request, struct permit *permit, st
                            RULE_OPTIONAL | RULE_FIRM);
     STRV_FOREACH (path, &permit->settings->state_dirs)
         jail_spec_add_rule(spec, RULE_HIDE, *path, "the receipt log", RULE_OPTIONAL | RULE_FIRM);
+    STRV_FOREACH (path, &permit->settings->hidden_files)
+        jail_spec_add_rule(spec, RULE_HIDE, *path, "the upstream proxy's password",
+                           RULE_OPTIONAL | RULE_FIRM);
     return r;
 }
 

@@ -11,7 +11,8 @@
 #define LISTS(settings)                                                                            \
     {                                                                                              \
         &(settings)->view, &(settings)->view_paths, &(settings)->watch.patterns,                   \
-            &(settings)->own_files, &(settings)->state_dirs, &(settings)->certificates             \
+            &(settings)->own_files, &(settings)->state_dirs, &(settings)->hidden_files,            \
+            &(settings)->certificates                                                              \
     }
 
 struct settings *current_settings;

@@ -19,6 +19,7 @@ struct settings {
     struct view_watch watch;
     struct strv own_files;    /* programs, configuration and policies: no call may change them */
     struct strv state_dirs;   /* this supervisor's and the service's: no call may see them */
+    struct strv hidden_files; /* the configuration, if it holds a password */
     struct strv certificates; /* those of "trustedCertificates", each in base64 */
 };
 

@@ -77,8 +77,9 @@ int proxy_make_pair(int ret_pair[2], struct error *err)
 
 static int proxy_spawn(struct proxy *proxy, const struct proxy_setup *setup, struct error *err)
 {
+    /* Each of its connections may hold half a MiB, where it has TLS and a secret. */
     static const struct limits limits = {
-        .value = { [LIMIT_MEMORY] = 128 * MIB, [LIMIT_TASKS] = 8, [LIMIT_CPU] = 100 }
+        .value = { [LIMIT_MEMORY] = 256 * MIB, [LIMIT_TASKS] = 8, [LIMIT_CPU] = 100 }
     };
     struct monitor_request request = { .child = setup->worker };
     int pair[2];

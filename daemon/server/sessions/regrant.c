@@ -33,25 +33,22 @@ static int copy_name(const char *name, char **ret_copy, struct error *err)
     return 0;
 }
 
-static int remove_all(json_t *parameters, struct grants *grants, struct strv *rules,
-                      struct error *err)
+static int remove_all(json_t *parameters, struct grants *grants, struct error *err)
 {
-    AUTO_STRV struct strv names = { 0 };
-    AUTO_STRV struct strv hosts = { 0 };
-    const struct {
+    static const struct {
         const char *field;
         normalize_fn *normalize;
         int (*remove)(struct grants *grants, const char *entry, struct error *err);
-        struct strv *list;
-    } kinds[] = { { "removeRequests", request_rule_normalize, narrowing_remove_request, rules },
-                  { "removeHosts", host_pattern_normalize, narrowing_remove_host, &hosts },
-                  { "removeSecrets", copy_name, narrowing_remove_secret, &names } };
+    } kinds[] = { { "removeRequests", request_rule_normalize, narrowing_remove_request },
+                  { "removeHosts", host_pattern_normalize, narrowing_remove_host },
+                  { "removeSecrets", copy_name, narrowing_remove_secret } };
 
     for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
+        AUTO_STRV struct strv entries = { 0 };
         if (request_decode_list(parameters, kinds[i].field, REMOVALS_MAX, kinds[i].normalize,
-                                kinds[i].list, err) < 0)
+                                &entries, err) < 0)
             return -EINVAL;
-        STRV_FOREACH (entry, kinds[i].list)
+        STRV_FOREACH (entry, &entries)
             if (kinds[i].remove(grants, *entry, err) < 0)
                 return -EINVAL;
     }
@@ -82,32 +79,37 @@ static int make_grants(const struct regrant *regrant, struct grants *grants, str
 {
     const struct permit *permit = regrant->session->permit;
     AUTO_GRANTS struct grants added = { 0 };
-    AUTO_STRV struct strv removed_rules = { 0 };
 
     grants_add(grants, &permit->grants);
     if (request_decode_network(regrant->parameters, &added, err) < 0 ||
-        check_added(permit, &added, err) < 0 ||
-        remove_all(regrant->parameters, grants, &removed_rules, err) < 0)
+        check_added(permit, &added, err) < 0 || remove_all(regrant->parameters, grants, err) < 0)
         return -err->code;
     grants_add(grants, &added);
     if (permit_complete_secrets(grants, true, err) < 0)
         return -err->code;
-    STRV_FOREACH (rule, &removed_rules)
-        if (narrowing_check_lifted(grants, *rule, err) < 0)
-            return -EINVAL;
-    return 0;
+    return narrowing_check_lifted(&permit->grants, grants, err);
 }
 
-/* It starts with the grants that the session has so far, which are none. */
+/* It starts with the grants that the session has so far, which are none. The monitor starts one
+ * proxy for a jail and ends a server that asks twice, so the question is saved before it is asked.
+ */
 static int start_proxy(struct session *session, int listen_fd, struct error *err)
 {
     struct saved_session *saved = session->saved.session;
 
-    if (jail_add_proxy(session->jail, listen_fd, err) < 0)
+    if (saved->numbers.proxy)
+        return error_set(err, EIO, "the session's network proxy was lost; open another session");
+    saved->numbers.proxy = true;
+    if (jail_add_proxy(session->jail, listen_fd, err) < 0) {
+        saved->numbers.proxy = false;
         return -err->code;
+    }
     saved->proxy = proxy_handle(session->jail->proxy);
-    saved->numbers.proxy = session->permit->spec.n.proxy = true;
-    return proxy_keep(session->jail->proxy, err);
+    session->permit->spec.n.proxy = true;
+    if (proxy_keep(session->jail->proxy, err) == 0)
+        return 0;
+    proxy_stop(session->jail->proxy);
+    return -err->code;
 }
 
 /* Returns 1 if a proxy has to be started first, and `listen_fd` is -1. The proxy hears of a change
