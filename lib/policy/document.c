@@ -112,6 +112,9 @@ int document_parse(struct document *document, const char *name, const char *text
         return refuse_at(document, document->text, "the file is empty: write at least {}");
     document->root.json =
         json_loadb(document->text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem);
+    char *quote = document->root.json ? NULL : strstr(problem.text, " near '");
+    if (quote && strstr(quote, "://")) /* a URL may hold a password */
+        *quote = '\0';
     if (!document->root.json)
         return refuse_at(document, document->text + MAX(problem.position, 1) - 1,
                          json_error_code(&problem) == json_error_null_character
