@@ -1,20 +1,16 @@
 """Real tools find the proxy by themselves, over HTTP and TLS. Each is also refused without its
 grant. They are told the test's registry and certificate, and nothing about a proxy."""
 
-import hashlib
-import io
 import os
-import shutil
 import subprocess
-import zipfile
-from pathlib import Path
 
 import pytest
 
 import harness
 import network
-from network import ADDRESS, denied, publish, reached, tarball
-from surroundings import HOST_ENV
+import network_tools
+from network import ADDRESS, denied, reached
+from network_tools import need
 
 JAVA_FETCH = """
 public class Fetch {
@@ -31,11 +27,6 @@ public class Local {
             System.out.println(java.net.ProxySelector.getDefault().select(new java.net.URI(url)));
     }
 }"""
-
-
-def need(program):
-    if not shutil.which(program, path="/usr/local/bin:/usr/bin"):
-        pytest.skip(f"{program} is not installed")
 
 
 @pytest.fixture(scope="module")
@@ -81,15 +72,8 @@ def test_git(fetch, web):
 
 
 def test_pip(fetch, web):
-    if subprocess.run(["/usr/bin/python3", "-Ic", "import pip"]).returncode:
-        pytest.skip("pip is not installed")
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as wheel:
-        wheel.writestr("demo.py", "print('hello')")
-        wheel.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1")
-        wheel.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        wheel.writestr("demo-1.dist-info/RECORD", "")
-    publish(web, "simple/demo/demo-1-py3-none-any.whl", buffer.getvalue())
+    network_tools.need_module("pip")
+    network.publish_to_pip(web, "print('hello')")
     assert fetch("""/usr/bin/python3 -m pip install -q --retries 0 --disable-pip-version-check \
                     --cert certificate.pem $2 --index-url "$1" --target lib demo &&
                     python3 lib/demo.py""", web.url("/simple"),
@@ -106,32 +90,17 @@ def test_npm(fetch, web):
 
 
 def test_node_fetch(fetch, web):
-    need("node")
-    node = Path(os.environ.get("TOOLJAIL_NEW_NODE") or shutil.which("node")).resolve()
-    if "--use-env-proxy" not in subprocess.check_output([node, "--help"], text=True):
-        pytest.skip("this Node's fetch knows no proxy; name a newer one in TOOLJAIL_NEW_NODE")
+    node, read = network_tools.new_node()
     script = "fetch(process.argv[1]).then(r => r.ok ? r.text() : process.exit(1)).then(console.log)"
-    assert fetch('"$@"', str(node), "-e", script, web.url(),
-                 read=[] if node.is_relative_to("/usr") else [node.parents[1]],
+    assert fetch('"$@"', str(node), "-e", script, web.url(), read=read,
                  env={"NODE_EXTRA_CA_CERTS": "certificate.pem"}) == "hello"
 
 
 def test_cargo(fetch, web, workspace):
-    if not all(shutil.which(name, path=HOST_ENV.get("PATH")) for name in ["rustc", "cargo"]):
-        pytest.skip("cargo is not installed")
-    root = Path(subprocess.check_output(["rustc", "--print", "sysroot"], text=True,
-                                        env=HOST_ENV).strip())
-    manifest = '[package]\nname = "%s"\nversion = "1.0.0"\n'
-    crate = tarball({"demo-1.0.0/Cargo.toml": manifest % "demo", "demo-1.0.0/src/lib.rs": "hello"})
-    publish(web, "demo.crate", crate)
-    publish(web, "config.json", {"dl": web.url("/{crate}.crate")})
-    publish(web, "de/mo/demo", {"name": "demo", "vers": "1.0.0", "deps": [], "features": {},
-                                "cksum": hashlib.sha256(crate).hexdigest()})
-    (workspace / "Cargo.toml").write_text(manifest % "app" + '[lib]\npath = "lib.rs"\n'
-                                          '[dependencies]\ndemo = {version = "1", registry = "t"}')
-    assert fetch("cargo fetch && cat ~/.cargo/registry/src/*/demo-1.0.0/src/lib.rs",
-                 read=[] if root == Path("/usr") else [root],
-                 env={"PATH": f"{root}/bin:/usr/bin", "CARGO_NET_RETRY": "0",
+    path, read = network_tools.rust()
+    network.publish_to_cargo(web, "hello", workspace)
+    assert fetch("cargo fetch && cat ~/.cargo/registry/src/*/demo-1.0.0/src/lib.rs", read=read,
+                 env={"PATH": path, "CARGO_NET_RETRY": "0",
                       "CARGO_REGISTRIES_T_INDEX": "sparse+" + web.url("/"),
                       "CARGO_HTTP_CAINFO": str(workspace / "certificate.pem")}) == "hello"
 

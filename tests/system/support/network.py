@@ -15,6 +15,8 @@ import struct
 import subprocess
 import tarfile
 import threading
+import uuid
+import zipfile
 
 import harness
 
@@ -37,12 +39,16 @@ class Dns(socketserver.UDPServer):
     """Answers from `records` (name: addresses, or a function that gives them; None is silence).
     Other names under .mirror.test are ADDRESS. `asked` lists every name."""
 
-    def __init__(self, port=0):
-        super().__init__(("127.0.0.1", port), None)
+    def __init__(self, port=0, address="127.0.0.1"):
+        super().__init__((address, port), None)
         self.records, self.asked = {}, []
 
     def finish_request(self, request, peer):
-        query, labels, end = request[0], [], 12
+        if answer := self.answer(request[0]):
+            self.socket.sendto(answer, peer)
+
+    def answer(self, query):
+        labels, end = [], 12
         while query[end]:
             labels.append(query[end + 1:end + 1 + query[end]].decode())
             end += 1 + query[end]
@@ -50,14 +56,14 @@ class Dns(socketserver.UDPServer):
         self.asked.append(name)
         known = self.records.get(name, [ADDRESS] if name.endswith(".mirror.test") else [])
         if known is None:
-            return
+            return None
         if callable(known):
             known = [known() if kind == 1 else ADDRESS]
         packed = [ipaddress.ip_address(text).packed for text in known]
         answers = [struct.pack("!HHHIH", 0xC00C, kind, 1, 0, len(data)) + data
                    for data in packed if len(data) == (4 if kind == 1 else 16)]
         header = struct.pack("!5H", 0x8180 if known else 0x8183, 1, len(answers), 0, 0)
-        self.socket.sendto(query[:2] + header + query[12:end + 5] + b"".join(answers), peer)
+        return query[:2] + header + query[12:end + 5] + b"".join(answers)
 
     def config(self, **more):
         """A configuration in which the names under .mirror.test may be on loopback."""
@@ -89,19 +95,23 @@ class Pages(http.server.SimpleHTTPRequestHandler):
         else:
             super().do_GET()
 
-    def do_POST(self):
+    def read_body(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.headers["Transfer-Encoding"]:
             while size := int(self.rfile.readline(), 16):
                 body += self.rfile.read(size + 2)[:-2]
             self.rfile.readline()
-        self.answer(hashlib.sha256(body).hexdigest().encode())
+        return body
+
+    def do_POST(self):
+        self.answer(hashlib.sha256(self.read_body()).hexdigest().encode())
 
 
 class Web(http.server.ThreadingHTTPServer):
     """Serves Pages. `seen` lists (path, headers); `raw` maps paths to whole responses."""
 
     request_queue_size = 512
+    pages = Pages
 
     def __init__(self, folder, address=ADDRESS, port=0, tls=None):
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -115,7 +125,7 @@ class Web(http.server.ThreadingHTTPServer):
     def finish_request(self, request, peer):
         with contextlib.suppress(OSError, ValueError):  # tests send broken requests
             with self.tls.wrap_socket(request, server_side=True) if self.tls else request as link:
-                Pages(link, peer, self, directory=self.folder)
+                self.pages(link, peer, self, directory=self.folder)
 
     def target(self, name="www.mirror.test"):
         return f"{name}:{self.port}"
@@ -150,12 +160,37 @@ def publish_to_npm(web, name, code):
         **about, "dist": {"tarball": web.url(f"/{name}.tgz"), "integrity": f"sha512-{digest}"}}}})
 
 
-def make_tls(folder):
-    """A server's context for www.mirror.test, whose certificate is `folder`/certificate.pem."""
+def publish_to_pip(web, code):
+    """Makes `web` an index, at /simple, that has the package demo."""
+    buffer, name = io.BytesIO(), "demo-1-py3-none-any.whl"
+    with zipfile.ZipFile(buffer, "w") as wheel:
+        wheel.writestr("demo.py", code)
+        wheel.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1")
+        wheel.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("demo-1.dist-info/RECORD", "")
+    publish(web, f"packages/{name}", buffer.getvalue())
+    publish(web, "simple/demo/index.html", f'<a href="/packages/{name}">{name}</a>'.encode())
+
+
+def publish_to_cargo(web, code, workspace, **config):
+    """Makes `web` a registry that has the crate demo, and `workspace` a package that needs it."""
+    manifest = '[package]\nname = "%s"\nversion = "1.0.0"\n'
+    crate = tarball({"demo-1.0.0/Cargo.toml": manifest % "demo", "demo-1.0.0/src/lib.rs": code})
+    publish(web, "demo.crate", crate)
+    publish(web, "config.json", {"dl": web.url("/{crate}.crate"), **config})
+    publish(web, "de/mo/demo", {"name": "demo", "vers": "1.0.0", "deps": [], "features": {},
+                                "cksum": hashlib.sha256(crate).hexdigest()})
+    (workspace / "Cargo.toml").write_text(manifest % "app" + '[lib]\npath = "lib.rs"\n'
+                                          '[dependencies]\ndemo = {version = "1", registry = "t"}')
+
+
+def make_tls(folder, names="DNS:www.mirror.test"):
+    """A server's context for `names`, whose certificate is `folder`/certificate.pem."""
     key, certificate = folder / "key.pem", folder / "certificate.pem"
+    subject = f"test {uuid.uuid4()}"  # a bundle is searched by subject
     subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
-                    "ec_paramgen_curve:P-256", "-nodes", "-days", "2", "-subj", "/CN=test",
-                    "-addext", "subjectAltName=DNS:www.mirror.test", "-keyout", key,
+                    "ec_paramgen_curve:P-256", "-nodes", "-days", "2", "-subj", f"/CN={subject}",
+                    "-addext", f"subjectAltName={names}", "-keyout", key,
                     "-out", certificate], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
@@ -178,6 +213,14 @@ def namespace(pid=None):
             assert libc.setns(home.fileno(), CLONE_NEWNET) == 0
 
 
+@contextlib.contextmanager
+def private_network():
+    """A new namespace with only loopback, where any port is free. What is started in it stays."""
+    with namespace():
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+        yield
+
+
 def proxies(supervisor):
     return [pid for pid in supervisor.children()
             if harness.command_line(pid)[0] == "tooljail-egress"]
@@ -186,14 +229,15 @@ def proxies(supervisor):
 class Call:
     """A call that only waits, so that a test can speak to its proxy as its tool would."""
 
-    def __init__(self, supervisor, hosts):
+    def __init__(self, supervisor, hosts, **fields):
         def sleepers():
             return {pid for pid in supervisor.processes()
                     if harness.command_line(pid)[0] == "sleep"}
 
         others = sleepers() | set(proxies(supervisor))
         self.supervisor = supervisor
-        self.stream = supervisor.start(["sh", "-c", "echo ready; exec sleep 600"], allowHosts=hosts)
+        self.stream = supervisor.start(["sh", "-c", "echo ready; exec sleep 600"], allowHosts=hosts,
+                                       **fields)
         self.stream.expect(b"ready")
         [self.proxy] = harness.wait_until(lambda: set(proxies(supervisor)) - others)
         [self.tool] = harness.wait_until(lambda: sleepers() - others)
@@ -225,8 +269,8 @@ def read_all(link):
         return file.read()
 
 
-def denied(receipt):
-    return {item["target"]: item["count"] for item in receipt["denials"] if item["kind"] == "host"}
+def denied(receipt, kind="host"):
+    return {item["target"]: item["count"] for item in receipt["denials"] if item["kind"] == kind}
 
 
 def reached(receipt):
