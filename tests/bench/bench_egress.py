@@ -1,13 +1,18 @@
-"""A bulk download with curl through the proxy, against the same download on the host's loopback."""
+"""A bulk download with curl through the proxy, against the same download on the host's loopback;
+and what a secret adds to a launch."""
 
+import functools
+import os
 import socketserver
 import subprocess
 
-from measure import at_least, harness, main, p50, turns
+from measure import TRUE, at_least, call, harness, interleave, main, p50, turns, verdict
 
 import network
 
-BLOCK = bytes(harness.MIB)
+HOST = "www.mirror.test"
+TOKEN = "bench-5c1e9a7f3b2d4086-token"
+BLOCK = os.urandom(harness.MIB)  # as an archive is; zeros would flatter the search for a secret
 PROTOCOLS = {"plain HTTP": [], "CONNECT": ["--proxytunnel"],
              "SOCKS5": ["--proxy", "socks5h://%s:%d" % network.PROXY]}
 
@@ -24,44 +29,90 @@ class Blocks(socketserver.StreamRequestHandler):
             self.wfile.write(BLOCK)
 
 
-def curl(target, mebibytes, options):
+class TlsServer(socketserver.TCPServer):
+    def __init__(self, tls):
+        super().__init__((network.ADDRESS, 0), Blocks)
+        self.tls = tls
+
+    def finish_request(self, request, peer):
+        with self.tls.wrap_socket(request, server_side=True) as link:
+            Blocks(link, peer, self)
+
+
+def curl(url, mebibytes, options):
     return ["curl", "-qfsS", "-o", "/dev/null", "-w", "%{speed_download}", *options,
-            f"http://{target}/{mebibytes}"]
+            f"{url}/{mebibytes}"]
 
 
-def through_proxy(supervisor, target, argv):
+def through_proxy(supervisor, argv, fields):
     """The speed, and the proxy's peak resident memory in KiB."""
-    with supervisor.start(["sh", "-c", '"$@" && echo " done" && sleep 600', "sh", *argv],
-                          allowHosts=[target]) as stream:
+    script = '"$@" ${TOKEN:+-H "Authorization: Bearer $TOKEN"} && echo " done" && sleep 600'
+    with supervisor.start(["sh", "-c", script, "sh", *argv], **fields) as stream:
         stream.expect(b" done")
         [proxy] = network.proxies(supervisor)
         memory = int(harness.status(proxy)["VmHWM"].split()[0])
         supervisor.call("Cancel", id=stream.id)
-        stream.finish()
+        receipt = stream.finish()
+        assert all(secret["uses"] == 1 for secret in receipt.get("secrets") or [])
         return float(stream.stdout.split()[0]), memory
 
 
-def download(supervisor, _workspaces, quick):
+def compare(supervisor, url, direct, ways, target, quick):
+    """`direct` is curl's options outside; `ways` maps names to its options and a call's fields."""
     size, rounds = (64, 2) if quick else (1024, 9)
-    speeds, peaks = {name: [] for name in ["direct", *PROTOCOLS]}, {}
+    speeds, peaks = {name: [] for name in ["direct", *ways]}, {}
+    for name in turns(speeds, rounds):
+        if name == "direct":
+            speed = float(subprocess.check_output(curl(url, size, ["--noproxy", "*", *direct])))
+        else:
+            options, fields = ways[name]
+            speed, peak = through_proxy(supervisor, curl(url, size, options), fields)
+            peaks[name] = max(peak, peaks.get(name, 0))
+        speeds[name].append(speed / harness.MIB)
+    yield [f"direct {url.partition(':')[0].upper()}, {size:,} MiB",
+           f"{p50(speeds['direct']):,.0f} MiB/s"]
+    for name, (options, fields) in ways.items():
+        ratio = p50(speeds[name]) / p50(speeds["direct"])
+        _, small = through_proxy(supervisor, curl(url, 1, options), fields)
+        yield [name, f"{p50(speeds[name]):,.0f} MiB/s", f"{small:,}", f"{peaks[name]:,}",
+               *at_least(target, ratio, "direct")]
+
+
+def download(supervisor, _workspaces, quick):
     with network.serving(socketserver.TCPServer((network.ADDRESS, 0), Blocks)) as server:
         target = "%s:%d" % server.server_address
-        for name in turns(speeds, rounds):
-            if name == "direct":
-                speed = float(subprocess.check_output(curl(target, size, ["--noproxy", "*"])))
-            else:
-                speed, peak = through_proxy(supervisor, target, curl(target, size, PROTOCOLS[name]))
-                peaks[name] = max(peak, peaks.get(name, 0))
-            speeds[name].append(speed / harness.MIB)
-        yield [f"direct, {size:,} MiB", f"{p50(speeds['direct']):,.0f}"]
-        for name, options in PROTOCOLS.items():
-            ratio = p50(speeds[name]) / p50(speeds["direct"])
-            _, small = through_proxy(supervisor, target, curl(target, 1, options))
-            yield [name, f"{p50(speeds[name]):,.0f}", f"{small:,}", f"{peaks[name]:,}",
-                   *at_least(0.5, ratio, "direct")]
+        ways = {name: (options, {"allowHosts": [target]}) for name, options in PROTOCOLS.items()}
+        yield from compare(supervisor, f"http://{target}", [], ways, 0.5, quick)
+
+
+def secret_for(target):
+    return {"secrets": [{"name": "TOKEN", "value": TOKEN, "hosts": [target]}]}
+
+
+def opened(supervisor, _workspaces, quick):
+    with network.serving(TlsServer(TLS)) as server:
+        target = f"{HOST}:{server.server_address[1]}"
+        direct = ["--cacert", CERTIFICATE, "--resolve", f"{target}:{network.ADDRESS}"]
+        ways = {"opened TLS, a rule": ([], {"allowRequests": [f"GET {target}/*"]}),
+                "opened TLS, a secret": ([], secret_for(target))}
+        yield from compare(supervisor, f"https://{target}", direct, ways, 0.4, quick)
+
+
+def launch(supervisor, workspaces, quick):
+    workspace = next(workspaces)
+    times = interleave(
+        {name: functools.partial(call, supervisor, TRUE, workspace=workspace, **fields)
+         for name, fields in [("host", {"allowHosts": [HOST]}), ("secret", secret_for(HOST))]},
+        30 if quick else 200)
+    host, secret = p50(times["host"]), p50(times["secret"])
+    yield ["launch with a host", f"{host:.2f} ms"]
+    yield ["launch with a secret", f"{secret:.2f} ms", "", "", "at most 10 ms more",
+           verdict(secret - host <= 10, f"{secret - host:.2f} ms more")]
 
 
 if __name__ == "__main__":
-    with network.serving(network.Dns()) as dns:
-        main(__doc__, ["way", "MiB/s, p50", "proxy's peak KiB after 1 MiB", "after it all",
-                       "target", "verdict"], [download], dns.config())
+    with network.serving(network.Dns()) as dns, harness.scratch() as folder:
+        TLS, CERTIFICATE = network.make_tls(folder), folder / "certificate.pem"
+        main(__doc__, ["way", "p50", "proxy's peak KiB after 1 MiB", "after it all", "target",
+                       "verdict"], [download, opened, launch],
+             dns.config(trustedCertificates=[CERTIFICATE]))
