@@ -29,6 +29,18 @@ static void add_extension(X509 *certificate, X509 *issuer, int nid, const char *
     X509_EXTENSION_free(extension);
 }
 
+/* X509_set_pubkey would first set up all of OpenSSL's encoders and decoders, while the call waits.
+ */
+static void set_public_bytes(X509 *certificate, EVP_PKEY *key)
+{
+    uint8_t *point = NULL;
+    size_t size = EVP_PKEY_get1_encoded_public_key(key, &point);
+
+    require(X509_PUBKEY_set0_param(X509_get_X509_PUBKEY(certificate),
+                                   OBJ_nid2obj(NID_X9_62_id_ecPublicKey), V_ASN1_OBJECT,
+                                   OBJ_nid2obj(NID_X9_62_prime256v1), must(point), (int)size));
+}
+
 /* `issuer` is NULL for the authority's own. */
 static X509 *begin_certificate(const char *name, EVP_PKEY *key, X509 *issuer, int days)
 {
@@ -48,7 +60,10 @@ static X509 *begin_certificate(const char *name, EVP_PKEY *key, X509 *issuer, in
     require(X509_set_issuer_name(certificate, X509_get_subject_name(issuer)));
     must(X509_time_adj_ex(X509_getm_notBefore(certificate), -1, 0, NULL));
     must(X509_time_adj_ex(X509_getm_notAfter(certificate), days, 0, NULL));
-    require(X509_set_pubkey(certificate, key));
+    if (issuer == certificate)
+        set_public_bytes(certificate, key);
+    else
+        require(X509_set_pubkey(certificate, key));
     add_extension(certificate, issuer, NID_subject_key_identifier, "hash");
     return certificate;
 }

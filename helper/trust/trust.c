@@ -127,8 +127,11 @@ static char *name_for(const char *text)
 {
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
 
-    for (; *text; text++)
-        hash = (hash ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
+    for (size_t at = 0, size = strlen(text); at < size; at += sizeof(hash)) {
+        uint64_t word = 0;
+        memcpy(&word, text + at, MIN(sizeof(word), size - at));
+        hash = (hash ^ word ^ hash >> 32) * UINT64_C(0x100000001b3);
+    }
     return must_printf(JAIL_TRUST "/%016" PRIx64 ".pem", hash);
 }
 
@@ -137,7 +140,8 @@ static void prepend_file(char **text, const char *path)
     AUTO_FREE char *after = *text;
     AUTO_FREE char *content = read_path(path);
 
-    *text = must_printf("%s\n%s", content, after);
+    *text = must_calloc(strlen(content) + strlen(after) + 2, 1);
+    stpcpy(stpcpy(stpcpy(*text, content), "\n"), after);
 }
 
 static int set_bundle(struct strv *env, const char *name, const char *bundle, struct error *err)

@@ -11,6 +11,8 @@
 
 #define BEGIN "-----BEGIN CERTIFICATE-----"
 #define END "-----END CERTIFICATE-----"
+#define BASE64_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+#define BLANKS " \t\r\n"
 
 int pem_open_system_bundle(void)
 {
@@ -44,12 +46,15 @@ char *pem_read(int fd)
 /* Its first bytes say how long it is. Even the smallest has more than 127. */
 static bool is_whole(const char *base64)
 {
-    size_t size = 0;
-    AUTO_FREE uint8_t *der = (uint8_t *)base64_decode(base64, strlen(base64), &size);
+    size_t digits = strspn(base64, BASE64_DIGITS), length = strlen(base64), size = digits * 6 / 8;
+    AUTO_FREE uint8_t *der =
+        digits > 8 ? (uint8_t *)base64_decode(base64, 8, &(size_t){ 0 }) : NULL;
 
-    return der && size > 4 && der[0] == 0x30 &&
-           ((der[1] == 0x81 && size == 3U + der[2]) ||
-            (der[1] == 0x82 && size == 4U + (der[2] << 8 | der[3])));
+    if (!der || der[0] != 0x30 || length % 4 != 0 || length - digits > 2 ||
+        base64[digits + strspn(base64 + digits, "=")])
+        return false;
+    return der[1] == 0x81 ? size == 3U + der[2]
+                          : der[1] == 0x82 && size == 4U + (der[2] << 8 | der[3]);
 }
 
 bool pem_find_certificates(const char *text, struct strv *certificates)
@@ -58,12 +63,15 @@ bool pem_find_certificates(const char *text, struct strv *certificates)
 
     for (const char *at = text; (at = strstr(at, BEGIN));) {
         at += strlen(BEGIN);
-        size_t size = strcspn(at, "-"), kept = 0;
+        size_t size = (size_t)(strchrnul(at, '-') - at);
         AUTO_FREE char *base64 = must_calloc(size + 1, 1);
+        char *out = base64;
 
-        for (size_t i = 0; i < size; i++)
-            if ((uint8_t)at[i] > ' ')
-                base64[kept++] = at[i];
+        for (const char *line = at; (line += strspn(line, BLANKS)) < at + size;) {
+            size_t length = strcspn(line, BLANKS "-");
+            out = mempcpy(out, line, length);
+            line += length;
+        }
         if (str_starts(at + size, END) && is_whole(base64))
             strv_add(certificates, base64);
         else
