@@ -68,11 +68,18 @@ static void read_size(struct flow *flow)
     read_line(flow, on_size);
 }
 
-void body_copy(struct flow *flow, const struct head *head, flow_step *done)
+static void wrap_in_chunk(struct evbuffer *piece, struct evbuffer *out)
+{
+    evbuffer_add_printf(out, "%zx\r\n", evbuffer_get_length(piece));
+    evbuffer_add_buffer(out, piece);
+    evbuffer_add(out, "\r\n", 2);
+}
+
+void body_copy(struct flow *flow, const struct head *head, enum framing sent, flow_step *done)
 {
     flow->after_body = done;
-    if (!flow->scrub)
-        flow->makes_chunks = head->framing == FRAMING_CHUNKED;
+    flow->makes_chunks = sent == FRAMING_CHUNKED;
+    flow->wrap = flow->makes_chunks ? wrap_in_chunk : NULL;
     if (head->framing == FRAMING_CHUNKED)
         flow_copy(flow, 0, read_size);
     else

@@ -6,5 +6,6 @@
 
 /* Sends the flow's `out` first. With FRAMING_NONE a request has no body, and a response's lasts to
  * the end of the input. A malformed chunk fails the flow with EBADMSG. Chunk extensions and
- * trailers are dropped. The framing stays as it is, unless the flow has a scrub. */
-void body_copy(struct flow *flow, const struct head *head, flow_step *done);
+ * trailers are dropped. `sent` is the framing that the next hop expects: the head's, unless the
+ * flow has a scrub. */
+void body_copy(struct flow *flow, const struct head *head, enum framing sent, flow_step *done);

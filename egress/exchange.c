@@ -83,10 +83,8 @@ static void pass_final_response(struct connection *connection)
     bool empty = response->status == 204 || response->status == 304 ||
                  str_equal(connection->request.start, "HEAD");
 
-    if (down->scrub && !empty) {
-        down->makes_chunks = !connection->request.old;
-        sent.framing = down->makes_chunks ? FRAMING_CHUNKED : FRAMING_NONE;
-    }
+    if (down->scrub && !empty) /* which may change the length */
+        sent.framing = connection->request.old ? FRAMING_NONE : FRAMING_CHUNKED;
     /* After an early answer, the rest of the request's body must not be taken for a request. */
     connection->keep_alive &= connection->up_ended && (empty || sent.framing);
     if (head_wants_close(response) || !(empty || response->framing))
@@ -95,7 +93,7 @@ static void pass_final_response(struct connection *connection)
     if (empty)
         flow_copy(down, 0, on_answered);
     else
-        body_copy(down, response, on_answered);
+        body_copy(down, response, sent.framing, on_answered);
 }
 
 static void pass_response(struct connection *connection)
@@ -182,6 +180,6 @@ void exchange_start(struct connection *connection)
     connection->up.failed = on_request_body_failed;
     connection->down.failed = on_response_failed;
     head_write_request(request, upstream, connection->host_then, connection->up.out);
-    body_copy(&connection->up, request, on_request_sent);
+    body_copy(&connection->up, request, request->framing, on_request_sent);
     read_response(&connection->down);
 }

@@ -193,13 +193,10 @@ static int splice_payload(struct flow *flow)
 
 static void add_scrubbed(struct flow *flow, struct evbuffer *scrubbed)
 {
-    size_t size = evbuffer_get_length(scrubbed);
-
-    if (flow->makes_chunks && size > 0)
-        evbuffer_add_printf(flow->out, "%zx\r\n", size);
-    evbuffer_add_buffer(flow->out, scrubbed);
-    if (flow->makes_chunks && size > 0)
-        evbuffer_add(flow->out, "\r\n", 2);
+    if (flow->wrap && evbuffer_get_length(scrubbed) > 0)
+        flow->wrap(scrubbed, flow->out);
+    else
+        evbuffer_add_buffer(flow->out, scrubbed);
     evbuffer_free(scrubbed);
 }
 

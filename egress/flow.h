@@ -28,10 +28,10 @@ struct flow {
     bool moved;    /* set whenever a byte is */
     bool has_read; /* any payload */
 
-    /* Payload goes through this, if it is set. That changes its length, so it may be sent in
-     * chunks. */
+    /* Payload goes through this, if it is set. `wrap` may give each piece that comes out a frame.
+     */
     struct scrub *scrub;
-    bool makes_chunks;
+    void (*wrap)(struct evbuffer *piece, struct evbuffer *out);
 
     struct event *event;
     int (*work)(struct flow *flow);
@@ -42,7 +42,8 @@ struct flow {
     size_t piped;
     bool wide;
 
-    flow_step *after_body; /* these two are body_copy's */
+    flow_step *after_body; /* these three are body_copy's */
+    bool makes_chunks;
     unsigned trailers;
 
     size_t size; /* of `in`. Reads append: set it to 0 to start afresh. */

@@ -77,16 +77,23 @@ static int make_unambiguous(struct head *request, struct error *err)
     return 0;
 }
 
+/* Whether `at` is inside an escape, or at one that goes on with a character. */
+static bool is_inside_character(const char *path, size_t at)
+{
+    return path[at - 1] == '%' || (at > 1 && path[at - 2] == '%') ||
+           (path[at] == '%' && strchr("89AB", path[at + 1]));
+}
+
 /* A rule can neither have a star in its path nor be longer than a row, so it may be a prefix. */
 static char *missing_rule(const char *start, const char *path)
 {
-    size_t size = strcspn(path, "?*"),
-           room = TRAFFIC_TARGET_SIZE - 2 - MIN(strlen(start), TRAFFIC_TARGET_SIZE - 3);
-    bool is_prefix = path[size] == '*' || size > room;
-    const char *escape = size > room && room > 2 ? memchr(path + room - 2, '%', 2) : NULL;
+    size_t room = TRAFFIC_TARGET_SIZE - 2 - MIN(strlen(start), TRAFFIC_TARGET_SIZE - 3);
+    size_t size = MIN(strcspn(path, "?*"), room);
 
-    size = escape ? (size_t)(escape - path) : MIN(size, room);
-    return must_printf("%s%.*s%s", start, (int)size, path, is_prefix ? "*" : "");
+    while (size > 1 && is_inside_character(path, size))
+        size--;
+    return must_printf("%s%.*s%s", start, (int)size, path,
+                       path[size] && path[size] != '?' ? "*" : "");
 }
 
 int judge_request(struct server *server, struct head *request, struct error *err)

@@ -140,7 +140,7 @@ int narrowing_check_lifted(const struct grants *before, const struct grants *aft
                 return error_set(
                     err, EINVAL,
                     "without the rule \"%.200s\", the grant of %s would take any "
-                    "request; remove that host too, or allow \"* %s/*\" if you mean that",
+                    "request; leave that grant out, or allow \"* %s/*\" if you mean that",
                     before->requests.items[i], hosts.items[k], hosts.items[k]);
     }
     return 0;

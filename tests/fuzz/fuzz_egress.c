@@ -30,7 +30,7 @@ static void on_response_line(struct flow *flow)
         flow_read_line(flow, on_response_line);
     } else {
         head_write_response(response, THEN_KEEP, flow->out);
-        body_copy(flow, response, on_body_end);
+        body_copy(flow, response, response->framing, on_body_end);
     }
 }
 
