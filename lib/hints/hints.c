@@ -9,19 +9,32 @@
 #define LINES_MAX 8 /* of each stream, for each phrase */
 #define LINE_BYTES_MAX KIB
 #define EXIT_NOT_FOUND 127
+#define SSH_PORT 22
+#define AMBIGUOUS " (ambiguous)"
 
 static bool has_clue(const struct inquiry *inquiry, enum clue clue)
 {
     return inquiry->clues & (1U << clue);
 }
 
-static void say_no_network(struct inquiry *inquiry, const char *host)
+/* `past_proxy` is the hint for a jail that has one. */
+static void say_no_network(struct inquiry *inquiry, const char *host, enum hint past_proxy)
 {
     const struct layout *layout = inquiry_layout(inquiry);
 
     if (layout)
-        inquiry_say(inquiry, layout->hosts.count > 0 ? HINT_PAST_PROXY : HINT_NO_NETWORK, host,
-                    NULL);
+        inquiry_say_grant(inquiry, layout->hosts.count > 0 ? past_proxy : HINT_NO_NETWORK, host);
+}
+
+/* ssh names the port only once it has an address. */
+static void inquire_into_ssh(struct inquiry *inquiry, const char *host, const struct line *line)
+{
+    const char *named = strstr(line->text, " port ");
+    unsigned long port = named ? strtoul(named + strlen(" port "), NULL, 10) : 0;
+    AUTO_FREE char *target = must_printf("%.*s:%lu", (int)strcspn(host, ":"), host,
+                                         port > 0 && port <= UINT16_MAX ? port : SSH_PORT);
+
+    say_no_network(inquiry, target, HINT_SSH);
 }
 
 static void inquire_into_network(struct inquiry *inquiry, enum clue clue, const struct line *line)
@@ -29,15 +42,12 @@ static void inquire_into_network(struct inquiry *inquiry, enum clue clue, const 
     bool is_local = false;
     AUTO_FREE char *host = line_find_host(line, &is_local);
 
-    if (str_starts(line->text, "ssh: ") && !is_local) {
-        if (host) /* the port is ssh's */
-            host[strcspn(host, ":")] = '\0';
-        inquiry_say(inquiry, HINT_SSH, host ? host : "HOST", NULL);
-    } else if (host) {
-        say_no_network(inquiry, host);
-    } else if (clue == CLUE_NO_NETWORK && !is_local) {
+    if (str_starts(line->text, "ssh: ") && !is_local)
+        inquire_into_ssh(inquiry, host ? host : "HOST", line);
+    else if (host)
+        say_no_network(inquiry, host, HINT_PAST_PROXY);
+    else if (clue == CLUE_NO_NETWORK && !is_local)
         inquiry->has_unnamed_host = true;
-    }
 }
 
 static void take_line(struct inquiry *inquiry, enum clue clue, const struct line *line)
@@ -112,7 +122,7 @@ static void explain_unexplained(struct inquiry *inquiry)
             inquiry_say(inquiry, HINT_READ_ONLY, NULL, NULL);
     }
     if (inquiry->has_unnamed_host && !said[HINT_NO_NETWORK] && !said[HINT_PAST_PROXY])
-        say_no_network(inquiry, "HOST");
+        say_no_network(inquiry, "HOST", HINT_PAST_PROXY);
 }
 
 static void explain_refused_host(struct inquiry *inquiry, const char *target)
@@ -125,7 +135,20 @@ static void explain_refused_host(struct inquiry *inquiry, const char *target)
     for (size_t i = 0; layout && i < layout->hosts.count; i++)
         if (host_pattern_covers(layout->hosts.items[i], target))
             hint = HINT_PRIVATE_HOST;
-    inquiry_say(inquiry, hint, target, NULL);
+    inquiry_say_grant(inquiry, hint, target);
+}
+
+/* The target is the rule that would allow it, or "METHOD HOST:PORT (ambiguous)". */
+static void explain_refused_request(struct inquiry *inquiry, const char *target)
+{
+    const char *space = strchr(target, ' '), *mark = strstr(target, AMBIGUOUS);
+
+    if (mark && space < mark) {
+        AUTO_FREE char *host = must(strndup(space + 1, (size_t)(mark - space - 1)));
+        inquiry_say(inquiry, HINT_AMBIGUOUS_REQUEST, host, NULL);
+    } else if (space && !mark) {
+        inquiry_say_grant(inquiry, HINT_REFUSED_REQUEST, target);
+    }
 }
 
 /* Many programs try a call and do without it, so one counts only if something then went wrong. */
@@ -150,6 +173,8 @@ static void explain_denials(struct inquiry *inquiry)
     json_array_foreach (json_object_get(receipt, "denials"), i, denial) {
         if (str_equal(text_in(denial, "kind"), "host") && hosts++ < HINTS_MAX)
             explain_refused_host(inquiry, text_in(denial, "target"));
+        else if (str_equal(text_in(denial, "kind"), "request"))
+            explain_refused_request(inquiry, text_in(denial, "target"));
         else if (str_equal(text_in(denial, "kind"), "syscall") && !was_ended)
             explain_forbidden_call(inquiry, denial);
     }

@@ -92,14 +92,28 @@ void hints_add_checked(json_t *hints, const json_t *given, const struct host_fil
                       check(hints, json_string_value(json_array_get(given, i)), host, in_session));
 }
 
-void inquiry_say(struct inquiry *inquiry, enum hint hint, const char *first, const char *second)
+static void say(struct inquiry *inquiry, enum hint hint, const char *first, const char *ready)
 {
     size_t before = json_array_size(inquiry->hints);
 
     if (inquiry->said[hint] >= ALIKE_MAX)
         return;
     AUTO_FREE char *one = hint_word(first ? first : "");
-    AUTO_FREE char *two = hint_word(second ? second : "");
-    hints_add(inquiry->hints, hint_sentence(hint, one, two, inquiry->in_session));
+    hints_add(inquiry->hints, hint_sentence(hint, one, ready, inquiry->in_session));
     inquiry->said[hint] += json_array_size(inquiry->hints) > before;
+}
+
+void inquiry_say(struct inquiry *inquiry, enum hint hint, const char *first, const char *second)
+{
+    AUTO_FREE char *two = hint_word(second ? second : "");
+
+    say(inquiry, hint, first, two);
+}
+
+void inquiry_say_grant(struct inquiry *inquiry, enum hint hint, const char *grant)
+{
+    AUTO_FREE char *session = hint_word(text_in(inquiry->evidence->receipt, "session"));
+    AUTO_FREE char *update = must_printf("on the host, run: tooljail session update %s", session);
+
+    say(inquiry, hint, grant, inquiry->in_session ? update : "add");
 }

@@ -27,6 +27,9 @@ struct layout *inquiry_layout(struct inquiry *inquiry); /* NULL if it is not kno
 /* Quotes both parts, which may be NULL. */
 void inquiry_say(struct inquiry *inquiry, enum hint hint, const char *first, const char *second);
 
+/* For a hint whose second part is the way to give a flag that `session update` takes too. */
+void inquiry_say_grant(struct inquiry *inquiry, enum hint hint, const char *grant);
+
 /* paths.c */
 void inquire_into_paths(struct inquiry *inquiry, enum clue clue, const struct line *line);
 void inquire_into_program(struct inquiry *inquiry, const char *name);

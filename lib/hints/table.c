@@ -69,14 +69,18 @@ static const struct {
                                    "jail's view; add --read $2",
                                    true },
     [HINT_MOVED] = { "$1 is at $2 in the jail, because of --workspace-at" },
-    [HINT_NO_NETWORK] = { "the jail has no network; add --allow-host $1", true },
+    [HINT_NO_NETWORK] = { "the jail has no network; $2 --allow-host $1" },
     [HINT_PAST_PROXY] = { "the jail reaches hosts only through the proxy in $HTTPS_PROXY, and a "
-                          "program went past it; make it use that proxy, with --allow-host $1",
-                          true },
-    [HINT_SSH] = { "ssh cannot reach a host from the jail, even a granted one; for git, use an "
-                   "https:// URL, with --allow-host $1",
-                   true },
-    [HINT_REFUSED_HOST] = { "the call was refused the host $1; add --allow-host $1", true },
+                          "program went past it; make it use that proxy, and if the host is not "
+                          "granted, $2 --allow-host $1" },
+    [HINT_SSH] = { "ssh went past the jail's proxy, to which /etc/ssh/ssh_config sends it; use no "
+                   "-F and no ProxyCommand, and if the host is not granted, $2 --allow-host $1" },
+    [HINT_REFUSED_HOST] = { "the call was refused the host $1; $2 --allow-host $1" },
+    [HINT_REFUSED_REQUEST] = { "the call was refused a request that no rule allows; $2 "
+                               "--allow-request $1" },
+    [HINT_AMBIGUOUS_REQUEST] = { "a request to $1 could be read in two ways, and no flag allows "
+                                 "that; send a plain path, that host as the Host, no header that "
+                                 "overrides the method or URL, and no body with GET" },
     [HINT_PRIVATE_HOST] = { "the host $1 is granted, but the proxy refused it; if its address is "
                             "private, the operator has to list it in \"privateHosts\"" },
     [HINT_NAMESPACE] = { "a program was refused a namespace ($1), as a nested sandbox or container "

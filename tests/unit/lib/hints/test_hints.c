@@ -11,7 +11,7 @@
 
 struct call {
     const char *err, *gap_kind, *gap_path, *cwd, *host, *denial_kind, *denial_target;
-    const char *script;
+    const char *script, *session;
     bool succeeds, is_staged;
 };
 
@@ -39,6 +39,7 @@ static json_t *find(struct call call)
     json_auto_t *receipt =
         json_pack("{ss si s[{ss? ss?}]}", "outcome", "exited", "exitCode", !call.succeeds,
                   "denials", "kind", call.denial_kind, "target", call.denial_target);
+    json_object_set_new(receipt, "session", json_string(call.session));
     json_auto_t *gap = json_pack("{ss? ss?}", "kind", call.gap_kind, "path", call.gap_path);
     struct excerpt out = { 0 }, err = { 0 };
     char *argv[] = { "sh", "-c", (char *)call.script, NULL };
@@ -92,7 +93,10 @@ static void test_what_programs_print(UNUSED void **state)
         { "npm error request to https://r.example:4873/a failed, reason: getaddrinfo EAI_AGAIN",
           "--allow-host r.example:4873" },
         { "ssh: connect to host 192.0.2.1 port 22: Network is unreachable",
-          "https:// URL, with --allow-host 192.0.2.1\"" },
+          "no network; add --allow-host 192.0.2.1:22\"" },
+        { "ssh: connect to host 192.0.2.1 port 443: Network is unreachable", "192.0.2.1:443\"" },
+        { "ssh: Could not resolve hostname git.example: Name or service not known",
+          "add --allow-host git.example:22\"" },
         { "nc: connect to host 192.0.2.1 port 22: Network is unreachable", "192.0.2.1:22" },
         { "curl: (7) Failed to connect to 192.0.2.1 port 80 after 0 ms", "host 192.0.2.1\"" },
         { "curl: (7) Failed to connect to localhost port 80 after 0 ms", NULL },
@@ -155,6 +159,40 @@ static void test_hosts(UNUSED void **state)
     expect(call, NULL);
 }
 
+static void test_ssh_past_the_proxy(UNUSED void **state)
+{
+    struct call call = { "ssh: Could not resolve hostname a.example: x", .host = "a.example:22" };
+
+    expect(call, "/etc/ssh/ssh_config");
+    expect(call, "add --allow-host a.example:22\"");
+}
+
+static void test_requests(UNUSED void **state)
+{
+    struct call call = { .host = "a.example", .denial_kind = "request" };
+
+    call.denial_target = "POST a.example:443/it's";
+    expect(call, "add --allow-request 'POST a.example:443/it'\\\\''s'\"");
+    call.denial_target = "GET a.example:443 (ambiguous)";
+    expect(call, "a request to a.example:443 could be read in two ways");
+    call.denial_target = "(others)";
+    expect(call, NULL);
+    call.denial_target = " (ambiguous)";
+    expect(call, NULL);
+}
+
+static void test_a_session_is_updated(UNUSED void **state)
+{
+    struct call call = { .denial_kind = "host", .denial_target = "b:443", .session = "my work" };
+
+    expect(call, "tooljail session update 'my work' --allow-host b:443\"");
+    call.denial_kind = "request";
+    call.denial_target = "PUT b:443/";
+    expect(call, "tooljail session update 'my work' --allow-request 'PUT b:443/'\"");
+    expect((struct call){ "Could not resolve host: b.example", .session = "s" },
+           "tooljail session update s --allow-host b.example\"");
+}
+
 static void test_calls_that_are_merely_tried(UNUSED void **state)
 {
     struct call call = { .denial_kind = "syscall", .denial_target = "perf_event_open" };
@@ -208,6 +246,9 @@ int main(void)
         cmocka_unit_test(test_a_missing_repository),
         cmocka_unit_test(test_a_new_path_beside_the_workspace),
         cmocka_unit_test(test_hosts),
+        cmocka_unit_test(test_ssh_past_the_proxy),
+        cmocka_unit_test(test_requests),
+        cmocka_unit_test(test_a_session_is_updated),
         cmocka_unit_test(test_calls_that_are_merely_tried),
         cmocka_unit_test(test_one_cause_crowds_out_no_other),
         cmocka_unit_test(test_an_excerpt_is_the_same_for_any_pieces),
