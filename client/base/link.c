@@ -1,6 +1,7 @@
 #include "client/base/link.h"
 
 #include "client/base/pump.h"
+#include "client/base/secrets.h"
 #include "lib/base/fds.h"
 
 #include <errno.h>
@@ -96,19 +97,25 @@ static int explain_hang_up(struct link *link, struct error *err)
     return r < 0 ? r : link_lost(err);
 }
 
+static void wipe_text(char **text)
+{
+    explicit_bzero(*text, strlen(*text));
+    free(*text);
+}
+
 /* `flag` is one of Varlink's, or NULL. */
 static int send_call(struct link *link, const char *method, json_t *parameters, const char *flag,
                      const int *fds, size_t fd_count, struct error *err)
 {
-    json_auto_t *call =
-        must(json_pack("{s:s+, s:O*}", "method", INTERFACE, method, "parameters", parameters));
+    json_auto_t *call = must(json_pack("{s:s+, s:o*}", "method", INTERFACE, method, "parameters",
+                                       secrets_with_values(parameters)));
 
     if (fd_count > REQUEST_FDS_MAX)
         return error_set(err, EINVAL, "a request takes at most %d descriptors", REQUEST_FDS_MAX);
     if (flag)
         json_object_set_new(call, flag, json_true());
 
-    AUTO_FREE char *text = must(json_dumps(call, JSON_COMPACT));
+    __attribute__((cleanup(wipe_text))) char *text = must(json_dumps(call, JSON_COMPACT));
     for (size_t done = 0, size = strlen(text) + 1; done < size;) {
         struct iovec rest = { text + done, size - done };
         ssize_t n = fds_send(link->fd, &rest, 1, fds, done ? 0 : fd_count, 0);

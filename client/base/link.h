@@ -26,7 +26,8 @@ int link_open(const char *socket, struct link **ret_link, struct error *err); /*
 int link_fd(const struct link *link);
 void link_free(struct link *link);
 
-/* `method` is the short name ("Run"). `parameters` and `fds` are borrowed. */
+/* `method` is the short name ("Run"). `parameters` and `fds` are borrowed. The "secrets" of
+ * `parameters` are sent with their values (secrets.h); those inside Explain's request are not. */
 int link_send(struct link *link, const char *method, json_t *parameters, bool more, const int *fds,
               size_t fd_count, struct error *err);
 

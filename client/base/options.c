@@ -2,6 +2,7 @@
 
 #include "client/base/complain.h"
 #include "client/base/request_policy.h"
+#include "client/base/secrets.h"
 #include "client/base/workspace_at.h"
 #include "lib/policy/limits.h"
 #include "lib/text/spelling.h"
@@ -22,12 +23,14 @@ static const char rights_help[] =
     "  --workspace-at PATH       where the jail has that folder (default: where the host does)\n"
     "  --cwd DIR                 where to start, relative to the workspace\n"
     "  --home DIR                a lasting HOME (default: an empty one for each call)\n"
-    "  --read PATH               also read this (repeatable, like the next five)\n"
+    "  --read PATH               also read this (repeatable, like the next seven)\n"
     "  --write PATH              also read and write this\n"
     "  --hide PATH               never read this; it may have wildcards, as **/.env*\n"
     "  --cache DIR               also use this folder, and throw away what is written there\n"
     "  --env NAME[=VALUE]        set a variable, or pass yours on\n"
     "  --allow-host HOST[:PORT]  reach this host through the proxy\n"
+    "  --allow-request RULE      allow 'METHOD HOST[:PORT]/PATH'; its host then takes no others\n"
+    "  --secret NAME[=HOSTS]     use your $NAME toward HOST[:PORT],... and never see its value\n"
     "  --no-toolchains           take no programs, caches, locale or certificates of yours\n"
     "Where its changes to the workspace go (default: to the workspace itself):\n"
     "  --stage NAME              to this stage, for `tooljail stage` to show, commit or undo\n"
@@ -42,7 +45,18 @@ static const char accounting_help[] =
     "  --stats                   print a summary of the receipt on stderr\n"
     "  --socket PATH             the supervisor's socket (default: $TOOLJAIL_SOCKET)\n";
 
-enum kind { AS_TEXT, AS_PATH, AS_TEXTS, AS_PATHS, AS_ENV, AS_LABEL, AS_POLICY, AS_LIMIT, AS_TRUE };
+enum kind {
+    AS_TEXT,
+    AS_PATH,
+    AS_TEXTS,
+    AS_PATHS,
+    AS_ENV,
+    AS_LABEL,
+    AS_POLICY,
+    AS_LIMIT,
+    AS_TRUE,
+    AS_SECRET
+};
 
 /* The flags that set a field of the request. Those of the limits are made from limit_infos. */
 static const struct request_flag {
@@ -50,6 +64,7 @@ static const struct request_flag {
     enum kind kind;
     enum limit limit;
     bool of_command; /* it does not describe the jail, so a command in a session may have it */
+    bool updatable;  /* `session update` takes it */
 } request_flags[] = {
     { "policy", "policy", .kind = AS_POLICY },
     { "workspace", "workspace", .kind = AS_PATH },
@@ -66,7 +81,9 @@ static const struct request_flag {
     { "stage", "stage", .kind = AS_TEXT },
     { "discard", "discard", .kind = AS_TRUE },
     { "env", "env", .kind = AS_ENV, .of_command = true },
-    { "allow-host", "allowHosts", .kind = AS_TEXTS },
+    { "allow-host", "allowHosts", .kind = AS_TEXTS, .updatable = true },
+    { "allow-request", "allowRequests", .kind = AS_TEXTS, .updatable = true },
+    { "secret", "secrets", .kind = AS_SECRET, .updatable = true },
 };
 
 struct parser {
@@ -163,6 +180,8 @@ static int set_field(json_t *request, const struct request_flag *flag, const cha
     switch (flag->kind) {
     case AS_POLICY:
         return request_policy_set(request, value, err);
+    case AS_SECRET:
+        return secrets_add_flag(request, value, err);
     case AS_ENV:
     case AS_LABEL:
         return set_pair(options_member(request, flag->field, json_object), flag->kind, value, err);
@@ -201,8 +220,8 @@ static void add_request_flags(struct parser *parser)
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
         const char *name = limit_infos[limit].flag;
         if (name)
-            add_request_flag(parser,
-                             (struct request_flag){ name, "limits", AS_LIMIT, limit, true });
+            add_request_flag(parser, (struct request_flag){ name, "limits", AS_LIMIT, limit,
+                                                            .of_command = true });
     }
 }
 
@@ -308,6 +327,22 @@ static int move_cwd(json_t *request, struct error *err)
     return cwd ? set_text(request, "cwd", in_jail, err) : 0;
 }
 
+/* Before anything else reads the environment, or starts a process. */
+static int take_secrets(json_t *request, bool needs_values, struct error *err)
+{
+    const json_t *secret = NULL;
+    size_t i = 0;
+
+    if (!needs_values)
+        secrets_erase_variables(request);
+    else if (secrets_take(request, err) < 0)
+        return -err->code;
+    json_array_foreach (json_object_get(request, "secrets"), i, secret)
+        json_object_del(json_object_get(request, "env"),
+                        json_string_value(json_object_get(secret, "name")));
+    return 0;
+}
+
 /* What the request takes from the calling process without being told to. */
 static int add_surroundings(struct options *options, bool toolchains, char *const *command,
                             struct error *err)
@@ -340,12 +375,18 @@ static int add_surroundings(struct options *options, bool toolchains, char *cons
 static int refuse_jail_flags(const json_t *request, bool no_toolchains, struct error *err)
 {
     const char *name = no_toolchains ? "no-toolchains" : NULL;
+    const char *updatable = NULL;
 
     if (json_object_get(request, "policyFiles"))
         name = "policy";
     for (size_t i = 0; i < ARRAY_LEN(request_flags); i++)
         if (!request_flags[i].of_command && json_object_get(request, request_flags[i].field))
-            name = request_flags[i].name;
+            *(request_flags[i].updatable ? &updatable : &name) = request_flags[i].name;
+    if (!name && updatable)
+        return error_set(err, EINVAL,
+                         "--%s describes a jail, not one command; give the flag to `tooljail "
+                         "session update`, or to `tooljail session open`",
+                         updatable);
     if (!name)
         return 0;
     return error_set(err, EINVAL,
@@ -379,7 +420,8 @@ static int parse_options(int argc, char **argv, const struct flag *flags, const 
     static char *const no_command[] = { NULL };
     struct options options = { .request = must(json_object()), .operands = argv + 1 };
     struct parser parser = { argv[0], .request = options.request };
-    bool no_toolchains = false;
+    bool no_toolchains = false, is_why = str_equal(argv[0], "why");
+    bool runs = !is_why && !str_equal(argv[0], "toolchains");
     const struct flag shared[] = {
         { "socket", .value = &options.socket },
         { "receipt", .value = &options.receipt },
@@ -402,9 +444,8 @@ static int parse_options(int argc, char **argv, const struct flag *flags, const 
     else if (r == 0 && json_object_get(options.request, "stage") &&
              json_object_get(options.request, "discard"))
         r = error_set(err, EINVAL, "--stage keeps the changes and --discard does not; give one");
-    else if (r == 0)
-        r = add_surroundings(&options, !no_toolchains,
-                             str_equal(argv[0], "why") ? no_command : options.operands, err);
+    else if (r == 0 && (r = take_secrets(options.request, runs, err)) == 0)
+        r = add_surroundings(&options, !no_toolchains, is_why ? no_command : options.operands, err);
     if (r != 0)
         options_done(&options);
     *ret_options = options;

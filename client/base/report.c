@@ -236,6 +236,12 @@ static void print_guards(const json_t *receipt, FILE *stream)
                                           report_figure(item, "receivedBytes", UNIT_BYTES).text);
         print_row(stream, "host", row);
     }
+    json_array_foreach (json_object_get(receipt, "secrets"), i, item) {
+        AUTO_FREE char *row = must_printf("%s: sent with %s request%s", text_of(item, "name"),
+                                          report_figure(item, "uses", UNIT_COUNT).text,
+                                          number_of(item, "uses") == 1 ? "" : "s");
+        print_row(stream, "secret", row);
+    }
     json_array_foreach (json_object_get(receipt, "denials"), i, item) {
         const char *family = text_of(item, "family"), *budget = text_of(item, "budget");
         AUTO_FREE char *row =

@@ -5,6 +5,7 @@
 
 int command_run(int argc, char **argv);
 int command_session(int argc, char **argv);
+int command_session_update(int argc, char **argv);
 int command_stage(int argc, char **argv);
 int command_logs(int argc, char **argv);
 int command_forward(int argc, char **argv);

@@ -13,12 +13,12 @@ static const struct command {
     const char *summary;
 } commands[] = {
     { "run", command_run, "run a command in a jail" },
-    { "session", command_session, "open, list, pause, resume or close jails that last" },
+    { "session", command_session, "open, list, update, pause, resume or close lasting jails" },
     { "stage", command_stage, "see, commit or undo what staged calls have changed" },
     { "logs", command_logs, "print the output of a session's detached command" },
     { "forward", command_forward, "reach a port of a session from this host" },
     { "cp", command_cp, "copy files out of a session, or into it" },
-    { "why", command_why, "say whether a call could use a path or a host, and why" },
+    { "why", command_why, "say whether a call could use a path, host or request, and why" },
     { "toolchains", command_toolchains, "show what a call takes from your PATH and variables" },
     { "policy", command_policy, "list, show or check policies" },
     { "mcp", command_mcp, "run an MCP server in a jail" },

@@ -94,9 +94,14 @@ static json_t *settings_of(const struct policy *policy)
     const struct {
         const char *key;
         const struct traced_list *list;
-    } lists[] = { { "read", &policy->read },       { "write", &policy->write },
-                  { "protect", &policy->protect }, { "hide", &policy->hide },
-                  { "env", &policy->env },         { "allowHosts", &policy->hosts } };
+    } lists[] = { { "read", &policy->read },
+                  { "write", &policy->write },
+                  { "protect", &policy->protect },
+                  { "hide", &policy->hide },
+                  { "env", &policy->env },
+                  { "allowHosts", &policy->hosts },
+                  { "allowRequests", &policy->requests },
+                  { "secrets", &policy->secrets } };
     json_t *rows = must(json_array());
 
     add_setting(rows, "workspace", policy->workspace_writable ? "write" : "read",

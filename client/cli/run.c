@@ -4,6 +4,7 @@
 #include "client/base/outside.h"
 #include "client/base/receipt_file.h"
 #include "client/base/report.h"
+#include "client/base/secrets.h"
 #include "client/base/writable.h"
 #include "client/cli/ask.h"
 #include "client/cli/commands.h"
@@ -170,6 +171,7 @@ static int take_reply(struct run *run, const json_t *reply, struct error *err)
 
     if (!run->id && id) {
         run->id = must_strdup(id);
+        secrets_forget();
         if (run->streams.terminal && terminal_make_raw(&run->terminal, err) < 0)
             return -err->code;
         return streams_start(&run->streams, run->endpoint, run->id, err);

@@ -10,9 +10,11 @@
 static const char help[] =
     "Usage: tooljail session open [OPTIONS]\n"
     "       tooljail session list [--tenant NAME]\n"
+    "       tooljail session update ID [OPTIONS]\n"
     "       tooljail session pause|resume|close ID...\n\n"
     "A session is a jail that lasts: its /tmp, HOME, loopback and background processes stay from\n"
     "one `tooljail run --session` to the next. `open` prints its id, and has a --help of its own.\n"
+    "So has `update`, which changes its hosts, request rules and secrets.\n"
     "`pause` freezes its processes. `close` ends them, and prints what the session has cost.\n\n"
     "  --tenant NAME  list only this tenant's\n"
     "  --uid UID      for root: the session to pause, resume or close is this caller's\n"
@@ -188,11 +190,13 @@ int command_session(int argc, char **argv)
         return session_open(argc - 1, argv + 1);
     if (str_equal(verb, "list"))
         return session_list(argc - 1, argv + 1);
+    if (str_equal(verb, "update"))
+        return command_session_update(argc - 1, argv + 1);
     if (str_equal(verb, "pause"))
         return change_each(argc - 1, argv + 1, pause_one);
     if (str_equal(verb, "resume"))
         return change_each(argc - 1, argv + 1, resume_one);
     if (str_equal(verb, "close"))
         return change_each(argc - 1, argv + 1, close_one);
-    return complain("`tooljail session` is followed by open, list, pause, resume or close");
+    return complain("`tooljail session` is followed by open, list, update, pause, resume or close");
 }

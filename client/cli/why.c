@@ -8,21 +8,21 @@
 #include "client/base/writable.h"
 #include "client/cli/commands.h"
 #include "client/cli/why_layer.h"
-#include "lib/text/host.h"
+#include "client/cli/why_network.h"
 #include "lib/text/text.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char help[] =
-    "Usage: tooljail why [--json] [OPTIONS] PATH|HOST:PORT\n\n"
-    "Says whether `tooljail run` with these options could read or write a path, or reach a host,\n"
-    "which rule decides, and what would change that. It exits with 0 whatever the answer.\n\n"
+    "Usage: tooljail why [--json] [OPTIONS] PATH|HOST:PORT|'METHOD HOST[:PORT]/PATH'\n\n"
+    "Says whether `tooljail run` with these options could read or write a path, reach a host or\n"
+    "make a request, which rule decides, and what would change that. It exits with 0 whatever the\n"
+    "answer, and needs no secret's value.\n\n"
     "Examples:\n"
     "  tooljail why .git/hooks/pre-commit\n"
-    "  tooljail why --allow-host '*.example.com' api.example.com:443\n";
+    "  tooljail why --allow-host '*.example.com' api.example.com:443\n"
+    "  tooljail why --allow-request 'GET example.com/docs/*' 'POST example.com/docs/new'\n";
 
 const char *why_text(const json_t *object, const char *key)
 {
@@ -36,6 +36,9 @@ void answer_set_rule(struct answer *answer, const char *kind, const char *rule, 
     free(answer->kind);
     free(answer->rule);
     free(answer->origin);
+    answer->kind = answer->rule = answer->origin = NULL;
+    if (!kind)
+        return;
     answer->kind = must_strdup(kind);
     answer->rule = must_strdup(rule);
     answer->origin = must_strdup(str_equal(origin, kind) ? "the request" : origin);
@@ -50,49 +53,7 @@ static void answer_done(struct answer *answer)
     free(answer->origin);
     free(answer->reason);
     free(answer->change);
-}
-
-/* The supervisor says whether it would accept the grant. */
-static char *suggest_host(struct link *link, const json_t *request, const char *target)
-{
-    json_auto_t *wider = must(json_deep_copy(request));
-    json_auto_t *explained = NULL;
-    struct error err;
-
-    json_array_append_new(options_member(wider, "allowHosts", json_array), json_string(target));
-    if (link_explain(link, wider, &explained, &err) < 0)
-        return must_printf("--allow-host would be refused: %s", err.message);
-    return must_printf(
-        "to reach it, add --allow-host %s, or list it under \"allowHosts\" in a policy", target);
-}
-
-static int why_host(struct link *link, json_t *request, const struct host *host,
-                    struct answer *answer, struct error *err)
-{
-    json_auto_t *explained = NULL;
-    const json_t *grant = NULL;
-    char target[HOST_TEXT_SIZE];
-    size_t i = 0;
-
-    if (link_explain(link, request, &explained, err) < 0)
-        return -err->code;
-    host_format(host, target);
-    answer->target = must_strdup(target);
-    json_array_foreach (json_object_get(explained, "hosts"), i, grant) {
-        if (!host_pattern_covers(why_text(grant, "pattern"), target))
-            continue;
-        answer->reach = true;
-        answer_set_rule(answer, "allowHosts", why_text(grant, "pattern"),
-                        why_text(grant, "origin"));
-        answer->reason = must_printf(
-            "it is granted, through the proxy%s",
-            host->literal ? ""
-                          : ", unless the name leads to a private address that is not allowed");
-        return 0;
-    }
-    answer->reason = must_strdup("nothing grants it, and a jail has only a loopback of its own");
-    answer->change = suggest_host(link, request, target);
-    return 0;
+    strv_done(&answer->secrets);
 }
 
 static int ask_path(struct link *link, json_t *request, const char *operand, struct answer *answer,
@@ -116,25 +77,12 @@ static int ask_path(struct link *link, json_t *request, const char *operand, str
     return 0;
 }
 
-/* HOST:PORT has no slash and ends in a number. A file of such a name comes first. */
-static bool names_host(const char *operand)
-{
-    const char *colon = strrchr(operand, ':');
-
-    return colon && colon[1] && !colon[1 + strspn(colon + 1, "0123456789")] &&
-           !strchr(operand, '/') && access(operand, F_OK) < 0;
-}
-
 static int ask(struct link *link, json_t *request, const char *operand, struct answer *answer,
                struct error *err)
 {
-    struct host host;
-
-    if (!names_host(operand))
-        return ask_path(link, request, operand, answer, err);
-    if (host_parse_target(operand, &host, err) < 0)
-        return -EINVAL;
-    return why_host(link, request, &host, answer, err);
+    if (why_names_host(operand) || why_names_request(operand))
+        return why_network(link, request, operand, answer, err);
+    return ask_path(link, request, operand, answer, err);
 }
 
 static int ask_supervisor(struct options *options, struct answer *answer, struct error *err)
@@ -159,8 +107,9 @@ static int ask_supervisor(struct options *options, struct answer *answer, struct
     return r;
 }
 
-static int print_json(const struct answer *answer, bool is_host)
+static int print_json(const struct answer *answer)
 {
+    bool is_host = answer->subject != WHY_PATH;
     json_t *rule = answer->kind ? json_pack("{s:s, s:s, s:s}", "kind", answer->kind, "value",
                                             answer->rule, "origin", answer->origin)
                                 : json_null();
@@ -174,6 +123,10 @@ static int print_json(const struct answer *answer, bool is_host)
                                            : json_pack("{s:b, s:b, s:b, s:b}", "read", answer->read,
                                                        "write", answer->write, "exists",
                                                        answer->exists, "own", answer->own));
+    if (answer->subject == WHY_REQUEST)
+        json_object_set_new(object, "allowed", json_boolean(answer->allowed));
+    STRV_FOREACH (name, &answer->secrets)
+        json_array_append_new(options_member(object, "secrets", json_array), json_string(*name));
     if (answer->layer)
         json_object_update_new(
             object, json_pack("{s:s, s:b}", "layer", answer->layer, "held", answer->held));
@@ -200,8 +153,9 @@ static void print_verdict(const char *label, bool yes)
         print_line(label, yes ? "yes" : "no");
 }
 
-static int print_text(const struct answer *answer, bool is_host)
+static int print_text(const struct answer *answer)
 {
+    bool is_host = answer->subject != WHY_PATH;
     AUTO_FREE char *rule =
         answer->kind ? must_printf("%s %s (%s)", answer->kind, answer->rule, answer->origin) : NULL;
     AUTO_FREE char *title = must_printf(
@@ -210,6 +164,8 @@ static int print_text(const struct answer *answer, bool is_host)
     print_line("", title);
     if (is_host) {
         print_verdict("  reach   ", answer->reach);
+        if (answer->subject == WHY_REQUEST)
+            print_verdict("  allowed ", answer->allowed);
     } else if (answer->own) {
         print_line("  access  ", "no: the jail has its own");
     } else {
@@ -219,6 +175,8 @@ static int print_text(const struct answer *answer, bool is_host)
     print_line("  in jail ", answer->in_jail);
     print_line("  why     ", answer->reason);
     print_line("  rule    ", rule);
+    STRV_FOREACH (name, &answer->secrets)
+        print_line("  secret  ", *name);
     print_line("  change  ", answer->change);
     return 0;
 }
@@ -237,10 +195,12 @@ int command_why(int argc, char **argv)
 
     const char *operand = options.operands[0];
     if (!operand || !operand[0] || options.operands[1])
-        return complain("give one PATH or HOST:PORT, after the options");
-    if (strstr(operand, "://"))
-        return complain("give HOST:PORT, such as example.com:443, not a URL");
+        return complain("give one PATH or HOST:PORT, or a request in quotes, after the options");
+    const char *scheme = strstr(operand, "://");
+    if (scheme && (!why_names_request(operand) || scheme < strchr(operand, '/')))
+        return complain("give HOST:PORT, such as example.com:443, or a request, such as 'GET "
+                        "example.com/docs', not a URL");
     if (ask_supervisor(&options, &answer, &err) < 0)
         return complain("%s", err.message);
-    return (json ? print_json : print_text)(&answer, names_host(operand));
+    return (json ? print_json : print_text)(&answer);
 }

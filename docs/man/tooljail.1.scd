@@ -39,6 +39,12 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 *session list* [*--tenant* _name_]
 	List the open sessions.
 
+*session update* [*--uid* _uid_] _id_ [_options_]
+	Change what a session may reach, all of it or nothing, and print what holds
+	now. It takes *--allow-host*, *--allow-request* and *--secret*, which also
+	replaces a value, and *--remove-host* _host_, *--remove-request* _rule_ and
+	*--remove-secret* _name_. Each is repeatable.
+
 *session* *pause*|*resume*|*close* [*--uid* _uid_] _id_...
 	Freeze a session's processes, let them go on, or end them and print what the
 	session has cost.
@@ -76,9 +82,9 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 	or stdin. The _id_ ends at the first colon; give one that has a colon or a
 	slash with *--session* _id_, and write :_path_.
 
-*why* [_options_] _path_|_host_:_port_
-	Say whether a call with these options could read, write or reach something,
-	which rule decides, and what would change that.
+*why* [_options_] _path_|_host_:_port_|'_method_ _host_[:_port_]/_path_'
+	Say whether a call with these options could read, write or reach something, or
+	make a request, which rule decides, and what would change that.
 
 *toolchains* [_options_] [*--stdin*] [-- _command_ [_argument_...]]
 	Print the grants, caches and variables that *run* would send, with those that
@@ -154,6 +160,16 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 *--allow-host* _host_[:_port_]
 	Reach a host through the proxy. Repeatable.
 
+*--allow-request* '_method_ _host_[:_port_]/_path_'
+	Allow a request. Its host is granted, and takes only the listed requests. A \*
+	stands for any method, or ends a prefix of the path. Repeatable.
+
+*--secret* _name_[=_host_[:_port_],...]
+	Let the tool use your variable _name_ without reading it. The jail has a
+	placeholder, which the proxy replaces in the headers of requests to those hosts,
+	or to the policy's for that name. Write a host as http://_host_ to allow plain
+	HTTP too. Repeatable.
+
 *--no-toolchains*
 	Do not grant the folders on your PATH or the package caches that the workspace
 	uses, nor pass on your time zone, locale and certificates.
@@ -219,5 +235,5 @@ tooljail run --policy strict --timeout 30s --stats -- shellcheck build.sh
 
 # SEE ALSO
 
-*tooljaild*(8), and _cli.md_, _sessions.md_, _stages.md_ and _policies.md_ in
-_/usr/share/doc/tooljail/docs_
+*tooljaild*(8), and _cli.md_, _sessions.md_, _stages.md_, _secrets.md_ and
+_policies.md_ in _/usr/share/doc/tooljail/docs_

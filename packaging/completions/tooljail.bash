@@ -21,12 +21,12 @@ _tooljail() {
     elif [[ $previous == policy ]]; then
         words="list show check"
     elif [[ $previous == session ]]; then
-        words="open list pause resume close"
+        words="open list update pause resume close"
     elif [[ $previous == stage ]] && ((COMP_CWORD == 2)); then
         words="list diff commit discard checkpoint rollback"
     elif [[ $previous == --stage || (${COMP_WORDS[1]} == stage && $COMP_CWORD == 3) ]]; then
         words=$("$1" stage list 2>/dev/null | sed -n '2,$s/^\([[:alnum:]._@-]*\) .*/\1/p')
-    elif [[ $previous =~ ^(--session|forward|pause|resume|close)$ ]]; then
+    elif [[ $previous =~ ^(--session|forward|update|pause|resume|close)$ ]]; then
         # An id is anyone's text, and compgen expands its words, so only plain ones are offered.
         words=$("$1" session list 2>/dev/null | sed -n '2,$s/^\([[:alnum:]._@-]*\) .*/\1/p')
     fi

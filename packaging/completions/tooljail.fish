@@ -15,12 +15,12 @@ function __tooljail_words
     else if test "$words[-1]" = policy
         printf '%s\n' list show check
     else if test "$words[-1]" = session
-        printf '%s\n' open list pause resume close
+        printf '%s\n' open list update pause resume close
     else if test "$words[2..]" = stage
         printf '%s\n' list diff commit discard checkpoint rollback
     else if test "$words[-1]" = --stage; or test "$words[2] "(count $words) = "stage 3"
         $words[1] stage list 2>/dev/null | sed -n '2,$s/ .*//p'
-    else if contains -- "$words[-1]" --session forward pause resume close
+    else if contains -- "$words[-1]" --session forward update pause resume close
         $words[1] session list 2>/dev/null | sed -n '2,$s/ .*//p'
     else
         __fish_complete_path "$current"

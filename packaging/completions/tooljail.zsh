@@ -18,12 +18,12 @@ elif [[ $PREFIX == -* ]]; then
 elif [[ $words[CURRENT-1] == policy ]]; then
     found=(list show check)
 elif [[ $words[CURRENT-1] == session ]]; then
-    found=(open list pause resume close)
+    found=(open list update pause resume close)
 elif [[ $words[2] == stage && $CURRENT == 3 ]]; then
     found=(list diff commit discard checkpoint rollback)
 elif [[ $words[CURRENT-1] == --stage || ($words[2] == stage && $CURRENT == 4) ]]; then
     found=($($words[1] stage list 2>/dev/null | sed -n '2,$s/ .*//p'))
-elif [[ $words[CURRENT-1] == (--session|forward|pause|resume|close) ]]; then
+elif [[ $words[CURRENT-1] == (--session|forward|update|pause|resume|close) ]]; then
     found=($($words[1] session list 2>/dev/null | sed -n '2,$s/ .*//p'))
 fi
 compadd -a found || _files

@@ -52,7 +52,7 @@ def test_the_man_pages_cover_every_command_and_option(prefix):
     page = (prefix / "share/man/man1/tooljail.1").read_text().replace("\\-", "-")
     commands = re.findall(r"(?m)^  ([a-z-]+)  ", harness.cli("--help").stdout)
     assert "run" in commands
-    for command in [*commands, "session open"]:
+    for command in [*commands, "session open", "session update"]:
         words = options(harness.cli(*command.split(), "--help").stdout) | {command}
         assert [word for word in words if f"\\fB{word}" not in page] == [], command
 
@@ -64,6 +64,9 @@ def test_the_man_pages_cover_every_command_and_option(prefix):
     ("tooljail doctor --j", ["--json"]),
     ("tooljail run --policy stri", ["strict"]),
     ("tooljail session pa", ["pause"]),
+    ("tooljail session up", ["update"]),
+    ("tooljail session update a --remove-s", ["--remove-secret"]),
+    ("tooljail run --sec", ["--secret"]),
     ("tooljail session open --idl", ["--idle-timeout"]),
     ("tooljail session close --j", ["--json"]),
     ("tooljail stage di", ["diff", "discard"]),
