@@ -6,6 +6,7 @@
 #include "client/base/options.h"
 #include "client/base/outside.h"
 #include "client/base/receipt_file.h"
+#include "client/base/secrets.h"
 #include "client/base/writable.h"
 #include "client/mcp/gateway.h"
 #include "client/mcp/shell.h"
@@ -159,6 +160,42 @@ static int blame_tool(const struct mcp_tools *tools, size_t rights, struct error
     return -err->code;
 }
 
+/* --env has read its variables by now, for every jail. */
+static int take_secrets(const struct mcp_tools *tools, const json_t *shared, struct error *err)
+{
+    const json_t *request = NULL, *value = NULL;
+    const char *name = NULL;
+    size_t i = 0;
+
+    json_array_foreach (tools->requests, i, request)
+        if (secrets_take(request, err) < 0)
+            return blame_tool(tools, i, err);
+    json_object_foreach (json_object_get(shared, "env"), name, value)
+        if (secrets_is_value(name, json_string_value(value)))
+            return error_set(err, EINVAL,
+                             "--env %s would give every jail the value of the tools file's secret; "
+                             "leave it out, or set a dummy with --env %s=none",
+                             name, name);
+    return 0;
+}
+
+/* Explain needs no values, so the supervisor would only refuse each call, much later. */
+static int check_secrets(const json_t *request, const json_t *plan, struct error *err)
+{
+    const json_t *secret = NULL;
+    size_t i = 0;
+
+    json_array_foreach (json_object_get(plan, "secrets"), i, secret) {
+        const char *name = mcp_receipt_text(secret, "name");
+        if (!secrets_find(request, name))
+            return error_set(err, EINVAL,
+                             "the policy names the secret %s, which has no value: add --secret %s, "
+                             "or name it under \"secrets\" in a tools file",
+                             name, name);
+    }
+    return 0;
+}
+
 static void tell_if_outside(const struct setup *setup)
 {
     struct error told;
@@ -182,7 +219,8 @@ static int complete_requests(struct setup *setup, struct mcp_gateway *gateway, s
     setup->broker.requests = gateway->tools.requests;
     json_array_foreach (gateway->tools.requests, i, request) {
         json_auto_t *plan = NULL;
-        if (link_explain(setup->link, request, &plan, err) < 0)
+        if (link_explain(setup->link, request, &plan, err) < 0 ||
+            check_secrets(request, plan, err) < 0)
             return blame_tool(&gateway->tools, i, err);
         json_array_append(setup->broker.plans, plan);
         if (i == MCP_MAIN)
@@ -226,8 +264,11 @@ static int prepare_gateway(struct setup *setup, struct mcp_gateway *gateway, con
         return error_set(err, EINVAL, "--spares takes a number from 0 to %d", MCP_CALLS_MAX);
     if (start_timeout && limit_parse(LIMIT_TIMEOUT, start_timeout, &usec, err) < 0)
         return error_set(err, EINVAL, "--start-timeout: %s", err->message);
-    if (setup_connect(setup, err) < 0 ||
-        load_tools(&gateway->tools, tools, setup->options.request, err) < 0 ||
+
+    /* The secrets leave the environment before an embedded supervisor could inherit it. */
+    json_t *bare = setup->options.toolchains.bare, *shared = bare ? bare : setup->options.request;
+    if (load_tools(&gateway->tools, tools, shared, err) < 0 ||
+        take_secrets(&gateway->tools, shared, err) < 0 || setup_connect(setup, err) < 0 ||
         check_stage(gateway, err) < 0 || complete_requests(setup, gateway, err) < 0 ||
         protect_rights(setup, tools, err) < 0)
         return -err->code;
@@ -278,7 +319,7 @@ static int prepare_shell(struct setup *setup, struct mcp_shell *shell, const cha
     json_t *request = setup->options.request;
     if (output)
         set_limit(request, LIMIT_OUTPUT, bytes);
-    if (link_explain(setup->link, request, &plan, err) < 0)
+    if (link_explain(setup->link, request, &plan, err) < 0 || check_secrets(request, plan, err) < 0)
         return -err->code;
     if (!output) /* a model reads it */
         set_limit(request, LIMIT_OUTPUT, MIN(limit_in(plan, LIMIT_OUTPUT), SHELL_OUTPUT_BYTES));

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define RULES_SHOWN_MAX 16
+
 /* The receipt's fields that a result repeats as structured content. */
 static json_t *output_schema(void)
 {
@@ -42,10 +44,60 @@ static const char *describe_workspace(const json_t *request, const json_t *plan)
     return "writable";
 }
 
+static void describe_rules(const json_t *rules, FILE *stream)
+{
+    size_t count = json_array_size(rules), shown = MIN(count, RULES_SHOWN_MAX);
+
+    if (count == 0)
+        return;
+    fputs(" A host in this list takes only the listed requests: ", stream);
+    for (size_t i = 0; i < shown; i++)
+        fprintf(stream, "%s`%s`", i ? ", " : "",
+                mcp_receipt_text(json_array_get(rules, i), "pattern"));
+    if (shown < count)
+        fprintf(stream, " and %zu more", count - shown);
+    fputc('.', stream);
+}
+
+static void describe_secrets(const json_t *secrets, FILE *stream)
+{
+    const json_t *secret = NULL, *host = NULL;
+    size_t i = 0, j = 0;
+
+    if (json_array_size(secrets) == 0)
+        return;
+    fputs(" These variables hold placeholders for secrets; use one in a request's header, or as a "
+          "password, and the proxy sends the real value, to its hosts only: ",
+          stream);
+    json_array_foreach (secrets, i, secret) {
+        fprintf(stream, "%s$%s (", i ? ", " : "", mcp_receipt_text(secret, "name"));
+        json_array_foreach (json_object_get(secret, "hosts"), j, host)
+            fprintf(stream, "%s%s", j ? ", " : "",
+                    json_is_string(host) ? json_string_value(host) : "");
+        fputc(')', stream);
+    }
+    fputc('.', stream);
+}
+
+static char *describe_network(const json_t *plan, bool online)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *stream = must(open_memstream(&text, &size));
+
+    fputs(online ? "Only some hosts can be reached, through a proxy." : "There is no network.",
+          stream);
+    describe_rules(json_object_get(plan, "requests"), stream);
+    describe_secrets(json_object_get(plan, "secrets"), stream);
+    fclose(stream);
+    return must(text);
+}
+
 json_t *mcp_shell_describe(const json_t *request, const json_t *plan)
 {
     const json_t *limits = json_object_get(plan, "limits");
     bool online = json_array_size(json_object_get(plan, "hosts")) > 0;
+    AUTO_FREE char *network = describe_network(plan, online);
     AUTO_FREE char *description = must_printf(
         "Runs a shell command in a fresh jail, with no input, and returns its output and exit "
         "status. The workspace, %s, is %s. Only files in writable folders last from one call to "
@@ -53,8 +105,7 @@ json_t *mcp_shell_describe(const json_t *request, const json_t *plan)
         "A call may take %s and use %s of memory. Of long output, the head and the tail are kept.",
         mcp_receipt_text(request,
                          json_object_get(request, "workspaceAt") ? "workspaceAt" : "workspace"),
-        describe_workspace(request, plan),
-        online ? "Only some hosts can be reached, through a proxy." : "There is no network.",
+        describe_workspace(request, plan), network,
         unit_format(UNIT_USEC, number(limits, "timeoutUsec")).text,
         unit_format(UNIT_BYTES, number(limits, "memoryBytes")).text);
     json_t *input =

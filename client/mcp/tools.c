@@ -2,6 +2,7 @@
 
 #include "client/base/options.h"
 #include "client/base/request_policy.h"
+#include "client/base/secrets.h"
 #include "lib/policy/document.h"
 #include "lib/policy/policy.h"
 
@@ -47,6 +48,54 @@ static int read_limits(const struct node *node, const struct key *key, void *fie
     return r;
 }
 
+static int read_later(UNUSED const struct node *node, UNUSED const struct key *key,
+                      UNUSED void *field)
+{
+    return 0;
+}
+
+static int read_secret(const struct node *node, json_t *request)
+{
+    static const struct key keys[] = {
+        { "name", .read = read_later },
+        { "hosts", .read = read_later },
+        { 0 },
+    };
+    struct error *err = node->document->err;
+    struct node member;
+    json_t *secret = NULL;
+
+    if (json_is_object(node->json) && node_find(node, "value", &member))
+        return node_refuse(&member, "a tools file names a secret, and never holds its value: that "
+                                    "comes from the gateway's variable of the same name");
+    if (node_read(node, keys, NULL) < 0)
+        return -err->code;
+    if (!node_find(node, "name", &member))
+        return node_refuse(node, "a secret needs a \"name\"");
+    if (node_expect(&member, JSON_STRING) < 0)
+        return -err->code;
+    if (secrets_add_name(request, json_string_value(member.json), &secret, err) < 0)
+        return node_blame(&member);
+    if (!node_find(node, "hosts", &member))
+        return 0;
+
+    int r = node_expect(&member, JSON_ARRAY);
+    for (struct node host = { 0 }; r >= 0 && node_next(&member, &host);)
+        if ((r = node_expect(&host, JSON_STRING)) >= 0 &&
+            secrets_add_host(secret, json_string_value(host.json), err) < 0)
+            r = node_blame(&host);
+    return r;
+}
+
+static int read_secrets(const struct node *node, UNUSED const struct key *key, void *field)
+{
+    int r = node_expect(node, JSON_ARRAY);
+
+    for (struct node item = { 0 }; r >= 0 && node_next(node, &item);)
+        r = read_secret(&item, field);
+    return r;
+}
+
 static int read_rights(const struct node *node, const json_t *base, json_t *requests,
                        int *ret_index)
 {
@@ -54,6 +103,7 @@ static int read_rights(const struct node *node, const json_t *base, json_t *requ
         { "description", .read = key_ignored }, { "policy", .read = read_policy },
         { "read", .read = read_list },          { "write", .read = read_list },
         { "hide", .read = read_list },          { "allowHosts", .read = read_list },
+        { "allowRequests", .read = read_list }, { "secrets", .read = read_secrets },
         { "limits", .read = read_limits },      { 0 },
     };
     json_auto_t *request = must(json_deep_copy(base));
@@ -75,12 +125,6 @@ static int read_rights(const struct node *node, const json_t *base, json_t *requ
     if (index == json_array_size(requests))
         json_array_append(requests, request);
     *ret_index = (int)index;
-    return 0;
-}
-
-static int read_later(UNUSED const struct node *node, UNUSED const struct key *key,
-                      UNUSED void *field)
-{
     return 0;
 }
 

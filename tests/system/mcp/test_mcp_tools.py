@@ -180,7 +180,8 @@ def test_a_bad_tools_file(rig, cli, content, words):
     assert done.returncode == 125 and all(word in done.stderr for word in words), done.stderr
 
 
-def test_the_schema_agrees_with_the_program(rig, cli):
+def test_the_schema_agrees_with_the_program(rig, cli, monkeypatch):
+    monkeypatch.setenv("TOKEN", "value")
     folder = SOURCE / "policies/schema"
     schema = json.loads((folder / "mcp-tools.json").read_text())
     validator = jsonschema.Draft7Validator(
@@ -188,6 +189,10 @@ def test_the_schema_agrees_with_the_program(rig, cli):
     entries = ["deny", "allow", {}, {"description": "d", "policy": "strict"}, {"policy": 1},
                {"read": ["/usr"], "write": ["."], "hide": [".env"]}, {"hide": ".env"}, {"env": {}},
                {"allowHosts": ["a.invalid"]}, {"allowHosts": ["http://a"]},
+               {"allowRequests": ["GET a.invalid/*"]}, {"allowRequests": "GET a.invalid/"},
+               {"secrets": [{"name": "TOKEN", "hosts": ["a.invalid"]}]}, {"secrets": ["TOKEN"]},
+               {"secrets": [{"name": "TOKEN", "hosts": ["a.invalid"], "value": "v"}]},
+               {"secrets": [{"name": "1", "hosts": ["a.invalid"]}]},
                {"limits": {"memory": "1G", "timeout": "max"}}, {"limits": {"ram": "1G"}}]
     for content in [{}, {"$schema": "x", "default": {}}, {"default": {}, "tools": []},
                     *({"default": "deny", "tools": {"a": entry}} for entry in entries)]:
