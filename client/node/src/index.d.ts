@@ -4,6 +4,23 @@ import type { Socket } from "node:net";
 /** As a limit: the most that the caller's ceiling allows. */
 export const MAX: -1;
 
+/**
+ * The jail's variable `name` holds a placeholder, which the proxy replaces by `value` in the headers
+ * of requests to `hosts`. Those add to what the policy or the session has for that name.
+ */
+export interface SecretFields {
+  name: string;
+  value: string;
+  hosts?: readonly string[];
+}
+
+/** The same, with a value that neither `inspect` nor `JSON.stringify` shows. */
+export class Secret {
+  constructor(name: string, value: string, hosts?: readonly string[]);
+  readonly name: string;
+  readonly hosts: readonly string[];
+}
+
 /** Times are in milliseconds. An unknown option is a TypeError. */
 export interface RunOptions {
   /** Without one, the call sees none of the caller's files and starts in a fresh HOME. */
@@ -35,6 +52,9 @@ export interface RunOptions {
   /** Adds this process's programs, caches and settings, as the command line does, by running it. */
   toolchains?: boolean;
   allowHosts?: readonly string[];
+  /** Each is "METHOD HOST[:PORT]/PATH", and grants its host, which then takes no other requests. */
+  allowRequests?: readonly string[];
+  secrets?: readonly (Secret | SecretFields)[];
   timeout?: number;
   cpuTime?: number;
   grace?: number;
@@ -62,12 +82,28 @@ export interface SessionOptions extends Omit<RunOptions, "input" | "terminal" | 
 /** For one command of a session. `env`, `cwd` and `umask` default to the session's. */
 export type CommandOptions = Omit<RunOptions, "workspace" | "workspaceAt" | "home" | "policy"
   | "tenant" | "read" | "write" | "hide" | "cache" | "stage" | "discard" | "allowHosts"
-  | "diskBytes" | "toolchains">;
+  | "allowRequests" | "secrets" | "diskBytes" | "toolchains">;
 export type CommandStreamOptions = CommandOptions & Pick<StreamOptions, "openInput">;
 
 /** Aborting gives up the request, and rejects with the signal's reason. */
 export interface Abortable {
   signal?: AbortSignal;
+}
+
+/** What is removed goes first. A secret that the session has keeps its placeholder. */
+export interface UpdateOptions
+  extends Abortable, Pick<RunOptions, "allowHosts" | "allowRequests" | "secrets"> {
+  removeHosts?: readonly string[];
+  removeRequests?: readonly string[];
+  /** By name. */
+  removeSecrets?: readonly string[];
+}
+
+/** What a session may reach. */
+export interface NetworkGrants {
+  allowHosts: string[];
+  allowRequests: string[];
+  secrets: { name: string; hosts: string[] }[];
 }
 
 /** In place of argv in a session: a script, run as by `Session.sh`. */
@@ -166,6 +202,8 @@ export interface Receipt {
   limits: Limits;
   denials: { kind: string; target: string; count: number; family?: string; budget?: string }[];
   hosts: { target: string; connections: number; sentBytes: number; receivedBytes: number }[];
+  /** If the jail has any. `uses` counts the requests that were sent with the value. */
+  secrets?: { name: string; uses: number }[];
   warnings: string[];
   /** What the jail probably stood in the way of, and what helps. */
   hints?: string[];
@@ -376,6 +414,8 @@ export interface Session {
   /** A connected socket whose other end is that TCP port of the jail's loopback. */
   connect(port: number, options?: Abortable): Promise<Socket>;
   info(): Promise<SessionInfo>;
+  /** Changes its hosts, request rules and secrets, all or none, and gives what holds now. */
+  update(options?: UpdateOptions): Promise<NetworkGrants>;
   /** Freezes its processes. Until `resume`, new work is refused as Busy. */
   pause(): Promise<void>;
   resume(): Promise<void>;

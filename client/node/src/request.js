@@ -1,19 +1,22 @@
-// From options to the parameters of Run and OpenSession. The supervisor checks the values.
+// From options to the parameters of the supervisor's methods. It checks the values.
 /** @import * as api from "./index.js" */
 /** @typedef {Record<string, any>} Wire */
 import { Buffer } from "node:buffer";
 import { randomUUID } from "node:crypto";
 import process from "node:process";
+import { secretList, withoutSecrets } from "./secret.js";
 import { MERGE_ARGV, SCRIPT_ARGV, isScript, scriptEnvironment } from "./shell.js";
 
 export const MAX = -1;
 
 const COMMON = ["cwd", "id", "labels", "env", "umask"];
+const NETWORK = ["allowHosts", "allowRequests", "secrets"];
 const JAIL = ["workspace", "workspaceAt", "home", "policy", "tenant", "read", "write", "hide",
-  "cache", "stage", "discard", "toolchains", "allowHosts"];
+  "cache", "stage", "discard", "toolchains", ...NETWORK];
 const RUN_OPTIONS = [...COMMON, ...JAIL, "terminal"];
 const SESSION_OPTIONS = [...COMMON, ...JAIL];
 const COMMAND_OPTIONS = [...COMMON, "terminal"];
+const UPDATE_OPTIONS = [...NETWORK, "removeHosts", "removeRequests", "removeSecrets"];
 const PATHS = ["workspace", "home"];
 const PLACES = { callerHome: "HOME", callerConfigHome: "XDG_CONFIG_HOME",
   callerGitConfig: "GIT_CONFIG_GLOBAL" };
@@ -63,6 +66,8 @@ function convert(options, known) {
   for (const [field, variable] of known.includes("home") ? Object.entries(PLACES) : []) {
     if (process.env[variable]?.startsWith("/")) wire[field] = process.env[variable];
   }
+  if ("secrets" in wire) wire.secrets = secretList(wire.secrets);
+  if (wire.secrets && wire.env) wire.env = withoutSecrets(wire.env, wire.secrets);
   return wire;
 }
 
@@ -98,6 +103,21 @@ export function commandParameters(session, argv, options) {
       COMMAND_OPTIONS)
     : runParameters(argv, options, COMMAND_OPTIONS);
   wire.session = session;
+  return wire;
+}
+
+/**
+ * @param {string} session
+ * @param {api.UpdateOptions} options
+ */
+export function updateParameters(session, options) {
+  /** @type {Wire} */
+  const wire = { session };
+  for (const [name, value] of Object.entries(options)) {
+    if (value == null || name === "signal") continue;
+    if (!UPDATE_OPTIONS.includes(name)) throw new TypeError(`unknown option ${name}`);
+    wire[name] = name === "secrets" ? secretList(value) : value;
+  }
   return wire;
 }
 

@@ -5,7 +5,7 @@ import { Call, Process, loggedReceipt } from "./call.js";
 import { NoSuchCall, NoSuchSession } from "./errors.js";
 import { Files } from "./files.js";
 import { parseReceipt } from "./receipt.js";
-import { closedInput, commandParameters, refuseUnknown } from "./request.js";
+import { closedInput, commandParameters, refuseUnknown, updateParameters } from "./request.js";
 
 /** @implements {api.Session} */
 export class Session {
@@ -70,6 +70,13 @@ export class Session {
     const info = sessions.find(({ id }) => id === this.id);
     if (!info) throw new NoSuchSession(`there is no open session ${JSON.stringify(this.id)}`);
     return info;
+  }
+
+  /** @type {api.Session["update"]} */
+  async update(options = {}) {
+    const { allowHosts, allowRequests, secrets } =
+      await this.#pool.request("UpdateSession", updateParameters(this.id, options), options.signal);
+    return { allowHosts, allowRequests, secrets };
   }
 
   async pause() {

@@ -5,6 +5,7 @@ import { access, constants, realpath } from "node:fs/promises";
 import { isAbsolute, join, resolve } from "node:path";
 import process from "node:process";
 import { InvalidRequest, NotPermitted, Unavailable } from "./errors.js";
+import { withoutSecrets } from "./secret.js";
 
 const FIELDS = ["argv", "workspace", "workspaceAt", "home", "callerHome", "policy", "tenant",
   "read", "write", "hide", "cache", "env"];
@@ -70,9 +71,10 @@ async function findAttempts(wire, socket) {
   const program = await chooseCommand(wire);
   const words = ["toolchains", "--json", "--stdin", "--no-toolchains", "--workspace=/"];
   if (socket) words.push("--socket", socket);
+  const options = { maxBuffer: OUTPUT_BYTES, env: withoutSecrets(process.env, wire.secrets) };
   /** @type {string} */
   const output = await new Promise((succeed, fail) => {
-    const { stdin } = execFile(program, words, { maxBuffer: OUTPUT_BYTES }, (error, out, err) => {
+    const { stdin } = execFile(program, words, options, (error, out, err) => {
       if (!error) succeed(out);
       else fail(new Unavailable(`\`tooljail toolchains\` failed: ${err.trim() || error.message}`));
     });

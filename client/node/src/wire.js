@@ -13,6 +13,7 @@ import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { unwatchAbort, watchAbort } from "./abort.js";
 import * as errors from "./errors.js";
+import { withValues } from "./secret.js";
 
 const DEFAULT_SOCKET = "/run/tooljail/socket";
 const INTERFACE = "io.tooljail.Supervisor";
@@ -246,7 +247,8 @@ export class Pool {
    */
   async start(method, parameters, flags) {
     const { more, upgrade } = flags;
-    const text = JSON.stringify({ method: `${INTERFACE}.${method}`, parameters, more, upgrade });
+    const text = JSON.stringify(
+      { method: `${INTERFACE}.${method}`, parameters: withValues(parameters), more, upgrade });
     const message = Buffer.from(`${text}\0`);
     if (message.length > MESSAGE_BYTES) {
       throw new errors.InvalidRequest("the request is larger than 64 MiB");

@@ -1,7 +1,8 @@
 // Compiled by `npm run lint`, never run: the declarations accept real use and reject mistakes.
 import { createReadStream, createWriteStream } from "node:fs";
 import { pipeline } from "node:stream/promises";
-import { Client, ConnectionLost, MAX, NoSuchFile, Refused, run, type Receipt } from "tooljail";
+import { Client, ConnectionLost, MAX, NoSuchFile, Refused, Secret, run } from "tooljail";
+import type { Receipt } from "tooljail";
 import type * as declared from "tooljail";
 import * as errors from "../src/errors.js";
 
@@ -33,7 +34,7 @@ export async function useSession(client: Client): Promise<string> {
   await session.files.readText("absent").catch((error) => {
     if (error instanceof NoSuchFile) error.code satisfies "ENOENT";
   });
-  // @ts-expect-error: a session's grants are fixed when it opens
+  // @ts-expect-error: a session's paths are fixed when it opens
   await session.run(["true"], { write: ["/srv"] });
   // @ts-expect-error: a string is a script only for sh()
   await session.run("true");
@@ -53,6 +54,17 @@ export async function useStage(client: Client): Promise<Buffer[]> {
   await stage.commit({ allow: ".vscode" });
   const { held } = await stage.commit({ overwrite: ["."] });
   return [await stage.patch(), ...held.map((change) => change.pathBytes)];
+}
+
+export async function useSecrets(client: Client, value: string): Promise<number> {
+  const secrets = [new Secret("A", value, ["a.example"]), { name: "B", value }];
+  await using session = await client.session({ secrets, allowRequests: ["GET a.example/*"] });
+  const { allowHosts } = await session.update({ secrets, removeHosts: ["b.example"] });
+  // @ts-expect-error: secrets hold for a whole session
+  await session.run(["true"], { secrets });
+  // @ts-expect-error: a secret needs its value
+  await session.update({ secrets: [{ name: "A" }] });
+  return (await session.run(["true"])).secrets?.[0]?.uses ?? allowHosts.length;
 }
 
 // Every error class that exists is declared.

@@ -13,8 +13,10 @@ from ._errors import (Busy, CallFailed, ConnectionLost, CursorExpired, Duplicate
                       NoSuchSession, NoSuchStage, NotAFolder, NotPermitted, PortClosed, Refused,
                       Unavailable)
 from ._receipt import (Change, Chunk, CommitResult, Denial, Enforced, FileInfo, HostTraffic,
-                       Limits, Output, Receipt, SessionInfo, Staged, StageInfo, Usage)
+                       Limits, NetworkGrants, Output, Receipt, SecretInfo, SecretUse, SessionInfo,
+                       Staged, StageInfo, Usage)
 from ._request import MAX
+from ._secret import Secret
 from ._shell import Script
 from ._sync.call import Call, Process
 from ._sync.client import Client
@@ -34,8 +36,8 @@ __all__ = [
     "Call", "CallFailed", "Change", "Chunk", "Client", "CommitResult", "ConnectionLost",
     "CursorExpired", "Denial", "DuplicateId", "Enforced", "Error", "FileDenied", "FileFailed",
     "FileInfo", "Files", "HostTraffic", "InvalidRequest", "IsAFolder", "Limits", "MAX",
-    "NoSuchCall", "NoSuchFile", "NoSuchSession", "NoSuchStage", "NotAFolder", "NotPermitted",
-    "Output", "PortClosed", "Process", "Receipt", "Refused", "Script", "Session", "SessionInfo",
-    "Stage", "StageInfo", "Staged", "ToolchainWarning", "Unavailable", "Usage", "run", "session",
-    "stage", "stream",
+    "NetworkGrants", "NoSuchCall", "NoSuchFile", "NoSuchSession", "NoSuchStage", "NotAFolder",
+    "NotPermitted", "Output", "PortClosed", "Process", "Receipt", "Refused", "Script", "Secret",
+    "SecretInfo", "SecretUse", "Session", "SessionInfo", "Stage", "StageInfo", "Staged",
+    "ToolchainWarning", "Unavailable", "Usage", "run", "session", "stage", "stream",
 ]

@@ -89,6 +89,14 @@ class HostTraffic:
 
 
 @dataclass(frozen=True)
+class SecretUse:
+    """`uses` counts the requests that were sent with its value."""
+
+    name: str
+    uses: int
+
+
+@dataclass(frozen=True)
 class Enforced:
     landlock_abi: int | None
     memory: str | None
@@ -139,6 +147,7 @@ class Receipt:
     session: str | None = None
     stage: Staged | None = None
     hints: list[str] = dataclasses.field(default_factory=list)
+    secrets: list[SecretUse] = dataclasses.field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -181,6 +190,21 @@ class SessionInfo:
     limits: Limits
     usage: Usage
     stage: str | None = None
+
+
+@dataclass(frozen=True)
+class SecretInfo:
+    name: str
+    hosts: list[str]
+
+
+@dataclass(frozen=True)
+class NetworkGrants:
+    """What a session may reach."""
+
+    allow_hosts: list[str]
+    allow_requests: list[str]
+    secrets: list[SecretInfo]
 
 
 @dataclass(frozen=True)
@@ -271,12 +295,18 @@ def parse_receipt(wire: dict[str, Any]) -> Receipt:
         enforced=_build(Enforced, wire["enforced"]),
         stage=_build(Staged, wire["stage"]) if wire.get("stage") else None,
         denials=[_build(Denial, denial) for denial in wire["denials"]],
+        secrets=[_build(SecretUse, secret) for secret in wire.get("secrets") or []],
         hosts=[_build(HostTraffic, host) for host in wire["hosts"]])
 
 
 def parse_session(wire: dict[str, Any]) -> SessionInfo:
     return _build(SessionInfo, wire, limits=_build(Limits, wire["limits"]),
                   usage=_build(Usage, wire["usage"]))
+
+
+def parse_grants(wire: dict[str, Any]) -> NetworkGrants:
+    return _build(NetworkGrants, wire, secrets=[
+        SecretInfo(secret["name"], secret.get("hosts") or []) for secret in wire["secrets"]])
 
 
 def parse_file(wire: dict[str, Any]) -> FileInfo:

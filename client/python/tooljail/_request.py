@@ -1,4 +1,4 @@
-"""From keyword arguments to the parameters of Run, OpenSession, Input and CommitStage."""
+"""From keyword arguments to the parameters of the methods that take options."""
 from __future__ import annotations
 
 import base64
@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar, Union
 
+from ._secret import Secret, secret_list
 from ._shell import MERGE_ARGV, SCRIPT_ARGV, Script, script_environment
 
 MAX = -1
@@ -94,6 +95,8 @@ def run_parameters(
     discard: bool = False,
     toolchains: bool = False,
     allow_hosts: Sequence[str] | None = None,
+    allow_requests: Sequence[str] | None = None,
+    secrets: Sequence[Secret | Mapping[str, Any]] | None = None,
     timeout: float | None = None,
     cpu_time: float | None = None,
     grace: float | None = None,
@@ -130,6 +133,8 @@ def session_parameters(
     discard: bool = False,
     toolchains: bool = False,
     allow_hosts: Sequence[str] | None = None,
+    allow_requests: Sequence[str] | None = None,
+    secrets: Sequence[Secret | Mapping[str, Any]] | None = None,
     idle_timeout: float | None = None,
     timeout: float | None = None,
     cpu_time: float | None = None,
@@ -185,6 +190,22 @@ def _for_script(build: Callable[Concatenate[Sequence[Path] | Script, P], Paramet
 script_parameters = _for_script(command_parameters)
 
 
+def update_parameters(
+    *,
+    allow_hosts: Sequence[str] | None = None,
+    allow_requests: Sequence[str] | None = None,
+    secrets: Sequence[Secret | Mapping[str, Any]] | None = None,
+    remove_hosts: Sequence[str] | None = None,
+    remove_requests: Sequence[str] | None = None,
+    remove_secrets: Sequence[str] | None = None,
+) -> Parameters:
+    return _network(locals()) | present({
+        "removeHosts": _strings("remove_hosts", remove_hosts),
+        "removeRequests": _strings("remove_requests", remove_requests),
+        "removeSecrets": _strings("remove_secrets", remove_secrets),
+    })
+
+
 def commit_parameters(*, allow: Sequence[Path] | None = None,
                       overwrite: Sequence[Path] | None = None) -> Parameters:
     return {"allow": _strings("allow", allow), "overwrite": _strings("overwrite", overwrite)}
@@ -212,8 +233,23 @@ def _common(options: Mapping[str, Any]) -> Parameters:
     })
 
 
-def _jail(options: Mapping[str, Any]) -> Parameters:
+def _network(options: Mapping[str, Any]) -> Parameters:
     return present({
+        "allowHosts": _strings("allow_hosts", options["allow_hosts"]),
+        "allowRequests": _strings("allow_requests", options["allow_requests"]),
+        "secrets": secret_list(options["secrets"]),
+    })
+
+
+def without_secrets(variables: Mapping[str, str], parameters: Parameters) -> dict[str, str]:
+    names = {secret.name for secret in parameters.get("secrets", [])}
+    return {name: value for name, value in variables.items() if name not in names}
+
+
+def _jail(options: Mapping[str, Any]) -> Parameters:
+    network = _network(options)
+    return network | present({
+        "env": _optional(lambda env: without_secrets(dict(env), network), options["env"]),
         "workspace": _absolute(options["workspace"]),
         "workspaceAt": _optional(os.fspath, options["workspace_at"]),
         "home": _absolute(options["home"]),
@@ -228,7 +264,6 @@ def _jail(options: Mapping[str, Any]) -> Parameters:
         "cache": _strings("cache", options["cache"]),
         "stage": options["stage"],
         "discard": options["discard"] or None,  # an older supervisor refuses the field
-        "allowHosts": _strings("allow_hosts", options["allow_hosts"]),
     })
 
 

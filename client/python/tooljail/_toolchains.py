@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 
 from ._errors import InvalidRequest, NotPermitted, Unavailable
-from ._request import Parameters, Path
+from ._request import Parameters, Path, without_secrets
 
 FIELDS = ("argv", "workspace", "workspaceAt", "home", "callerHome", "policy", "tenant", "read",
           "write", "hide", "cache", "env")
@@ -63,6 +63,10 @@ def question(parameters: Parameters, socket: Path | None) -> tuple[list[str], by
     fields = {name: parameters[name] for name in FIELDS if name in parameters}
     return ([program, "toolchains", "--json", "--stdin", "--no-toolchains", "--workspace=/",
              *where], json.dumps(fields).encode())
+
+
+def environment(parameters: Parameters) -> dict[str, str]:
+    return without_secrets(os.environ, parameters)
 
 
 def attempts(parameters: Parameters, status: int | None, output: bytes,

@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple, Optional
 
 from ._errors import ConnectionLost, InvalidRequest, NotPermitted, Unavailable, refusal
 from ._request import Parameters, Path, present
+from ._secret import Sealed, reveal
 
 DEFAULT_SOCKET = "/run/tooljail/socket"
 IDLE_CONNECTIONS = 16
@@ -33,7 +34,9 @@ class Reply(NamedTuple):
 
 def encode_request(method: str, parameters: Parameters, flag: Flag) -> bytes:
     message = {"method": f"io.tooljail.Supervisor.{method}", "parameters": present(parameters)}
-    data = json.dumps(message | {flag: True} if flag else message).encode() + b"\0"
+    data = json.dumps(message | {flag: True} if flag else message, default=reveal).encode() + b"\0"
+    if parameters.get("secrets"):
+        data = Sealed(data)
     if len(data) > MESSAGE_BYTES:
         raise InvalidRequest("the request is larger than 64 MiB")
     return data

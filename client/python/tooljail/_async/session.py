@@ -7,9 +7,10 @@ from collections.abc import Coroutine, Generator
 from typing import Any, AsyncContextManager
 
 from .._errors import NoSuchCall, NoSuchSession
-from .._receipt import Receipt, SessionInfo, parse_receipt, parse_session
+from .._receipt import (NetworkGrants, Receipt, SessionInfo, parse_grants, parse_receipt,
+                        parse_session)
 from .._request import (Parameters, arguments_of, closed_input, command_parameters,
-                        script_parameters)
+                        script_parameters, update_parameters)
 from .call import AsyncCall, AsyncProcess, logged_receipt, streamed
 from .files import AsyncFiles
 from .stage import AsyncStage
@@ -80,6 +81,11 @@ class AsyncSession:
             if session.id == self.id:
                 return session
         raise NoSuchSession(f"there is no open session {self.id!r}")
+
+    @arguments_of(update_parameters)
+    async def update(self, parameters: Parameters) -> NetworkGrants:
+        """Changes its hosts, request rules and secrets, all or none, and gives what holds now."""
+        return parse_grants(await self._request("UpdateSession", parameters))
 
     async def pause(self) -> None:
         """Freezes its processes. Until `resume`, new work is refused as Busy."""

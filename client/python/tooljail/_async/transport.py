@@ -58,7 +58,8 @@ class Transport:
                                      flag: Flag) -> tuple[Connection, Reply]:
         command, fields = _toolchains.question(parameters, self._path)
         process = await asyncio.create_subprocess_exec(
-            *command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+            *command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+            env=_toolchains.environment(parameters))
         output, errors = await process.communicate(fields)
         *first, last = _toolchains.attempts(parameters, process.returncode, output, errors)
         for attempt in first:

@@ -6,9 +6,10 @@ import socket
 from typing import ContextManager
 
 from .._errors import NoSuchCall, NoSuchSession
-from .._receipt import Receipt, SessionInfo, parse_receipt, parse_session
+from .._receipt import (NetworkGrants, Receipt, SessionInfo, parse_grants, parse_receipt,
+                        parse_session)
 from .._request import (Parameters, arguments_of, closed_input, command_parameters,
-                        script_parameters)
+                        script_parameters, update_parameters)
 from .call import Call, Process, logged_receipt, streamed
 from .files import Files
 from .stage import Stage
@@ -79,6 +80,11 @@ class Session:
             if session.id == self.id:
                 return session
         raise NoSuchSession(f"there is no open session {self.id!r}")
+
+    @arguments_of(update_parameters)
+    def update(self, parameters: Parameters) -> NetworkGrants:
+        """Changes its hosts, request rules and secrets, all or none, and gives what holds now."""
+        return parse_grants(self._request("UpdateSession", parameters))
 
     def pause(self) -> None:
         """Freezes its processes. Until `resume`, new work is refused as Busy."""

@@ -56,7 +56,8 @@ class Transport:
     def _start_with_toolchains(self, method: str, parameters: Parameters,
                                flag: Flag) -> tuple[Connection, Reply]:
         command, fields = _toolchains.question(parameters, self._path)
-        done = subprocess.run(command, input=fields, capture_output=True)
+        done = subprocess.run(command, input=fields, capture_output=True,
+                              env=_toolchains.environment(parameters))
         *first, last = _toolchains.attempts(parameters, done.returncode, done.stdout, done.stderr)
         for attempt in first:
             with contextlib.suppress(*_toolchains.TRY_FEWER):
