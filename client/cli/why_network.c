@@ -88,6 +88,20 @@ static void name_rule(struct answer *answer, const json_t *rule)
     answer_set_rule(answer, "allowRequests", why_text(rule, "pattern"), why_text(rule, "origin"));
 }
 
+/* Explain's "hosts" end with one entry for each host of each secret. */
+static bool comes_from_secret(const json_t *explained, const json_t *grant)
+{
+    const json_t *hosts = json_object_get(explained, "hosts"), *secret = NULL;
+    size_t i = 0, count = 0;
+
+    json_array_foreach (json_object_get(explained, "secrets"), i, secret)
+        count += json_array_size(json_object_get(secret, "hosts"));
+    for (i = 1; i <= count; i++)
+        if (json_array_get(hosts, json_array_size(hosts) - i) == grant)
+            return true;
+    return false;
+}
+
 /* Lists the secrets that go to the host, and names the one that `grant` comes from, if any. */
 static void find_secrets(const struct question *question, const json_t *grant,
                          struct answer *answer)
@@ -106,7 +120,7 @@ static void find_secrets(const struct question *question, const json_t *grant,
             grants |= str_equal(secret_host_pattern(*text), why_text(grant, "pattern"));
         if (secret_is_for(&secret, &question->host, question->host.port != HTTP_PORT))
             strv_add(&answer->secrets, why_text(item, "name"));
-        if (grants && !answer->kind && !str_equal(why_text(grant, "origin"), "allowHosts")) {
+        if (grants && !answer->kind && comes_from_secret(question->explained, grant)) {
             AUTO_FREE char *rule = secrets_format(item);
             answer_set_rule(answer, "secrets", rule, why_text(grant, "origin"));
         }

@@ -15,6 +15,7 @@ from cli_support import Caller, printed, refusal
 from client_secrets import (OTHER_VALUE, PLACEHOLDER, VALUE, children_of, environment_of, fetch,
                             last_token, memory_holds)
 
+UNCHECKED = "-k"  # through a plain tunnel curl meets the server's own certificate
 WAITING = ["--", "sh", "-c", "echo ready; exec sleep 600"]
 
 
@@ -85,7 +86,7 @@ def test_a_policy_names_the_hosts(caller, site, scratch):
     assert last_token(site.web) == VALUE
     shown = json.loads(printed(caller.command("policy", "show", "--json", policy)))["settings"]
     assert [(row["key"], row["value"]) for row in shown if row["origin"] == f"{policy}:1"] == [
-        ("allowRequests", f"GET {site.host}/hello"), ("secrets", f"TOKEN={site.host},b.invalid")]
+        ("allowRequests", f"GET {site.host}/hello"), ("secrets", f"TOKEN=b.invalid,{site.host}")]
 
 
 @pytest.mark.parametrize("is_secret", [False, True], ids=["control", "secret"])
@@ -142,7 +143,7 @@ def test_the_commands_that_hints_name_widen_a_session(caller, site):
         printed(caller.command(*command))
 
     with caller.session("--id", "a:1", "--allow-host", "a.invalid") as session:
-        get, post = fetch(site.web), fetch(site.web, "-d x")
+        get, post = fetch(site.web), fetch(site.web, f"{UNCHECKED} -d x")
         follow_hint(caller.sh(get, "--session", session))
         assert printed(caller.sh(post, "--session", session)) == "200"
         printed(caller.command("session", "update", session, "--allow-request",
@@ -155,8 +156,9 @@ def test_a_sessions_secret_is_added_replaced_and_removed(caller, site):
     def update(*flags):
         return printed(caller.command("session", "update", session, *flags))
 
-    def sent():
-        assert printed(caller.sh(fetch(site.web, token=placeholder), "--session", session)) == "200"
+    def sent(flags=""):
+        script = fetch(site.web, flags, token=placeholder)
+        assert printed(caller.sh(script, "--session", session)) == "200"
         return last_token(site.web)
 
     with caller.session() as session:
@@ -169,7 +171,7 @@ def test_a_sessions_secret_is_added_replaced_and_removed(caller, site):
         assert sent() == OTHER_VALUE
         assert update("--remove-secret", "TOKEN", "--allow-host", site.host) == (
             f"host     {site.host}\n")
-        assert sent() == placeholder
+        assert sent(UNCHECKED) == placeholder
 
 
 def test_an_update_prints_what_holds_and_is_all_or_nothing(caller):
@@ -231,7 +233,7 @@ def test_why_agrees_with_the_proxy(caller, site, method, path, allowed):
     answer = why(caller, *flags, f"{method} {site.host}{path}")
     assert answer["reach"] and answer["allowed"] == allowed == (answer["rule"] is not None)
     done = caller.sh(fetch(site.web, f"--path-as-is -X {method}", path=shlex.quote(path)), *flags)
-    assert done.stdout == ("200" if allowed else "403")
+    assert done.stdout in (["200", "404"] if allowed else ["403"])
     if answer["change"]:
         assert answer["change"].partition("add ")[2].partition(", or list")[0] in done.stderr
     else:

@@ -22,8 +22,8 @@ def site():
         web = stack.enter_context(
             network.serving(network.Web(folder, tls=network.make_tls(folder))))
         dns = stack.enter_context(network.serving(network.Dns()))
-        supervisor = stack.enter_context(
-            harness.Supervisor(dns.config(trustedCertificates=[folder / "certificate.pem"])))
+        supervisor = stack.enter_context(harness.Supervisor(dns.config(
+            trustedCertificates=[folder / "certificate.pem"], callers=[{"hosts": ["*"]}])))
         yield types.SimpleNamespace(supervisor=supervisor, web=web, host=web.target())
 
 
