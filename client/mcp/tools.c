@@ -68,7 +68,7 @@ static int read_secret(const struct node *node, json_t *request)
     if (json_is_object(node->json) && node_find(node, "value", &member))
         return node_refuse(&member, "a tools file names a secret, and never holds its value: that "
                                     "comes from the gateway's variable of the same name");
-    if (node_read(node, keys, NULL) < 0)
+    if (node_read(node, keys, request) < 0)
         return -err->code;
     if (!node_find(node, "name", &member))
         return node_refuse(node, "a secret needs a \"name\"");

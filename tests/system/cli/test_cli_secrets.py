@@ -90,14 +90,15 @@ def test_a_policy_names_the_hosts(caller, site, scratch):
 
 
 @pytest.mark.parametrize("is_secret", [False, True], ids=["control", "secret"])
-def test_the_value_leaves_the_command_and_its_embedded_supervisor(caller, is_secret):
+def test_the_value_leaves_the_command_and_its_embedded_supervisor(caller, site, is_secret):
     caller.env["TOOLJAIL_SOCKET"] = ""
     with caller.start(*["--secret", "TOKEN=a.invalid"] * is_secret, *WAITING) as process:
         assert process.stdout.readline() == "ready\n"
         [embedded] = children_of(process.pid)
         for pid in process.pid, embedded:
             assert (VALUE in environment_of(pid)) != is_secret
-        harness.wait_until(lambda: memory_holds(process.pid, VALUE) != is_secret)
+        if not site.supervisor.is_sanitized():  # whose runtime spills registers to the stack
+            harness.wait_until(lambda: memory_holds(process.pid, VALUE) != is_secret)
         process.terminate()
         process.wait(harness.TIMEOUT)
 
