@@ -7,10 +7,12 @@ foreach(source ${targets})
   add_executable(${name} ${source})
   if(name STREQUAL fuzz_requests) # the monitor and the server have some names in common
     target_link_libraries(${name} daemon_monitor)
+  elseif(name STREQUAL fuzz_egress) # and so have the proxy and the client
+    target_link_libraries(${name} egress)
   elseif(name STREQUAL fuzz_stage_notes)
     target_link_libraries(${name} stage)
   else()
-    target_link_libraries(${name} daemon_server client_mcp egress worker_paths helper_git)
+    target_link_libraries(${name} daemon_server client_mcp worker_paths helper_git)
   endif()
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -1,75 +1,162 @@
-/* The input is what a tool sends to a proxy with no grants, which therefore dials nothing. Then it
- * is taken for a host's response. */
+/* The input is what a tool sends to its proxy and, after PARTING, what each host or the upstream
+ * proxy answers; without that it is both. It is also taken for /etc/hosts.
+ *
+ * Nothing reaches a network: only addresses are granted, so there is no resolver, and this file
+ * replaces socket and connect. */
 #include "egress/accept.h"
-#include "egress/body.h"
-#include "egress/connection.h"
+#include "egress/control.h"
+#include "egress/names/hosts_file.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define PARTING "\n====\n"
+#define VALUE "Real+Value=0123456789"
+#define HOSTS_MAX 8
+
+enum { RULED = 2, SECRET_ONLY, BARE, UPSTREAM }; /* 127.0.0.N */
+
+struct bytes {
+    const uint8_t *data;
+    size_t size;
+};
+
+/* The far end of one of the proxy's sockets. */
+struct peer {
+    int fd, number;
+    struct evbuffer *got;
+};
+
 static struct traffic traffic;
-static struct server server = { .traffic = &traffic, .rules.routes_fd = -1 };
+static struct server server = { .traffic = &traffic,
+                                .rules.routes_fd = -1,
+                                .verifier.bundle_fd = -1 };
+static struct bytes answer;
+static struct peer hosts[HOSTS_MAX];
+static size_t host_count;
 
-static void on_body_end(struct flow *flow)
+static void require(bool condition)
 {
-    connection_free(flow->connection);
+    if (!condition)
+        abort();
 }
 
-static void on_response_line(struct flow *flow)
+/* Returns the proxy's end. */
+static int open_peer(struct peer *peer, struct bytes says)
 {
-    struct head *response = &flow->connection->response;
-    struct error err;
-    int r = head_add_response_line(response, flow->in, flow->size, &err);
-
-    flow->size = 0;
-    if (r < 0) {
-        connection_free(flow->connection);
-    } else if (r == 0) {
-        flow_read_line(flow, on_response_line);
-    } else {
-        head_write_response(response, THEN_KEEP, flow->out);
-        body_copy(flow, response, on_body_end);
-    }
-}
-
-static void echo_response(struct server *shared, int fd)
-{
-    struct connection *connection = connection_new(shared, fd);
-
-    head_reset(&connection->response);
-    connection->up.to = fd;
-    flow_read_line(&connection->up, on_response_line);
-}
-
-static void feed(void (*serve)(struct server *, int), const uint8_t *data, size_t size)
-{
-    char answer[4096];
     int pair[2];
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0 ||
-        write(pair[0], data, size) < 0)
-        abort();
+    require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == 0 &&
+            write(pair[0], says.data, says.size) >= 0);
     shutdown(pair[0], SHUT_WR);
-    serve(&server, pair[1]);
+    *peer = (struct peer){ .fd = pair[0], .got = must(evbuffer_new()) };
+    return pair[1];
+}
+
+static void drain(struct peer *peer)
+{
+    while (evbuffer_read(peer->got, peer->fd, -1) > 0)
+        continue;
+}
+
+static void close_peer(struct peer *peer)
+{
+    close(peer->fd);
+    evbuffer_free(peer->got);
+}
+
+static ssize_t find(const struct peer *peer, const char *text)
+{
+    return evbuffer_search(peer->got, text, strlen(text), NULL).pos;
+}
+
+int socket(UNUSED int domain, UNUSED int type, UNUSED int protocol)
+{
+    errno = EMFILE;
+    return host_count < HOSTS_MAX ? open_peer(&hosts[host_count++], answer) : -1;
+}
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved
+int connect(UNUSED int fd, __CONST_SOCKADDR_ARG address, UNUSED socklen_t size)
+{
+    int number = (int)(ntohl(address.__sockaddr_in__->sin_addr.s_addr) - 0x7f000000);
+
+    require(number >= RULED && number <= UPSTREAM);
+    hosts[host_count - 1].number = number;
+    return 0;
+}
+
+static void set_up(void)
+{
+    struct grants grants = { 0 };
+    struct secret *secret = grants_put_secret(&grants, "TOKEN");
+    struct error err;
+
+    signal(SIGPIPE, SIG_IGN);
+    server.base = must(event_base_new());
+    secret->placeholder = must_strdup("tooljail_0");
+    secret->value = must_strdup(VALUE);
+    strv_add(&secret->hosts, "http://127.0.0.2:80");
+    strv_add(&secret->hosts, "http://127.0.0.3:80");
+    strv_add(&grants.requests, "GET 127.0.0.2/open/*");
+    strv_add(&grants.requests, "POST 127.0.0.2/form");
+    strv_add(&grants.hosts, "127.0.0.4");
+    control_set_grants(&server, &grants);
+    require(upstream_parse("http://u:p@127.0.0.5", &server.rules.upstream, &err) == 0);
+}
+
+static void check(const struct peer *tool, bool knows_value)
+{
+    bool may_read_value = knows_value || find(tool, "HTTP/1.1 101") >= 0; /* as frames' heads */
+
+    for (const struct peer *host = hosts; host < hosts + host_count; host++) {
+        may_read_value |= host->number >= BARE;
+        require(knows_value || find(host, VALUE) < 0 ||
+                (host->number != BARE && traffic.secrets[0].count > 0 &&
+                 find(host, VALUE) > find(host, "\r\n")));
+        require(host->number != RULED || evbuffer_get_length(host->got) == 0 ||
+                find(host, "GET /open/") == 0 || find(host, "POST /form") == 0 ||
+                find(host, "\x16\x03") == 0);
+    }
+    require(may_read_value || find(tool, VALUE) < 0);
+}
+
+static void converse(struct bytes request, bool has_upstream)
+{
+    struct peer tool;
+
+    memset(&traffic, 0, sizeof(traffic));
+    server.rules.upstream.host.port = has_upstream ? 3128 : 0;
+    accept_connection(&server, open_peer(&tool, request));
     while (server.connections > 0) {
         event_base_loop(server.base, EVLOOP_NONBLOCK);
-        while (read(pair[0], answer, sizeof(answer)) > 0)
-            continue;
+        drain(&tool);
+        for (size_t i = 0; i < host_count; i++)
+            drain(&hosts[i]);
     }
-    close(pair[0]);
+    check(&tool, memmem(request.data, request.size, VALUE, strlen(VALUE)) != NULL);
+    close_peer(&tool);
+    while (host_count > 0)
+        close_peer(&hosts[--host_count]);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    if (!server.base) {
-        signal(SIGPIPE, SIG_IGN);
-        server.base = must(event_base_new());
-    }
-    feed(accept_connection, data, size);
-    feed(echo_response, data, size);
-    if (traffic.reached[0].count > 0)
-        abort();
+    const uint8_t *parting = memmem(data, size, PARTING, strlen(PARTING));
+    struct bytes request = { data, parting ? (size_t)(parting - data) : size };
+    size_t skipped = parting ? request.size + strlen(PARTING) : 0;
+    AUTO_FREE char *text = must(strndup((const char *)data, size));
+    struct in6_addr addresses[2];
+
+    if (!server.base)
+        set_up();
+    answer = (struct bytes){ data + skipped, size - skipped };
+    converse(request, false);
+    converse(request, true);
+    hosts_file_find(text, "a.test", addresses, ARRAY_LEN(addresses));
     return 0;
 }
