@@ -48,7 +48,7 @@ void connection_free(struct connection *connection)
     head_reset(&connection->request);
     head_reset(&connection->response);
     scrub_done(&connection->scrub);
-    link_close(&connection->tool);
+    leg_close(&connection->tool);
     free(connection);
 }
 
@@ -76,7 +76,7 @@ void connection_hang_up(struct connection *connection)
     flow_stop(&connection->up);
     flow_stop(&connection->down);
     dial_stop(&connection->dial);
-    link_close(&connection->host);
+    leg_close(&connection->host);
     connection->is_dialed = false;
 }
 
@@ -98,7 +98,7 @@ static void linger(struct flow *down)
 {
     struct connection *connection = down->connection;
 
-    link_end_writing(&connection->tool);
+    leg_end_writing(&connection->tool);
     connection_expect(connection, LINGER_SECONDS, connection_free);
     flow_discard(&connection->up, on_tool_silent);
 }
@@ -115,7 +115,7 @@ void connection_end_flow(struct flow *flow)
 {
     struct connection *connection = flow->connection;
 
-    link_end_writing(flow->to);
+    leg_end_writing(flow->to);
     if (flow == &connection->up)
         connection->up_ended = true;
     else

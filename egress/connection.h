@@ -16,7 +16,7 @@ enum purpose { FOR_TUNNEL, FOR_HTTP, FOR_HTTPS };
 struct connection {
     struct server *server;
     LIST_ENTRY(connection) link;
-    struct link tool, host;
+    struct leg tool, host;
     struct event *timer;
     connection_step *expired, *dialed;
     struct dial dial;

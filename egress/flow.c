@@ -71,27 +71,27 @@ static void begin(struct flow *flow, int (*work)(struct flow *), uint64_t wanted
     event_active(flow->event, EV_TIMEOUT, 0);
 }
 
-/* What a `work` function returns when `link` has moved nothing. */
-static int stalled(struct flow *flow, const struct link *link, ssize_t result)
+/* What a `work` function returns when `leg` has moved nothing. */
+static int stalled(struct flow *flow, const struct leg *leg, ssize_t result)
 {
-    flow->awaited_fd = link->fd;
-    if (result == LINK_READABLE || result == LINK_WRITABLE)
-        return result == LINK_READABLE ? EV_READ : EV_WRITE;
+    flow->awaited_fd = leg->fd;
+    if (result == LEG_READABLE || result == LEG_WRITABLE)
+        return result == LEG_READABLE ? EV_READ : EV_WRITE;
     return result == 0 ? -ENODATA : (int)result;
 }
 
 /* The same after a system call of our own. */
-static int stalled_call(struct flow *flow, const struct link *link, ssize_t result, int wait_for)
+static int stalled_call(struct flow *flow, const struct leg *leg, ssize_t result, int wait_for)
 {
     if (result < 0)
         result = errno == EAGAIN || errno == EINTR ? wait_for : -errno;
-    return stalled(flow, link, result);
+    return stalled(flow, leg, result);
 }
 
 static int work_read(struct flow *flow)
 {
     while (flow->size < flow->wanted) {
-        ssize_t n = link_read(flow->from, flow->in + flow->size, flow->wanted - flow->size);
+        ssize_t n = leg_read(flow->from, flow->in + flow->size, flow->wanted - flow->size);
 
         if (n <= 0)
             return stalled(flow, flow->from, n);
@@ -108,7 +108,7 @@ static int work_read_line(struct flow *flow)
 
         if (flow->size == FLOW_LINE_BYTES)
             return -EMSGSIZE;
-        ssize_t n = link_peek(flow->from, end, MIN(FLOW_LINE_BYTES - flow->size, KIB));
+        ssize_t n = leg_peek(flow->from, end, MIN(FLOW_LINE_BYTES - flow->size, KIB));
         if (n <= 0)
             return stalled(flow, flow->from, n);
         const char *newline = memchr(end, '\n', (size_t)n);
@@ -124,14 +124,14 @@ static int work_read_line(struct flow *flow)
 
 static int work_peek(struct flow *flow)
 {
-    ssize_t n = link_peek(flow->from, flow->in, 1);
+    ssize_t n = leg_peek(flow->from, flow->in, 1);
 
     return n > 0 ? FINISHED : stalled(flow, flow->from, n);
 }
 
 static int work_shake_hands(struct flow *flow)
 {
-    int r = link_shake_hands(flow->from);
+    int r = leg_shake_hands(flow->from);
 
     return r == 0 ? FINISHED : stalled(flow, flow->from, r);
 }
@@ -153,10 +153,10 @@ static int fill_pipe(struct flow *flow)
         splice(flow->from->fd, NULL, flow->pipe[1], NULL,
                MIN(flow->wanted, flow->wide ? WIDE_PIPE_BYTES : PIPE_BYTES), SPLICE_F_NONBLOCK);
     if (n < 0 || (n == 0 && flow->wanted != FLOW_ALL))
-        return stalled_call(flow, flow->from, n, LINK_READABLE);
+        return stalled_call(flow, flow->from, n, LEG_READABLE);
     flow->piped = (size_t)n;
     note_read(flow, flow->piped);
-    link_count(flow->from, 0, flow->piped);
+    leg_count(flow->from, 0, flow->piped);
     if (!flow->wide && flow->piped == PIPE_BYTES && wide_pipes < WIDE_PIPES) {
         flow->wide = fcntl(flow->pipe[0], F_SETPIPE_SZ, (int)WIDE_PIPE_BYTES) >= 0;
         wide_pipes += flow->wide;
@@ -170,10 +170,10 @@ static int empty_pipe(struct flow *flow)
         ssize_t n = splice(flow->pipe[0], NULL, flow->to->fd, NULL, flow->piped, SPLICE_F_NONBLOCK);
 
         if (n <= 0)
-            return stalled_call(flow, flow->to, n, LINK_WRITABLE);
+            return stalled_call(flow, flow->to, n, LEG_WRITABLE);
         flow->piped -= (size_t)n;
         flow->moved = true;
-        link_count(flow->to, (size_t)n, 0);
+        leg_count(flow->to, (size_t)n, 0);
     }
     return FINISHED;
 }
@@ -185,7 +185,7 @@ static int splice_payload(struct flow *flow)
 
         if (r != FINISHED || flow->wanted == 0)
             return r;
-        r = turn < SPLICES_A_TURN ? fill_pipe(flow) : stalled(flow, flow->from, LINK_READABLE);
+        r = turn < SPLICES_A_TURN ? fill_pipe(flow) : stalled(flow, flow->from, LEG_READABLE);
         if (r != FINISHED)
             return r;
     }
@@ -215,7 +215,7 @@ static int read_payload(struct flow *flow)
     size_t size = 0, most = MIN(flow->wanted, sizeof(piece));
     ssize_t n = 0;
 
-    while (size < most && (n = link_read(flow->from, piece + size, most - size)) > 0)
+    while (size < most && (n = leg_read(flow->from, piece + size, most - size)) > 0)
         size += (size_t)n;
     if (size == 0 && (n < 0 || flow->wanted != FLOW_ALL))
         return stalled(flow, flow->from, n);
@@ -234,14 +234,14 @@ static int send_out(struct flow *flow)
 {
     for (size_t left; (left = evbuffer_get_length(flow->out)) > 0;) {
         size_t size = MAX(evbuffer_get_contiguous_space(flow->out), MIN(left, KIB));
-        ssize_t n = link_write(flow->to, evbuffer_pullup(flow->out, (ssize_t)size), size);
+        ssize_t n = leg_write(flow->to, evbuffer_pullup(flow->out, (ssize_t)size), size);
 
         if (n <= 0)
             return stalled(flow, flow->to, n);
         evbuffer_drain(flow->out, (size_t)n);
         flow->moved = true;
     }
-    int r = link_flush(flow->to);
+    int r = leg_flush(flow->to);
     return r == 0 ? FINISHED : stalled(flow, flow->to, r);
 }
 
@@ -261,8 +261,8 @@ static int work_discard(struct flow *flow)
     ssize_t n = recv(flow->from->fd, flow->in, FLOW_LINE_BYTES, 0);
 
     if (n < 0)
-        return stalled_call(flow, flow->from, n, LINK_READABLE);
-    return n == 0 ? FINISHED : stalled(flow, flow->from, LINK_READABLE);
+        return stalled_call(flow, flow->from, n, LEG_READABLE);
+    return n == 0 ? FINISHED : stalled(flow, flow->from, LEG_READABLE);
 }
 
 void flow_read(struct flow *flow, size_t size, flow_step *next)

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "egress/scrub.h"
-#include "egress/tls/link.h"
+#include "egress/tls/leg.h"
 
 #include <event2/buffer.h>
 #include <event2/event.h>
@@ -21,7 +21,7 @@ typedef void flow_step(struct flow *flow);
 
 struct flow {
     struct connection *connection;
-    struct link *from, *to;
+    struct leg *from, *to;
     struct evbuffer *out; /* goes out first in the next flow_copy */
     /* EMSGSIZE: a line is too long. ENODATA: the input ended early. */
     void (*failed)(struct flow *flow, int code);

@@ -120,7 +120,7 @@ static void move_user_to_field(struct head *request)
 static bool can_reuse_host(struct connection *connection)
 {
     return connection->host.fd >= 0 && dial_is_still_allowed(&connection->dial) &&
-           link_peek(&connection->host, &(char){ 0 }, 1) == LINK_READABLE;
+           leg_peek(&connection->host, &(char){ 0 }, 1) == LEG_READABLE;
 }
 
 static void pass_request(struct connection *connection)

@@ -20,8 +20,8 @@ static void on_first_byte(struct flow *up)
         read_requests(up);
         return;
     }
-    link_start_tls(&connection->tool,
-                   authority_pose_as(&connection->server->authority, &connection->opened));
+    leg_start_tls(&connection->tool,
+                  authority_pose_as(&connection->server->authority, &connection->opened));
     flow_shake_hands(up, read_requests);
 }
 

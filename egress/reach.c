@@ -41,7 +41,7 @@ static void on_verified(struct flow *down)
     finish(down->connection);
 }
 
-static void on_linked(struct connection *connection)
+static void on_connected(struct connection *connection)
 {
     struct server *server = connection->server;
     struct traffic_row *row = tally_host(server->traffic->reached, &connection->dial.target);
@@ -52,8 +52,8 @@ static void on_linked(struct connection *connection)
         finish(connection);
         return;
     }
-    link_start_tls(&connection->host,
-                   verifier_connect_to(&server->verifier, &connection->dial.target));
+    leg_start_tls(&connection->host,
+                  verifier_connect_to(&server->verifier, &connection->dial.target));
     connection->down.failed = on_tls_failed;
     flow_shake_hands(&connection->down, on_verified);
 }
@@ -76,7 +76,7 @@ static void on_upstream_line(struct flow *down)
     } else if (r == 0) {
         flow_read_line(down, on_upstream_line);
     } else if (connection->response.status / 100 == 2) {
-        on_linked(connection);
+        on_connected(connection);
     } else {
         AUTO_FREE char *reason = must_printf("it answered %d", connection->response.status);
         fail(connection, EHOSTUNREACH, reason);
@@ -106,7 +106,7 @@ static void on_dialed(void *data)
         connection->up.failed = connection->down.failed = on_upstream_failed;
         flow_copy(&connection->up, 0, on_upstream_asked);
     } else {
-        on_linked(connection);
+        on_connected(connection);
     }
 }
 

@@ -1,6 +1,6 @@
 #include "egress/tls/authority.h"
 
-#include "egress/tls/link.h"
+#include "egress/tls/leg.h"
 
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
@@ -105,7 +105,7 @@ static void prepare_serving(struct authority *authority)
 {
     authority_pem(authority);
     authority->host_key = must(EVP_EC_gen("P-256"));
-    authority->context = link_new_context();
+    authority->context = leg_new_context();
     SSL_CTX_set_num_tickets(authority->context, 0);
     SSL_CTX_set_options(authority->context, SSL_OP_CIPHER_SERVER_PREFERENCE);
     SSL_CTX_set_mode(authority->context, SSL_MODE_NO_AUTO_CHAIN);

@@ -16,5 +16,5 @@ struct authority {
 
 const char *authority_pem(struct authority *authority);
 
-/* For link_start_tls: a server that shows the tool a certificate for `host`. */
+/* For leg_start_tls: a server that shows the tool a certificate for `host`. */
 SSL *authority_pose_as(struct authority *authority, const struct host *host);

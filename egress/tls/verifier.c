@@ -1,6 +1,6 @@
 #include "egress/tls/verifier.h"
 
-#include "egress/tls/link.h"
+#include "egress/tls/leg.h"
 #include "lib/network/pem.h"
 #include "lib/text/text.h"
 
@@ -61,7 +61,7 @@ static void prepare(struct verifier *verifier)
     }
     strv_done(&verifier->certificates);
 
-    SSL_CTX *context = verifier->context = link_new_context();
+    SSL_CTX *context = verifier->context = leg_new_context();
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_cert_verify_callback(context, verify, verifier);
     SSL_CTX_set_alpn_protos(context, protocols, sizeof(protocols) - 1);

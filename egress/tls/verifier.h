@@ -15,7 +15,7 @@ struct verifier {
     SSL_CTX *context;
 };
 
-/* For link_start_tls: a client whose handshake fails unless the server proves to be `host`. */
+/* For leg_start_tls: a client whose handshake fails unless the server proves to be `host`. */
 SSL *verifier_connect_to(struct verifier *verifier, const struct host *host);
 
 /* Why its handshake has just failed. The caller frees it. */

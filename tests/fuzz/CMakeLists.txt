@@ -7,7 +7,7 @@ foreach(source ${targets})
   add_executable(${name} ${source})
   if(name STREQUAL fuzz_requests) # the monitor and the server have some names in common
     target_link_libraries(${name} daemon_monitor)
-  elseif(name STREQUAL fuzz_egress) # and so have the proxy and the client
+  elseif(name STREQUAL fuzz_egress) # it replaces socket and connect
     target_link_libraries(${name} egress)
   elseif(name STREQUAL fuzz_stage_notes)
     target_link_libraries(${name} stage)
