@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #define SPLICES_A_TURN 16
-#define PIECE_BYTES (64 * KIB) /* of payload that passes through this process, in one turn */
+#define PIECE_BYTES (128 * KIB) /* of payload that passes through this process, in one turn */
 
 /* What a pipe may hold. Wide ones are faster; few get one, to bound the kernel's memory. */
 #define PIPE_BYTES (64 * KIB)

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 /* A system call for each record of 16 KiB would cost more than its encryption. */
-#define BUFFER_BYTES (64 * KIB)
+#define BUFFER_BYTES (128 * KIB)
 
 void leg_count(struct leg *leg, size_t sent, size_t received)
 {

@@ -77,7 +77,7 @@ int proxy_make_pair(int ret_pair[2], struct error *err)
 
 static int proxy_spawn(struct proxy *proxy, const struct proxy_setup *setup, struct error *err)
 {
-    /* Each of its connections may hold half a MiB, where it has TLS and a secret. */
+    /* Each of its connections may hold over half a MiB, where it has TLS and a secret. */
     static const struct limits limits = {
         .value = { [LIMIT_MEMORY] = 256 * MIB, [LIMIT_TASKS] = 8, [LIMIT_CPU] = 100 }
     };

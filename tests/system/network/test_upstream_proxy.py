@@ -215,6 +215,16 @@ def test_the_credentials_are_nowhere_to_be_read(site, corp, plain):
     assert hides_the_credentials(json.dumps(explained) + site.jails.log())
 
 
+@pytest.mark.parametrize("user, is_hidden", [("", False), ("me:secret@", True)])
+def test_a_configuration_with_a_password_is_hidden_in_grants(start_supervisor, scratch, user,
+                                                             is_hidden):
+    config = scratch / "config.json"
+    config.write_text(json.dumps({"upstreamProxy": f"http://{user}proxy.test:3128"}))
+    receipt = start_supervisor(config).sh(f"cat {config}; echo ran", read=[str(scratch)])
+    assert harness.output(receipt).endswith("ran\n")
+    assert ("proxy.test" in harness.output(receipt)) != is_hidden
+
+
 @pytest.mark.parametrize("user", ["", "me@corp:p@ss/w:rd#"], ids=["no password", "not escaped"])
 def test_other_forms_of_its_url(site, corp, plain, start_supervisor, user):
     site.dns.records["proxy.test"] = [upstream.ADDRESS]
