@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import OTHER_USER, USER, Refused, give, output
+from harness import OTHER_USER, USER, Refused, give, output, with_mounts
 
 CHANGES = [("write",), ("truncate",), ("open", os.O_RDONLY | os.O_TRUNC, 0),
            ("open", os.O_ACCMODE | os.O_TRUNC, 0), ("chmod", 0o600), ("touch",), ("remove",)]
@@ -63,11 +63,18 @@ def test_parents_of_a_grant_show_nothing_else(supervisor, scratch, workspace, ke
     assert output(supervisor.run(["ls", "-A", ".."], workspace=workspace)) == "workspace\n"
 
 
-@pytest.mark.parametrize("path", ["/run", "/home", "/root", "/boot", "/etc/shadow", "/etc/ssh",
+@pytest.mark.parametrize("path", ["/run", "/home", "/root", "/boot", "/etc/shadow",
                                   "/etc/ssl/private", "/var/lib/dpkg", "/var/log",
                                   "/sys/firmware"])
 def test_view_leaves_out_the_hosts_private_places(supervisor, path):
     assert supervisor.run(["test", "-e", path])["exitCode"] == 1
+
+
+def test_of_the_hosts_ssh_folder_only_the_known_hosts_show(start_supervisor, scratch):
+    for name in ["ssh_config", "ssh_host_ed25519_key", "ssh_known_hosts"]:
+        (scratch / name).write_text(f"the host's {name}\n")
+    jails = start_supervisor(wrapper=with_mounts(f"mount --bind {scratch} /etc/ssh"))
+    assert output(jails.sh("grep -rh \"the host's\" /etc/ssh")) == "the host's ssh_known_hosts\n"
 
 
 def test_only_the_jails_own_folders_are_mounted_writable(supervisor, workspace):

@@ -2,6 +2,9 @@
 
 import collections
 import contextlib
+import itertools
+import os
+import resource
 
 import pytest
 
@@ -73,6 +76,23 @@ def test_a_session_that_was_opened_without_hosts(world, start, site, first):
     assert harness.output(receipt) == "ok" and uses(receipt) == {"TOKEN": 1}
     assert site.seen[-1].fields["Authorization"] == VALUE
     assert status(early, site.target()) == 200
+
+
+def test_a_first_proxy_that_could_not_start_can_be_asked_for_again(start_supervisor):
+    supervisor = start_supervisor({"pool": 0})
+    server, usual = supervisor.server(), resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE)
+    with Session(supervisor) as session, supervisor.connect() as connection:
+        connection.call("ListSessions")
+        for spare in itertools.count():  # each try gets one step further in the monitor
+            used = set(map(int, os.listdir(f"/proc/{supervisor.pid}/fd")))
+            free = [number for number in range(max(used) + 100) if number not in used]
+            resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (free[spare], usual[1]))
+            with contextlib.suppress(harness.Refused):
+                connection.call("UpdateSession", session=session.id, allowHosts=["a.invalid"])
+                break
+        resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, usual)
+        assert spare > 0 and supervisor.server() == server
+        assert network.denied(session.run(["curl", "-s", "b.invalid"])) == {"b.invalid:80": 1}
 
 
 def test_the_last_host_can_go_and_come_back(start, site):
