@@ -29,8 +29,9 @@ def client(call, site):
 def test_both_sides_are_kept_alive(client, site):
     for method, body in [("GET", b""), ("HEAD", b""), ("POST", b"a"), ("GET", b""), ("GET", b"")]:
         assert client.ask(method=method, body=body).status == 200
-    first, second, _, fourth, fifth = (request.link for request in site.seen)
+    first, second, third, fourth, fifth = (request.link for request in site.seen)
     assert first is second and fourth is fifth
+    assert site.seen[2].fields["Connection"] == "close" and third is not fourth  # after a body
 
 
 def test_a_host_that_closes_its_idle_connection(client, site):

@@ -2,13 +2,11 @@
 
 import collections
 import contextlib
-import itertools
-import os
-import resource
 
 import pytest
 
 import harness
+import meddling
 import network
 from harness import OTHER_USER, USER
 from opened import (NAME, OTHER_NAME, OTHER_VALUE, REFUSED, VALUE, Session, page, refusal, refused,
@@ -80,19 +78,13 @@ def test_a_session_that_was_opened_without_hosts(world, start, site, first):
 
 def test_a_first_proxy_that_could_not_start_can_be_asked_for_again(start_supervisor):
     supervisor = start_supervisor({"pool": 0})
-    server, usual = supervisor.server(), resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE)
-    with Session(supervisor) as session, supervisor.connect() as connection:
-        connection.call("ListSessions")
-        for spare in itertools.count():  # each try gets one step further in the monitor
-            used = set(map(int, os.listdir(f"/proc/{supervisor.pid}/fd")))
-            free = [number for number in range(max(used) + 100) if number not in used]
-            resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (free[spare], usual[1]))
-            with contextlib.suppress(harness.Refused):
-                connection.call("UpdateSession", session=session.id, allowHosts=["a.invalid"])
-                break
-        resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, usual)
-        assert spare > 0 and supervisor.server() == server
+    server = supervisor.server()
+    with Session(supervisor) as session:
+        with meddling.injecting("clone3", "error=EAGAIN", [supervisor.pid]):
+            refusal("Busy", session.update, allowHosts=["a.invalid"])
+        assert session.update(allowHosts=["a.invalid"])["allowHosts"] == ["a.invalid"]
         assert network.denied(session.run(["curl", "-s", "b.invalid"])) == {"b.invalid:80": 1}
+    assert supervisor.server() == server
 
 
 def test_the_last_host_can_go_and_come_back(start, site):
@@ -274,6 +266,14 @@ def test_only_its_owner_and_root_update_it(world, start):
     assert status(tool, world.bounded.target()) == 200
     session.close()
     refusal("NoSuchSession", session.update)
+
+
+def test_an_owner_without_the_groups_that_opened_it_cannot_update_it(world):
+    with world.supervisor.connect(uid=USER, groups=[5151]) as opener:
+        session = opener.call("OpenSession")["session"]
+        assert opener.call("UpdateSession", session=session) == NOTHING
+        refusal("NotPermitted", world.supervisor.call, "UpdateSession", USER, session=session)
+        opener.call("CloseSession", session=session)
 
 
 def test_its_owners_ceiling_binds_whoever_asks(world, start, site):

@@ -113,6 +113,11 @@ def test_a_host_that_speaks_first(site, corp):
     assert reply.partition(b"\r\n\r\n")[2] == b"SSH-2.0-banner\r\n"
 
 
+def test_it_is_asked_not_to_compress_a_page_that_may_quote_the_credentials(site, corp, plain):
+    assert harness.output(curl(site, f"--compressed http://{HOST}/hello", [HOST])) == "hello"
+    assert corp.seen[0].headers.get_all("Accept-Encoding") == ["identity"]
+
+
 def test_the_tools_own_proxy_credentials_are_not_passed_on(site, corp, plain):
     receipt = curl(site, f"-U tool:word http://{HOST}/hello", [HOST])
     assert harness.output(receipt) == "hello"
