@@ -203,7 +203,7 @@ export interface Receipt {
   denials: { kind: string; target: string; count: number; family?: string; budget?: string }[];
   hosts: { target: string; connections: number; sentBytes: number; receivedBytes: number }[];
   /** If the jail has any. `uses` counts the requests that were sent with the value. */
-  secrets?: { name: string; uses: number }[] | null;
+  secrets?: { name: string; uses: number }[];
   warnings: string[];
   /** What the jail probably stood in the way of, and what helps. */
   hints?: string[];

@@ -183,7 +183,6 @@ static json_t *make(const struct result *result, const json_t *labels,
         { "ownPolicy", json_boolean(permit->is_own_policy) },
         { "session", result->session ? json_string(result->session) : json_null() },
         { "stage", make_staged(result) },
-        { "secrets", json_null() },
     };
     json_t *receipt = must(json_object());
 

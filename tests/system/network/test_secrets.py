@@ -285,7 +285,7 @@ def test_uses_are_requests_that_went_out_with_the_value(world, start_call, site)
 
 def test_a_call_without_secrets_or_rules_has_no_trace_of_them(start_call, site):
     call = start_call(allowHosts=[site.target()])
-    assert "/jail/trust" not in str(call.env) and call.finish()["secrets"] is None
+    assert "/jail/trust" not in str(call.env) and "secrets" not in call.finish()
 
 
 def test_the_largest_value_and_the_most_secrets(start_call, site):

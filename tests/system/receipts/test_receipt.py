@@ -16,7 +16,7 @@ SPIN = "while :; do :; done"
 def ending(receipt):
     """(outcome, exitCode, signal) of a receipt that has the declared shape."""
     varlink_types.check(receipt, "Receipt")
-    assert set(receipt) == set(varlink_types.TYPES["Receipt"])
+    assert set(receipt) == set(varlink_types.TYPES["Receipt"]) - {"secrets"}  # these have none
     assert receipt["message"] and "\n" not in receipt["message"]
     return receipt["outcome"], receipt["exitCode"], receipt["signal"]
 
