@@ -67,6 +67,14 @@ function(tooljail_link_alone name)
   endif()
 endfunction()
 
+# Writes a file's bytes, as the elements of a C array, into a module's include folder.
+function(tooljail_embed file output)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
+  file(READ ${PROJECT_SOURCE_DIR}/${file} hex HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes ${hex})
+  file(CONFIGURE OUTPUT include/${output} CONTENT "${bytes}\n")
+endfunction()
+
 # Makes the sources of a folder, without its main.c, a library that the tests can link too. The
 # module can include and link only itself, the modules in USES with all that they use, and the
 # system's libraries in LINKS. It must come after those modules, so there can be no cycle. Those in

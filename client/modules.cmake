@@ -1,4 +1,5 @@
 tooljail_module(client/base USES lib/hints lib/policy worker/paths LINKS Threads::Threads)
+tooljail_embed(client/node/src/shell.sh client_base/script.inc)
 tooljail_module(client/mcp USES client/base LINKS seccomp event_core)
 tooljail_module(client/cli USES client/base stage/guards helper/survey LINKS seccomp)
 tooljail_program(tooljail bin client/cli)

@@ -24,8 +24,4 @@ tooljail_module(daemon/loader USES ${server}/admission)
 tooljail_program(tooljail-loader libexec/tooljail daemon/loader)
 
 # The interface's text, for introspection.
-set(interface ${PROJECT_SOURCE_DIR}/proto/io.tooljail.Supervisor.varlink)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${interface})
-file(READ ${interface} hex HEX)
-string(REGEX REPLACE "(..)" "0x\\1," bytes ${hex})
-file(CONFIGURE OUTPUT include/daemon_server_wire/interface.inc CONTENT "${bytes}\n")
+tooljail_embed(proto/io.tooljail.Supervisor.varlink daemon_server_wire/interface.inc)

@@ -16,11 +16,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* An order is one packet: this, then a shell's command. A start is answered with a struct error,
- * whose code is 0 if descriptors come with it. A cancel is not answered. */
+#define PIECE_BYTES (64 * KIB)
+
+/* An order is a packet of this, then a shell's text in packets of its own. A start is answered with
+ * a struct error, whose code is 0 if descriptors come with it. A cancel is not answered. */
 struct order {
     uint64_t serial;
     uint64_t request; /* an index, or ORDER_CANCEL */
+    uint64_t size;    /* of the text */
 };
 #define ORDER_CANCEL UINT64_MAX
 
@@ -48,8 +51,8 @@ static int make_pipes(int jail_ends[3], int fds[MCP_FD_COUNT], struct error *err
     return 0;
 }
 
-static int send_run(const struct mcp_broker *broker, json_t *request, int fds[MCP_FD_COUNT],
-                    struct error *err)
+static int send_question(const struct mcp_broker *broker, const struct mcp_question *question,
+                         int fds[MCP_FD_COUNT], struct error *err)
 {
     int jail_ends[3] = { -1, -1, -1 };
     int fd = endpoint_connect(broker->endpoint, err);
@@ -59,7 +62,8 @@ static int send_run(const struct mcp_broker *broker, json_t *request, int fds[MC
     struct link *link = link_new(fd);
     int r = broker->shell ? 0 : make_pipes(jail_ends, fds, err);
     if (r >= 0)
-        r = link_send(link, "Run", request, !broker->shell, jail_ends, broker->shell ? 0 : 3, err);
+        r = link_send(link, question->method, question->parameters, question->more, jail_ends,
+                      broker->shell ? 0 : 3, err);
     if (r >= 0 && (shutdown(fd, SHUT_WR) < 0 || (fds[MCP_FD_CONNECTION] = dup(fd)) < 0))
         r = error_system(err, errno, "hand over the connection");
     close_all(jail_ends, 3);
@@ -79,21 +83,30 @@ json_t *mcp_broker_request(const struct mcp_broker *broker, size_t index, struct
     return request;
 }
 
-static int start_call(const struct mcp_broker *broker, const char *id, size_t index,
-                      struct span command, int fds[MCP_FD_COUNT], struct error *err)
+static int compose_run(const struct mcp_broker *broker, const char *id, size_t index,
+                       struct span command, struct mcp_question *ret_question, struct error *err)
 {
     json_t *request = mcp_broker_request(broker, index, err);
     json_t *argv = json_object_get(request, "argv");
-    int r;
 
+    *ret_question = (struct mcp_question){ "Run", request, !broker->shell };
     if (!request || json_object_set_new(request, "id", json_string(id)) < 0)
-        r = error_set(err, EINVAL, "no such set of rights");
-    else if (broker->shell &&
-             json_array_append_new(argv, json_stringn(command.data, command.size)) < 0)
-        r = error_set(err, EINVAL, "the command is not UTF-8");
-    else
-        r = send_run(broker, request, fds, err);
-    json_decref(request);
+        return error_set(err, EINVAL, "no such set of rights");
+    if (broker->shell && json_array_append_new(argv, json_stringn(command.data, command.size)) < 0)
+        return error_set(err, EINVAL, "the command is not UTF-8");
+    return 0;
+}
+
+static int start_call(const struct mcp_broker *broker, const char *id, size_t index,
+                      struct span command, int fds[MCP_FD_COUNT], struct error *err)
+{
+    struct mcp_question question = { 0 };
+    int r = broker->compose ? broker->compose(broker->owner, id, index, command, &question, err)
+                            : compose_run(broker, id, index, command, &question, err);
+
+    if (r >= 0)
+        r = send_question(broker, &question, fds, err);
+    json_decref(question.parameters);
     return r;
 }
 
@@ -127,24 +140,27 @@ static void cancel_call(const struct mcp_broker *broker, const char *id)
     link_free(link);
 }
 
-/* Call ids start with `session`, so that no order can name another program's call.
- * The packet has no room for descriptors, so the kernel drops any that the parser sends. */
+/* There is no room for descriptors, so the kernel drops any that the parser sends. */
+static bool receive_packet(int control_fd, void *data, size_t size)
+{
+    return recv(control_fd, data, size, MSG_TRUNC) == (ssize_t)size;
+}
+
+/* Call ids start with `session`, so that no order can name another program's call. */
 static void serve_orders(const struct mcp_broker *broker, int control_fd, uint64_t session)
 {
-    AUTO_FREE char *command = must_calloc(MCP_COMMAND_MAX, 1);
     struct order order;
-    struct iovec parts[] = { { &order, sizeof(order) }, { command, MCP_COMMAND_MAX } };
-    struct msghdr packet = { .msg_iov = parts, .msg_iovlen = 2 };
-    ssize_t size;
 
-    while ((size = recvmsg(control_fd, &packet, 0)) >= (ssize_t)sizeof(order) &&
-           !(packet.msg_flags & MSG_TRUNC)) {
+    while (receive_packet(control_fd, &order, sizeof(order)) && order.size <= MCP_ORDER_MAX) {
         AUTO_FREE char *id = must_printf("mcp-%016" PRIx64 "-%" PRIu64, session, order.serial);
+        AUTO_FREE char *text = must_calloc(order.size + 1, 1);
+        for (size_t done = 0; done < order.size; done += PIECE_BYTES)
+            if (!receive_packet(control_fd, text + done, MIN(PIECE_BYTES, order.size - done)))
+                return;
         if (order.request == ORDER_CANCEL)
             cancel_call(broker, id);
         else
-            answer_start(broker, control_fd, id, order.request,
-                         (struct span){ command, size - sizeof(order) });
+            answer_start(broker, control_fd, id, order.request, (struct span){ text, order.size });
     }
 }
 
@@ -220,17 +236,27 @@ int mcp_broker_run(const struct mcp_broker *broker, int (*parser)(int control_fd
     return status;
 }
 
+static int send_order(int control_fd, struct order order, struct span text)
+{
+    order.size = text.size;
+    if (write(control_fd, &order, sizeof(order)) < 0)
+        return -errno;
+    for (size_t done = 0; done < text.size; done += PIECE_BYTES)
+        if (write(control_fd, text.data + done, MIN(PIECE_BYTES, text.size - done)) < 0)
+            return -errno;
+    return 0;
+}
+
 int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct span command,
                      int ret_fds[MCP_FD_COUNT], struct error *err)
 {
-    struct order order = { serial, request };
-    struct iovec parts[] = { { &order, sizeof(order) }, { (void *)command.data, command.size } };
+    struct order order = { .serial = serial, .request = request };
     struct iovec answer = { err, sizeof(*err) };
     __attribute__((cleanup(fds_close))) struct received_fds received = { 0 };
 
     for (size_t i = 0; i < MCP_FD_COUNT; i++)
         ret_fds[i] = -1;
-    if (fds_send(control_fd, parts, ARRAY_LEN(parts), NULL, 0, 0) < 0 ||
+    if (send_order(control_fd, order, command) < 0 ||
         fds_receive(control_fd, &answer, 1, &received, 0) != sizeof(*err))
         return error_set(err, EPIPE, "tooljail is stopping");
     if (err->code)
@@ -244,7 +270,7 @@ int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct spa
 
 int mcp_broker_cancel(int control_fd, uint64_t serial)
 {
-    struct order order = { serial, ORDER_CANCEL };
+    struct order order = { .serial = serial, .request = ORDER_CANCEL };
 
-    return write(control_fd, &order, sizeof(order)) < 0 ? -errno : 0;
+    return send_order(control_fd, order, (struct span){ 0 });
 }

@@ -15,6 +15,15 @@
 
 #define MCP_COMMAND_MAX (128 * KIB - 1) /* the kernel's limit on one argument */
 
+#define MCP_ORDER_MAX (17 * MIB) /* a file and its path */
+
+/* What is sent to the supervisor for an order. */
+struct mcp_question {
+    const char *method;
+    json_t *parameters;
+    bool more;
+};
+
 struct mcp_broker {
     struct endpoint *endpoint;
     json_t *requests;      /* Run's parameters, one for each set of rights */
@@ -22,6 +31,12 @@ struct mcp_broker {
     char *const *surveyed; /* the command whose toolchains each call gets anew; or NULL */
     bool shell;            /* orders carry argv's last string, and output comes in the receipt */
     int receipt_fd;        /* for the parser; or -1 */
+
+    /* Takes the place of the fixed requests for a shell in a session (shell_orders.h). `id` is the
+     * order's call id. After a success, `err` has a notice as its message. */
+    int (*compose)(void *owner, const char *id, size_t request, struct span text,
+                   struct mcp_question *ret_question, struct error *err);
+    void *owner;
 };
 
 /* A copy of one of the requests, with the toolchains as they are now; or NULL. `notice` gets what

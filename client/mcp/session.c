@@ -22,6 +22,7 @@ struct mcp_jail {
     struct event *reply_event, *cancel_timer;
     unsigned cancels;
     struct error notice;
+    json_t *parts; /* NULL unless it only asks */
     mcp_jail_end_fn *on_end;
     void *owner;
     LIST_ENTRY(mcp_jail) entry;
@@ -215,11 +216,14 @@ static void jail_end(struct mcp_jail *jail, json_t *receipt, const struct error 
 {
     struct mcp_session *session = jail->session;
 
-    if (receipt)
+    if (receipt && jail->parts)
+        json_object_set(receipt, "parts", jail->parts);
+    else if (receipt)
         add_notice(jail, receipt);
     jail->on_end(jail->owner, receipt, err);
-    if (receipt)
+    if (receipt && !jail->parts)
         record_receipt(session, receipt);
+    json_decref(jail->parts);
     LIST_REMOVE(jail, entry);
     event_free(jail->reply_event);
     event_free(jail->cancel_timer);
@@ -240,6 +244,7 @@ static void on_reply(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
             jail_end(jail, reply, &err);
         if (r <= 0 || !reply)
             return;
+        json_array_append(jail->parts, reply);
     }
 }
 
@@ -263,6 +268,11 @@ void mcp_jail_cancel(struct mcp_jail *jail)
 {
     if (jail->cancels == 0)
         mcp_timer_set(jail->cancel_timer, 0);
+}
+
+void mcp_jail_only_asks(struct mcp_jail *jail)
+{
+    jail->parts = must(json_array());
 }
 
 struct mcp_jail *mcp_jail_start(struct mcp_session *session, size_t request, struct span command,

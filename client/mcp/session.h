@@ -46,6 +46,10 @@ struct mcp_jail *mcp_jail_start(struct mcp_session *session, size_t request, str
                                 struct error *err);
 void mcp_jail_cancel(struct mcp_jail *jail);
 
+/* For an order whose last reply is no receipt, or one that is recorded elsewhere. The earlier
+ * replies are added to that one as the array "parts". */
+void mcp_jail_only_asks(struct mcp_jail *jail);
+
 /* A string of the receipt; empty if absent. */
 const char *mcp_receipt_text(const json_t *object, const char *key);
 /* Prints its denials and warnings, a line each. */
