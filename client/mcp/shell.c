@@ -3,7 +3,6 @@
 #include "client/base/complain.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define CLOSE_WAIT_SEC 3
 
@@ -12,24 +11,14 @@ static const char *const versions[] = {
     "2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05",
 };
 
-/* The answer to one line, which is sent when the last of its calls has ended. */
-struct answer {
+struct shell_answer {
     struct mcp_shell *shell;
     bool batch;
     size_t holders;
     char *text; /* the responses so far, with commas between them */
 };
 
-struct shell_call {
-    struct answer *answer;
-    struct mcp_jail *jail; /* NULL while it waits */
-    struct span id;
-    char *key, *command;
-    bool stateless, canceled;
-    TAILQ_ENTRY(shell_call) entry;
-};
-
-static void answer_add(struct answer *answer, char *owned_response)
+static void answer_add(struct shell_answer *answer, char *owned_response)
 {
     if (answer->text) {
         AUTO_FREE char *before = answer->text;
@@ -39,7 +28,7 @@ static void answer_add(struct answer *answer, char *owned_response)
     answer->text = owned_response;
 }
 
-static void answer_release(struct answer *answer)
+static void answer_release(struct shell_answer *answer)
 {
     if (--answer->holders > 0)
         return;
@@ -56,7 +45,8 @@ static json_t *server_info(void)
 }
 
 /* Takes `result`. */
-static void answer_result(struct answer *answer, struct span id, json_t *result, bool stateless)
+static void answer_result(struct shell_answer *answer, struct span id, json_t *result,
+                          bool stateless)
 {
     if (stateless)
         json_object_update_new(result, json_pack("{ss s{so}}", "resultType", "complete", "_meta",
@@ -64,121 +54,38 @@ static void answer_result(struct answer *answer, struct span id, json_t *result,
     answer_add(answer, mcp_result(id, must(result)));
 }
 
-static void call_end(struct mcp_shell *shell, struct shell_call *call, json_t *receipt,
-                     const struct error *err)
+void shell_answer_call(struct shell_call *call, json_t *owned_result)
 {
-    if (!call->canceled && receipt) {
-        answer_result(call->answer, call->id, mcp_shell_result(receipt), call->stateless);
-    } else if (!call->canceled) {
-        AUTO_FREE char *cause = mcp_valid_text(err->message, strlen(err->message));
-        AUTO_FREE char *text = must_printf("tooljail could not run the command: %s", cause);
-        answer_result(call->answer, call->id, mcp_tool_result(text, true), call->stateless);
-    }
+    if (owned_result)
+        answer_result(call->answer, call->id, owned_result, call->stateless);
     answer_release(call->answer);
-    TAILQ_REMOVE(&shell->calls, call, entry);
-    shell->call_count--;
-    shell->running -= call->jail != NULL;
-    span_free(&call->id);
-    free(call->key);
-    free(call->command);
-    free(call);
 }
 
-static void dispatch(struct mcp_shell *shell);
-
-static void on_jail_end(void *data, json_t *receipt, const struct error *err)
+static void start_call(struct shell_answer *answer, const struct mcp_message *message,
+                       bool stateless)
 {
-    struct shell_call *call = data;
-    struct mcp_shell *shell = call->answer->shell;
+    const struct shell_tool *const *tool = answer->shell->tools;
+    AUTO_FREE char *name = mcp_message_tool(message);
 
-    call_end(shell, call, receipt, err);
-    dispatch(shell);
-}
-
-static void dispatch(struct mcp_shell *shell)
-{
-    int fds[MCP_FD_COUNT];
-    struct error err;
-
-    for (struct shell_call *call = TAILQ_FIRST(&shell->calls), *next;
-         call && shell->running < MCP_CALLS_MAX; call = next) {
-        next = TAILQ_NEXT(call, entry);
-        if (call->jail)
-            continue;
-        call->jail = mcp_jail_start(&shell->session, 0, span_of(call->command), fds, on_jail_end,
-                                    call, &err);
-        if (call->jail)
-            shell->running++;
-        else
-            call_end(shell, call, NULL, &err);
-    }
-}
-
-/* With no `key`, all of them. */
-static void cancel_calls(struct mcp_shell *shell, const char *key)
-{
-    for (struct shell_call *call = TAILQ_FIRST(&shell->calls), *next; call; call = next) {
-        next = TAILQ_NEXT(call, entry);
-        if (key && !str_equal(call->key, key))
-            continue;
-        call->canceled |= key || !call->jail;
-        if (call->jail)
-            mcp_jail_cancel(call->jail);
-        else
-            call_end(shell, call, NULL, NULL);
-    }
-}
-
-/* Returns what is wrong with the arguments, or NULL. */
-static const char *read_command(struct span arguments, char **ret_command)
-{
-    struct span key, value;
-    size_t count = 0;
-
-    for (size_t offset = 0; mcp_json_next(arguments, &offset, &key, &value);)
-        count++;
-    value = mcp_json_get(arguments, "command");
-    if (count != 1 || !span_starts(value, '"'))
-        return "The tool takes exactly one argument: \"command\", a string.";
-    *ret_command = mcp_json_text(value);
-    if (!*ret_command)
-        return "The command must be valid Unicode without NUL characters.";
-    if (strlen(*ret_command) > MCP_COMMAND_MAX)
-        return "The command must be shorter than 128 KiB. Write a long file in several calls.";
-    return NULL;
-}
-
-static void start_call(struct answer *answer, const struct mcp_message *message, bool stateless)
-{
-    struct mcp_shell *shell = answer->shell;
-    AUTO_FREE char *tool = mcp_message_tool(message);
-    AUTO_FREE char *command = NULL;
-    const char *fault = read_command(mcp_json_get(message->params, "arguments"), &command);
-
-    if (!tool || !str_equal(tool, "run")) {
+    while (*tool && !(name && str_equal(name, (*tool)->name)))
+        tool++;
+    if (!*tool) {
         answer_add(answer, mcp_error(message->id, MCP_INVALID_PARAMS,
-                                     "no such tool: the only tool is \"run\""));
-        return;
-    }
-    if (!fault && shell->call_count >= MCP_REQUESTS_MAX)
-        fault = "Too many calls are waiting. Try again when some have ended.";
-    if (fault) {
-        answer_result(answer, message->id, mcp_tool_result(fault, true), stateless);
+                                     "no such tool: tools/list names those that there are"));
         return;
     }
 
     struct shell_call *call = must_calloc(1, sizeof(*call));
     *call = (struct shell_call){
+        .shell = answer->shell,
+        .tool = *tool,
         .answer = answer,
         .id = span_copy(message->id),
         .key = mcp_id_key(message->id),
-        .command = must_strdup(command),
         .stateless = stateless,
     };
     answer->holders++;
-    TAILQ_INSERT_TAIL(&shell->calls, call, entry);
-    shell->call_count++;
-    dispatch(shell);
+    shell_call_start(call, mcp_json_get(message->params, "arguments"));
 }
 
 static json_t *version_list(void)
@@ -215,7 +122,7 @@ static json_t *cacheable(json_t *result, bool stateless)
 }
 
 /* Returns whether a request that names its revision may go on. */
-static bool check_meta(struct answer *answer, const struct mcp_message *message)
+static bool check_meta(struct shell_answer *answer, const struct mcp_message *message)
 {
     AUTO_FREE char *version = mcp_json_text(mcp_message_version(message));
     struct span meta = mcp_json_get(message->params, "_meta");
@@ -235,7 +142,7 @@ static bool check_meta(struct answer *answer, const struct mcp_message *message)
     return false;
 }
 
-static void take_request(struct answer *answer, const struct mcp_message *message)
+static void take_request(struct shell_answer *answer, const struct mcp_message *message)
 {
     bool discover = mcp_message_is(message, "server/discover");
     bool stateless = discover || mcp_message_version(message).data;
@@ -246,7 +153,7 @@ static void take_request(struct answer *answer, const struct mcp_message *messag
     if (mcp_message_is(message, "tools/call"))
         start_call(answer, message, stateless);
     else if (mcp_message_is(message, "tools/list"))
-        result = cacheable(json_pack("{s[O]}", "tools", answer->shell->tool), stateless);
+        result = cacheable(json_pack("{sO}", "tools", answer->shell->listed), stateless);
     else if (discover)
         result = cacheable(
             json_pack("{so s{s{}}}", "supportedVersions", version_list(), "capabilities", "tools"),
@@ -261,11 +168,11 @@ static void take_request(struct answer *answer, const struct mcp_message *messag
         answer_result(answer, message->id, result, stateless);
 }
 
-static void take_message(struct answer *answer, const struct mcp_message *message)
+static void take_message(struct shell_answer *answer, const struct mcp_message *message)
 {
     if (message->kind == MCP_NOTIFICATION && mcp_message_is(message, "notifications/cancelled")) {
         AUTO_FREE char *key = mcp_id_key(mcp_json_get(message->params, "requestId"));
-        cancel_calls(answer->shell, key);
+        shell_calls_cancel(answer->shell, key);
     } else if (message->kind == MCP_REQUEST && !message->ambiguous) {
         take_request(answer, message);
     } else if (message->kind != MCP_NOTIFICATION && message->kind != MCP_RESPONSE) {
@@ -276,11 +183,11 @@ static void take_message(struct answer *answer, const struct mcp_message *messag
 
 static void on_message(void *data, const struct mcp_message *message)
 {
-    struct answer *answer = must_calloc(1, sizeof(*answer));
+    struct shell_answer *answer = must_calloc(1, sizeof(*answer));
     struct span items[MCP_CALLS_MAX + 1];
     size_t count = 0, offset = 0;
 
-    *answer = (struct answer){ .shell = data, .holders = 1 };
+    *answer = (struct shell_answer){ .shell = data, .holders = 1 };
     while (count < ARRAY_LEN(items) && mcp_json_next(message->value, &offset, NULL, &items[count]))
         count++;
     if (message->kind != MCP_BATCH) {
@@ -300,7 +207,7 @@ static void on_message(void *data, const struct mcp_message *message)
 
 static void on_close_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
 {
-    cancel_calls(data, NULL);
+    shell_calls_cancel(data, NULL);
 }
 
 static void on_close(void *data)
@@ -320,6 +227,7 @@ int mcp_shell_run(int control_fd, void *data)
     if (mcp_session_init(&shell->session, control_fd) != 0)
         return EXIT_REFUSED;
     TAILQ_INIT(&shell->calls);
+    shell->jobs = must(json_object());
     mcp_session_run(&shell->session);
     return 0;
 }

@@ -75,10 +75,12 @@ def test_long_and_binary_output(rig):
 
 def test_bad_calls(rig):
     client = rig.shell()
-    for arguments in [{}, {"command": 1}, {"command": "true", "workspace": "/"}]:
-        assert "exactly one argument" in client.failure("run", **arguments)
+    for arguments in [{}, {"command": None}, {"command": "true", "workspace": "/"},
+                      {"command": "true", "timeout": 1}]:
+        assert 'arguments, each once: "command" (string).' in client.failure("run", **arguments)
+    assert "must be a string" in client.failure("run", command=1)
     assert "NUL" in client.failure("run", command="true\0")
-    assert "128 KiB" in client.failure("run", command="#" * 128 * KIB)
+    assert "at most 131071 bytes" in client.failure("run", command="#" * 128 * KIB)
     assert not client.call("run", command="#" * (128 * KIB - 1))["isError"]
     assert "not found" in client.failure("run", command="--version")
     assert client.request("tools/call", name="walk")["error"]["code"] == -32602
