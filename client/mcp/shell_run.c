@@ -113,7 +113,7 @@ static json_t *take_job_output(struct shell_call *call, json_t *reply)
     else
         fputs(from < to ? "[running]" : "[running] It has printed nothing new.", stream);
     fclose(stream);
-    json_object_set_new(call->shell->jobs, id, json_integer((json_int_t)(start + to)));
+    json_object_set_new(call->shell->jobs, id, json_integer((json_int_t)start + (json_int_t)to));
     span_free(&kept);
     return mcp_tool_result(must(text), false);
 }
