@@ -34,8 +34,9 @@ def node(*args, cwd=None, **env):
 
 
 def test_suite(start_supervisor, workspace, uid):
+    supervisor = start_supervisor({"callers": [{"user": harness.USER, "hosts": ["*"]}]})
     result = node(CLIENT / "test/openai-agents/all.test.js", HOME=str(workspace),
-                  TOOLJAIL_SOCKET=str(start_supervisor().socket),
+                  TOOLJAIL_SOCKET=str(supervisor.socket),
                   TOOLJAIL_TEST_WORKSPACE=str(workspace), TOOLJAIL_TEST_UID=str(uid or 0))
     assert result.returncode == 0, result.stdout + result.stderr
     assert "fail 0" in result.stdout and "pass 0" not in result.stdout

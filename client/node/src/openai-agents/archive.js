@@ -15,10 +15,11 @@ const MEASURE = `{ tar -tvf - --numeric-owner --warning=no-unknown-keyword || ec
 awk '/^[bc]/ { print "it holds a device" > "/dev/stderr" }
   $0 !~ /^d[^.]* [.][/]$/ { members++; bytes += $3 }
   END { printf "%.0f %.0f", members, bytes }'`;
+// What the policy protects cannot be deleted, and stays as it is.
 const REPLACE = `cd -- "$1"
-chmod -Rf u+rwX . || :
-find . -mindepth 1 -delete
-tar -xpf - --no-same-owner --no-overwrite-dir --delay-directory-restore`;
+find . -type d ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null || :
+find . -mindepth 1 -delete 2>/dev/null || :
+tar -xpf - --no-same-owner --skip-old-files --delay-directory-restore`;
 
 /**
  * @param {Limits} limits

@@ -115,10 +115,14 @@ export class TooljailSandboxClient {
   }
 
   /** @type {Api["canReusePreservedOwnedSession"]} */
-  canReusePreservedOwnedSession(state, { clientOptions } = {}) {
+  async canReusePreservedOwnedSession(state, { clientOptions, revalidateManifestEntries } = {}) {
     const { digest, temporary } = planFor(this.#with(clientOptions), state);
     const known = this.#live.get(state.key);
-    if (known?.plan.digest === digest) return true;
+    if (known?.plan.digest === digest) {
+      // The run goes on. It calls an approved tool before `start`, and the jail may have idled out.
+      if (revalidateManifestEntries) await known.sandbox.start();
+      return true;
+    }
     // The run now closes it, and resumes its state with the new options.
     if (known) known.sandbox.handedOver = known.plan.temporary === temporary;
     return false;

@@ -8,8 +8,10 @@
 import { existsSync } from "node:fs";
 import { posix } from "node:path";
 import { StringDecoder } from "node:string_decoder";
-import { elapsedSeconds, truncateOutput } from "@openai/agents-core/sandbox/internal";
-import { NoSuchCall } from "../errors.js";
+import {
+  elapsedSeconds, formatExecResponse, truncateOutput,
+} from "@openai/agents-core/sandbox/internal";
+import { ConnectionLost, NoSuchCall, TooljailError } from "../errors.js";
 
 const EXEC_YIELD_MS = 10_000;
 const INPUT_YIELD_MS = 250;
@@ -32,6 +34,17 @@ export function statusOf({ exitCode, signal }) {
 export function withNotes(text, notes) {
   const gap = notes.length && text && !text.endsWith("\n") ? "\n" : "";
   return text + gap + notes.join("\n");
+}
+
+/**
+ * The SDK tells the model nothing of an error that is thrown, so a refusal becomes the answer.
+ * @param {Promise<sdk.SandboxExecResult>} result
+ */
+export async function answer(result) {
+  return formatExecResponse(await result.catch((error) => {
+    if (!(error instanceof TooljailError)) throw error;
+    return { output: `[tooljail] ${error.message}`, wallTimeSeconds: 0, exitCode: 125 };
+  }));
 }
 
 /** The end of a text, with the SDK's own notice of what is left out. */
@@ -97,7 +110,7 @@ class Reader {
       }
       return { texts, receipt: await call.wait() };
     } catch (error) {
-      if (stop.signal.aborted) return { texts, receipt: null };
+      if (stop.signal.aborted || error instanceof ConnectionLost) return { texts, receipt: null };
       if (!(error instanceof NoSuchCall)) throw error;
       const receipt = await this.process.wait(); // it never started, or its output is gone
       const bytes = (receipt.stdout.bytes ?? 0) + (receipt.stderr.bytes ?? 0);

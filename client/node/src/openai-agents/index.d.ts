@@ -92,6 +92,6 @@ export class TooljailSandboxClient
   deserializeSessionState(state: Record<string, unknown>): Promise<TooljailSandboxState>;
   canPersistOwnedSessionState(state: TooljailSandboxState): boolean;
   canReusePreservedOwnedSession(state: TooljailSandboxState,
-    options?: sdk.SandboxPreservedSessionReuseOptions<TooljailSandboxOptions>): boolean;
+    options?: sdk.SandboxPreservedSessionReuseOptions<TooljailSandboxOptions>): Promise<boolean>;
   resolveTrustedManifestForResume(manifest: sdk.Manifest): sdk.Manifest;
 }

@@ -31,8 +31,11 @@ export function refuseRunAs(runAs) {
   if (runAs) unsupported(`runAs (${runAs}): a jail has one user`);
 }
 
-/** @param {Manifest} manifest */
-export function checkManifest(manifest) {
+/**
+ * @param {Manifest} manifest
+ * @param {readonly {name: string}[]} [secrets]
+ */
+export function checkManifest(manifest, secrets) {
   if (manifest.users.length || manifest.groups.length) {
     unsupported("users, groups or runAs: a jail has one user");
   }
@@ -42,6 +45,11 @@ export function checkManifest(manifest) {
   for (const { logicalPath, entry } of manifest.iterEntries()) {
     if (isMount(entry)) unsupported(`mounts (${logicalPath}): use extraPathGrants or localDir`);
     if (entry.group !== undefined) unsupported(`an entry's group (${logicalPath})`);
+  }
+  const secret = secrets?.find(({ name }) => Object.hasOwn(manifest.environment, name));
+  if (secret) {
+    throw new SandboxConfigurationError(
+      `${secret.name} is a secret, so the manifest's environment must not have it`);
   }
 }
 
@@ -70,22 +78,6 @@ export function splitOptions({ workspaceBaseDir, exposedPorts, snapshot, archive
 }
 
 /**
- * @param {Manifest} manifest
- * @param {ReturnType<typeof splitOptions>["session"]} session
- */
-function checkAgreement(manifest, { workspaceAt, secrets }) {
-  if ((workspaceAt ?? manifest.root) !== manifest.root) {
-    throw new SandboxConfigurationError(
-      `workspaceAt is ${workspaceAt}, but the manifest's root is ${manifest.root}`);
-  }
-  const secret = secrets?.find(({ name }) => Object.hasOwn(manifest.environment, name));
-  if (secret) {
-    throw new SandboxConfigurationError(
-      `${secret.name} is a secret, so the manifest's environment must not have it`);
-  }
-}
-
-/**
  * Where the file tools go: the workspace, and the grants that have an absolute path.
  * @param {{workspaceAt: string, read: string[], write: string[]}} session
  */
@@ -102,8 +94,11 @@ function pathPolicy({ workspaceAt, read, write }) {
  */
 export function planFor(options, { key, manifest }) {
   const { session: given, ...own } = splitOptions(options);
-  checkManifest(manifest);
-  checkAgreement(manifest, given);
+  checkManifest(manifest, given.secrets);
+  if ((given.workspaceAt ?? manifest.root) !== manifest.root) {
+    throw new SandboxConfigurationError(
+      `workspaceAt is ${given.workspaceAt}, but the manifest's root is ${manifest.root}`);
+  }
   const name = createHash("sha256").update(JSON.stringify([key, given.tenant ?? "default"]))
     .digest("hex").slice(0, 32);
   const temporary = given.workspace == null ? join(own.baseDir, `tooljail-${name}`) : undefined;

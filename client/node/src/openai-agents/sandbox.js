@@ -7,12 +7,12 @@ import {
   recordExposedPortEndpoint, validateSandboxArchiveLimits,
 } from "@openai/agents/sandbox";
 import {
-  formatExecResponse, mergeManifestDelta, withExclusiveSandboxManifestMutation,
+  mergeManifestDelta, withExclusiveSandboxManifestMutation,
 } from "@openai/agents-core/sandbox/internal";
 import { Ledger } from "../adapter.js";
 import { NoSuchSession } from "../errors.js";
 import { pack, unpack } from "./archive.js";
-import { Commands } from "./commands.js";
+import { Commands, answer } from "./commands.js";
 import { materialize } from "./entries.js";
 import { FileEditor, directoryExists, listDir, readFile, viewImage } from "./files.js";
 import { assertOutOfReach, hasTemporary, makeTemporary, removeTemporary } from "./folders.js";
@@ -134,12 +134,12 @@ export class Sandbox {
 
   /** @type {Api["execCommand"]} */
   async execCommand(args) {
-    return formatExecResponse(await this.exec(args));
+    return answer(this.exec(args));
   }
 
   /** @type {Api["writeStdin"]} */
   async writeStdin(args) {
-    return formatExecResponse(await this.#open.commands.write(args));
+    return answer(this.#open.commands.write(args));
   }
 
   /** @type {Api["createEditor"]} */
@@ -183,7 +183,7 @@ export class Sandbox {
   /** @type {Api["applyManifest"]} */
   async applyManifest(delta, runAs) {
     refuseRunAs(runAs);
-    checkManifest(delta);
+    checkManifest(delta, this.#plan.session.secrets);
     await withExclusiveSandboxManifestMutation(this.state, async () => {
       const { root, extraPathGrants: grants } = this.state.manifest;
       for (const { path, readOnly } of delta.extraPathGrants) {

@@ -20,7 +20,17 @@ test("an archive keeps modes and links, and no ephemeral entry", async ({ folder
   const to = await open();
   await sh(to, "mkdir -p stale/in; chmod 0 stale");
   await to.hydrateWorkspace(Uint8Array.from(data).buffer);
-  assert.equal(await sh(to, `${LIST}; cksum ro/big`), await sh(from, `rm 't*'; ${LIST}; cksum ro/big`));
+  assert.equal(await sh(to, `${LIST}; cksum ro/big`),
+    await sh(from, `rm 't*'; ${LIST}; cksum ro/big`));
+});
+
+test("restoring leaves protected paths as they are", async ({ open }) => {
+  const sandbox = await open({ policy: "workspace" });
+  await sh(sandbox, "git init -q; echo saved >a; git add a");
+  const data = await sandbox.persistWorkspace();
+  await sh(sandbox, "echo changed >a; touch b; git add .");
+  await sandbox.hydrateWorkspace(data);
+  assert.equal(await sh(sandbox, "cat a; git status -s"), "saved\nA  a\n");
 });
 
 test("a bad archive, or one over a limit, loses nothing", async ({ open }) => {
@@ -43,7 +53,8 @@ test("a bad archive, or one over a limit, loses nothing", async ({ open }) => {
       (error) => error instanceof SandboxArchiveError && reason.test(error.message));
   }
   assert.equal(await sh(sandbox, "ls"), "kept\n");
-  await sandbox.hydrateWorkspace(good, { archiveLimits: { maxMembers: 2, maxExtractedBytes: 5000 } });
+  await sandbox.hydrateWorkspace(good,
+    { archiveLimits: { maxMembers: 2, maxExtractedBytes: 5000 } });
   sandbox.setArchiveLimits({ maxMembers: 2 });
   await sandbox.persistWorkspace();
   sandbox.setArchiveLimits({ maxMembers: 1 });

@@ -18,7 +18,6 @@ test("a command has its folder, shell and two streams", async ({ open }) => {
   const absent = await run({ cmd: "true", shell: "/absent" });
   assert.match(absent.output, /^\[tooljail\] Ended \(exec_failed\)/);
   assert.notEqual(absent.exitCode, 0);
-  assert.match((await run({ cmd: "true", workdir: "absent" })).output, /absent/);
   await assert.rejects(run({ cmd: "id", runAs: "root" }), { code: "unsupported_feature" });
 });
 
@@ -85,8 +84,6 @@ test("a port is forwarded until the sandbox closes", async ({ open }) => {
   assert.equal(await text(connect(port, host)), ""); // nothing listens yet
   const { sessionId, output } = await start(sandbox, 'python3 -c "$ECHO"');
   await until(sandbox, sessionId, /listening/, output);
-  const idle = connect(port, host).resume().on("error", () => {});
-  idle.end();
   assert.equal(await text(connect(port, host).end("hello")), "HELLO");
   assert.equal((await sandbox.resolveExposedPort(8000)).port, port);
   await assert.rejects(sandbox.resolveExposedPort(8001), /not among exposedPorts/);

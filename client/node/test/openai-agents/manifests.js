@@ -71,7 +71,8 @@ test("a local source is no link, and lies where the SDK allows", async ({ folder
 test("path grants are the jail's", async ({ folder, open }) => {
   const [data, out] = [`${folder}/out/data`, `${folder}/out`];
   put(`${data}/in`, "in");
-  const sandbox = await open({}, { extraPathGrants: [{ path: data, readOnly: true }, { path: out }] });
+  const sandbox = await open({},
+    { extraPathGrants: [{ path: data, readOnly: true }, { path: out }] });
   await sh(sandbox, `cp ${data}/in ${out}; ! touch ${data}/new`);
   assert.ok(existsSync(`${out}/in`) && !existsSync(`${data}/new`));
   assert.deepEqual([data, out].map((path) =>
@@ -104,6 +105,6 @@ test("what cannot be honoured is refused", async ({ folder, client, open }) => {
   const secrets = [{ name: "TOKEN", value: "v", hosts: ["api.invalid"] }];
   await assert.rejects(open({ secrets }, { environment: { TOKEN: "v" } }), /TOKEN is a secret/);
   mkdirSync("project");
-  await assert.rejects(open({ workspace: "project" }, { entries: { ".envrc": file({ content: "" }) } }),
-    /\.envrc did not stay/);
+  const entries = { ".envrc": file({ content: "" }) };
+  await assert.rejects(open({ workspace: "project" }, { entries }), /\.envrc did not stay/);
 });

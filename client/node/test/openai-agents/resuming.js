@@ -1,6 +1,8 @@
 // Serialized state. A second client stands for another process.
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { existsSync, mkdirSync, readdirSync, symlinkSync, unlinkSync } from "node:fs";
+import { createServer } from "node:http";
 import { RunState, run } from "@openai/agents";
 import { InMemoryRemoteSnapshotStore, Manifest, file, shell } from "@openai/agents/sandbox";
 import {
@@ -74,6 +76,24 @@ test("a command under way can be polled after a resume", async ({ client }) => {
   assert.equal(await first.resume(sandbox.state), sandbox);
 });
 
+test("a session that is reattached gets the new value of a secret", async ({ client }) => {
+  const sent = [];
+  const server = createServer((request, response) => {
+    sent.push(request.headers["x-token"]);
+    response.end();
+  });
+  await once(server.listen(0, "127.0.0.1").unref(), "listening");
+  const host = `127.0.0.1:${server.address().port}`;
+  const hosts = [`http://${host}`];
+  const having = (value) => client({ secrets: [{ name: "TOKEN", value, hosts }] });
+  const first = having("old-value");
+  const sandbox = await first.create();
+  const resumed = await resume(having("new-value"), await save(first, sandbox));
+  await sh(resumed, `curl -sSf --noproxy '' -H "x-token: $TOKEN" http://${host}/`);
+  assert.deepEqual([resumed.session.id, sent], [sandbox.session.id, ["new-value"]]);
+  server.close();
+});
+
 test("a state cannot widen what the client grants", async ({ folder, client }) => {
   const path = put(`${folder}/private/key`, "the-key");
   const wide = client({ read: [path] });
@@ -89,7 +109,8 @@ test("a state cannot widen what the client grants", async ({ folder, client }) =
   await assert.rejects(resume(client({ read: [path] }), granting(false)), /add it to write/);
   await assert.rejects(load(client(), JSON.stringify({ ...state, key: "../x" })), /bad key/);
 
-  const narrow = await resume(client(), JSON.stringify({ ...state, read: [path], workspace: folder }));
+  const narrow =
+    await resume(client(), JSON.stringify({ ...state, read: [path], workspace: folder }));
   await sh(narrow, `test -e work && ! cat ${path}`);
   assert.equal(await sandbox.running(), false);
   await narrow.stop();

@@ -4,7 +4,9 @@ import { once } from "node:events";
 import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { Agent, run, shellTool } from "@openai/agents";
-import { Manifest, file, memory, shell, filesystem, skills } from "@openai/agents/sandbox";
+import {
+  Manifest, dir, file, filesystem, localDir, memory, shell, skills,
+} from "@openai/agents/sandbox";
 import { localDirLazySkillSource } from "@openai/agents/sandbox/local";
 import { ScriptedModel, assistantMessage } from "@openai/agents/testing";
 import { Secret } from "../../src/index.js";
@@ -16,12 +18,15 @@ test("a run with no options works, and leaves nothing", async ({ client }) => {
   const sandboxes = client();
   const answers = await play({ client: sandboxes }, [
     exec("pwd; cat task.md; echo kept >/tmp/note"),
-    call("apply_patch", { type: "create_file", path: "a/new.txt", diff: "+made\n" }),
+    [{ type: "apply_patch_call", callId: "patch", status: "completed",
+      operation: { type: "create_file", path: "a/new.txt", diff: "+made\n" } }],
     exec("cat a/new.txt /tmp/note; exit 3"),
+    call("exec_command", { cmd: "true", workdir: "absent" }),
   ], { defaultManifest: new Manifest({ entries: { "task.md": file({ content: "fix it\n" }) } }) });
   assert.match(answers[0],
     /^Chunk ID: \w+\nWall time: .*\nProcess exited with code 0\nOutput:\n\/workspace\nfix it\n$/);
-  assert.match(answers[2], /code 3\nOutput:\nmade\n?kept\n$/);
+  assert.match(answers[1], /code 3\nOutput:\nmadekept\n$/);
+  assert.match(answers[2], /code 125\nOutput:\n\[tooljail\] cwd: cannot enter \/workspace\/absent/);
   await assertNothingLeft();
   assert.deepEqual(sandboxes.sandboxes, []);
   assert.deepEqual(sandboxes.receipts.slice(-3).map(({ outcome }) => outcome),
@@ -72,11 +77,11 @@ test("bad options are refused by name", async ({ client }) => {
   await assert.rejects(client({ policy: "absent" }).create(), /absent/);
 });
 
-test("a named workspace is written, protected and kept", async ({ folder, client }) => {
+test("a named workspace is written, protected and kept", async ({ client }) => {
   put("project/.envrc", "mine");
   const sandbox = { client: client({ workspace: "project" }) };
   await play(sandbox, [exec("echo theirs >.envrc; echo new >new")]);
-  assert.deepEqual([".envrc", "new"].map((name) => readFileSync(`${folder}/project/${name}`, "utf8")),
+  assert.deepEqual([".envrc", "new"].map((name) => readFileSync(`project/${name}`, "utf8")),
     ["mine", "new\n"]);
 });
 
@@ -93,7 +98,8 @@ test("with a stage, changes wait for a commit", async ({ client }) => {
 test("a session that the program opened outlasts the run", async ({ open }) => {
   const session = await open();
   const defaultManifest = new Manifest({ entries: { "sub/late": file({ content: "added" }) } });
-  const [answer] = await play({ session, cwd: "sub" }, [exec("pwd; cat late")], { defaultManifest });
+  const [answer] =
+    await play({ session, cwd: "sub" }, [exec("pwd; cat late")], { defaultManifest });
   assert.match(answer, /\/workspace\/sub\nadded$/);
   assert.equal(await sh(session, "ls sub"), "late\n");
 });
@@ -105,8 +111,8 @@ test("skills load, also lazily", async ({ client }) => {
     [call("load_skill", { skill_name: "lint" }), exec("cat .agents/lint/SKILL.md")],
     { capabilities: [shell(), lazy] });
   assert.match(answers[1], /Run the linter/);
-  const agent = scripted([],
-    { capabilities: [skills({ from: { type: "local_dir", src: "skills" } })] });
+  const from = dir({ children: { lint: localDir({ src: "skills/lint" }) } });
+  const agent = scripted([], { capabilities: [skills({ from })] });
   await run(agent, "go", { sandbox: { client: client() } });
   assert.match(agent.model.lastCall.request.systemInstructions, /lint: Lints/);
 });
@@ -136,7 +142,8 @@ test("the older shell tool runs in the jail", async ({ open }) => {
   await run(new Agent({ name: "old", model, tools: [shellTool({ shell: sandbox.shell })] }), "go");
   const [first, second] = model.lastCall.request.input
     .filter(({ type }) => type === "shell_call_output").map(({ output }) => output);
-  assert.deepEqual(first[1], { stdout: "/tmp\n", stderr: "", outcome: { type: "exit", exitCode: 2 } });
+  assert.deepEqual(first[1],
+    { stdout: "/tmp\n", stderr: "", outcome: { type: "exit", exitCode: 2 } });
   assert.deepEqual(second.map(({ outcome }) => outcome.type), ["timeout"]);
   assert.match(second[0].stderr, /\[tooljail\] Ended \(timeout\)/);
 });
