@@ -21,6 +21,19 @@ const OUTPUT_CHARS = 1 << 20;
 const TERMINAL = { rows: 24, columns: 80 };
 const INTERRUPT = "\u0003";
 const SHELL = existsSync("/bin/bash") ? "/bin/bash" : "/bin/sh";
+const SAVE_PATH = ["/bin/sh", "-c", 'export _tj_path="$PATH"; exec "$@"', "sh"];
+const RESTORE_PATH = 'PATH="$_tj_path:$PATH"; unset _tj_path; ';
+
+/**
+ * Debian's /etc/profile replaces PATH, which would lose the toolchains and the manifest's.
+ * @param {sdk.ExecCommandArgs} args
+ */
+function argvFor({ cmd, shell, login = true }) {
+  const program = shell || SHELL;
+  if (!login) return [program, "-c", cmd];
+  if (!/^(ba|da|k|z)?sh$/.test(posix.basename(program))) return [program, "-lc", cmd];
+  return [...SAVE_PATH, program, "-lc", RESTORE_PATH + cmd];
+}
 
 /** @param {Receipt} receipt */
 export function statusOf({ exitCode, signal }) {
@@ -148,9 +161,10 @@ export class Commands {
   }
 
   /** @param {sdk.ExecCommandArgs} args */
-  async start({ cmd, workdir, shell, login = true, tty = false, yieldTimeMs, maxOutputTokens }) {
+  async start(args) {
+    const { workdir, tty = false, yieldTimeMs, maxOutputTokens } = args;
     const began = Date.now();
-    const process = await this.#jail.session.spawn([shell || SHELL, login ? "-lc" : "-c", cmd], {
+    const process = await this.#jail.session.spawn(argvFor(args), {
       cwd: workdir ? posix.resolve(this.#state.manifest.root, workdir) : undefined,
       env: this.#state.environment,
       terminal: tty ? TERMINAL : undefined,

@@ -21,6 +21,12 @@ test("a command has its folder, shell and two streams", async ({ open }) => {
   await assert.rejects(run({ cmd: "id", runAs: "root" }), { code: "unsupported_feature" });
 });
 
+test("a login shell reads its profile, and keeps the sandbox's PATH", async ({ open }) => {
+  const sandbox = await open({}, { environment: { PATH: "/mine:/usr/bin:/bin" } });
+  await sh(sandbox, "echo 'PATH=/theirs' >~/.profile");
+  assert.equal(await sh(sandbox, "echo $PATH"), "/mine:/usr/bin:/bin:/theirs\n");
+});
+
 test("a terminal takes later input and Ctrl-C, and nothing is said twice", async ({ open }) => {
   const sandbox = await open();
   const { sessionId, output } =
