@@ -72,7 +72,7 @@ export function splitOptions({ workspaceBaseDir, exposedPorts, snapshot, archive
     },
     baseDir: resolve(workspaceBaseDir ?? tmpdir()),
     exposedPorts: exposedPorts?.map(normalizeExposedPort),
-    snapshot,
+    snapshot: snapshot ?? (rest.workspace == null ? { type: "local" } : undefined),
     archiveLimits,
   };
 }

@@ -101,7 +101,7 @@ test("a state cannot widen what the client grants", async ({ folder, client }) =
   await sh(sandbox, `touch work; cat ${path}`);
   const json = await save(wide, sandbox);
   const state = JSON.parse(json);
-  await assert.rejects(resume(client({ tenant: "other" }), json), /workspace is gone/);
+  await assert.rejects(resume(client({ tenant: "other" }), json), /cannot load the snapshot/);
 
   const granting = (readOnly) => JSON.stringify(
     { ...state, manifest: { ...state.manifest, extraPathGrants: [{ path, readOnly }] } });
@@ -119,7 +119,7 @@ test("a state cannot widen what the client grants", async ({ folder, client }) =
 });
 
 test("a link in the place of a removed workspace is not used", async ({ folder, client }) => {
-  const first = client();
+  const first = client({ snapshot: { type: "noop" } });
   const sandbox = await first.create();
   const [name] = readdirSync("tmp");
   const json = await save(first, sandbox);
@@ -134,7 +134,7 @@ test("a link in the place of a removed workspace is not used", async ({ folder, 
 test("a closed sandbox comes back from its snapshot", async ({ client }) => {
   const remote = { type: "remote", store: new InMemoryRemoteSnapshotStore() };
   const entries = { passing: file({ content: "", ephemeral: true }) };
-  for (const snapshot of [{ type: "local", baseDir: "saved" }, remote]) {
+  for (const snapshot of [undefined, { type: "local", baseDir: "saved" }, remote]) {
     const [first, second] = [client({ snapshot }), client({ snapshot })];
     const sandbox = await first.create(new Manifest({ entries }));
     const live = await resume(second, await save(first, sandbox));
