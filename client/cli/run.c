@@ -1,6 +1,7 @@
 /* tooljail run: one call, made to behave like `env` or `timeout` in a pipeline. The main thread
  * waits for replies and signals; streams that need relaying have threads (pump.h). */
-#include "client/base/options.h"
+#include "client/cli/run.h"
+
 #include "client/base/outside.h"
 #include "client/base/receipt_file.h"
 #include "client/base/report.h"
@@ -58,6 +59,7 @@ struct run {
     bool in_session;
     bool interrupted; /* SIGINT was passed on */
     int hung_up;      /* the signal that came before the start, or 0 */
+    bool try_again;   /* the session has ended, and the caller will open another */
 };
 
 /* A signal that the caller ignores, as under nohup, stays ignored. */
@@ -349,7 +351,7 @@ static int finish(struct run *run, const struct error *failure)
         complain("%s; if it was only restarted, the call %s goes on as a detached one, for "
                  "`tooljail logs --follow` and `tooljail kill`",
                  failure->message, run->id);
-    else if (!run->hung_up)
+    else if (!run->hung_up && !run->try_again)
         complain("%s", failure->message);
     if (stream_err.code)
         status = complain("%s", stream_err.message);
@@ -389,52 +391,18 @@ static int run_detached(const struct options *options, bool json)
     return ask_finish(&ask, 0);
 }
 
-static const char *find_mistake(const struct run *run, const char *uid, bool detach, bool json)
+int run_call(struct options *options, bool *ret_session_gone)
 {
-    if (!run->options.operands[0])
-        return "no command given; try `tooljail run -- git status`";
-    if (uid && !run->in_session)
-        return "--uid needs --session: it says whose session that is";
-    if (detach && !run->in_session)
-        return "--detach needs --session, since any other jail ends with this command; see "
-               "`tooljail session --help`";
-    if (detach && (run->options.receipt || run->options.stats))
-        return "--detach returns before there is a receipt; `tooljail logs --follow --json` ends "
-               "with it";
-    if (json && !detach)
-        return "--json goes with --detach; for the receipt as JSON, use --receipt FILE or "
-               "--receipt -";
-    return NULL;
-}
-
-int command_run(int argc, char **argv)
-{
-    struct run run = { .signals = -1, .file.stream = -1 };
+    struct run run = { .options = *options,
+                       .signals = -1,
+                       .file.stream = -1,
+                       .in_session = json_object_get(options->request, "session") };
     struct error err = { 0 };
-    bool detach = false, json = false;
-    const char *uid = NULL;
-    const struct flag flags[] = {
-        { "detach", .set = &detach },
-        { "json", .set = &json },
-        { "uid", .value = &uid },
-        { 0 },
-    };
-    int r = options_parse_run(argc, argv, flags, help, &run.options, &err);
-
-    if (r != 0)
-        return r < 0 ? complain("%s", err.message) : 0;
-    run.in_session = json_object_get(run.options.request, "session");
-
-    struct ask named = { .parameters = run.options.request };
-    const char *mistake =
-        ask_set_uid(&named, uid) < 0 ? named.err.message : find_mistake(&run, uid, detach, json);
-    if (mistake || detach) {
-        r = mistake ? complain("%s", mistake) : run_detached(&run.options, json);
-        options_done(&run.options);
-        return r;
-    }
 
     call(&run, &err);
+    if (ret_session_gone)
+        *ret_session_gone = run.try_again = !run.id && err.kind == ERROR_NO_SESSION;
+
     int status = finish(&run, &err);
     int fatal = fatal_signal(&run);
 
@@ -445,8 +413,54 @@ int command_run(int argc, char **argv)
     output_drop(&run.output);
     streams_done(&run.streams);
     free(run.id);
-    options_done(&run.options);
+    *options = run.options;
     if (fatal)
         suffer(fatal);
     return status;
+}
+
+static const char *find_mistake(const struct options *options, const char *uid, bool detach,
+                                bool json)
+{
+    bool in_session = json_object_get(options->request, "session");
+
+    if (!options->operands[0])
+        return "no command given; try `tooljail run -- git status`";
+    if (uid && !in_session)
+        return "--uid needs --session: it says whose session that is";
+    if (detach && !in_session)
+        return "--detach needs --session, since any other jail ends with this command; see "
+               "`tooljail session --help`";
+    if (detach && (options->receipt || options->stats))
+        return "--detach returns before there is a receipt; `tooljail logs --follow --json` ends "
+               "with it";
+    if (json && !detach)
+        return "--json goes with --detach; for the receipt as JSON, use --receipt FILE or "
+               "--receipt -";
+    return NULL;
+}
+
+int command_run(int argc, char **argv)
+{
+    __attribute__((cleanup(options_done))) struct options options = { 0 };
+    struct error err = { 0 };
+    bool detach = false, json = false;
+    const char *uid = NULL;
+    const struct flag flags[] = {
+        { "detach", .set = &detach },
+        { "json", .set = &json },
+        { "uid", .value = &uid },
+        { 0 },
+    };
+    int r = options_parse_run(argc, argv, flags, help, &options, &err);
+
+    if (r != 0)
+        return r < 0 ? complain("%s", err.message) : 0;
+
+    struct ask named = { .parameters = options.request };
+    const char *mistake = ask_set_uid(&named, uid) < 0 ? named.err.message
+                                                       : find_mistake(&options, uid, detach, json);
+    if (mistake)
+        return complain("%s", mistake);
+    return detach ? run_detached(&options, json) : run_call(&options, NULL);
 }

@@ -1,7 +1,8 @@
 /* tooljail session */
+#include "client/cli/session.h"
+
 #include "client/base/report.h"
 #include "client/base/writable.h"
-#include "client/cli/ask.h"
 #include "client/cli/commands.h"
 #include "lib/policy/limits.h"
 
@@ -34,7 +35,7 @@ static const char open_help[] =
     "Example:\n"
     "  tooljail session open --id work --memory 2G --allow-host registry.npmjs.org\n";
 
-static int open_with(struct ask *ask, struct options *options, const char *idle)
+int session_open_with(struct ask *ask, struct options *options, const char *idle)
 {
     json_auto_t *requests = must(json_pack("[OO*]", options->request, options->fallback));
     int64_t idle_usec = 0;
@@ -81,7 +82,7 @@ static int session_open(int argc, char **argv)
 
     int r = options_parse(argc, argv, flags, open_help, &options, &ask.err);
     if (r == 0)
-        r = open_with(&ask, &options, idle);
+        r = session_open_with(&ask, &options, idle);
     if (r == 0 && json)
         print_json_line(ask.reply);
     else if (r == 0)
@@ -127,7 +128,7 @@ static int session_list(int argc, char **argv)
 
 /* The receipt leaves out what the commands' receipts have counted, so the bill takes its totals
  * from the list. */
-static int close_one(struct ask *ask, bool json)
+int session_close_one(struct ask *ask, bool json)
 {
     json_auto_t *session = NULL;
 
@@ -197,6 +198,6 @@ int command_session(int argc, char **argv)
     if (str_equal(verb, "resume"))
         return change_each(argc - 1, argv + 1, resume_one);
     if (str_equal(verb, "close"))
-        return change_each(argc - 1, argv + 1, close_one);
+        return change_each(argc - 1, argv + 1, session_close_one);
     return complain("`tooljail session` is followed by open, list, update, pause, resume or close");
 }
