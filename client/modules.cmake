@@ -8,3 +8,7 @@ target_link_libraries(tooljail client_mcp) # only main.c sees both
 # libevent refers to the resolver, which the command never calls.
 tooljail_link_alone(tooljail ARCHIVES jansson md seccomp event_core
                     UNCALLED getaddrinfo getprotobynumber getservbyname)
+
+tooljail_module(client/shell USES client/cli LINKS md)
+tooljail_program(tooljail-shell bin client/shell)
+tooljail_link_alone(tooljail-shell ARCHIVES jansson md seccomp)

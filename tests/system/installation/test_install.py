@@ -39,6 +39,13 @@ def test_an_installation_works_with_the_checkout_gone(prefix, scratch, workspace
     assert json.loads(done.stdout)["ok"], done
 
 
+def test_the_shell_is_installed_with_its_man_page(prefix):
+    usage = subprocess.check_output([prefix / "bin/tooljail-shell", "--help"], text=True)
+    page = (prefix / "share/man/man1/tooljail-shell.1").read_text().replace("\\-", "-")
+    words = set(re.findall(r"--[a-z]+|[A-Z]+_[A-Z_]+", usage))
+    assert "--close" in words and [word for word in words if word not in page] == []
+
+
 def test_the_service_names_the_installed_supervisor(prefix):
     unit = (prefix / "lib/systemd/system/tooljail.service").read_text()
     assert f'ExecStart="{prefix}/sbin/tooljaild" --service\n' in unit
