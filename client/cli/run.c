@@ -57,6 +57,7 @@ struct run {
     char *id;        /* once the tool has started */
     json_t *receipt; /* once it has ended */
     bool in_session;
+    bool protects_policy;
     bool interrupted; /* SIGINT was passed on */
     int hung_up;      /* the signal that came before the start, or 0 */
     bool try_again;   /* the session has ended, and the caller will open another */
@@ -281,7 +282,8 @@ static int call(struct run *run, struct error *err)
         return -err->code;
     }
     if (receipt_file_open(&run->file, run->options.receipt, run->link, requests, err) < 0 ||
-        writable_protect_policy(run->link, requests, run->options.request, err) < 0)
+        (run->protects_policy &&
+         writable_protect_policy(run->link, requests, run->options.request, err) < 0))
         return -err->code;
 
     int r = attempt(run, run->options.request, err);
@@ -391,9 +393,10 @@ static int run_detached(const struct options *options, bool json)
     return ask_finish(&ask, 0);
 }
 
-int run_call(struct options *options, bool *ret_session_gone)
+int run_call(struct options *options, bool protect_policy, bool *ret_session_gone)
 {
     struct run run = { .options = *options,
+                       .protects_policy = protect_policy,
                        .signals = -1,
                        .file.stream = -1,
                        .in_session = json_object_get(options->request, "session") };
@@ -462,5 +465,5 @@ int command_run(int argc, char **argv)
                                                        : find_mistake(&options, uid, detach, json);
     if (mistake)
         return complain("%s", mistake);
-    return detach ? run_detached(&options, json) : run_call(&options, NULL);
+    return detach ? run_detached(&options, json) : run_call(&options, true, NULL);
 }

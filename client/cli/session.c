@@ -35,7 +35,8 @@ static const char open_help[] =
     "Example:\n"
     "  tooljail session open --id work --memory 2G --allow-host registry.npmjs.org\n";
 
-int session_open_with(struct ask *ask, struct options *options, const char *idle)
+int session_open_with(struct ask *ask, struct options *options, const char *idle,
+                      bool protect_policy)
 {
     json_auto_t *requests = must(json_pack("[OO*]", options->request, options->fallback));
     int64_t idle_usec = 0;
@@ -57,7 +58,8 @@ int session_open_with(struct ask *ask, struct options *options, const char *idle
     ask->socket = options->socket;
     if (ask_connect(ask) < 0)
         return endpoint_blame_session(&ask->err);
-    if (writable_protect_policy(ask->link, requests, options->request, &ask->err) < 0)
+    if (protect_policy &&
+        writable_protect_policy(ask->link, requests, options->request, &ask->err) < 0)
         return -ask->err.code;
     for (json_t *request = options->request; request;
          request = options_retry(options, ask->link, r)) {
@@ -82,7 +84,7 @@ static int session_open(int argc, char **argv)
 
     int r = options_parse(argc, argv, flags, open_help, &options, &ask.err);
     if (r == 0)
-        r = session_open_with(&ask, &options, idle);
+        r = session_open_with(&ask, &options, idle, true);
     if (r == 0 && json)
         print_json_line(ask.reply);
     else if (r == 0)

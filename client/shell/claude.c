@@ -104,12 +104,6 @@ static int check_settings(const json_t *plan, const char *folder, struct error *
     return 0;
 }
 
-static bool changes_workspace(const json_t *plan)
-{
-    return json_is_true(json_object_get(plan, "workspaceWritable")) &&
-           !json_is_true(json_object_get(plan, "staged"));
-}
-
 static int check_project(const json_t *plan, const char *workspace, struct error *err)
 {
     AUTO_FREE char *folder = must_printf("%s/.claude", workspace);
@@ -119,7 +113,7 @@ static int check_project(const json_t *plan, const char *workspace, struct error
         return error_set(err, EPERM,
                          "tools could write %s, where Claude Code finds its settings; grant less",
                          grant);
-    if (changes_workspace(plan) && !reach_protects(plan, workspace, ".claude"))
+    if (reach_changes_workspace(plan) && !reach_protects(plan, workspace, ".claude"))
         return error_set(err, EPERM,
                          "the policy lets tools write %s, and so switch the jail off; use one that "
                          "protects it, such as `workspace`, or add --stage",
@@ -161,7 +155,7 @@ bool claude_lacks_folder(const json_t *plan)
 {
     struct stat status;
 
-    return changes_workspace(plan) && lstat(".claude", &status) < 0 &&
+    return reach_changes_workspace(plan) && lstat(".claude", &status) < 0 &&
            (access(".", W_OK) == 0 || errno != EROFS);
 }
 

@@ -33,7 +33,7 @@ static char *folder_prefix(const struct settings *settings)
 }
 
 /* The request holds the text of its policy files, and no secret's value. A folder that was made
- * again needs a new jail, and so does a .claude that the old one would take for a tool's. */
+ * again needs a new jail, and so does one that has got a .claude. */
 static char *options_prefix(const struct settings *settings)
 {
     static const char *const incidental[] = { "umask", "callerConfigHome", "callerGitConfig" };
@@ -125,22 +125,24 @@ static int renew_secrets(struct ask *ask, const struct settings *settings)
 }
 
 /* Leaves the settings as they were, for the next digest. */
-static int open_as(struct ask *ask, const struct settings *settings, const char *id)
+static int open_as(struct ask *ask, const struct settings *settings, const json_t *plan,
+                   const char *id)
 {
     struct settings copy = *settings;
 
     copy.options.request = must(json_deep_copy(settings->options.request));
     json_object_set_new(copy.options.request, "id", json_string(id));
-    settings_add_toolchains(&copy);
     json_decref(ask->reply);
     ask->reply = NULL;
 
-    int r = session_open_with(ask, &copy.options, settings->idle);
+    int r = settings_complete(&copy, ask->link, plan, &ask->err);
+    if (r == 0)
+        r = session_open_with(ask, &copy.options, settings->idle, false);
     options_done(&copy.options);
     return r;
 }
 
-int folder_session_get(struct ask *ask, const struct settings *settings)
+int folder_session_get(struct ask *ask, const struct settings *settings, const json_t *plan)
 {
     AUTO_FREE char *folder = folder_prefix(settings);
     AUTO_FREE char *prefix = options_prefix(settings);
@@ -156,7 +158,7 @@ int folder_session_get(struct ask *ask, const struct settings *settings)
             return choose(ask, ids.items[0]) < 0 ? -ask->err.code : renew_secrets(ask, settings);
 
         AUTO_FREE char *id = must_printf("%s%u", prefix, number);
-        int r = open_as(ask, settings, id);
+        int r = open_as(ask, settings, plan, id);
         if (r != -EEXIST)
             return r < 0 ? r : choose(ask, id);
     }

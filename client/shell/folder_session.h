@@ -11,7 +11,7 @@ int folder_session_find(struct ask *ask, const struct settings *settings);
 
 /* The same for one with these options, which it opens if need be. It returns 0, to be called again,
  * after closing one that had other options. */
-int folder_session_get(struct ask *ask, const struct settings *settings);
+int folder_session_get(struct ask *ask, const struct settings *settings, const json_t *plan);
 
 /* Closes the session that the parameters name, and says that this is for a change. */
 int folder_session_retire(struct ask *ask);

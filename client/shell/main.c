@@ -83,20 +83,19 @@ static int add_claude_folder(struct ask *ask, const struct settings *settings, c
     return r < 0 ? r : claude_make_folder(&ask->err);
 }
 
-static int check(struct ask *ask, const struct settings *settings, enum caller caller)
+static int check(struct ask *ask, const struct settings *settings, enum caller caller,
+                 json_t **ret_plan)
 {
-    json_auto_t *plan = NULL;
-
     if (ask_connect(ask) < 0)
         return endpoint_blame_session(&ask->err);
-    if (link_explain(ask->link, settings->options.request, &plan, &ask->err) < 0 ||
-        check_files(plan, settings, &ask->err) < 0)
+    if (link_explain(ask->link, settings->options.request, ret_plan, &ask->err) < 0 ||
+        check_files(*ret_plan, settings, &ask->err) < 0)
         return -ask->err.code;
     if (caller == CALLER_OTHER)
         return 0;
-    if (claude_check(plan, workspace_of(settings), &ask->err) < 0)
+    if (claude_check(*ret_plan, workspace_of(settings), &ask->err) < 0)
         return -ask->err.code;
-    return claude_lacks_folder(plan) ? add_claude_folder(ask, settings, plan) : 0;
+    return claude_lacks_folder(*ret_plan) ? add_claude_folder(ask, settings, *ret_plan) : 0;
 }
 
 /* Claude Code obeys what a hook prints, so it gets a jail that no tool shares. The session may hold
@@ -108,8 +107,9 @@ static int run_helper(struct ask *ask, struct settings *settings, char *script)
     const char *timeout = limit_infos[LIMIT_TIMEOUT].wire_name;
     AUTO_FREE char *project = path_in_jail(request, getenv("CLAUDE_PROJECT_DIR"));
     char *argv[] = { "/bin/sh", "-c", script, NULL };
+    json_auto_t *plan = NULL;
 
-    if (check(ask, settings, CALLER_HELPER) < 0)
+    if (check(ask, settings, CALLER_HELPER, &plan) < 0)
         return complain("%s", ask->err.message);
     if (json_object_del(request, "stage") == 0)
         json_object_set_new(request, "discard", json_true());
@@ -118,8 +118,9 @@ static int run_helper(struct ask *ask, struct settings *settings, char *script)
     options_default_variable(request, "CLAUDE_PROJECT_DIR", project);
     label_conversation(request);
     settings->options.operands = argv;
-    settings_add_toolchains(settings);
-    return run_call(&settings->options, NULL);
+    if (settings_complete(settings, ask->link, plan, &ask->err) < 0)
+        return complain("%s", ask->err.message);
+    return run_call(&settings->options, false, NULL);
 }
 
 static int describe(json_t *request, const struct settings *settings, const char *script,
@@ -145,9 +146,10 @@ static int run_in_session(struct ask *ask, const struct settings *settings, cons
     if (describe(request, settings, script, caller, &ask->err) < 0)
         return complain("%s", ask->err.message);
     for (int attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
-        int r = check(ask, settings, caller);
+        json_auto_t *plan = NULL;
+        int r = check(ask, settings, caller, &plan);
         if (r == 0)
-            r = folder_session_get(ask, settings);
+            r = folder_session_get(ask, settings, plan);
         if (r < 0)
             return complain("%s", ask->err.message);
         if (r == 0)
@@ -159,7 +161,7 @@ static int run_in_session(struct ask *ask, const struct settings *settings, cons
         json_object_del(request, "pipes");
         link_free(ask->link); /* a caller has only so many connections */
         ask->link = NULL;
-        r = run_call(&options, &gone);
+        r = run_call(&options, false, &gone);
         if (!gone)
             return r;
     }

@@ -106,3 +106,9 @@ bool reach_protects(const json_t *plan, const char *workspace, const char *name)
     }
     return false;
 }
+
+bool reach_changes_workspace(const json_t *plan)
+{
+    return json_is_true(json_object_get(plan, "workspaceWritable")) &&
+           !json_is_true(json_object_get(plan, "staged"));
+}

@@ -16,3 +16,6 @@ const char *reach_grant_within(const json_t *plan, const char *folder);
 
 /* Whether a rule protects that name at the top of the workspace. */
 bool reach_protects(const json_t *plan, const char *workspace, const char *name);
+
+/* Whether what tools write in the workspace gets to the host without a commit. */
+bool reach_changes_workspace(const json_t *plan);

@@ -1,5 +1,6 @@
 #include "client/shell/settings.h"
 
+#include "client/shell/instructions.h"
 #include "client/shell/words.h"
 #include "lib/policy/file.h"
 #include "lib/policy/limits.h"
@@ -120,13 +121,22 @@ int settings_load(struct settings *settings, struct error *err)
     return 0;
 }
 
-void settings_add_toolchains(struct settings *settings)
+int settings_complete(struct settings *settings, struct link *link, const json_t *plan,
+                      struct error *err)
 {
     struct options *options = &settings->options;
+    json_auto_t *extended = NULL;
 
+    if (instructions_protect(options->request, plan) &&
+        link_explain(link, options->request, &extended, err) < 0)
+        return error_set(err, err->code,
+                         "cannot protect CLAUDE.md, CLAUDE.local.md and AGENTS.md, so use a policy "
+                         "that does: %s",
+                         err->message);
     if (!settings->no_toolchains)
         options->fallback =
             toolchains_add(&options->toolchains, options->request, options->operands);
+    return 0;
 }
 
 void settings_done(struct settings *settings)

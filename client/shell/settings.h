@@ -8,7 +8,7 @@
 struct settings {
     char *path;             /* absolute; the default one need not exist */
     struct strv words;      /* which `options` and `idle` point into */
-    struct options options; /* without what toolchains add, until settings_add_toolchains */
+    struct options options; /* see settings_complete */
     const char *idle;       /* --idle-timeout, or NULL */
     bool no_toolchains;
     char **argv;
@@ -18,8 +18,10 @@ struct settings {
 int settings_load(struct settings *settings, struct error *err);
 void settings_done(struct settings *settings);
 
-/* The survey is slow, so it waits until a jail has to be built. */
-void settings_add_toolchains(struct settings *settings);
+/* Adds what only a new jail needs: the protection of instructions.h, and the toolchains, whose
+ * survey is slow. `plan` is Explain's reply for the request as it is. */
+int settings_complete(struct settings *settings, struct link *link, const json_t *plan,
+                      struct error *err);
 
 /* An absolute path: the variable's value, or else `below_home` in the caller's home folder. The
  * caller frees it. NULL, with `err` set, if there is neither. */

@@ -59,7 +59,8 @@ This line in _~/.claude/settings.json_ jails the commands of the Bash tool:
 Hooks and stdio MCP servers then get a jail each, with the same options. A
 command is refused if a tool could write Claude Code's settings or its temporary
 folder. A missing _.claude_ is made in the workspace, so that it can be
-read-only.
+read-only. In a folder that has one, _CLAUDE.md_, _CLAUDE.local.md_ and
+_AGENTS.md_ are protected too.
 
 The prefix does not cover Claude Code's own tools, such as Read, Write, Edit and
 WebFetch. To jail those too, switch them off and use

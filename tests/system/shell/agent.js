@@ -1,6 +1,7 @@
 // Runs Claude Code, through its SDK, against a model that makes the given tool calls one by one.
 // Reads {options, calls} as JSON; prints what the model was offered and what each call gave it.
 import { query } from "@anthropic-ai/claude-agent-sdk";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { networkInterfaces } from "node:os";
@@ -50,7 +51,7 @@ async function answer(request, response) {
   const body = await json(request);
   const [block, delta, reason] = nextBlock(body);
   const usage = { input_tokens: 1, output_tokens: 1 };
-  const message = { id: `msg_${crypto.randomUUID()}`, type: "message", role: "assistant" };
+  const message = { id: `msg_${randomUUID()}`, type: "message", role: "assistant" };
   response.writeHead(200, { "content-type": "text/event-stream" });
   for (const event of [
     { type: "message_start", message: { ...message, model: body.model, content: [], usage } },

@@ -50,6 +50,11 @@ def converse(shell, calls, **options):
     return seen["tools"], {name: one["text"] for name, one in zip(calls, seen["results"])}
 
 
+def model_has_seen(shell, text):
+    [transcript] = shell.home.glob(".claude/projects/*/*.jsonl")
+    return text in transcript.read_text()
+
+
 def set_prefix(shell, **more):
     line = manual.examples("Claude Code", "json")[0]
     settings = json.loads(line.replace("/usr/bin/tooljail-shell", str(shell.program)))
@@ -75,6 +80,7 @@ def test_one_line_of_settings_jails_bash_but_not_read(shell, private):
         "variables": bash("cat /proc/[0-9]*/environ 2>/dev/null | tr '\\0' '\\n' | grep -a -e "
                           "'sk-moc[k]' -e '^CLAUDE' -e '^PATH=' | cut -c 1-6 | sort -u"),
         "settings": bash(f"echo {{}} >{shell.workspace}/.claude/settings.local.json"),
+        "instructions": bash(f"ln -s {private} {shell.workspace}/CLAUDE.md"),
         "leave": bash(f"cd ..; rm -r sub; ln -s {shell.scratch} sub; cd /"),
         "left": bash(f"pwd; cat /tmp/x; cat {shell.workspace}/sub/private"),
         "read": ["Read", {"file_path": str(private)}]})
@@ -84,14 +90,18 @@ def test_one_line_of_settings_jails_bash_but_not_read(shell, private):
     assert got["own folders"] == "none"
     assert got["variables"].startswith("PATH=") and "\n" not in got["variables"]
     assert "Read-only" in got["settings"] and not os.listdir(shell.workspace / ".claude")
+    assert "moved aside" in got["instructions"]
     assert "/\nkept\n" in got["left"] and "not for tools" not in got["left"]
     assert "not for tools" in got["read"]
     [session] = shell.sessions()
-    assert [receipt["session"] for receipt in shell.receipts()] == [session["id"]] * 9
+    assert [receipt["session"] for receipt in shell.receipts()] == [session["id"]] * 10
 
 
 def test_without_the_line_bash_has_the_host_and_the_key(shell, private):
+    (shell.scratch / "linked").write_text("behind a link")
+    (shell.workspace / "CLAUDE.md").symlink_to(shell.scratch / "linked")
     _, got = converse(shell, {"all": bash(f"cat {private}; env")})
+    assert model_has_seen(shell, "behind a link")
     assert "not for tools" in got["all"] and KEY in got["all"]
 
 
@@ -118,6 +128,7 @@ def test_background_tasks_timeouts_hooks_and_servers(shell, private):
 
 
 def test_the_recipe_jails_the_file_tools_too(shell, private):
+    (shell.workspace / "CLAUDE.md").symlink_to(private)
     tools, got = converse(shell, {
         "write": ["mcp__jail__write_file", {"path": "note", "content": "old"}],
         "edit": ["mcp__jail__edit_file", {"path": "note", "old_text": "old", "new_text": "new"}],
@@ -128,8 +139,8 @@ def test_the_recipe_jails_the_file_tools_too(shell, private):
         "own read": ["Read", {"file_path": str(private)}],
         "own bash": bash(f"cat {private}"),
     }, **json.loads(manual.examples("Claude Code", "json")[1]))
-    assert tools and all(name.startswith("mcp__jail__") for name in tools), tools
+    assert {name for name in tools if "mcp__jail__" not in name} <= {"DeferredToolPlaceholder"}
     assert "new" in got["inside"] and (shell.workspace / "note").read_text() == "new"
     assert "PATH=" in got["run"] and KEY not in got["run"]
     assert "No such tool" in got["own read"] and "No such tool" in got["own bash"]
-    assert "not for tools" not in json.dumps(got)
+    assert not model_has_seen(shell, "not for tools")

@@ -1,11 +1,13 @@
 """What tooljail-shell refuses when it is called in the way of Claude Code."""
 
+import contextlib
 import os
 import subprocess
 
 import pytest
 
 from cli_support import printed, refusal
+from shell_support import Shell
 
 PREFIXED = {"CLAUDECODE": "1", "CLAUDE_CODE_SHELL_PREFIX": "/usr/bin/tooljail-shell"}
 
@@ -124,3 +126,29 @@ def test_a_hook_has_a_jail_of_its_own(shell, claude, options):
     assert printed(shell.as_claude(probe, claude)) == "/  tool\ntool\n"
     shell.configure("--policy agent")
     assert "switch the jail off" in refusal(shell.command("true", env=env))
+
+
+@pytest.mark.parametrize("options", ["", "--policy ~/own.json"])
+def test_instructions_are_protected_where_there_is_a_dot_claude(shell, claude, options):
+    (shell.home / "own.json").write_text('{"extends": "workspace", "env": {"OWN": "1"}}')
+    shell.configure(options)
+    shell.out("echo control >CLAUDE.md")
+    plant = "echo $OWN; for n in CLAUDE CLAUDE.local AGENTS; do ln -sf ~/own.json $n.md; done"
+    for more in {}, {"CLAUDE_PROJECT_DIR": str(shell.workspace)}:
+        done = shell.command(plant, env={**shell.env, **claude, **more})
+        assert done.stdout == ("1\n" if options else "\n") and "moved aside" in done.stderr
+        assert [path.read_text() for path in shell.workspace.glob("*.md")] == ["control\n"]
+    assert shell.receipts()[-1]["policy"].endswith("+claude-code")
+    shell.configure("--write CLAUDE.md")
+    assert shell.as_claude("echo mine >CLAUDE.md").returncode == 0
+
+
+def test_a_caller_without_own_policies_needs_one_that_protects_instructions(
+        start_supervisor, scratch, workspace):
+    guarded = {"extends": "workspace", "protect": ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"]}
+    supervisor = start_supervisor({"callers": [{"user": 0, "ownPolicies": False}]},
+                                  policies={"guarded": guarded})
+    with contextlib.closing(Shell(supervisor, scratch, workspace)) as shell:
+        assert "cannot protect CLAUDE.md" in refusal(shell.as_claude("true"))
+        shell.configure("--policy guarded")
+        assert printed(shell.as_claude("echo ran")) == "ran\n"
