@@ -26,8 +26,10 @@ static bool cut_ending(char *script)
 
     for (char *at = script; (at = strstr(at, ENDING)); at++)
         last = at;
+    if (!last)
+        return false;
 
-    const char *file = last ? last + strlen(ENDING) : "";
+    const char *file = last + strlen(ENDING);
     if (fnmatch("/*claude-*-cwd", file, 0) != 0 && fnmatch("'/*claude-*-cwd'", file, 0) != 0)
         return false;
     *last = 0;
