@@ -48,3 +48,8 @@ int script_set(json_t *request, const char *script, struct error *err)
     json_object_set_new(request, "argv", json_pack("[sssss]", "/bin/sh", "-c", choose, "sh", run));
     return 0;
 }
+
+void script_keep_apart(json_t *request, const char *name)
+{
+    options_default_variable(request, "_tj_apart", name);
+}

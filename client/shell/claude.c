@@ -1,5 +1,6 @@
 #include "client/shell/claude.h"
 
+#include "client/base/script.h"
 #include "client/shell/reach.h"
 #include "client/shell/settings.h"
 
@@ -11,7 +12,6 @@
 #include <unistd.h>
 
 #define ENDING " && pwd -P >| "
-#define KEPT_FOLDER "/dev/shm/.tooljail-sh" /* as shell.sh has it */
 
 static const char *variable(const char *name)
 {
@@ -173,22 +173,12 @@ int claude_make_folder(struct error *err)
     return 0;
 }
 
-int claude_keep_apart(json_t *request, struct error *err)
+void claude_keep_apart(json_t *request)
 {
     const char *conversation = variable("CLAUDE_CODE_SESSION_ID");
-    json_t *env = json_object_get(request, "env");
-    const char *keeper = json_string_value(json_object_get(env, "_tj_main"));
-    const char *folder = keeper ? strstr(keeper, KEPT_FOLDER) : NULL;
     char digest[SHA256_DIGEST_STRING_LENGTH];
 
-    if (!conversation)
-        return 0;
-    if (!folder)
-        return error_set(err, EPROTO, "the kept shell does not use " KEPT_FOLDER);
-    SHA256Data((const uint8_t *)conversation, strlen(conversation), digest);
-
-    const char *rest = folder + strlen(KEPT_FOLDER);
-    json_object_set_new(env, "_tj_main",
-                        json_sprintf("%.*s-%.16s%s", (int)(rest - keeper), keeper, digest, rest));
-    return 0;
+    if (conversation)
+        script_keep_apart(request,
+                          SHA256Data((const uint8_t *)conversation, strlen(conversation), digest));
 }

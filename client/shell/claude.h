@@ -29,4 +29,4 @@ bool claude_lacks_folder(const json_t *plan);
 int claude_make_folder(struct error *err);
 
 /* After script_set: gives each conversation a folder and variables of its own. */
-int claude_keep_apart(json_t *request, struct error *err);
+void claude_keep_apart(json_t *request);

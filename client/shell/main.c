@@ -130,10 +130,11 @@ static int describe(json_t *request, const struct settings *settings, const char
                         json_copy(json_object_get(settings->options.request, "labels")));
     if (script_set(request, script, err) < 0)
         return -err->code;
-    if (caller == CALLER_OTHER)
-        return 0;
-    label_conversation(request);
-    return claude_keep_apart(request, err);
+    if (caller != CALLER_OTHER) {
+        label_conversation(request);
+        claude_keep_apart(request);
+    }
+    return 0;
 }
 
 /* The session can reach its idle timeout between being found and being used. */

@@ -4,9 +4,10 @@
 #
 # What scripts have changed is kept as one file a variable, PWD among them: "=" and the value, or
 # nothing for one that was unset. A file is replaced whole and is never evaluated. The variables
-# named in $_tj_given came with this command, and take the place of the kept ones.
+# named in $_tj_given came with this command, and take the place of the kept ones. Scripts that
+# come with $_tj_apart share what is kept only with those that have the same.
 
-_tj_kept=/dev/shm/.tooljail-sh
+_tj_kept=/dev/shm/.tooljail-sh${_tj_apart:+-$_tj_apart}
 _tj_newline='
 '
 
@@ -92,7 +93,7 @@ _tj_finish() {
 # shellcheck disable=SC2154 # these come in the environment, and are taken out of it
 {
     set -- "$_tj_script" "$_tj_given"
-    unset _tj_main _tj_script _tj_given
+    unset _tj_main _tj_script _tj_given _tj_apart
     _tj_script=$1 _tj_given=$2
     set --
 }
