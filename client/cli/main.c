@@ -7,6 +7,16 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+/* A server of either name goes after "--". */
+static int command_mcp_or_verb(int argc, char **argv)
+{
+    if (argc > 1 && str_equal(argv[1], "wrap"))
+        return command_mcp_wrap(argc - 1, argv + 1);
+    if (argc > 1 && str_equal(argv[1], "unwrap"))
+        return command_mcp_unwrap(argc - 1, argv + 1);
+    return command_mcp(argc, argv);
+}
+
 static const struct command {
     const char *name;
     int (*run)(int argc, char **argv);
@@ -21,7 +31,8 @@ static const struct command {
     { "why", command_why, "say whether a call could use a path, host or request, and why" },
     { "toolchains", command_toolchains, "show what a call takes from your PATH and variables" },
     { "policy", command_policy, "list, show or check policies" },
-    { "mcp", command_mcp, "run an MCP server in a jail" },
+    { "mcp", command_mcp_or_verb,
+      "run an MCP server in a jail; `mcp wrap` jails all of a client's" },
     { "mcp-shell", command_mcp_shell, "serve a jailed shell tool over MCP" },
     { "ps", command_ps, "list running and queued calls" },
     { "kill", command_kill, "cancel or signal calls" },

@@ -1,0 +1,151 @@
+/* An entry's variables. The client gives them to tooljail, which runs outside the jail. */
+#include "client/base/secrets.h"
+#include "client/cli/wrap.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define VARIABLES_MAX 256
+#define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-"
+
+/* These would load code into tooljail or an embedded supervisor, or change what it grants. */
+static const char *const steering[] = {
+    "LD_*",     "GCONV_PATH",      "GLIBC_TUNABLES",    "LOCPATH",       "NLSPATH",
+    "MALLOC_*", "?SAN_OPTIONS",    "UBSAN_OPTIONS",     "OPENSSL_*",     "TOOLJAIL_*",
+    "HOME",     "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "NIX_STORE_DIR", "SDKMAN_CANDIDATES_DIR",
+    NULL,
+};
+static const char *const secretive[] = { "*TOKEN", "*KEY", "*SECRET", "*_PAT", NULL };
+
+static bool matches(const char *const *patterns, const char *name, int flags)
+{
+    for (; *patterns; patterns++)
+        if (fnmatch(*patterns, name, flags) == 0)
+            return true;
+    return false;
+}
+
+/* The folders on tooljail's own PATH are granted, which a repository must not choose. */
+static bool steers(const struct server *server, const char *name)
+{
+    return matches(steering, name, 0) || (str_equal(name, "PATH") && !server->wrap->is_personal);
+}
+
+const char *server_variable(const struct server *server, const char *name)
+{
+    return json_string_value(json_object_get(json_object_get(server->entry, "env"), name));
+}
+
+static void pass_by_name(struct server *server, const char *name)
+{
+    if (secrets_find(server->wrap->request, name))
+        return;
+    add_option(&server->options, "--env", name);
+    if (matches(secretive, name, FNM_CASEFOLD))
+        server_note(server, "it can read %s; with --secret %s=HOST it could only use it", name,
+                    name);
+}
+
+static void note_if_path(struct server *server, const char *name, const char *value)
+{
+    AUTO_FREE char *path = server_expand(server, value);
+    AUTO_WAY struct way way = way_find(path ? path : "");
+
+    if (way.real && !survey_sees(&server->survey, way.real) &&
+        !path_within_any(way.real, &server->writable))
+        server_note(server, "%s names %s, which is not granted; add --read or --write=PATH", name,
+                    way.real);
+}
+
+static int pass_one(struct server *server, const char *name, const char *value)
+{
+    /* With "=" it would set another variable, and a client expands "$" in an argument. */
+    if (!*name || name[0] == '-' || strpbrk(name, "=$"))
+        return error_set(&server->err, EINVAL, "\"%.64s\" is no name for a variable", name);
+    if (!steers(server, name)) {
+        pass_by_name(server, name);
+        if (value)
+            note_if_path(server, name, value);
+        return 0;
+    }
+
+    AUTO_FREE char *pair = must_printf("%s=%s", name, value ? value : "");
+    if (value)
+        add_option(&server->options, "--env", pair);
+    strv_add(&server->moved, name);
+    server_note(server, "%s would act on tooljail itself, so it has moved to the arguments", name);
+    return 0;
+}
+
+/* Takes the names from lines such as `export NAME="value`, whose value may go on below. */
+static int pass_file(struct server *server, const char *named, struct strv *names)
+{
+    server->env_file = server_path(server, named);
+
+    AUTO_FREE char *text = server->env_file ? read_small_file(server->env_file) : NULL;
+    if (!text)
+        return error_set(&server->err, EINVAL, "cannot read its envFile %s", named);
+
+    char quote = 0;
+    for (char *rest = text + byte_order_mark(text, strlen(text)), *line;
+         (line = strsep(&rest, "\r\n"));) {
+        line += strspn(line, " \t");
+        line += str_starts(line, "export ") ? strlen("export ") : 0;
+        line += strspn(line, " \t");
+
+        size_t length = strspn(line, NAME_CHARACTERS);
+        const char *value = line + length + strspn(line + length, " \t");
+        AUTO_FREE char *name = must(strndup(line, length));
+        bool assigns = length && name[0] != '-' && (*value == '=' || *value == ':');
+        if (assigns && steers(server, name))
+            return error_set(&server->err, EINVAL,
+                             "its envFile sets %s, which would act on tooljail itself; move that "
+                             "to \"env\"",
+                             name);
+        if (quote) {
+            quote = strchr(line, quote) ? 0 : quote;
+        } else if (assigns) {
+            value += 1 + strspn(value + 1, " \t");
+            quote = *value && strchr("\"'`", *value) && !strchr(value + 1, *value) ? *value : 0;
+            if (names->count <= VARIABLES_MAX && !strv_contains(names, name))
+                strv_add(names, name);
+        }
+    }
+    return 0;
+}
+
+static void note_missing_secrets(struct server *server, const struct strv *from_file)
+{
+    const json_t *secret = NULL;
+    size_t i = 0;
+
+    json_array_foreach (json_object_get(server->wrap->request, "secrets"), i, secret) {
+        const char *name = json_string_value(json_object_get(secret, "name"));
+        if (!server_variable(server, name) && !strv_contains(from_file, name))
+            server_note(server, "its \"env\" lacks the secret %s, without which it will not start",
+                        name);
+    }
+}
+
+int server_pass_variables(struct server *server)
+{
+    json_t *env = json_object_get(server->entry, "env");
+    const char *file = json_string_value(json_object_get(server->entry, "envFile")), *name = NULL;
+    AUTO_STRV struct strv from_file = { 0 };
+    const json_t *value = NULL;
+
+    if (file && *file && pass_file(server, file, &from_file) < 0)
+        return -EINVAL;
+    if (json_object_size(env) + from_file.count > VARIABLES_MAX)
+        return error_set(&server->err, EINVAL, "it has more than %d variables", VARIABLES_MAX);
+    json_object_foreach (env, name, value)
+        if (pass_one(server, name, json_string_value(value)) < 0)
+            return -EINVAL;
+    STRV_FOREACH (other, &from_file)
+        if (!json_object_get(env, *other))
+            pass_by_name(server, *other);
+    note_missing_secrets(server, &from_file);
+    return 0;
+}
