@@ -51,10 +51,9 @@ static bool is_installed(const struct wrap *wrap, const char *command, const cha
 
 static const char *reason_to_leave(const struct wrap *wrap, const json_t *entry)
 {
-    const char *command = member_text(entry, "command"), *type = member_text(entry, "type");
+    const char *command = member_text(entry, "command");
 
-    if (!json_object_get(entry, "command") ||
-        (type && (strstr(type, "http") || str_equal(type, "sse") || str_equal(type, "ws"))))
+    if (!json_object_get(entry, "command"))
         return "it is not a stdio server";
     if (!command)
         return NULL;
@@ -181,23 +180,36 @@ static int check_names(struct job *job, struct error *err)
     return 0;
 }
 
-/* A project's file is PROJECT/.mcp.json, or one like PROJECT/.vscode/mcp.json. */
-static void place_file(struct wrap *wrap)
+static bool is_in_settings_of(const char *path, const char *home)
 {
-    const char *path = wrap->settings.path;
-    AUTO_FREE char *folder = path_parent(path);
-    AUTO_FREE char *settings = must_printf("%s/.", wrap->home);
+    AUTO_FREE char *tidy = path_resolve("/", home);
 
-    if (str_equal(base_name(path), ".mcp.json"))
-        wrap->project = must_strdup(folder);
-    else if (base_name(folder)[0] == '.')
-        wrap->project = path_parent(folder);
-    wrap->is_personal =
-        wrap->project ? str_equal(wrap->project, wrap->home) : str_starts(path, settings);
-    if (wrap->project && path_within(wrap->home, wrap->project)) {
-        free(wrap->project);
-        wrap->project = NULL;
-    }
+    return path_within(path, tidy) && str_starts(path + strlen(tidy), "/.");
+}
+
+/* A project's file is PROJECT/.mcp.json, or one like PROJECT/.vscode/mcp.json. */
+static int place_file(struct wrap *wrap, const char *home, struct error *err)
+{
+    const char *path = wrap->settings.path, *real = wrap->settings.real;
+    AUTO_FREE char *folder = path_parent(path);
+    bool is_top = str_equal(base_name(path), ".mcp.json");
+    bool is_below = !is_top && base_name(folder)[0] == '.';
+    AUTO_FREE char *named = is_below ? path_parent(folder) : must_strdup(folder);
+    AUTO_FREE char *top = realpath(named, NULL);
+
+    if (!top)
+        return 0;
+    wrap->is_personal = is_top || is_below
+                            ? str_equal(top, wrap->home)
+                            : is_in_settings_of(path, home) || is_in_settings_of(path, wrap->home);
+    if ((is_top || is_below) && !path_within(wrap->home, top))
+        wrap->project = must_strdup(top);
+    if (wrap->write && real && !wrap->is_personal && !path_within(real, top))
+        return error_set(err, ELOOP,
+                         "%s leads to %s through a link that a tool could have planted; name the "
+                         "real path if you trust it",
+                         wrap->file, real);
+    return 0;
 }
 
 static int find_surroundings(struct wrap *wrap, struct error *err)
@@ -207,12 +219,11 @@ static int find_surroundings(struct wrap *wrap, struct error *err)
     wrap->program = realpath("/proc/self/exe", NULL);
     wrap->home = home ? realpath(home, NULL) : NULL;
     json_auto_t *as_utf8 = json_pack("[ss]", wrap->program, wrap->home);
-    if (!as_utf8)
+    if (!home || !as_utf8)
         return error_set(err, EINVAL, "$HOME and this program need paths that exist, in UTF-8");
     wrap->servers = data && data[0] == '/' ? path_resolve(data, "tooljail/mcp")
                                            : path_resolve(wrap->home, ".local/share/tooljail/mcp");
-    place_file(wrap);
-    return 0;
+    return place_file(wrap, home, err);
 }
 
 static int deliver(struct job *job, struct error *err)
@@ -252,6 +263,7 @@ static void job_done(struct job *job)
     }
     strv_done(&wrap->only);
     strv_done(&wrap->options);
+    strv_done(&wrap->jail_options);
     strv_done(&wrap->install_options);
     json_decref(wrap->request);
     settings_done(&wrap->settings);
@@ -274,7 +286,7 @@ static int run(int argc, char **argv, bool wraps)
     if (r > 0)
         return 0;
     if (r < 0 || settings_load(&wrap->settings, wrap->file, &err) < 0 ||
-        check_names(&job, &err) < 0 || (wraps && find_surroundings(wrap, &err) < 0))
+        check_names(&job, &err) < 0 || find_surroundings(wrap, &err) < 0)
         return complain("%s", err.message);
     if (wrap->write && !wrap->settings.real)
         return complain("--write needs a regular file, and %s is none", wrap->file);

@@ -19,6 +19,7 @@ struct wrap {
     bool write, json, keep_registry;
     struct strv only;
     struct strv options;         /* for every entry */
+    struct strv jail_options;    /* those of them that `run` has too */
     struct strv install_options; /* for every install */
     json_t *request;             /* what `options` come to */
     bool has_workspace;
@@ -88,6 +89,10 @@ void server_grant_code(struct server *server, const char *path);
 bool is_script(const char *path);
 char *find_program(const char *name, const char *folders);
 void server_list_code(struct server *server, struct strv *options);
+
+/* wrap_places.c */
+void server_name_folder(struct server *server);
+int server_make_places(struct server *server, const struct runner *runner);
 
 /* wrap_env.c */
 int server_pass_variables(struct server *server);

@@ -5,6 +5,7 @@
 #include "lib/path/path.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -75,21 +76,27 @@ static void grant(struct server *server, const char *real)
         survey_grant(&server->survey, real);
 }
 
-/* A project that the server is to work in cannot be read-only as a whole. */
-static void grant_folder(struct server *server, const char *folder, const char *real)
+/* A folder that the server is to work in cannot be read-only as a whole. */
+static void grant_within(struct server *server, const char *folder, const char *real)
 {
-    if (!strv_contains(&server->writable, folder)) {
-        grant(server, folder);
-        return;
-    }
-
     size_t length = strlen(folder) + (real[strlen(folder)] == '/');
     AUTO_FREE char *part = must(strndup(real, length + strcspn(real + length, "/")));
-    if (!str_equal(part, folder))
-        grant(server, part);
+
+    if (!strv_contains(&server->writable, part) && server_may_have(server, part, true) &&
+        survey_add(&server->survey, "read", part))
+        strv_add(&server->survey.seen, part);
     survey_grant_parts(&server->survey, folder, LIST(LOADED, MANIFESTS));
     server_note(server, "it can write %s, where only the listed parts of its code are read-only",
                 folder);
+}
+
+static void grant_folder(struct server *server, const char *folder, const char *real)
+{
+    if (!strv_contains(&server->writable, folder))
+        grant(server, folder);
+    STRV_FOREACH (writable, &server->writable)
+        if (path_within(*writable, folder) && path_within(real, *writable))
+            grant_within(server, *writable, real);
 }
 
 /* Node looks in every folder above. */
@@ -106,7 +113,6 @@ static void grant_real(struct server *server, const char *real, bool is_folder)
     AUTO_FREE char *package = find_package(&server->survey, real);
     AUTO_FREE char *folder = is_folder ? must_strdup(real) : path_parent(real);
     AUTO_FREE char *above = path_parent(folder);
-    const char *dot = strrchr(real, '.');
 
     if (package) {
         grant_folder(server, package, real);
@@ -123,9 +129,9 @@ static void grant_real(struct server *server, const char *real, bool is_folder)
             server_note(server, "%s comes without its neighbours; if it loads them, add --read %s",
                         real, folder);
     }
-    if (is_folder || !is_script(real) || strstr(dot, "js") || strstr(dot, "ts"))
-        if (package || is_script(real))
-            grant_modules(server, real);
+    if ((package && has_any(package, LIST("package.json"))) ||
+        fnmatch("*.*[jt]s", base_name(real), 0) == 0)
+        grant_modules(server, real);
 }
 
 /* `folder` has programs. */

@@ -2,6 +2,7 @@
 #include "client/base/secrets.h"
 #include "client/cli/wrap.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -79,18 +80,36 @@ static int pass_one(struct server *server, const char *name, const char *value)
     return 0;
 }
 
-/* Takes the names from lines such as `export NAME="value`, whose value may go on below. */
-static int pass_file(struct server *server, const char *named, struct strv *names)
+/* Clients differ in what they take for a space or a line's end, so this looks at every word that
+ * an "=" or a ":" could follow. */
+static int check_file(struct server *server, const char *text)
 {
-    server->env_file = server_path(server, named);
+    for (const char *at = text; *(at += strcspn(at, NAME_CHARACTERS));) {
+        const char *before = at;
+        AUTO_FREE char *name = must(strndup(at, strspn(at, NAME_CHARACTERS)));
+        at += strlen(name);
+        while (before > text && strchr(" \t", before[-1]))
+            before--;
 
-    AUTO_FREE char *text = server->env_file ? read_small_file(server->env_file) : NULL;
-    if (!text)
-        return error_set(&server->err, EINVAL, "cannot read its envFile %s", named);
+        const char *after = at;
+        while (*after && !isgraph((unsigned char)*after))
+            after++;
+        if ((*after == '=' || *after == ':') && (before == text || !strchr("#${", before[-1])) &&
+            steers(server, name))
+            return error_set(&server->err, EINVAL,
+                             "its envFile sets %s, which would act on tooljail itself; move that "
+                             "to \"env\"",
+                             name);
+    }
+    return 0;
+}
 
+/* Takes the names from lines such as `export NAME="value`, whose value may go on below. */
+static void list_names(char *text, struct strv *names)
+{
     char quote = 0;
-    for (char *rest = text + byte_order_mark(text, strlen(text)), *line;
-         (line = strsep(&rest, "\r\n"));) {
+
+    for (char *line; names->count <= VARIABLES_MAX && (line = strsep(&text, "\r\n"));) {
         line += strspn(line, " \t");
         line += str_starts(line, "export ") ? strlen("export ") : 0;
         line += strspn(line, " \t");
@@ -98,21 +117,29 @@ static int pass_file(struct server *server, const char *named, struct strv *name
         size_t length = strspn(line, NAME_CHARACTERS);
         const char *value = line + length + strspn(line + length, " \t");
         AUTO_FREE char *name = must(strndup(line, length));
-        bool assigns = length && name[0] != '-' && (*value == '=' || *value == ':');
-        if (assigns && steers(server, name))
-            return error_set(&server->err, EINVAL,
-                             "its envFile sets %s, which would act on tooljail itself; move that "
-                             "to \"env\"",
-                             name);
         if (quote) {
             quote = strchr(line, quote) ? 0 : quote;
-        } else if (assigns) {
+        } else if (length && name[0] != '-' && (*value == '=' || *value == ':')) {
             value += 1 + strspn(value + 1, " \t");
             quote = *value && strchr("\"'`", *value) && !strchr(value + 1, *value) ? *value : 0;
-            if (names->count <= VARIABLES_MAX && !strv_contains(names, name))
+            if (!strv_contains(names, name))
                 strv_add(names, name);
         }
     }
+}
+
+static int pass_file(struct server *server, const char *named, struct strv *names)
+{
+    server->env_file = server_path(server, named);
+
+    AUTO_FREE char *text = server->env_file ? read_small_file(server->env_file) : NULL;
+    struct stat status;
+    if (!text || stat(server->env_file, &status) < 0 || (size_t)status.st_size != strlen(text))
+        return error_set(&server->err, EINVAL, "cannot read its envFile %s as text of up to 4 MiB",
+                         named);
+    if (check_file(server, text) < 0)
+        return -EINVAL;
+    list_names(text + byte_order_mark(text, strlen(text)), names);
     return 0;
 }
 

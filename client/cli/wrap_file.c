@@ -84,11 +84,14 @@ int settings_load(struct settings *settings, const char *name, struct error *err
         file_load(absolute, FILE_MAX, false, &settings->text, &settings->size, err) < 0)
         return -err->code;
 
-    AUTO_FREE char *parent = path_parent(absolute);
-    AUTO_FREE char *folder = realpath(parent, NULL);
-    settings->path = path_join(folder ? folder : parent, strrchr(absolute, '/') + 1);
     if (stat(absolute, &status) == 0 && S_ISREG(status.st_mode))
         settings->real = realpath(absolute, NULL);
+
+    AUTO_FREE char *tidy = path_resolve("/", absolute);
+    AUTO_FREE char *again = realpath(tidy, NULL);
+    bool is_name = again && settings->real && str_equal(again, settings->real) &&
+                   !path_within(tidy, "/dev") && !path_within(tidy, "/proc");
+    settings->path = must_strdup(is_name || !settings->real ? tidy : settings->real);
     settings->mark = byte_order_mark(settings->text, settings->size);
 
     size_t size = settings->size - settings->mark;
@@ -132,7 +135,7 @@ char *settings_result(struct settings *settings)
     size_t size = 0, done = 0;
     FILE *out = must(open_memstream(&text, &size));
 
-    if (settings->splices)
+    if (settings->splice_count > 1)
         qsort(settings->splices, settings->splice_count, sizeof(struct splice), by_place);
     for (size_t i = 0; i < settings->splice_count; i++) {
         const struct splice *splice = &settings->splices[i];

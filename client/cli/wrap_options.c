@@ -34,33 +34,33 @@ static const char unwrap_help[] =
 static const struct passed {
     const char *name;
     enum { TEXT, PATH, PATTERN, POLICY, SWITCH } kind;
-    bool installs; /* an install gets it too */
+    enum { FOR_JAIL, FOR_INSTALL_TOO, FOR_GATEWAY } use;
 } passed[] = {
-    { "socket", PATH, true },
-    { "tenant", TEXT, true },
-    { "label", TEXT, true },
-    { "policy", POLICY, false },
-    { "workspace", PATH, false },
-    { "workspace-at", TEXT, false },
-    { "cwd", TEXT, false },
-    { "home", PATH, false },
-    { "read", PATH, true },
-    { "write", PATH, false },
-    { "hide", PATTERN, true },
-    { "cache", PATH, false },
-    { "stage", TEXT, false },
-    { "discard", SWITCH, false },
-    { "env", TEXT, false },
-    { "allow-host", TEXT, true },
-    { "allow-request", TEXT, false },
-    { "secret", TEXT, false },
-    { "receipt", PATH, false },
-    { "stats", SWITCH, false },
-    { "no-toolchains", SWITCH, true },
-    { "per-call", SWITCH, false },
-    { "spares", TEXT, false },
-    { "tools", PATH, false },
-    { "start-timeout", TEXT, false },
+    { "socket", PATH, FOR_INSTALL_TOO },
+    { "tenant", TEXT, FOR_INSTALL_TOO },
+    { "label", TEXT, FOR_INSTALL_TOO },
+    { "read", PATH, FOR_INSTALL_TOO },
+    { "hide", PATTERN, FOR_INSTALL_TOO },
+    { "allow-host", TEXT, FOR_INSTALL_TOO },
+    { "no-toolchains", SWITCH, FOR_INSTALL_TOO },
+    { "policy", POLICY, FOR_JAIL },
+    { "workspace", PATH, FOR_JAIL },
+    { "workspace-at", TEXT, FOR_JAIL },
+    { "cwd", TEXT, FOR_JAIL },
+    { "home", PATH, FOR_JAIL },
+    { "write", PATH, FOR_JAIL },
+    { "cache", PATH, FOR_JAIL },
+    { "stage", TEXT, FOR_JAIL },
+    { "discard", SWITCH, FOR_JAIL },
+    { "env", TEXT, FOR_JAIL },
+    { "allow-request", TEXT, FOR_JAIL },
+    { "secret", TEXT, FOR_JAIL },
+    { "receipt", PATH, FOR_JAIL },
+    { "stats", SWITCH, FOR_JAIL },
+    { "per-call", SWITCH, FOR_GATEWAY },
+    { "spares", TEXT, FOR_GATEWAY },
+    { "tools", PATH, FOR_GATEWAY },
+    { "start-timeout", TEXT, FOR_GATEWAY },
 };
 
 #define PASSED_MAX (ARRAY_LEN(passed) + LIMIT_COUNT)
@@ -122,7 +122,9 @@ static int pass_on(struct wrap *wrap, const struct given *given, struct error *e
         add_option(&words, name, word);
     }
     strv_add_all(&wrap->options, &words);
-    if (option->installs)
+    if (option->use != FOR_GATEWAY)
+        strv_add_all(&wrap->jail_options, &words);
+    if (option->use == FOR_INSTALL_TOO)
         strv_add_all(&wrap->install_options, &words);
     return 0;
 }
@@ -153,23 +155,16 @@ static int check_options(struct wrap *wrap, const char *policy, struct error *er
 {
     __attribute__((cleanup(options_done))) struct options options = { 0 };
     AUTO_FREE char **argv = (char **)must_calloc(wrap->options.count + 3, sizeof(char *));
-    const char *ignored = NULL;
-    bool per_call = false;
-    const struct flag flags[] = { { "per-call", .set = &per_call },
-                                  { "spares", .value = &ignored },
-                                  { "tools", .value = &ignored },
-                                  { "start-timeout", .value = &ignored },
-                                  { 0 } };
     int argc = 0;
 
     argv[argc++] = "why";
     argv[argc++] = "--no-toolchains";
-    STRV_FOREACH (word, &wrap->options)
+    STRV_FOREACH (word, &wrap->jail_options)
         argv[argc++] = *word;
-    if (options_parse(argc, argv, flags, "", &options, err) < 0)
+    if (options_parse(argc, argv, NULL, "", &options, err) < 0)
         return -err->code;
     wrap->request = json_incref(options.request);
-    if (per_call && json_object_get(wrap->request, "stage"))
+    if (strv_contains(&wrap->options, "--per-call") && json_object_get(wrap->request, "stage"))
         return error_set(err, EINVAL, "--stage serves one jail at a time, and --per-call several");
     return find_no_writes(wrap, options.socket, policy, err);
 }

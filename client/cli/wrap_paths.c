@@ -189,6 +189,15 @@ static void grant_found(struct server *server, const char *text, const char *pat
                     path);
 }
 
+/* A link that lies elsewhere is in the jail only if a grant is named through it. */
+static bool is_reached(const struct server *server, const struct way *way)
+{
+    if (!path_within_any(way->real, &server->writable))
+        return path_within(way->real, "/usr");
+    return !way->links.count || server->wrap->no_writes ||
+           path_within_any(way->links.items[0], &server->writable);
+}
+
 void server_grant_data(struct server *server, const char *text)
 {
     text += str_starts(text, "file:///") ? strlen("file://") : 0;
@@ -207,7 +216,7 @@ void server_grant_data(struct server *server, const char *text)
             server_note(server, "%s does not exist, so it is not granted", text);
         return;
     }
-    if (!path_within_any(way.real, &server->writable) && !path_within(way.real, "/usr")) {
+    if (!is_reached(server, &way)) {
         if (!server_may_have(server, path, false))
             return;
         grant_found(server, text, path, &way);

@@ -186,7 +186,8 @@ const struct registry *wrap_registry(struct wrap *wrap, enum registry_kind kind,
     }
 
     int r = wrap_spawn(wrap, kind == REGISTRY_NPM ? npm : uv, NULL, &output, NULL, err);
-    registry->known = r == 0 && (kind == REGISTRY_NPM ? read_npm : read_uv)(registry, output);
+    registry->known =
+        r == 0 && output && (kind == REGISTRY_NPM ? read_npm : read_uv)(registry, output);
     if (!registry->known && r >= 0)
         error_set(err, EINVAL, "%s does not say which registry it uses; check its settings",
                   program);

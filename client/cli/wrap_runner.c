@@ -39,7 +39,7 @@ static size_t option_length(const struct runner *runner, char *const *word)
 {
     const char *valued = runner->kind == RUNNER_NPX ? npx_valued : uv_valued;
 
-    return word[1] && !strchr(*word, '=') && is_listed(valued, *word) ? 2 : 1;
+    return word[0] && word[1] && !strchr(*word, '=') && is_listed(valued, *word) ? 2 : 1;
 }
 
 static size_t pass_options(struct runner *runner, char *const *words, size_t at)
@@ -248,15 +248,22 @@ static int fetch(const struct install *install, const char *folder)
                      r);
 }
 
+/* The supervisor goes by the text of $HOME. */
+static char *place_of_cache(const struct server *server, const char *folder)
+{
+    const char *home = getenv("HOME");
+
+    if (!home || !path_is_tidy(home) || !path_within(folder, home))
+        return must_strdup(folder);
+    return must_printf("%s%s", server->home, folder + strlen(home));
+}
+
 /* Behind a cache's layer, the server's changes to its own code end with it. */
 static int grant_packages(const struct install *install)
 {
     struct server *server = install->server;
     const struct wrap *wrap = server->wrap;
-    AUTO_FREE char *store =
-        path_within(install->packages, wrap->home)
-            ? must_printf("%s%s", server->home, install->packages + strlen(wrap->home))
-            : must_strdup(install->packages);
+    AUTO_FREE char *store = place_of_cache(server, install->packages);
     AUTO_STRV struct strv argv = { 0 };
 
     start_command(wrap, &argv);

@@ -81,7 +81,7 @@ def test_a_program_on_the_users_path_is_found_with_a_short_one(user):
         "denied", "ok"]
 
 
-@pytest.mark.parametrize("name", [".mcp.json", ".vscode/mcp.json", ".roo/mcp.json"])
+@pytest.mark.parametrize("name", [".mcp.json", ".roo/mcp.json"])
 def test_a_server_in_its_project_cannot_change_its_grants_or_code(user, workspace, name):
     put(workspace / "package.json", {})
     script, file = put(workspace / "tools/server.js", LOOP), workspace / name
@@ -93,6 +93,23 @@ def test_a_server_in_its_project_cannot_change_its_grants_or_code(user, workspac
     wrapped = json.loads(file.read_text())["mcpServers"]["it"]
     assert user.call(wrapped, *calls) == ["ok"] + ["denied"] * 5
     assert user.call({**entry, "cwd": workspace}, *calls) == ["ok"] * 6
+
+
+def test_a_folder_argument_does_not_make_the_script_writable(user):
+    script, alias = user.node_server(), user.home / "alias"
+    alias.symlink_to(script.parent)
+    wrapped = user.wrap({"command": "node", "args": [script, script.parent, alias]})
+    assert user.call(wrapped, ("write", alias / "new"), ("write", script)) == ["ok", "denied"]
+
+
+def test_a_server_cannot_write_its_envfile_or_tooljail(user, workspace):
+    env_file = put(workspace / ".env", "A=1")
+    wrapped = user.wrap({"command": "node", "args": [user.node_server(), workspace],
+                         "envFile": env_file})
+    assert user.call(wrapped, ("write", workspace / "new"), ("write", env_file)) == ["ok", "denied"]
+    copy = shutil.copy(harness.TOOLJAIL, workspace)
+    printed = subprocess.check_output([copy, "mcp", "wrap", user.file], env=user.env)
+    assert copy in values(json.loads(printed)["mcpServers"]["it"], "--read")
 
 
 def test_a_link_to_the_file_stays_in_place(user, workspace):
@@ -179,15 +196,24 @@ def test_options_go_to_the_entry(user, supervisor):
         "receipts", "--json", "--tenant", "wrapped", "--socket", supervisor.socket).stdout)
 
 
+def test_options_that_the_supervisor_refuses_are_told(user):
+    user.wrap({"command": "cat"}, "--per-call", "--memory", "1G")
+    assert "would not start" not in user.told
+    user.wrap({"command": "cat"}, "--per-call", "--memory", "1T")
+    assert "would not start now" in user.told and "ceiling" in user.told
+
+
 @pytest.mark.parametrize("entry, reason", [
     ({"command": "npx -y thing"}, 'move the arguments to "args"'),
     ({"command": "cat", "args": "a"}, 'a list as "args"'),
     ({"command": "cat", "env": {"LD_PRELOAD=a b": ""}}, "no name for a variable"),
     ({"command": "cat", "envFile": "~/missing"}, "cannot read its envFile"),
     ({"command": "cat", "envFile": "~/.env"}, "sets LD_PRELOAD"),
+    ({"command": "cat", "envFile": "~/.nul"}, "as text"),
 ])
 def test_an_entry_that_cannot_be_wrapped_is_told_and_left(user, entry, reason):
-    put(user.home / ".env", "A=1\nexport LD_PRELOAD=x.so\n")
+    put(user.home / ".env", "# HOME=/a\nA=$HOME:b\u2028export\tLD_PRELOAD\n=x.so\n")
+    put(user.home / ".nul", "A=\0\nLD_PRELOAD=x.so\n")
     assert user.wrap(entry, status=1) == entry
     assert "it: NOT JAILED" in user.told and reason in user.told
 

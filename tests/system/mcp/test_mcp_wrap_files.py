@@ -111,6 +111,18 @@ def test_write_keeps_the_link_the_mode_the_owner_and_every_backup(user):
             for file in files if not file.is_symlink()} == {(harness.USER, harness.USER, 0o640)}
 
 
+@pytest.mark.parametrize("name", [".mcp.json", ".cursor/mcp.json"])
+def test_a_projects_link_does_not_steer_a_write_out_of_it(user, workspace, name):
+    own = put(user.home / name, {"mcpServers": {"a": {"command": "cat"}}})
+    user.mcp("wrap", "--write", own)
+    wrapped, top = own.read_text(), name.split("/")[0]
+    (workspace / top).symlink_to(user.home / top)
+    user.mcp("unwrap", "--write", workspace / name, status=125)
+    assert "name the real path" in user.told and own.read_text() == wrapped
+    user.mcp("unwrap", "--write", own)
+    assert own.read_text() != wrapped
+
+
 def test_a_large_history(user):
     projects = {f"/p{i}": {"history": [{"display": "x" * 500}] * 10} for i in range(2000)}
     put(user.file, json.dumps({"projects": projects, "mcpServers": {"a": {"command": "cat"}}}))

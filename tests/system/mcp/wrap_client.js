@@ -1,4 +1,4 @@
-// node wrap_client.js ENTRY CALLS: starts an entry as a desktop client does, and prints the results.
+// node wrap_client.js ENTRY CALLS: starts an entry as a desktop client does, and prints results.
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 
