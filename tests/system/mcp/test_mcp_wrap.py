@@ -1,4 +1,4 @@
-"""What `mcp wrap` grants. Entries are started by the SDK's client, unwrapped for a control."""
+"""What `mcp wrap` grants. Entries are really started, and unwrapped for a control."""
 
 import json
 import os
@@ -31,7 +31,8 @@ def test_a_node_server_has_its_code_folders_and_variables(user):
     allowed = [("env", "API_TOKEN"), ("write", notes), ("write", "~/other/b"), ("read", setting)]
     denied = [("read", user.secret), ("write", script), ("own", ""), ("write", setting),
               ("read", user.file)]
-    assert user.call(wrapped, *allowed, *denied) == ["t0ken", "ok", "ok", "on"] + ["denied"] * 5
+    assert user.call_by_sdk(wrapped, *allowed, *denied) == [
+        "t0ken", "ok", "ok", "on"] + ["denied"] * 5
     assert other.read_text() == "b\n"
     assert "denied" not in user.call(entry, *denied)
 
@@ -52,7 +53,7 @@ def test_the_manuals_example_with_the_real_filesystem_server(user):
     shown = json.loads(after)["mcpServers"]["files"]["args"]
     assert {x for x in shown if x[0] == "-"} == {
         x for x in wrapped["args"] if x[0] == "-"} - {"--socket"}
-    assert user.call(wrapped, ("read_text_file", {"path": notes / "a"})) == ["a"]
+    assert user.call_by_sdk(wrapped, ("read_text_file", {"path": notes / "a"})) == ["a"]
 
 
 def test_a_python_server_has_its_environment_and_envfile(user):
@@ -65,8 +66,8 @@ def test_a_python_server_has_its_environment_and_envfile(user):
     wrapped = user.wrap({"command": code / ".venv/bin/python", "args": ["server.py"], "cwd": code,
                          "envFile": env_file})
     assert values(wrapped, "--env") == ["A", "C"]
-    assert user.call({**wrapped, "env": {"C": "3", "D": "4"}}, ("env", "C"), ("env", "D"),
-                     ("cwd", ""), ("own", ""), ("write", "server.py")) == [
+    calls = [("env", "C"), ("env", "D"), ("cwd", ""), ("own", ""), ("write", "server.py")]
+    assert user.call_by_sdk({**wrapped, "env": {"C": "3", "D": "4"}}, *calls) == [
         "3", "unset", str(code), "denied", "denied"]
 
 

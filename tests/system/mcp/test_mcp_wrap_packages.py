@@ -75,9 +75,9 @@ def test_npx_installs_without_the_servers_rights_and_then_runs_offline(user, npm
     [seen] = Path(packages).glob("cache/_npx/*/node_modules/@team/probe/seen")
     assert seen.read_text() == "false undefined"
     web.seen.clear()
-    assert user.call(wrapped, ("read", user.secret), ("env", "API_TOKEN"), ("write", "~/state"),
-                     ("read", user.home / ".npmrc"), ("own", ""), ("changed", "")) == [
-        "s3cret", "t0ken", "ok", "denied", "ok", "true"]
+    calls = [("read", user.secret), ("env", "API_TOKEN"), ("write", "~/state"),
+             ("read", user.home / ".npmrc"), ("own", ""), ("changed", "")]
+    assert user.call_by_sdk(wrapped, *calls) == ["s3cret", "t0ken", "ok", "denied", "ok", "true"]
     assert not seen.with_name("index.js").read_text().endswith("//changed")
     assert Path(home, "state").exists() and not web.seen and not values(wrapped, "--allow-host")
 
@@ -127,7 +127,8 @@ def test_uvx_reaches_the_index_later_only_if_that_is_kept(user, uv, web):
     entry = {"command": "uvx", "args": ["probe"]}
     calls = [("get", f"{web.base}/hello"), ("changed", ""), ("own", "")]
     wrapped = user.wrap(entry)
-    assert user.call(wrapped, *calls)[:2] == user.call(wrapped, *calls)[:2] == ["denied", "false"]
+    for call in [user.call, user.call_by_sdk]:
+        assert call(wrapped, *calls)[:2] == ["denied", "false"]
     shutil.rmtree(*values(wrapped, "--cache"))
     wrapped = user.wrap(entry, "--keep-registry")
     assert user.call(wrapped, *calls) == ["hello", "false", "ok"]

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 import harness
-from mcp_client import FOLDER
+from mcp_client import FOLDER, Client, text as text_of
 
 LOOP = """
 const fs = require("fs");
@@ -100,7 +100,14 @@ class User:
         return put(self.home / "code/server/dist/index.js", 'require("../lib/start.js");')
 
     def call(self, entry, *calls):
-        """Starts it with the SDK's client, which has a short PATH. A call is (tool, argument)."""
+        """Starts an entry with a short PATH. A call is (tool, argument)."""
+        with Client([entry["command"], *entry["args"]], cwd=entry.get("cwd", "/"),
+                    env={**os.environ, "HOME": str(self.home), **entry.get("env", {})}) as client:
+            client.initialize()
+            return [text_of(client.call(tool, x=x)) for tool, x in calls]
+
+    def call_by_sdk(self, entry, *calls):
+        """The same through the SDK's client, which is slower to start."""
         calls = [(tool, x if isinstance(x, dict) else {"x": x}) for tool, x in calls]
         done = subprocess.run(
             ["node", FOLDER / "wrap_client.js", json.dumps(entry, default=str),
