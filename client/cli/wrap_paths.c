@@ -152,7 +152,9 @@ static void grant_unknown(struct server *server, const char *text)
     }
     if (!server->workspace)
         server_choose_workspace(server, WORKSPACE_VARIABLE, NULL);
-    if (!str_equal(server->workspace, WORKSPACE_VARIABLE))
+    if (is_script(text))
+        add_option(&server->options, "--read", text);
+    else if (!str_equal(server->workspace, WORKSPACE_VARIABLE))
         add_option(&server->options, server->wrap->no_writes ? "--read" : "--write", text);
     server_note(server, "it gets whichever folder the client has open, be that your whole home");
 }

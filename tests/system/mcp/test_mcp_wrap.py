@@ -165,7 +165,8 @@ def test_the_users_own_file_gets_settings_read_only_and_never_keys(user):
 
 
 def test_the_open_folder_is_left_to_the_client(user):
-    wrapped = user.wrap({"command": "cat", "args": ["${workspaceFolder}", "${input:dir}/a"]})
+    wrapped = user.wrap({"command": "cat", "args": ["${workspaceFolder}/a.js", "${input:dir}/a"]})
+    assert values(wrapped, "--read") == ["${workspaceFolder}/a.js"]
     assert values(wrapped, "--workspace") == ["${workspaceFolder}"]
     assert "cannot tell where ${input:dir}/a is" in user.told
 
