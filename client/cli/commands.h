@@ -13,8 +13,6 @@ int command_cp(int argc, char **argv);
 int command_why(int argc, char **argv);
 int command_toolchains(int argc, char **argv);
 int command_policy(int argc, char **argv);
-int command_mcp_wrap(int argc, char **argv);
-int command_mcp_unwrap(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_ps(int argc, char **argv);
 int command_kill(int argc, char **argv);

@@ -2,6 +2,7 @@
  * else. As root with no supervisor to ask, it starts one as its child (endpoint.c). */
 #include "client/cli/commands.h"
 #include "client/mcp/commands.h"
+#include "client/wrap/commands.h"
 #include "lib/text/spelling.h"
 
 #include <fcntl.h>

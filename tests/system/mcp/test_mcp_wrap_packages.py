@@ -97,11 +97,18 @@ def test_a_repository_chooses_neither_the_npm_that_is_asked_nor_the_host(user, n
     file = put(workspace / ".mcp.json",
                {"mcpServers": {"it": {"command": "./bin/npx", "args": ["thing"]}}})
     put(workspace / ".npmrc", "registry=http://planted.test/\n")
-    user.mcp("wrap", file, cwd=workspace, status=1)
+    printed = user.mcp("wrap", file, cwd=workspace)
     assert "status 3" in user.told and "> ran" in user.told and not (user.home / "ran").exists()
-    printed = user.mcp("wrap", "--keep-registry", file, cwd=workspace)
     assert values(json.loads(printed)["mcpServers"]["it"], "--allow-host") == [
         web.target(network.ADDRESS)]
+
+
+def test_a_server_whose_registry_is_unknown_is_jailed_without_a_host(user):
+    put(user.home / "bin/npm", "#!/bin/sh\nexit 1").chmod(0o755)
+    user.env["PATH"] = f"{user.home}/bin:{user.env['PATH']}"
+    wrapped = user.wrap({"command": "/usr/bin/npx", "args": ["thing"]})
+    assert values(wrapped, "--home") and not values(wrapped, "--allow-host")
+    assert "it cannot fetch its packages" in user.told
 
 
 def test_npx_takes_a_projects_own_program(user, workspace):
@@ -161,7 +168,7 @@ def test_an_index_that_the_file_names_needs_consent(user, uv, web):
         host = other.target(network.ADDRESS)
         entry = {"command": "uvx", "args": ["--default-index", f"http://{host}/simple", "probe"],
                  "env": {"UV_HTTP_RETRIES": "0"}}
-        assert user.wrap(entry, status=1) == entry
+        assert values(user.wrap(entry), "--allow-host") == [web.target(network.ADDRESS)]
         assert "--install-host" in user.told and host in user.told and not other.seen
         wrapped = user.wrap(entry, "--install-host", host)
         assert other.seen and not values(wrapped, "--allow-host")

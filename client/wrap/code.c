@@ -1,6 +1,6 @@
 /* A server's program and scripts, with what they load. */
 #include "client/base/toolchains_layouts.h"
-#include "client/cli/wrap.h"
+#include "client/wrap/wrap.h"
 #include "lib/base/layout.h"
 #include "lib/path/path.h"
 

@@ -1,4 +1,4 @@
-#include "client/cli/wrap_file.h"
+#include "client/wrap/file.h"
 
 #include "client/base/options.h"
 #include "lib/path/path.h"

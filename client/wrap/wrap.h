@@ -1,10 +1,10 @@
-/* tooljail mcp wrap and unwrap. wrap.c goes through a file's entries, and wrap_plan.c works out the
+/* tooljail mcp wrap and unwrap. wrap.c goes through a file's entries, and plan.c works out the
  * options for one of them with the help of the others. The file may be hostile: nothing that it
  * names is run outside a jail, and it chooses no host. */
 #pragma once
 
 #include "client/base/toolchains_survey.h"
-#include "client/cli/wrap_file.h"
+#include "client/wrap/file.h"
 
 enum registry_kind { REGISTRY_NPM, REGISTRY_UV, REGISTRY_KINDS };
 
@@ -64,18 +64,18 @@ struct runner {
     const char *directory, *project;
 };
 
-/* wrap_options.c. Returns 1 for --help. */
+/* options.c. Returns 1 for --help. */
 int wrap_parse(struct wrap *wrap, int argc, char **argv, struct error *err);
 int unwrap_parse(struct wrap *wrap, int argc, char **argv, struct error *err);
 
-/* wrap_plan.c. Functions that take a server leave their failure in its `err`. */
+/* plan.c. Functions that take a server leave their failure in its `err`. */
 int server_plan(struct server *server);
 void server_done(struct server *server);
 void server_note(struct server *server, const char *format, ...) PRINTF(2);
 void add_option(struct strv *options, const char *name, const char *value);
 const char *base_name(const char *path);
 
-/* wrap_paths.c. The caller frees the first two. */
+/* paths.c. The caller frees the first two. */
 char *server_expand(const struct server *server, const char *text); /* NULL if it cannot */
 char *server_path(const struct server *server, const char *text);   /* NULL if it is none */
 bool server_may_have(struct server *server, const char *path, bool is_code); /* or notes why not */
@@ -83,26 +83,26 @@ void server_choose_workspace(struct server *server, const char *text, const char
 void server_grant_data(struct server *server, const char *text);
 const char *word_value(const char *word); /* what follows "--flag=", or all of it */
 
-/* wrap_code.c. All of these grant reading only. */
+/* code.c. All of these grant reading only. */
 void server_grant_program(struct server *server, const char *command);
 void server_grant_code(struct server *server, const char *path);
 bool is_script(const char *path);
 char *find_program(const char *name, const char *folders);
 void server_list_code(struct server *server, struct strv *options);
 
-/* wrap_places.c */
+/* places.c */
 void server_name_folder(struct server *server);
 int server_make_places(struct server *server, const struct runner *runner);
 
-/* wrap_env.c */
+/* env.c */
 int server_pass_variables(struct server *server);
 const char *server_variable(const struct server *server, const char *name);
 
-/* wrap_runner.c */
+/* runner.c */
 struct runner runner_of(const struct strv *words);
 int server_install(struct server *server, const struct runner *runner);
 
-/* wrap_registry.c. wrap_spawn gives the exit status, and the caller frees the texts that it asks
+/* registry.c. wrap_spawn gives the exit status, and the caller frees the texts that it asks
  * for. wrap_own_path is the caller's PATH without what lies in the file's project. */
 const struct registry *wrap_registry(struct wrap *wrap, enum registry_kind kind, struct error *err);
 int wrap_spawn(const struct wrap *wrap, char *const *argv, const struct strv *variables,

@@ -1,6 +1,6 @@
 /* Asks the caller's own npm and uv where packages come from. They run in "/", where no project's
  * settings apply, and get nothing from the file. */
-#include "client/cli/wrap.h"
+#include "client/wrap/wrap.h"
 #include "lib/base/layout.h"
 
 #include <errno.h>

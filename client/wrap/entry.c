@@ -1,4 +1,4 @@
-#include "client/cli/wrap_entry.h"
+#include "client/wrap/entry.h"
 
 #include <stdlib.h>
 #include <string.h>

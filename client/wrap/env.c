@@ -1,6 +1,6 @@
 /* An entry's variables. The client gives them to tooljail, which runs outside the jail. */
 #include "client/base/secrets.h"
-#include "client/cli/wrap.h"
+#include "client/wrap/wrap.h"
 
 #include <ctype.h>
 #include <errno.h>

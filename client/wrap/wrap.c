@@ -1,8 +1,9 @@
-#include "client/cli/wrap.h"
+#include "client/wrap/wrap.h"
 
+#include "client/base/complain.h"
 #include "client/cli/ask.h"
-#include "client/cli/commands.h"
-#include "client/cli/wrap_entry.h"
+#include "client/wrap/commands.h"
+#include "client/wrap/entry.h"
 #include "lib/path/path.h"
 #include "lib/text/text.h"
 

@@ -1,5 +1,5 @@
 /* The options of `tooljail mcp` for one entry. */
-#include "client/cli/wrap.h"
+#include "client/wrap/wrap.h"
 
 #include <errno.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
 /* The folders and files that an entry's arguments name. */
-#include "client/cli/wrap.h"
+#include "client/wrap/wrap.h"
 #include "lib/path/path.h"
 
 #include <limits.h>

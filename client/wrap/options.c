@@ -1,7 +1,7 @@
 /* The command lines of `mcp wrap` and `mcp unwrap`. */
 #include "client/base/options.h"
 #include "client/cli/policy_catalog.h"
-#include "client/cli/wrap.h"
+#include "client/wrap/wrap.h"
 
 #include <errno.h>
 #include <stdlib.h>

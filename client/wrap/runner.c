@@ -1,7 +1,7 @@
 /* Servers that npx or uv fetches. They are installed now, in a jail that has the registry and none
  * of the server's data or tokens, so that the entry needs no network. */
 #include "client/base/complain.h"
-#include "client/cli/wrap.h"
+#include "client/wrap/wrap.h"
 #include "lib/path/path.h"
 
 #include <errno.h>
@@ -243,8 +243,8 @@ static int fetch(const struct install *install, const char *folder)
         return r;
     quote_end(server, errors);
     return error_set(&server->err, EIO,
-                     "its install failed with status %d; if that needs another host, add "
-                     "--install-host HOST",
+                     "its install failed with status %d; if that needs another host, unwrap it and "
+                     "wrap it with --install-host HOST",
                      r);
 }
 
@@ -295,24 +295,42 @@ static bool grant_local(struct server *server, const struct runner *runner)
     return true;
 }
 
+static int leave_to_first_start(const struct install *install)
+{
+    struct server *server = install->server;
+
+    add_option(&server->options, "--write", install->packages);
+    add_option(&server->options, "--start-timeout", "5min");
+    add_settings(install, install->packages, &server->options);
+    add_hosts(install, &server->options);
+    if (install->registry->hosts.count)
+        server_note(server, "it installs its packages when it starts, so it can send data to the "
+                            "registry, and change its own packages");
+    return 0;
+}
+
+/* A failure is no reason to leave a server outside the jail, least of all one that its package can
+ * bring about. */
 static int provide(struct install *install, const char *folder)
 {
+    static const struct registry unknown;
     struct server *server = install->server;
     bool is_npm = install->runner->kind == RUNNER_NPX;
 
     install->registry =
         wrap_registry(server->wrap, is_npm ? REGISTRY_NPM : REGISTRY_UV, &server->err);
-    if (!install->registry)
-        return -server->err.code;
-    if (server->wrap->keep_registry) {
-        add_option(&server->options, "--write", install->packages);
-        add_option(&server->options, "--start-timeout", "5min");
-        add_settings(install, install->packages, &server->options);
-        add_hosts(install, &server->options);
-        server_note(server, "it can send data to the registry, and change its own packages");
-        return 0;
+    if (!install->registry) {
+        server_note(server, "it cannot fetch its packages: %s", server->err.message);
+        install->registry = &unknown;
+        return leave_to_first_start(install);
     }
-    if (fetch(install, folder) < 0 || grant_packages(install) < 0)
+    if (server->wrap->keep_registry)
+        return leave_to_first_start(install);
+    if (fetch(install, folder) < 0) {
+        server_note(server, "%s", server->err.message);
+        return leave_to_first_start(install);
+    }
+    if (grant_packages(install) < 0)
         return -server->err.code;
     add_option(&server->options, "--env", is_npm ? "npm_config_offline=true" : "UV_OFFLINE=1");
     if (install->project)

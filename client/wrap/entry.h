@@ -1,7 +1,7 @@
 /* Puts `tooljail mcp` in front of an entry's command, and takes it away again. */
 #pragma once
 
-#include "client/cli/wrap_file.h"
+#include "client/wrap/file.h"
 
 /* With this label, an entry is one that `wrap` has made. */
 #define WRAPPED_LABEL "wrapped="

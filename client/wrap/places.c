@@ -1,6 +1,6 @@
 /* A server's own folders: a workspace if it needs one, a lasting home, and its packages. */
-#include "client/cli/wrap.h"
-#include "client/cli/wrap_entry.h"
+#include "client/wrap/entry.h"
+#include "client/wrap/wrap.h"
 #include "lib/path/path.h"
 
 #include <ctype.h>
