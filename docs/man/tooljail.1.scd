@@ -101,9 +101,18 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 	tool call a new jail, with *--spares* _n_ started servers waiting. *--tools*
 	_file_ gives each tool its own rights.
 
-*mcp-shell* [_options_] [*--output* _size_]
+*mcp wrap* [_options_] [*--write*] [*--only* _name_] _file_
+	Print an MCP client's settings with each stdio server jailed, and say what
+	each was granted. *--write* replaces the file, after a backup. Packages of
+	npx and uv are installed now, also from each *--install-host* _host_, or with
+	*--keep-registry* when the server starts. Exits with 1 if a server could not
+	be wrapped. *mcp unwrap* undoes it.
+
+*mcp-shell* [_options_] [*--session*] [*--output* _size_]
 	Serve a shell tool over MCP, with a new jail for each command. A result holds
-	_size_ of each stream.
+	_size_ of each stream. With *--session*, all commands share one jail, which
+	starts afresh after *--idle-timeout*, and there are tools for its files and
+	background jobs.
 
 *ps* [*--tenant* _name_]
 	List running and queued calls.
@@ -235,5 +244,5 @@ tooljail run --policy strict --timeout 30s --stats -- shellcheck build.sh
 
 # SEE ALSO
 
-*tooljaild*(8), and _cli.md_, _sessions.md_, _stages.md_, _secrets.md_ and
-_policies.md_ in _/usr/share/doc/tooljail/docs_
+*tooljail-shell*(1), *tooljaild*(8), and _cli.md_, _sessions.md_, _stages.md_,
+_secrets.md_, _policies.md_ and _frameworks.md_ in _/usr/share/doc/tooljail/docs_

@@ -9,7 +9,8 @@ _tooljail() {
         fi
     done
     local command=("${COMP_WORDS[1]}")
-    if [[ ${COMP_WORDS[1]} =~ ^(session|stage)$ ]] && ((COMP_CWORD > 2)); then
+    if [[ "${COMP_WORDS[1]} ${COMP_WORDS[2]:-}" =~ ^(session |stage |mcp (un)?wrap$) ]] &&
+        ((COMP_CWORD > 2)); then
         command+=("${COMP_WORDS[2]}")
     fi
     if ((COMP_CWORD == 1)); then
@@ -20,6 +21,8 @@ _tooljail() {
         words=$("$1" "${command[@]}" --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*')
     elif [[ $previous == policy ]]; then
         words="list show check"
+    elif [[ $previous == mcp ]] && ((COMP_CWORD == 2)); then
+        words="wrap unwrap"
     elif [[ $previous == session ]]; then
         words="open list update pause resume close"
     elif [[ $previous == stage ]] && ((COMP_CWORD == 2)); then

@@ -11,9 +11,12 @@ function __tooljail_words
     else if string match -q -- '-*' "$current"
         set -l last 2
         contains -- "$words[2]" session stage; and set last 3
+        contains -- "$words[2..3]" "mcp wrap" "mcp unwrap"; and set last 3
         $words[1..$last] --help 2>/dev/null | string match -re '^ *--' | string match -ra -- '--[a-z][a-z-]*'
     else if test "$words[-1]" = policy
         printf '%s\n' list show check
+    else if test "$words[2..]" = mcp
+        printf '%s\n' wrap unwrap
     else if test "$words[-1]" = session
         printf '%s\n' open list update pause resume close
     else if test "$words[2..]" = stage

@@ -2,7 +2,7 @@
 # Commands and options are read from --help, so they are always those of the installed program.
 local end=$words[(i)--]
 local -a found subcommand=($words[2])
-[[ $words[2] == (session|stage) ]] && (( CURRENT > 3 )) && subcommand+=($words[3])
+[[ "$words[2,3]" == (session *|stage *|mcp wrap|mcp unwrap) ]] && (( CURRENT > 3 )) && subcommand+=($words[3])
 
 if (( end < CURRENT )); then
     shift $end words
@@ -17,6 +17,8 @@ elif [[ $PREFIX == -* ]]; then
     found=($($words[1] $subcommand --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*'))
 elif [[ $words[CURRENT-1] == policy ]]; then
     found=(list show check)
+elif [[ $words[2] == mcp && $CURRENT == 3 ]]; then
+    found=(wrap unwrap)
 elif [[ $words[CURRENT-1] == session ]]; then
     found=(open list update pause resume close)
 elif [[ $words[2] == stage && $CURRENT == 3 ]]; then

@@ -7,6 +7,6 @@ import harness
 
 def examples(heading, language):
     """The code blocks in that language of the section with that heading."""
-    text = "\n".join(page.read_text() for page in harness.SOURCE.glob("docs/frameworks*.md"))
+    text = (harness.SOURCE / "docs/frameworks.md").read_text()
     section = re.search(rf"^## {re.escape(heading)}\n(.*?)(?=^## |\Z)", text, re.M | re.S)[1]
     return re.findall(rf"^```{language}\n(.*?)^```", section, re.M | re.S)
