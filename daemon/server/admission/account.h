@@ -33,6 +33,7 @@ struct account {
     size_t buffered_bytes; /* that the server holds for it, here and below */
 
     int64_t running, queued, sessions; /* here and below */
+    int64_t yielding;                  /* those of `running` that are giving up their slots */
     uint64_t admitted;                 /* calls that have got a slot, here and below */
     double pass, clock;                /* see queue.c */
     uint64_t last_turn;

@@ -9,24 +9,49 @@
 
 #include <errno.h>
 
+static const char *const owners[] = { "tenant", "caller", "host" };
+static TAILQ_HEAD(, ticket) spares = TAILQ_HEAD_INITIALIZER(spares);
+
 static bool has_slot(const struct account *account)
 {
     return account->budget.running == 0 || account->running < account->budget.running;
 }
 
-int queue_join(struct ticket *ticket, struct error *err)
+struct shortage queue_shortage(const struct ticket *ticket)
 {
-    static const char *const owners[] = { "the tenant's", "the caller's", "the host's" };
-    bool waits = false;
     size_t level = 0;
 
-    for (const struct account *account = ticket->tenant; account; account = account->parent)
-        waits |= !has_slot(account);
+    for (const struct account *account = ticket->tenant; account && level < ARRAY_LEN(owners);
+         account = account->parent, level++)
+        if (!has_slot(account))
+            return (struct shortage){ owners[level], account->budget.running };
+    return (struct shortage){ 0 };
+}
+
+int queue_blame_budget(const struct ticket *ticket, struct error *err)
+{
+    struct shortage shortage = queue_shortage(ticket);
+
+    if (!shortage.owner)
+        return -err->code;
+    return error_set(err, err->code, "%s; the %s's budget \"running\" of %lld is used up",
+                     err->message, shortage.owner, (long long)shortage.running);
+}
+
+int queue_join(struct ticket *ticket, struct error *err)
+{
+    bool waits = queue_shortage(ticket).owner;
+    size_t level = 0;
+
+    if (waits && ticket->is_spare && error_set(err, EAGAIN, "a spare does not wait for a slot"))
+        return queue_blame_budget(ticket, err);
     for (const struct account *account = ticket->tenant;
          waits && account && level < ARRAY_LEN(owners); account = account->parent, level++)
-        if (account->budget.queued > 0 && account->queued >= account->budget.queued)
-            return error_set(err, EAGAIN, "%s queue is full with %lld calls", owners[level],
-                             (long long)account->queued);
+        if (account->budget.queued > 0 && account->queued >= account->budget.queued) {
+            error_set(err, EAGAIN, "the %s's queue is full with %lld calls", owners[level],
+                      (long long)account->queued);
+            return queue_blame_budget(ticket, err);
+        }
 
     for (struct account *account = ticket->tenant; account; account = account->parent)
         if (account->queued++ == 0 && account->parent) {
@@ -93,16 +118,54 @@ void queue_seat(struct ticket *ticket)
         account->admitted++;
     }
     ticket->state = TICKET_RUNNING;
+    if (ticket->is_spare)
+        TAILQ_INSERT_HEAD(&spares, ticket, link);
+}
+
+/* Whether more calls wait than will fit once those that are yielding have gone. */
+static bool is_in_the_way(const struct ticket *spare)
+{
+    for (const struct account *account = spare->tenant; account; account = account->parent)
+        if (account->queued > 0 && !has_slot(account) &&
+            account->running - account->yielding + account->queued > account->budget.running)
+            return true;
+    return false;
+}
+
+struct ticket *queue_next_to_yield(void)
+{
+    struct ticket *ticket = account_host()->queued > 0 ? TAILQ_FIRST(&spares) : NULL;
+
+    while (ticket && !is_in_the_way(ticket))
+        ticket = TAILQ_NEXT(ticket, link);
+    if (!ticket)
+        return NULL;
+    queue_claim(ticket);
+    ticket->yields = true;
+    for (struct account *account = ticket->tenant; account; account = account->parent)
+        account->yielding++;
+    return ticket;
+}
+
+void queue_claim(struct ticket *ticket)
+{
+    if (ticket->is_spare && ticket->state == TICKET_RUNNING)
+        TAILQ_REMOVE(&spares, ticket, link);
+    ticket->is_spare = false;
 }
 
 void queue_leave(struct ticket *ticket)
 {
     if (ticket->state == TICKET_WAITING)
         TAILQ_REMOVE(&ticket->tenant->waiting, ticket, link);
+    else
+        queue_claim(ticket);
     for (struct account *account = ticket->tenant; account; account = account->parent) {
         if (ticket->state == TICKET_WAITING && --account->queued == 0 && account->parent)
             TAILQ_REMOVE(&account->parent->queued_children, account, queued_link);
         account->running -= ticket->state == TICKET_RUNNING;
+        account->yielding -= ticket->yields;
     }
+    ticket->yields = false;
     ticket->state = TICKET_NONE;
 }

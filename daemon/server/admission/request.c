@@ -33,6 +33,7 @@ static const struct {
     { "stdin", FIELD_OBJECT, FOR_COMMAND },
     { "pipes", FIELD_OBJECT, FOR_COMMAND },
     { "terminal", FIELD_OBJECT, FOR_COMMAND },
+    { "spare", FIELD_BOOL, FOR_CALL },
     { "cwd", FIELD_STRING, FOR_JAIL | IN_SESSION },
     { "id", FIELD_STRING, FOR_JAIL | IN_SESSION },
     { "labels", FIELD_OBJECT, FOR_JAIL | IN_SESSION },
@@ -199,15 +200,14 @@ static int decode_names(json_t *parameters, struct request *request, struct erro
     return 0;
 }
 
-static int decode_labels(json_t *parameters, struct request *request, struct error *err)
+int request_check_labels(json_t *labels, struct error *err)
 {
     const char *key;
     json_t *value;
 
-    request->labels = json_object_get(parameters, "labels");
-    if (json_object_size(request->labels) > LABELS_MAX)
+    if (json_object_size(labels) > LABELS_MAX)
         return error_set(err, EINVAL, "\"labels\" has more than %d entries", LABELS_MAX);
-    json_object_foreach (request->labels, key, value)
+    json_object_foreach (labels, key, value)
         if (!key[0] || strlen(key) > LABEL_KEY_MAX || !field_has_type(value, FIELD_STRING) ||
             json_string_length(value) > LABEL_VALUE_MAX)
             return error_set(err, EINVAL,
@@ -215,6 +215,12 @@ static int decode_labels(json_t *parameters, struct request *request, struct err
                              "string of at most %d",
                              LABEL_KEY_MAX, LABEL_VALUE_MAX);
     return 0;
+}
+
+static int decode_labels(json_t *parameters, struct request *request, struct error *err)
+{
+    request->labels = json_object_get(parameters, "labels");
+    return request_check_labels(request->labels, err);
 }
 
 static int decode_command(json_t *parameters, struct request *request, struct error *err)
@@ -337,7 +343,8 @@ static int decode(json_t *parameters, enum use use, struct request *request, str
     *request = (struct request){ .umask = use == IN_SESSION ? -1 : 022,
                                  .pipes = { -1, -1, -1 },
                                  .idle_usec = IDLE_DEFAULT_USEC,
-                                 .opens_session = use == FOR_SESSION };
+                                 .opens_session = use == FOR_SESSION,
+                                 .is_spare = json_is_true(json_object_get(parameters, "spare")) };
     int r = check_fields(parameters, use, err);
     for (size_t i = 0; i < ARRAY_LEN(parts) && r == 0; i++)
         r = parts[i](parameters, request, err);

@@ -31,7 +31,7 @@ struct request {
     size_t input_size;
     bool input_streams;
     struct limits limits;
-    bool opens_session, detaches, discards, is_for_explaining;
+    bool opens_session, detaches, discards, is_spare, is_for_explaining;
     int64_t idle_usec;
 };
 
@@ -42,6 +42,9 @@ void request_done(struct request *request);
 
 /* For the name of a tenant or a stage. Accepts NULL. */
 int request_check_name(const char *field, const char *name, struct error *err);
+
+/* Accepts NULL. */
+int request_check_labels(json_t *labels, struct error *err);
 
 /* Whether execve can take these: one string 128 KiB, all with their pointers just under 2 MiB. */
 int request_check_size(const struct strv *argv, const struct strv *env, struct error *err);

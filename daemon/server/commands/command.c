@@ -9,8 +9,10 @@
 #include "daemon/server/receipts/receipt.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #define LOG_STALL_USEC USEC_PER_SEC /* a record that takes longer waits for the disk */
+#define RELABELINGS_MAX 8 /* each costs a record in the log */
 
 static void admit_waiting(void);
 
@@ -103,11 +105,40 @@ bool command_stop(struct command *command, enum stop stop)
     return true;
 }
 
-bool command_cancel(struct command *command, uid_t by)
+bool command_cancel(struct command *command, uid_t by, const char *reason)
 {
-    if (command->state <= COMMAND_RUNNING)
+    if (command->state <= COMMAND_RUNNING) {
         command->result.canceled_by = by;
+        snprintf(command->result.cancel_reason, sizeof(command->result.cancel_reason), "%s", reason);
+    }
     return command_stop(command, STOP_CANCELED);
+}
+
+/* A spare has no work to save, so it gets no grace period. */
+static void yield_slot(struct command *command)
+{
+    command->result.has_yielded = command_stop(command, STOP_CANCELED);
+    if (command->state == COMMAND_STOPPING && command->result.started_usec != 0)
+        kill_now(command);
+}
+
+int command_relabel(struct command *command, json_t *labels, struct error *err)
+{
+    json_auto_t *merged = must(json_copy(command->labels));
+
+    if (json_object_update(merged, labels) < 0)
+        abort();
+    if (request_check_labels(merged, err) < 0)
+        return -EINVAL;
+    if (command->relabelings == RELABELINGS_MAX)
+        return error_set(err, EINVAL, "a call's labels can be changed at most %d times",
+                         RELABELINGS_MAX);
+    command->relabelings++;
+    json_decref(command->labels);
+    command->labels = json_incref(merged);
+    if (command->result.launched_usec != 0)
+        log_call_update(command->log, receipt_if_crashed(&command->result, command->labels));
+    return 0;
 }
 
 static void on_abandoned(void *command)
@@ -276,6 +307,7 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
     if (command->state == COMMAND_QUEUED) {
         error_set(&err, EAGAIN, "no slot came free within %s in the queue",
                   unit_format(UNIT_USEC, config_of(command)->queue_timeout_usec).text);
+        queue_blame_budget(&command->ticket, &err);
         fail(command, FAILURE_REFUSED, &err);
     } else if (command->state == COMMAND_LAUNCHING) {
         on_launch_overdue(command);
@@ -312,6 +344,8 @@ static void admit_waiting(void)
 {
     for (struct ticket *ticket; (ticket = queue_next());)
         launch(ticket->owner);
+    for (struct ticket *ticket; (ticket = queue_next_to_yield());)
+        yield_slot(ticket->owner);
 }
 
 void commands_review_waiting(void)

@@ -41,6 +41,7 @@ struct command {
     struct subscriber subscriber;
     bool chosen_id;
     json_t *labels;
+    unsigned relabelings;
     json_t *parameters; /* without stdin; kept while it waits, for a reload to check again */
     struct pack spec;   /* a command_spec */
     size_t charged_bytes;
@@ -88,7 +89,10 @@ void command_hear(struct command *command, enum jail_event event);
 
 /* The command ends later, from the event loop. Both return false if it was ending already. */
 bool command_stop(struct command *command, enum stop stop);
-bool command_cancel(struct command *command, uid_t by);
+bool command_cancel(struct command *command, uid_t by, const char *reason);
+
+/* Adds or replaces labels, of a command that is in no session and has no receipt yet. */
+int command_relabel(struct command *command, json_t *labels, struct error *err);
 
 /* Its subscriber's client has gone. It is canceled in its tenant's turn. */
 void command_abandon(struct command *command);

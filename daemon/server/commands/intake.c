@@ -113,6 +113,7 @@ static int take_request(struct command *command, struct caller *caller, struct r
         return error_set(err, EINVAL,
                          "streamed stdin needs \"more\" or an \"id\", for Input to name the call");
     command->detaches = request->detaches;
+    command->ticket.is_spare = request->is_spare;
     memcpy(command->result.program, program,
            text_valid_prefix(program, strnlen(program, PROGRAM_MAX)));
     command->labels = request->labels ? json_incref(request->labels) : must(json_object());

@@ -3,6 +3,7 @@
 #include "daemon/server/commands/place.h"
 #include "daemon/server/commands/table.h"
 #include "daemon/server/wire/methods.h"
+#include "lib/text/text.h"
 #include "proto/varlink/fields.h"
 
 #include <errno.h>
@@ -123,13 +124,24 @@ int method_signal(struct connection *connection, json_t *parameters, struct erro
     return 0;
 }
 
+static bool is_reason(const char *text)
+{
+    AUTO_FREE char *printable = strlen(text) <= CANCEL_REASON_MAX ? text_printable(text) : NULL;
+
+    return printable && str_equal(printable, text);
+}
+
 int method_cancel(struct connection *connection, json_t *parameters, struct error *err)
 {
     const char *tenant = field_string(parameters, "tenant", NULL);
+    const char *reason = field_string(parameters, "reason", "");
     struct command *command;
     uid_t uid = 0;
     int canceled = 0;
 
+    if (!is_reason(reason))
+        return error_set(err, EINVAL, "\"reason\" must be at most %d bytes of printable text",
+                         CANCEL_REASON_MAX);
     if (!tenant == !json_object_get(parameters, "id"))
         return error_set(err, EINVAL, "give either \"id\" or \"tenant\"");
     if (owner_named(connection, parameters, &uid, err) < 0)
@@ -137,13 +149,38 @@ int method_cancel(struct connection *connection, json_t *parameters, struct erro
     if (tenant) {
         TAILQ_FOREACH (command, &commands, link)
             if (command->name.uid == uid && str_equal(command->result.permit->tenant_name, tenant))
-                canceled += command_cancel(command, uid_of(connection));
+                canceled += command_cancel(command, uid_of(connection), reason);
     } else if ((command = command_named(connection, parameters, err))) {
-        canceled = command_cancel(command, uid_of(connection));
+        canceled = command_cancel(command, uid_of(connection), reason);
     } else {
         return -err->code;
     }
     connection_reply(connection, must(json_pack("{si}", "canceled", canceled)));
+    return 0;
+}
+
+int method_update_call(struct connection *connection, json_t *parameters, struct error *err)
+{
+    struct command *command = command_named(connection, parameters, err);
+    json_t *labels = json_object_get(parameters, "labels");
+
+    if (!command)
+        return -err->code;
+    if (command->result.session)
+        return error_set(err, EINVAL, "a command in a session cannot be updated");
+    if (command->state > COMMAND_RUNNING)
+        return error_set(err, ESRCH, "the call \"%s\" is ending", command->name.id);
+    if (json_object_size(labels) > 0 && command_relabel(command, labels, err) < 0)
+        return -err->code;
+    if (json_is_true(json_object_get(parameters, "claim")))
+        queue_claim(&command->ticket);
+
+    struct shortage shortage = queue_shortage(&command->ticket);
+    connection_reply(connection,
+                     must(command->state == COMMAND_QUEUED && shortage.owner
+                              ? json_pack("{s{ss sI}}", "waitsFor", "budget", shortage.owner,
+                                          "running", (json_int_t)shortage.running)
+                              : json_object()));
     return 0;
 }
 
