@@ -22,10 +22,19 @@
  * a struct error, whose code is 0 if descriptors come with it. A cancel is not answered. */
 struct order {
     uint64_t serial;
-    uint64_t request; /* an index, or ORDER_CANCEL */
+    uint64_t request; /* an index, or one of the ORDER_ values */
     uint64_t size;    /* of the text */
+    struct mcp_tag tag;
 };
 #define ORDER_CANCEL UINT64_MAX
+#define ORDER_CLAIM (UINT64_MAX - 1)
+#define ORDER_LOOK (UINT64_MAX - 2)
+
+/* The answer to a claim or a look. */
+struct standing {
+    int64_t result;
+    struct mcp_shortage shortage;
+};
 
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP };
 static volatile sig_atomic_t stop_fd = -1;
@@ -97,13 +106,25 @@ static int compose_run(const struct mcp_broker *broker, const char *id, size_t i
     return 0;
 }
 
-static int start_call(const struct mcp_broker *broker, const char *id, size_t index,
+static void tag_run(const struct mcp_broker *broker, json_t *request, struct mcp_tag tag)
+{
+    if (broker->shell)
+        tag = mcp_tag_make(MCP_ONE_CALL, "run");
+    if (tag.role == MCP_SPARE)
+        json_object_set_new(request, "spare", json_true());
+    json_object_set_new(request, "labels", mcp_labels(json_object_get(request, "labels"), &tag));
+}
+
+static int start_call(const struct mcp_broker *broker, const char *id, const struct order *order,
                       struct span command, int fds[MCP_FD_COUNT], struct error *err)
 {
+    size_t index = order->request;
     struct mcp_question question = { 0 };
     int r = broker->compose ? broker->compose(broker->owner, id, index, command, &question, err)
                             : compose_run(broker, id, index, command, &question, err);
 
+    if (r >= 0 && str_equal(question.method, "Run"))
+        tag_run(broker, question.parameters, order->tag);
     if (r >= 0)
         r = send_question(broker, &question, fds, err);
     json_decref(question.parameters);
@@ -111,33 +132,67 @@ static int start_call(const struct mcp_broker *broker, const char *id, size_t in
 }
 
 static void answer_start(const struct mcp_broker *broker, int control_fd, const char *id,
-                         size_t index, struct span command)
+                         const struct order *order, struct span command)
 {
     int fds[MCP_FD_COUNT] = { -1, -1, -1, -1 };
     struct error err = { 0 };
     size_t count = 0;
 
-    if (start_call(broker, id, index, command, fds, &err) >= 0)
+    if (start_call(broker, id, order, command, fds, &err) >= 0)
         count = broker->shell ? 1 : MCP_FD_COUNT;
     if (fds_send(control_fd, &(struct iovec){ &err, sizeof(err) }, 1, fds, count, 0) < 0)
         shutdown(control_fd, SHUT_WR); /* or the parser would wait for ever */
     close_all(fds, MCP_FD_COUNT);
 }
 
-/* A failure needs no report: the parser asks again, and in the end hangs up on the call. */
-static void cancel_call(const struct mcp_broker *broker, const char *id)
+/* Takes `parameters`. Gives the reply, or NULL. */
+static json_t *call(const struct mcp_broker *broker, const char *method, json_t *parameters)
 {
+    struct link *link = NULL;
+    json_t *reply = NULL;
     struct error err;
-    int fd = endpoint_connect(broker->endpoint, &err);
 
-    if (fd < 0)
-        return;
-    struct link *link = link_new(fd);
-    json_t *parameters = must(json_pack("{ss}", "id", id)), *reply = NULL;
-    link_call(link, "Cancel", parameters, &reply, &err);
-    json_decref(reply);
+    if (link_connect(broker->endpoint, &link, &err) >= 0)
+        link_call(link, method, must(parameters), &reply, &err);
     json_decref(parameters);
     link_free(link);
+    return reply;
+}
+
+/* All of the fixed requests have the same labels. */
+static json_t *update_call(const struct mcp_broker *broker, const char *id,
+                           const struct mcp_tag *tag)
+{
+    json_t *own = json_object_get(json_array_get(broker->requests, 0), "labels");
+
+    return call(broker, "UpdateCall",
+                json_pack("{ss so* sb}", "id", id, "labels", tag ? mcp_labels(own, tag) : NULL,
+                          "claim", tag != NULL));
+}
+
+static void answer_update(const struct mcp_broker *broker, int control_fd, const char *id,
+                          const struct mcp_tag *tag)
+{
+    json_auto_t *reply = update_call(broker, id, tag);
+    const json_t *shortage = json_object_get(reply, "waitsFor");
+    const char *budget = json_string_value(json_object_get(shortage, "budget"));
+    struct standing standing = { .result = reply ? 0 : -ESRCH };
+
+    snprintf(standing.shortage.budget, sizeof(standing.shortage.budget), "%s",
+             budget ? budget : "");
+    standing.shortage.running = json_integer_value(json_object_get(shortage, "running"));
+    if (write(control_fd, &standing, sizeof(standing)) < 0)
+        shutdown(control_fd, SHUT_WR);
+}
+
+/* A failure needs no report: the parser asks again, and in the end hangs up on the call. */
+static void cancel_call(const struct mcp_broker *broker, const char *id, const struct mcp_tag *tag)
+{
+    const char *reason = mcp_stop_reason(tag->stop);
+
+    if (reason)
+        json_decref(update_call(broker, id, tag));
+    json_decref(call(broker, "Cancel", json_pack("{ss ss*}", "id", id, "reason", reason)));
 }
 
 /* There is no room for descriptors, so the kernel drops any that the parser sends. */
@@ -158,9 +213,11 @@ static void serve_orders(const struct mcp_broker *broker, int control_fd, uint64
             if (!receive_packet(control_fd, text + done, MIN(PIECE_BYTES, order.size - done)))
                 return;
         if (order.request == ORDER_CANCEL)
-            cancel_call(broker, id);
+            cancel_call(broker, id, &order.tag);
+        else if (order.request == ORDER_CLAIM || order.request == ORDER_LOOK)
+            answer_update(broker, control_fd, id, order.request == ORDER_CLAIM ? &order.tag : NULL);
         else
-            answer_start(broker, control_fd, id, order.request, (struct span){ text, order.size });
+            answer_start(broker, control_fd, id, &order, (struct span){ text, order.size });
     }
 }
 
@@ -247,10 +304,10 @@ static int send_order(int control_fd, struct order order, struct span text)
     return 0;
 }
 
-int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct span command,
-                     int ret_fds[MCP_FD_COUNT], struct error *err)
+int mcp_broker_start_as(int control_fd, uint64_t serial, size_t request, struct span command,
+                        const struct mcp_tag *tag, int ret_fds[MCP_FD_COUNT], struct error *err)
 {
-    struct order order = { .serial = serial, .request = request };
+    struct order order = { .serial = serial, .request = request, .tag = *tag };
     struct iovec answer = { err, sizeof(*err) };
     __attribute__((cleanup(fds_close))) struct received_fds received = { 0 };
 
@@ -268,9 +325,33 @@ int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct spa
     return 0;
 }
 
-int mcp_broker_cancel(int control_fd, uint64_t serial)
+int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct span command,
+                     int ret_fds[MCP_FD_COUNT], struct error *err)
 {
-    struct order order = { .serial = serial, .request = ORDER_CANCEL };
+    struct mcp_tag tag = mcp_tag_make(MCP_ONE_CALL, NULL);
+
+    return mcp_broker_start_as(control_fd, serial, request, command, &tag, ret_fds, err);
+}
+
+int mcp_broker_cancel(int control_fd, uint64_t serial, const struct mcp_tag *tag)
+{
+    struct order order = { .serial = serial, .request = ORDER_CANCEL, .tag = *tag };
 
     return send_order(control_fd, order, (struct span){ 0 });
+}
+
+int mcp_broker_update(int control_fd, uint64_t serial, const struct mcp_tag *tag,
+                      struct mcp_shortage *ret_shortage)
+{
+    struct order order = { .serial = serial, .request = tag ? ORDER_CLAIM : ORDER_LOOK };
+    struct standing standing;
+
+    if (tag)
+        order.tag = *tag;
+    if (send_order(control_fd, order, (struct span){ 0 }) < 0 ||
+        !receive_packet(control_fd, &standing, sizeof(standing)))
+        return -EPIPE;
+    if (standing.result == 0)
+        *ret_shortage = standing.shortage;
+    return (int)standing.result;
 }

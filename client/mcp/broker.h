@@ -1,17 +1,18 @@
 /* The privilege boundary of `tooljail mcp` and `mcp-shell`.
  *
- *   MCP client <-stdio-> parser <-orders-> broker --Run, Cancel--> supervisor
+ *   MCP client <-stdio-> parser <-orders-> broker --its methods--> supervisor
  *                           ^------- replies, a server's pipes --------'
  *
  * The broker is the process that was started. It keeps the caller's identity and reads no MCP
  * bytes. Its child, the parser, can only use the descriptors that it holds (mcp_confine). It can
- * order one of the Run requests that were fixed before it existed, or cancel one of those calls.
- * It gets each connection with the sending side shut down, so it cannot make a request of its own.
- */
+ * order one of the Run requests that were fixed before it existed, and tag (labels.h) or cancel one
+ * of those calls. It gets each connection with the sending side shut down, so it cannot make a
+ * request of its own. */
 #pragma once
 
 #include "client/base/link.h"
 #include "client/mcp/json.h"
+#include "client/mcp/labels.h"
 
 #define MCP_COMMAND_MAX (128 * KIB - 1) /* the kernel's limit on one argument */
 
@@ -53,7 +54,19 @@ int mcp_broker_run(const struct mcp_broker *broker, int (*parser)(int control_fd
 enum { MCP_FD_CONNECTION, MCP_FD_STDIN, MCP_FD_STDOUT, MCP_FD_STDERR, MCP_FD_COUNT };
 int mcp_broker_start(int control_fd, uint64_t serial, size_t request, struct span command,
                      int ret_fds[MCP_FD_COUNT], struct error *err);
-int mcp_broker_cancel(int control_fd, uint64_t serial);
+int mcp_broker_start_as(int control_fd, uint64_t serial, size_t request, struct span command,
+                        const struct mcp_tag *tag, int ret_fds[MCP_FD_COUNT], struct error *err);
+int mcp_broker_cancel(int control_fd, uint64_t serial, const struct mcp_tag *tag);
+
+/* The budget that a call waits for in the supervisor's queue; zeroed if it does not wait. */
+struct mcp_shortage {
+    char budget[16];
+    int64_t running;
+};
+
+/* With a `tag`, the call gets that and is no longer a spare. Fails if the call is ending. */
+int mcp_broker_update(int control_fd, uint64_t serial, const struct mcp_tag *tag,
+                      struct mcp_shortage *ret_shortage);
 
 /* Leaves this process with stdio, the two descriptors (-1 for none) and no other way out. */
 int mcp_confine(int keep_fd, int other_keep_fd, struct error *err);

@@ -1,8 +1,6 @@
 /* tooljail mcp, up to the point where the first MCP byte is read. */
 #include "client/mcp/commands.h"
 
-#include "client/base/complain.h"
-#include "client/base/outside.h"
 #include "client/base/secrets.h"
 #include "client/mcp/gateway.h"
 #include "client/mcp/setup.h"
@@ -70,16 +68,6 @@ static int take_secrets(const struct mcp_tools *tools, const json_t *shared, str
     return 0;
 }
 
-static void tell_if_outside(const struct mcp_setup *setup)
-{
-    struct error told;
-    json_auto_t *request = mcp_broker_request(&setup->broker, MCP_MAIN, &told);
-    AUTO_FREE char *hint = outside_explain(setup->link, request, setup->options.operands[0]);
-
-    if (hint)
-        complain("%s", hint);
-}
-
 /* A jail's clock starts before its call, so the timeout moves from the request to the gateway. */
 static int complete_requests(struct mcp_setup *setup, struct mcp_gateway *gateway,
                              struct error *err)
@@ -98,14 +86,14 @@ static int complete_requests(struct mcp_setup *setup, struct mcp_gateway *gatewa
             mcp_check_secrets(request, plan, err) < 0)
             return blame_tool(&gateway->tools, i, err);
         json_array_append(setup->broker.plans, plan);
-        if (i == MCP_MAIN)
-            tell_if_outside(setup);
+        mcp_advice_fail_fast(request, plan);
         gateway->timeout_usec[i] = (uint64_t)mcp_limit_in(plan, LIMIT_TIMEOUT);
         mcp_set_limit(request, LIMIT_TIMEOUT, LIMIT_CEILING);
         json_object_set(request, "argv", argv);
         json_object_set_new(request, "pipes",
                             json_pack("{si si si}", "stdin", 0, "stdout", 1, "stderr", 2));
     }
+    mcp_advice_prepare(&gateway->advice, setup);
     return 0;
 }
 
@@ -174,6 +162,7 @@ int command_mcp(int argc, char **argv)
     if (r == 0)
         r = prepare_gateway(&setup, &gateway, tools, spares, start_timeout, &err);
     int status = mcp_setup_run(&setup, r, &err, &gateway.session, mcp_gateway_run);
+    mcp_advice_done(&gateway.advice);
     mcp_tools_done(&gateway.tools);
     return status;
 }

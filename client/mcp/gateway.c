@@ -46,11 +46,12 @@ static void on_refill_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *
     struct mcp_server *best;
     struct error err;
 
+    gateway->lacks_spares = false;
     for (int rights = 0; rights < (int)json_array_size(gateway->tools.requests); rights++) {
         if (gateway->session.closing || !mcp_tools_use(&gateway->tools, rights))
             continue;
         for (size_t n = find_servers(gateway, rights, MCP_SPARE, &best); n < gateway->spares; n++)
-            if (!mcp_server_start(gateway, rights, MCP_SPARE, true, &err))
+            if (!mcp_server_start(gateway, rights, MCP_SPARE, NULL, true, &err))
                 return;
     }
 }
@@ -67,7 +68,17 @@ static void drop_spares(struct mcp_gateway *gateway)
 
     TAILQ_FOREACH (server, &gateway->servers, entry)
         if (server->role == MCP_SPARE)
-            mcp_server_stop(server, "The spare was not needed.");
+            mcp_server_stop(server, MCP_STOP_UNNEEDED, "The spare was not needed.");
+}
+
+static struct mcp_server *claim_spare(const struct mcp_request *request)
+{
+    struct mcp_server *spare;
+
+    while (find_servers(request->gateway, request->rights, MCP_SPARE, &spare) > 0)
+        if (mcp_server_claim(spare, request->tool))
+            return spare;
+    return NULL;
 }
 
 /* Gives the request a server. If there is none to be had, answers and frees it. */
@@ -77,27 +88,29 @@ static struct mcp_server *assign(struct mcp_request *request, enum mcp_role role
     struct mcp_server *server;
     struct error err;
 
-    if (find_servers(gateway, request->rights, role, &server) == 0)
+    if (role == MCP_ONE_CALL)
+        server = claim_spare(request);
+    else
+        find_servers(gateway, request->rights, role, &server);
+    if (!server)
         server = mcp_server_start(gateway, request->rights, role,
+                                  role == MCP_ONE_CALL ? request->tool : NULL,
                                   request->purpose != MCP_INITIALIZE, &err);
     if (!server) {
         mcp_request_fail(request, err.message);
         return NULL;
     }
-    request->server = server;
-    mcp_request_start_clock(request);
+    mcp_request_assign(request, server);
     return server;
 }
 
 static void give_own_jail(struct mcp_request *request)
 {
     struct mcp_gateway *gateway = request->gateway;
-    struct mcp_server *server = assign(request, MCP_SPARE);
+    struct mcp_server *server = assign(request, MCP_ONE_CALL);
 
     if (!server)
         return;
-    server->role = MCP_ONE_CALL;
-    server->tool = must_strdup(request->tool);
     mcp_server_send(server, request->text);
     gateway->waiting_bytes -= request->text.size;
     span_free(&request->text);
@@ -197,6 +210,29 @@ static bool check_call(struct mcp_request *request, const struct mcp_message *me
 }
 
 /* The route_ functions return the server that is to get the message as it is, if any. */
+static struct mcp_server *route_to_kept(struct mcp_request *request,
+                                        const struct mcp_message *message)
+{
+    struct mcp_gateway *gateway = request->gateway;
+    enum mcp_purpose purpose = request->purpose;
+
+    if ((purpose == MCP_TASK_GET || purpose == MCP_TASK_UPDATE || purpose == MCP_TASK_CANCEL) &&
+        mcp_task_route(request, message))
+        return NULL;
+
+    struct mcp_server *server = assign(request, MCP_KEPT);
+    if (!server || !mcp_gateway_checks(gateway))
+        return server;
+    server->has_older_tasks |= span_starts(mcp_json_get(message->params, "task"), '{');
+
+    AUTO_FREE char *narrowed =
+        purpose == MCP_LISTEN ? mcp_task_narrow_listen(gateway, message) : NULL;
+    if (!narrowed)
+        return server;
+    mcp_server_send(server, span_of(narrowed));
+    return NULL;
+}
+
 static struct mcp_server *route_request(struct mcp_gateway *gateway,
                                         const struct mcp_message *message)
 {
@@ -218,7 +254,7 @@ static struct mcp_server *route_request(struct mcp_gateway *gateway,
     }
     remember(gateway, message);
     if (!is_call || !gateway->per_call)
-        return assign(request, MCP_KEPT);
+        return route_to_kept(request, message);
     request->text = span_copy(message->text);
     gateway->waiting_bytes += request->text.size;
     mcp_gateway_dispatch(gateway);
@@ -235,16 +271,19 @@ static struct mcp_server *route_cancel(struct mcp_gateway *gateway,
         return main_server(gateway);
 
     struct mcp_server *server = request->server;
+    bool is_call = request->purpose == MCP_CALL;
     mcp_request_free(request);
-    if (!server || server->role != MCP_ONE_CALL)
+    if (!server || server->role != MCP_ONE_CALL || !is_call)
         return server;
-    mcp_server_stop(server, "The client canceled the call.");
+    mcp_server_stop(server, MCP_STOP_CLIENT, "The client canceled the call.");
     return NULL;
 }
 
 static struct mcp_server *route_notification(struct mcp_gateway *gateway,
                                              const struct mcp_message *message)
 {
+    if (mcp_gateway_checks(gateway) && mcp_ask_notify(gateway, message))
+        return NULL;
     if (mcp_message_is(message, "notifications/cancelled"))
         return route_cancel(gateway, message);
     if (mcp_message_is(message, "tools/call") && mcp_gateway_checks(gateway)) {
@@ -319,8 +358,9 @@ int mcp_gateway_run(int control_fd, void *data)
     TAILQ_INIT(&gateway->servers);
     TAILQ_INIT(&gateway->requests);
     TAILQ_INIT(&gateway->asks);
+    TAILQ_INIT(&gateway->tasks);
     gateway->refill_timer = must(evtimer_new(session->base, on_refill_timer, gateway));
-    if (!mcp_server_start(gateway, MCP_MAIN, MCP_KEPT, false, &err))
+    if (!mcp_server_start(gateway, MCP_MAIN, MCP_KEPT, NULL, false, &err))
         return complain("%s", err.message);
     mcp_session_run(session);
     return gateway->status;

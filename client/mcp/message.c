@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define HEAD "{\"jsonrpc\":\"2.0\","
+
 static bool is_id(struct span id)
 {
     return id.data && id.size <= MCP_NAME_MAX && strchr("\"-0123456789", id.data[0]);
@@ -115,9 +117,8 @@ char *mcp_response(struct span id, const char *member, json_t *value)
 
     json_decref(value);
     if (!id.data)
-        id = span_of("null");
-    return must_printf("{\"jsonrpc\":\"2.0\",\"id\":%.*s,\"%s\":%s}", (int)id.size, id.data, member,
-                       text);
+        return must_printf(HEAD "\"%s\":%s}", member, text);
+    return must_printf(HEAD "\"id\":%.*s,\"%s\":%s}", (int)id.size, id.data, member, text);
 }
 
 char *mcp_result(struct span id, json_t *result)
@@ -131,6 +132,32 @@ char *mcp_error(struct span id, enum mcp_error code, const char *text)
 
     return mcp_response(id, "error",
                         json_pack("{si ss+}", "code", code, "message", "tooljail: ", valid));
+}
+
+bool mcp_error_lacks_id(const char *text)
+{
+    return str_starts(text, HEAD "\"error\"");
+}
+
+char *mcp_error_for_each(const char *text, struct span batch, size_t most)
+{
+    char *made = NULL;
+    size_t size, count = 0;
+    FILE *stream = must(open_memstream(&made, &size));
+    struct span item;
+
+    for (size_t offset = 0; count < most && mcp_json_next(batch, &offset, NULL, &item);) {
+        struct mcp_message part = mcp_message_parse(item);
+        if (part.kind == MCP_REQUEST)
+            fprintf(stream, "%c" HEAD "\"id\":%.*s,%s", count++ ? ',' : '[', (int)part.id.size,
+                    part.id.data, text + strlen(HEAD));
+    }
+    fputc(']', stream);
+    fclose(stream);
+    if (count > 0)
+        return must(made);
+    free(made);
+    return NULL;
 }
 
 char *mcp_replace(struct span text, struct span part, struct span replacement)

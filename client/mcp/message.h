@@ -8,6 +8,7 @@
 #define MCP_MESSAGE_MAX (64 * MIB)
 #define MCP_NAME_MAX 1024 /* bytes of an id or of a tool's name, as they are written */
 #define MCP_META "io.modelcontextprotocol/"
+#define MCP_FIRST_WITH_OPTIONAL_ID "2025-11-25" /* for an error; no revision has a null id */
 
 enum mcp_error {
     MCP_PARSE_ERROR = -32700,
@@ -50,6 +51,11 @@ char *mcp_response(struct span id, const char *member, json_t *value);
 char *mcp_result(struct span id, json_t *result);
 char *mcp_error(struct span id, enum mcp_error code, const char *text);
 char *mcp_replace(struct span text, struct span part, struct span replacement);
+
+/* For what mcp_error has made. The second gives that error for each of the first `most` requests in
+ * `batch`, as a batch; or NULL if there is none. */
+bool mcp_error_lacks_id(const char *text);
+char *mcp_error_for_each(const char *text, struct span batch, size_t most);
 
 /* A tools/call result with one block of text. */
 json_t *mcp_tool_result(const char *text, bool is_error);

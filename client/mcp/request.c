@@ -11,9 +11,11 @@ static enum mcp_purpose purpose_of(const struct mcp_message *message)
         const char *method;
         enum mcp_purpose purpose;
     } table[] = {
-        { "tools/call", MCP_CALL },       { "tools/list", MCP_LIST },
-        { "initialize", MCP_INITIALIZE }, { "server/discover", MCP_HELLO },
-        { "tasks/result", MCP_ENDLESS },  { "subscriptions/listen", MCP_ENDLESS },
+        { "tools/call", MCP_CALL },          { "tools/list", MCP_LIST },
+        { "initialize", MCP_INITIALIZE },    { "server/discover", MCP_HELLO },
+        { "tasks/result", MCP_TASK_RESULT }, { "subscriptions/listen", MCP_LISTEN },
+        { "tasks/get", MCP_TASK_GET },       { "tasks/update", MCP_TASK_UPDATE },
+        { "tasks/cancel", MCP_TASK_CANCEL },
     };
 
     for (size_t i = 0; i < ARRAY_LEN(table); i++)
@@ -47,7 +49,7 @@ static void on_timeout(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
     if (request->purpose != MCP_CALL && request->overtaken)
         mcp_request_fail(request, text);
     else
-        mcp_server_stop(request->server, "%s, so it was stopped.", text);
+        mcp_server_time_out(request->server, text, timeout_usec(request));
 }
 
 struct mcp_request *mcp_request_new(struct mcp_gateway *gateway, const struct mcp_message *message)
@@ -60,9 +62,11 @@ struct mcp_request *mcp_request_new(struct mcp_gateway *gateway, const struct mc
         .key = mcp_id_key(message->id),
         .purpose = purpose_of(message),
         .rights = MCP_MAIN,
-        .stateless = mcp_message_version(message).data != NULL,
         .timer = must(evtimer_new(gateway->session.base, on_timeout, request)),
     };
+    struct span version = mcp_message_version(message);
+    if (version.data && version.size <= MCP_NAME_MAX)
+        request->version = span_copy(version);
     if (request->purpose == MCP_CALL)
         request->tool = mcp_message_tool(message);
     TAILQ_INSERT_TAIL(&gateway->requests, request, entry);
@@ -91,9 +95,19 @@ struct mcp_request *mcp_request_of(const struct mcp_server *server)
     return request;
 }
 
+void mcp_request_assign(struct mcp_request *request, struct mcp_server *server)
+{
+    if (server->answered && !mcp_request_of(server) && !mcp_task_of(server))
+        excerpt_done(&server->excerpt);
+    server->used_usec = now_usec();
+    request->server = server;
+    mcp_request_start_clock(request);
+}
+
 void mcp_request_start_clock(struct mcp_request *request)
 {
-    if (request->server->warmth == MCP_READY && request->purpose != MCP_ENDLESS)
+    if (request->server->warmth == MCP_READY && request->purpose != MCP_LISTEN &&
+        request->purpose != MCP_TASK_RESULT)
         mcp_timer_set(request->timer, timeout_usec(request));
 }
 
@@ -103,19 +117,36 @@ static char *failed_call(const struct mcp_request *request, const char *text)
     AUTO_FREE char *valid = mcp_valid_text(named, strlen(named));
     json_t *result = mcp_tool_result(valid, true);
 
-    if (request->stateless)
+    if (request->version.data)
         json_object_set_new(result, "resultType", json_string("complete"));
     return mcp_result(request->id, result);
+}
+
+/* A result would say that the server has closed it on purpose, and the client would not open it
+ * again. */
+static char *lost_subscription(const struct mcp_request *request, const char *text)
+{
+    AUTO_FREE char *valid = mcp_valid_text(text, strlen(text));
+    json_auto_t *reason = must(json_pack("s+", "tooljail: ", valid));
+    AUTO_FREE char *quoted = must(json_dumps(reason, JSON_ENCODE_ANY));
+
+    return must_printf("{\"jsonrpc\":\"2.0\",\"method\":\"notifications/cancelled\",\"params\":"
+                       "{\"requestId\":%s,\"reason\":%s,\"_meta\":{\"" MCP_META
+                       "subscriptionId\":%s}}}",
+                       request->id.data, quoted, request->id.data);
 }
 
 void mcp_request_fail(struct mcp_request *request, const char *text)
 {
     struct mcp_gateway *gateway = request->gateway;
 
+    if (mcp_task_answer_for(request))
+        return;
     if (request->purpose == MCP_INITIALIZE)
         span_free(&gateway->greeting);
-    mcp_session_send(&gateway->session, request->purpose == MCP_CALL
-                                            ? failed_call(request, text)
+    mcp_session_send(&gateway->session, request->purpose == MCP_CALL ? failed_call(request, text)
+                                        : request->purpose == MCP_LISTEN
+                                            ? lost_subscription(request, text)
                                             : mcp_error(request->id, MCP_INTERNAL_ERROR, text));
     mcp_request_free(request);
 }
@@ -130,7 +161,9 @@ void mcp_request_free(struct mcp_request *request)
     event_free(request->timer);
     span_free(&request->id);
     span_free(&request->text);
+    span_free(&request->version);
     free(request->key);
+    free(request->task_key);
     free(request->tool);
     free(request);
 }

@@ -9,7 +9,6 @@
 #include <string.h>
 
 #define LOG_LINE_MAX (16 * KIB)
-#define QUOTE_MAX 300
 #define PING_WAIT_USEC (2 * USEC_PER_SEC)
 #define ROOTS_WAIT_USEC (100 * USEC_PER_MSEC)
 #define LINGER_USEC (500 * USEC_PER_MSEC)
@@ -21,7 +20,8 @@ static bool has_room(struct mcp_server *server)
 {
     if (mcp_writer_backlog(server->in) + server->held_bytes <= MCP_BACKLOG_MAX)
         return true;
-    mcp_server_stop(server, "The server does not read its input, so it was stopped.");
+    mcp_server_stop(server, MCP_STOP_FAULT,
+                    "The server does not read its input, so it was stopped.");
     return false;
 }
 
@@ -43,7 +43,7 @@ void mcp_server_send_now(struct mcp_server *server, struct span text)
         mcp_writer_line(server->in, text);
 }
 
-void mcp_server_stop(struct mcp_server *server, const char *format, ...)
+void mcp_server_stop(struct mcp_server *server, enum mcp_stop stop, const char *format, ...)
 {
     va_list list;
 
@@ -52,12 +52,51 @@ void mcp_server_stop(struct mcp_server *server, const char *format, ...)
         abort();
     va_end(list);
     server->retired = true;
-    mcp_jail_cancel(server->jail);
+    mcp_jail_stop(server->jail, stop);
+}
+
+void mcp_server_time_out(struct mcp_server *server, const char *text, uint64_t usec)
+{
+    if (mcp_room_lacking(server))
+        mcp_server_stop(server, MCP_STOP_BUDGET,
+                        "No slot for the server came free within %s: " MCP_SHORTAGE_FORMAT ".",
+                        unit_format(UNIT_USEC, (int64_t)usec).text, server->shortage.budget,
+                        (long long)server->shortage.running);
+    else
+        mcp_server_stop(server, MCP_STOP_DEADLINE, "%s, so it was stopped.", text);
+}
+
+bool mcp_server_is_main(const struct mcp_server *server)
+{
+    return server->role == MCP_KEPT && server->rights == MCP_MAIN;
+}
+
+bool mcp_server_claim(struct mcp_server *spare, const char *tool)
+{
+    if (mcp_jail_claim(spare->jail, mcp_tag_make(MCP_ONE_CALL, tool)) < 0) {
+        mcp_server_stop(spare, MCP_STOP_UNNEEDED, "The spare had ended when it was needed.");
+        return false;
+    }
+    spare->role = MCP_ONE_CALL;
+    spare->tool = must_strdup(tool);
+    return true;
+}
+
+void mcp_server_start_clocks(struct mcp_server *server)
+{
+    struct mcp_request *request;
+
+    if (server->warmth == MCP_GREETING)
+        mcp_timer_set(server->warm_timer, server->gateway->start_timeout_usec);
+    TAILQ_FOREACH (request, &server->gateway->requests, entry)
+        if (request->server == server)
+            mcp_request_start_clock(request);
 }
 
 static void on_linger_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
 {
-    mcp_server_stop(data, "The server's input or output was closed, so it was stopped.");
+    mcp_server_stop(data, MCP_STOP_UNNEEDED,
+                    "The server's input or output was closed, so it was stopped.");
 }
 
 void mcp_server_finish(struct mcp_server *server)
@@ -78,17 +117,13 @@ void mcp_server_finish(struct mcp_server *server)
 
 static void become_ready(struct mcp_server *server)
 {
-    struct mcp_request *request;
-
     evtimer_del(server->warm_timer);
     server->warmth = MCP_READY;
     STRV_FOREACH (line, &server->held)
         mcp_writer_line(server->in, span_of(*line));
     strv_done(&server->held);
     server->held_bytes = 0;
-    TAILQ_FOREACH (request, &server->gateway->requests, entry)
-        if (request->server == server)
-            mcp_request_start_clock(request);
+    mcp_server_start_clocks(server);
     if (server->retired)
         mcp_server_finish(server);
 }
@@ -96,13 +131,15 @@ static void become_ready(struct mcp_server *server)
 static void on_warm_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
 {
     struct mcp_server *server = data;
+    uint64_t usec = server->gateway->start_timeout_usec;
+    AUTO_FREE char *text =
+        must_printf("The server did not start within the timeout of %s (--start-timeout)",
+                    unit_format(UNIT_USEC, (int64_t)usec).text);
 
     if (server->warmth == MCP_SETTLING)
         become_ready(server);
     else
-        mcp_server_stop(server,
-                        "The server did not start within the timeout of %s (--start-timeout).",
-                        unit_format(UNIT_USEC, (int64_t)server->gateway->start_timeout_usec).text);
+        mcp_server_time_out(server, text, usec);
 }
 
 /* A server asks for roots after the handshake, and nothing tells when it has applied them. A call
@@ -122,8 +159,8 @@ static void take_greeting_answer(struct mcp_server *server, const struct mcp_mes
     struct mcp_gateway *gateway = server->gateway;
 
     if (gateway->handshake && !answer->result.data) {
-        mcp_server_stop(server, "A new server refused the client's handshake: %.*s",
-                        (int)MIN(answer->value.size, QUOTE_MAX), answer->value.data);
+        mcp_server_stop(server, MCP_STOP_FAULT, "A new server refused the client's handshake: %.*s",
+                        (int)MIN(answer->value.size, MCP_QUOTE_MAX), answer->value.data);
         return;
     }
     server->warmth = MCP_SETTLING;
@@ -149,6 +186,8 @@ static bool take_own_answer(struct mcp_server *server, const struct mcp_message 
     server->answered = true;
     if (server->warmth == MCP_GREETING)
         take_greeting_answer(server, answer);
+    else if (server->role == MCP_ONE_CALL && has_id(answer, MCP_TASK_LOOK_ID))
+        mcp_task_take_look(server, answer);
     else if (!has_id(answer, PING_ID))
         return has_id(answer, MCP_OWN_ID);
     else if (server->warmth == MCP_SETTLING && server->pings > 0 && --server->pings == 0 &&
@@ -157,22 +196,18 @@ static bool take_own_answer(struct mcp_server *server, const struct mcp_message 
     return true;
 }
 
-static void keep_quote(char **quote, struct span text)
-{
-    free(*quote);
-    *quote = must(strndup(text.data, MIN(text.size, QUOTE_MAX)));
-}
-
 /* Many servers print a banner or a log on stdout, and work all the same. A broken message is
  * another matter: some request will never be answered. */
 static void take_stray_line(struct mcp_server *server, struct span text)
 {
-    keep_quote(&server->last_stray, text);
+    free(server->last_stray);
+    server->last_stray = must(strndup(text.data, MIN(text.size, MCP_QUOTE_MAX)));
     mcp_session_log(&server->gateway->session,
                     "tooljail: dropped a line from the server that is not JSON-RPC: %s",
                     server->last_stray);
     if (span_starts(text, '{') && memmem(text.data, text.size, "\"jsonrpc\"", 9))
-        mcp_server_stop(server, "The server sent a broken message, so it was stopped.");
+        mcp_server_stop(server, MCP_STOP_FAULT,
+                        "The server sent a broken message, so it was stopped.");
 }
 
 static void on_output(void *data, enum mcp_input input, struct span text)
@@ -180,8 +215,9 @@ static void on_output(void *data, enum mcp_input input, struct span text)
     struct mcp_server *server = data;
 
     if (input == MCP_LONG_HEAD)
-        mcp_server_stop(server, "The server sent a message that is too large, so it was stopped. "
-                                "The limit is 64 MiB: ask for less at a time.");
+        mcp_server_stop(server, MCP_STOP_FAULT,
+                        "The server sent a message that is too large, so it was stopped. "
+                        "The limit is 64 MiB: ask for less at a time.");
     if (input == MCP_END) {
         server->retired = true;
         mcp_timer_set(server->linger_timer, LINGER_USEC);
@@ -206,41 +242,10 @@ static void on_log(void *data, enum mcp_input input, struct span text)
 
     if (input != MCP_LINE && input != MCP_LONG_HEAD)
         return;
-    keep_quote(&server->last_log, text);
+    excerpt_add(&server->excerpt, text.data, MIN(text.size, KIB));
+    excerpt_add(&server->excerpt, "\n", 1);
     mcp_session_log(&server->gateway->session, "%.*s%s", (int)text.size, text.data,
                     input == MCP_LINE ? "" : " [cut]");
-}
-
-/* Why the server is gone, for a model to read. */
-static char *explain_end(const struct mcp_server *server, const json_t *receipt,
-                         const struct error *err)
-{
-    char *text = NULL;
-    size_t size;
-    FILE *stream = must(open_memstream(&text, &size));
-    const char *outcome = mcp_receipt_text(receipt, "outcome");
-    const char *stage =
-        mcp_receipt_text(json_array_get(server->gateway->tools.requests, server->rights), "stage");
-
-    if (server->stop_reason)
-        fputs(server->stop_reason, stream);
-    else
-        fputs(receipt ? "The jailed server has ended." : "The server could not be run.", stream);
-    if (!receipt)
-        fprintf(stream, "\nCause: %s", err->message);
-    else if (!server->stop_reason || !str_equal(outcome, "canceled"))
-        fprintf(stream, "\nCause (%s): %s", outcome, mcp_receipt_text(receipt, "message"));
-    mcp_receipt_print_notes(receipt, stream);
-    if (*stage && server->stop_reason && !server->answered)
-        fprintf(stream, "\nIt may have waited for the stage %s, which serves one jail at a time.",
-                stage);
-    if (server->last_stray)
-        fprintf(stream, "\nIts last output that was not JSON-RPC: %s", server->last_stray);
-    if (server->last_log)
-        fprintf(stream, "\nIts last line on stderr: %s", server->last_log);
-    fputs("\nThe next call gets a new server, which remembers nothing but its files.", stream);
-    fclose(stream);
-    return must(text);
 }
 
 /* That of `tooljail run` for a server that ended by itself and never answered; otherwise 0. */
@@ -252,21 +257,6 @@ static int failure_status(const struct mcp_server *server, const json_t *receipt
     return receipt ? report_exit_status(receipt) : EXIT_REFUSED;
 }
 
-static void note_in_receipt(const struct mcp_server *server, json_t *receipt)
-{
-    static const char *const roles[] = {
-        [MCP_KEPT] = "server",
-        [MCP_SPARE] = "spare",
-        [MCP_ONE_CALL] = "call",
-    };
-    const char *reason = server->stop_reason;
-    AUTO_FREE char *valid = reason ? mcp_valid_text(reason, strlen(reason)) : NULL;
-
-    json_object_set_new(receipt, "mcp",
-                        json_pack("{ss ss* ss*}", "role", roles[server->role], "tool", server->tool,
-                                  "stopped", valid));
-}
-
 static void server_free(struct mcp_server *server)
 {
     TAILQ_REMOVE(&server->gateway->servers, server, entry);
@@ -275,12 +265,21 @@ static void server_free(struct mcp_server *server)
     mcp_writer_free(server->in);
     event_free(server->warm_timer);
     event_free(server->linger_timer);
+    event_free(server->queue_timer);
     strv_done(&server->held);
     free(server->tool);
     free(server->stop_reason);
-    free(server->last_log);
+    excerpt_done(&server->excerpt);
     free(server->last_stray);
     free(server);
+}
+
+static bool lost_its_slot(const struct mcp_server *server, const json_t *receipt,
+                          const struct error *err)
+{
+    return server->role == MCP_SPARE &&
+           (receipt ? str_equal(mcp_receipt_text(receipt, "outcome"), "canceled")
+                    : err->kind == ERROR_BUSY);
 }
 
 static void on_jail_end(void *data, json_t *receipt, const struct error *err)
@@ -295,24 +294,33 @@ static void on_jail_end(void *data, json_t *receipt, const struct error *err)
     mcp_reader_drain(server->log);
     mcp_reader_drain(server->out);
 
-    AUTO_FREE char *text = explain_end(server, receipt, err);
-    if (!expected || mcp_request_of(server) || failure_status(server, receipt))
+    bool displaced = lost_its_slot(server, receipt, err);
+    if (!displaced && (!expected || mcp_request_of(server) || mcp_task_of(server) ||
+                       failure_status(server, receipt))) {
         mcp_session_log(&gateway->session, "tooljail: a server has ended: %s",
                         server->stop_reason ? server->stop_reason
                         : receipt           ? mcp_receipt_text(receipt, "message")
                                             : err->message);
+        mcp_ending_advise(server, receipt);
+    }
+
+    AUTO_FREE char *text = mcp_ending_explain(server, receipt, err);
+    mcp_task_lose_all(server, text);
     while ((request = mcp_request_of(server)))
         mcp_request_fail(request, text);
     mcp_ask_withdraw_all(server);
-    if (server->role == MCP_KEPT && server->rights == MCP_MAIN)
+    if (mcp_server_is_main(server))
         gateway->status = failure_status(server, receipt);
-    note_in_receipt(server, receipt);
+    mcp_ending_note(server, receipt);
+    gateway->lacks_spares |= displaced;
+    if (server->role == MCP_ONE_CALL && gateway->lacks_spares)
+        mcp_gateway_refill(gateway, 0);
     server_free(server);
     mcp_gateway_dispatch(gateway);
 }
 
 struct mcp_server *mcp_server_start(struct mcp_gateway *gateway, int rights, enum mcp_role role,
-                                    bool greet, struct error *err)
+                                    const char *tool, bool greet, struct error *err)
 {
     struct mcp_session *session = &gateway->session;
     struct mcp_server *server = must_calloc(1, sizeof(*server));
@@ -323,12 +331,15 @@ struct mcp_server *mcp_server_start(struct mcp_gateway *gateway, int rights, enu
         .rights = rights,
         .role = role,
         .warmth = MCP_READY,
+        .made_usec = now_usec(),
     };
-    server->jail = mcp_jail_start(session, rights, span_of(""), fds, on_jail_end, server, err);
+    server->jail =
+        mcp_jail_start_as(session, rights, mcp_tag_make(role, tool), fds, on_jail_end, server, err);
     if (!server->jail) {
         free(server);
         return NULL;
     }
+    server->tool = tool ? must_strdup(tool) : NULL;
     server->in = mcp_writer_new(session->base, fds[MCP_FD_STDIN], NULL, NULL);
     server->out =
         mcp_reader_new(session->base, fds[MCP_FD_STDOUT], MCP_MESSAGE_MAX, on_output, server);
@@ -337,10 +348,11 @@ struct mcp_server *mcp_server_start(struct mcp_gateway *gateway, int rights, enu
     server->warm_timer = must(evtimer_new(session->base, on_warm_timer, server));
     server->linger_timer = must(evtimer_new(session->base, on_linger_timer, server));
     TAILQ_INSERT_TAIL(&gateway->servers, server, entry);
+    mcp_room_watch(server);
     if (greet && gateway->greeting.data) {
         server->warmth = MCP_GREETING;
         mcp_writer_line(server->in, gateway->greeting);
-        mcp_timer_set(server->warm_timer, gateway->start_timeout_usec);
+        mcp_server_start_clocks(server);
     }
     return server;
 }

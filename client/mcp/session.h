@@ -27,12 +27,19 @@ struct mcp_session {
     uint64_t last_serial;
     struct error told; /* the toolchains' notice that a receipt had last */
     bool closing, aborted;
+    bool errors_need_ids; /* in the client's revision */
+    struct span batch;    /* the client's, while on_message has it */
 };
 
 int mcp_session_init(struct mcp_session *session, int control_fd);
 /* Returns once the client has gone and no jail is left. */
 void mcp_session_run(struct mcp_session *session);
+void mcp_session_check_end(void *session); /* after anything that may have brought that about */
 
+/* `holder` is the params or the result of an initialize. */
+void mcp_session_note_revision(struct mcp_session *session, struct span holder);
+
+/* An error without an id is sent only as far as the revision allows. */
 void mcp_session_send(struct mcp_session *session, char *owned_text);
 void mcp_session_log(struct mcp_session *session, const char *format, ...) PRINTF(2);
 
@@ -45,6 +52,17 @@ struct mcp_jail *mcp_jail_start(struct mcp_session *session, size_t request, str
                                 int ret_fds[MCP_FD_COUNT], mcp_jail_end_fn *on_end, void *owner,
                                 struct error *err);
 void mcp_jail_cancel(struct mcp_jail *jail);
+void mcp_jail_cancel_all(struct mcp_session *session);
+
+/* The same for a server's jail, whose labels say what it is for and why it was stopped. */
+struct mcp_jail *mcp_jail_start_as(struct mcp_session *session, size_t request, struct mcp_tag tag,
+                                   int ret_fds[MCP_FD_COUNT], mcp_jail_end_fn *on_end, void *owner,
+                                   struct error *err);
+void mcp_jail_stop(struct mcp_jail *jail, enum mcp_stop stop);
+
+/* Both wait for the supervisor, and fail if the jail is ending. */
+int mcp_jail_claim(struct mcp_jail *spare, struct mcp_tag tag);
+int mcp_jail_look(struct mcp_jail *jail, struct mcp_shortage *ret_shortage);
 
 /* For an order whose last reply is no receipt, or one that is recorded elsewhere. The earlier
  * replies are added to that one as the array "parts". */

@@ -23,6 +23,54 @@ void layout_add_rule(struct layout *layout, const char *kind, const char *path, 
         layout->workspace = path_resolve("/", path);
 }
 
+static const char *text_of(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static char *copy_of(const json_t *object, const char *key)
+{
+    return text_of(object, key) ? must_strdup(text_of(object, key)) : NULL;
+}
+
+static void add_planned_rule(struct layout *layout, const json_t *rule,
+                             char *(*follow)(const char *path))
+{
+    const char *path = text_of(rule, "path");
+    const char *kind =
+        json_is_true(json_object_get(rule, "cache")) ? "write" : text_of(rule, "kind");
+    bool is_firm = json_is_true(json_object_get(rule, "firm"));
+
+    if (!path || !kind)
+        return;
+    layout_add_rule(layout, kind, path, is_firm);
+
+    AUTO_FREE char *real = follow && path[0] == '/' ? follow(path) : NULL;
+    if (real && !str_equal(real, path))
+        layout_add_rule(layout, kind, real, is_firm);
+}
+
+void layout_from_plan(struct layout *layout, const json_t *request, const json_t *plan,
+                      char *(*follow)(const char *path))
+{
+    const json_t *item = NULL;
+    size_t i = 0;
+
+    layout->policy = copy_of(plan, "policy");
+    layout->cwd = copy_of(request, "cwd");
+    layout->workspace_at = copy_of(request, "workspaceAt");
+    layout->is_workspace_writable = json_is_true(json_object_get(plan, "workspaceWritable"));
+    layout->is_staged = json_is_true(json_object_get(plan, "staged"));
+    json_array_foreach (json_object_get(plan, "rules"), i, item)
+        add_planned_rule(layout, item, follow);
+    json_array_foreach (json_object_get(plan, "view"), i, item)
+        if (json_is_string(item))
+            strv_add(&layout->view, json_string_value(item));
+    json_array_foreach (json_object_get(plan, "hosts"), i, item)
+        if (text_of(item, "pattern"))
+            strv_add(&layout->hosts, text_of(item, "pattern"));
+}
+
 void layout_done(struct layout *layout)
 {
     struct strv *lists[] = { &layout->writable, &layout->readable, &layout->protected,

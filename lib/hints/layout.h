@@ -4,6 +4,8 @@
 
 #include "lib/base/strv.h"
 
+#include <jansson.h>
+
 struct layout {
     char *policy;
     char *workspace, *workspace_at, *cwd; /* each may be NULL; `cwd` is as the request has it */
@@ -27,6 +29,10 @@ enum place {
 
 /* `kind` is spelt as in Explain's reply. */
 void layout_add_rule(struct layout *layout, const char *kind, const char *path, bool is_firm);
+/* From Run's parameters and Explain's reply. `follow`, unless NULL, gives a path without its links:
+ * a grant that is named through a link is in the jail under both names. */
+void layout_from_plan(struct layout *layout, const json_t *request, const json_t *plan,
+                      char *(*follow)(const char *path));
 void layout_done(struct layout *layout);
 
 /* The tidy path for one that a tool has printed, which the caller frees; NULL if it has none. */

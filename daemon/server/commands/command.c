@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 #define LOG_STALL_USEC USEC_PER_SEC /* a record that takes longer waits for the disk */
-#define RELABELINGS_MAX 8 /* each costs a record in the log */
+#define RELABELINGS_MAX 8           /* each costs a record in the log */
 
 static void admit_waiting(void);
 
@@ -109,7 +109,8 @@ bool command_cancel(struct command *command, uid_t by, const char *reason)
 {
     if (command->state <= COMMAND_RUNNING) {
         command->result.canceled_by = by;
-        snprintf(command->result.cancel_reason, sizeof(command->result.cancel_reason), "%s", reason);
+        snprintf(command->result.cancel_reason, sizeof(command->result.cancel_reason), "%s",
+                 reason);
     }
     return command_stop(command, STOP_CANCELED);
 }

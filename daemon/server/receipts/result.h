@@ -30,7 +30,7 @@ struct result {
     bool is_session;
     bool is_sessions_stop; /* `stop` is why its session ended */
     bool is_for_stage;     /* it was canceled since a chore needed its session's stage */
-    bool has_yielded; /* it was a spare, and was canceled since a call waited for its slot */
+    bool has_yielded;      /* it was a spare, and was canceled since a call waited for its slot */
     bool lost_output;      /* to the end of an earlier server */
     int64_t idle_usec;     /* a session's timeout */
 

@@ -73,8 +73,8 @@ static void judge_cancel(const struct result *result, struct verdict *verdict)
                "The call was a spare, and was canceled because another call waited for a slot.");
     else if (result->cancel_reason[0])
         decide(verdict, "canceled", NULL,
-               "The call was canceled%s, by a Cancel from uid %u that gave the reason \"%s\".", when,
-               (uid_t)result->canceled_by, result->cancel_reason);
+               "The call was canceled%s, by a Cancel from uid %u that gave the reason \"%s\".",
+               when, (uid_t)result->canceled_by, result->cancel_reason);
     else if (result->canceled_by < 0)
         decide(verdict, "canceled", NULL, "The call was canceled%s, because its caller hung up.",
                when);

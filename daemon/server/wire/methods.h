@@ -40,8 +40,8 @@ method_fn method_stat_file, method_list_files, method_make_folder, method_remove
  */
 int owner_named(struct connection *connection, const json_t *parameters, uid_t *ret_uid,
                 struct error *err);
-method_fn method_input, method_resize, method_signal, method_cancel, method_update_call, method_list,
-    method_get_receipt, method_read_receipts, method_get_usage, method_get_metrics;
+method_fn method_input, method_resize, method_signal, method_cancel, method_update_call,
+    method_list, method_get_receipt, method_read_receipts, method_get_usage, method_get_metrics;
 /* methods_explain.c */
 method_fn method_get_policies, method_explain;
 json_t *text_array(const struct strv *list);

@@ -140,6 +140,16 @@ def test_everything_pending_is_settled_when_the_server_dies(rig):
                               "params": {"requestId": ask["id"]}}]
 
 
+def test_the_subscription_of_a_lost_server_is_cancelled(rig):
+    client = rig.gateway(initialize=False)
+    number = client.start("subscriptions/listen", _meta=META)
+    client.request("tools/call", name="die", _meta=META)
+    [notice] = client.others
+    assert (notice["method"], notice["params"]["requestId"]) == ("notifications/cancelled", number)
+    assert notice["params"]["_meta"] == {"io.modelcontextprotocol/subscriptionId": number}
+    assert "toy: giving up" in notice["params"]["reason"]
+
+
 def test_a_stateless_client_gets_a_stateless_error_and_a_new_server(rig):
     client = rig.gateway(initialize=False)
     result = client.request("tools/call", name="die", _meta=META)["result"]
@@ -199,8 +209,31 @@ def test_stray_output_and_the_log_go_to_stderr_as_text(rig):
 def test_a_bad_line_from_the_client_is_answered(rig, line, code):
     client = rig.gateway()
     client.send_line(line)
-    assert client.answer(None)["error"]["code"] == code
+    answer = client.receive()
+    assert answer["error"]["code"] == code and "id" not in answer
     assert len(client.value("seen")) == 3
+
+
+@pytest.mark.parametrize("command", [["mcp", "--per-call", *TOY], ["mcp-shell"]])
+@pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18"])
+def test_the_older_revisions_get_no_error_without_an_id(rig, command, version):
+    client = rig.client(rig.command(*command), initialize=False)
+    client.initialize(version)
+    client.send_line("hello")
+    client.send_line(json.dumps([{"method": "notifications/x"},
+                                 *({"id": n, "method": "ping"} for n in range(17))]))
+    assert [(part["id"], part["error"]["code"]) for part in client.receive()] == [
+        (n, -32600) for n in range(17)]
+    wait_until(lambda: "the line is not JSON" in client.log())
+
+
+def test_the_revision_is_the_one_that_the_server_chose(rig):
+    client = rig.gateway(initialize=False, server=["sh", "-c", 'read line; echo "$0"; cat >/dev/null',
+                         '{"id":1,"result":{"protocolVersion":"2025-06-18"}}'])
+    client.initialize()
+    client.send_line("hello")
+    client.send_line('{"id":"known"}')
+    assert client.receive()["id"] == "known"
 
 
 def test_the_size_limit(rig):

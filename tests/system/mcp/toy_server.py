@@ -57,6 +57,18 @@ def put(path, text=""):
         return file.write(text)
 
 
+def heard(then=None, **params):
+    """Asks for a sample, and `then` for more; gives the notifications that came meanwhile."""
+    ask("sampling/createMessage", **params)
+    if then:
+        ask(then, taskId=params["taskId"])
+    return [message for message in map(json.loads, seen[2:]) if "id" not in message]
+
+
+def fail(text):
+    raise OSError(text)
+
+
 def die():
     print("toy: giving up", file=sys.stderr, flush=True)
     os._exit(3)
@@ -84,6 +96,9 @@ TOOLS = {
     "log": lambda text: print(text, file=sys.stderr, flush=True),
     "fill": lambda size: "x" * size,
     "ask": lambda question: ask("elicitation/create", message=question)["result"],
+    "ask_any": lambda method, params: ask(method, **params),
+    "heard": heard,
+    "fail": fail,
     "progress": lambda: send(method="notifications/progress", params={"progress": 1}),
     "socket": lambda: socket.socket().close(),
     "connect": lambda port: socket.create_connection(("127.0.0.1", port)).close(),

@@ -92,7 +92,7 @@ class Client:
     def answer(self, number):
         while True:
             for message in self.others:
-                if "method" not in message and message["id"] == number:
+                if "method" not in message and message.get("id") == number:
                     self.others.remove(message)
                     return message
             self.others.append(self.receive())
@@ -168,6 +168,14 @@ class Rig:
 
     def calls(self):
         return self.supervisor.call("List", tenant=self.tenant)["calls"]
+
+    def roles(self):
+        """Those of the jails that run, sorted."""
+        return sorted(call["labels"].get("mcp.role") for call in self.calls()
+                      if call["state"] == "running" and call["labels"])
+
+    def logged(self):
+        return self.supervisor.call("ReadReceipts", tenant=self.tenant)["receipts"]
 
     def sleepers(self):
         """The processes that the toy server's `hang`, or a shell's `sleep`, has left running."""

@@ -84,13 +84,30 @@ static void test_the_parser_can_send_only_the_fixed_request(UNUSED void **state)
     assert_int_equal(accept(listener, NULL, NULL), -1);
 
     json_auto_t *call = json_loads(sent, 0, NULL);
-    const char *id, *program, *command;
-    assert_int_equal(
-        json_unpack(call, "{s{ss s[ss!]!}}", "parameters", "id", &id, "argv", &program, &command),
-        0);
+    const char *id, *program, *command, *role, *tool;
+    assert_int_equal(json_unpack(call, "{s{ss s[ss!] s{ss ss!}!}}", "parameters", "id", &id, "argv",
+                                 &program, &command, "labels", "mcp.role", &role, "mcp.tool",
+                                 &tool),
+                     0);
     assert_true(str_starts(id, "mcp-"));
     assert_string_equal(program, "fixed");
+    assert_string_equal(role, "call");
+    assert_string_equal(tool, "run");
     assert_string_equal(command, "\"],\"write\":[\"/");
+}
+
+static void test_a_tag_of_any_bytes_gives_only_plain_labels(UNUSED void **state)
+{
+    struct mcp_tag tag;
+
+    memset(&tag, 0xff, sizeof(tag));
+
+    json_auto_t *labels = mcp_labels(NULL, &tag);
+    const char *tool = json_string_value(json_object_get(labels, "mcp.tool"));
+    assert_int_equal(json_object_size(labels), 1);
+    assert_int_equal(strspn(tool, "?"), MCP_TAG_TOOL_MAX);
+    assert_int_equal(strlen(tool), MCP_TAG_TOOL_MAX);
+    assert_null(mcp_stop_reason(tag.stop));
 }
 
 int main(void)
@@ -98,6 +115,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_parser_has_only_its_descriptors),
         cmocka_unit_test(test_the_parser_can_send_only_the_fixed_request),
+        cmocka_unit_test(test_a_tag_of_any_bytes_gives_only_plain_labels),
     };
 
     return cmocka_run_group_tests(tests, listen_as_supervisor, clean_up);
