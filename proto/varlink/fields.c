@@ -5,8 +5,6 @@
 #include <errno.h>
 #include <string.h>
 
-#define FIELDS_MAX 32
-
 static const struct {
     json_type type;
     const char *words;

@@ -5,6 +5,8 @@
 
 #include <jansson.h>
 
+#define FIELDS_MAX 64 /* in one table */
+
 enum field_type { FIELD_STRING, FIELD_BYTES, FIELD_INT, FIELD_BOOL, FIELD_ARRAY, FIELD_OBJECT };
 
 struct field {

@@ -63,6 +63,7 @@ static const struct {
     { "callerUid", FIELD_INT, IN_SESSION },
     { "detach", FIELD_BOOL, IN_SESSION },
 };
+_Static_assert(ARRAY_LEN(known_fields) <= FIELDS_MAX, "fields_check would not see the last");
 
 static int check_fields(json_t *parameters, enum use use, struct error *err)
 {

@@ -228,8 +228,9 @@ def test_the_older_revisions_get_no_error_without_an_id(rig, command, version):
 
 
 def test_the_revision_is_the_one_that_the_server_chose(rig):
-    client = rig.gateway(initialize=False, server=["sh", "-c", 'read line; echo "$0"; cat >/dev/null',
-                         '{"id":1,"result":{"protocolVersion":"2025-06-18"}}'])
+    answer = '{"id":1,"result":{"protocolVersion":"2025-06-18"}}'
+    client = rig.gateway(server=["sh", "-c", 'read line; echo "$0"; cat >/dev/null', answer],
+                         initialize=False)
     client.initialize()
     client.send_line("hello")
     client.send_line('{"id":"known"}')

@@ -23,7 +23,7 @@ require("readline").createInterface(process.stdin).on("line", (line) =>
 PYTHON_SERVER = """import json, sys
 def main():
     for line in sys.stdin:
-        print(json.dumps({"jsonrpc": "2.0", "id": json.loads(line)["id"], "result": {}}), flush=True)
+        print(json.dumps({"id": json.loads(line)["id"], "result": {}}), flush=True)
 """
 
 
@@ -76,8 +76,8 @@ def uvx(web):
             wheel.writestr(f"demo-1.dist-info/{file}", text)
     network.publish(web, f"packages/{name}", buffer.getvalue())
     network.publish(web, "simple/demo/index.html", f'<a href="/packages/{name}">x</a>'.encode())
-    return (["--env", f"UV_DEFAULT_INDEX={web.url('/simple')}", "--env", "UV_PYTHON_DOWNLOADS=never",
-             "--read", Path(uv).parents[1]], [Path(uv).with_name("uvx"), "demo"])
+    return (["--env", f"UV_DEFAULT_INDEX={web.url('/simple')}", "--read", Path(uv).parents[1],
+             "--env", "UV_PYTHON_DOWNLOADS=never"], [Path(uv).with_name("uvx"), "demo"])
 
 
 @pytest.mark.parametrize("installer", [npx, uvx])
@@ -118,13 +118,15 @@ def test_a_secret_among_the_arguments_is_not_suggested_as_a_grant(rig, scratch):
 def test_a_variable_that_is_not_passed_on(rig, complaint, words):
     env = {**PLAIN, "API_TOKEN": "s3cret", "REGION": "north"}
     script = f'[ "$API_TOKEN" ] && exec "$@"; echo {complaint} >&2; exit 1'
-    message = greet(rig, server=["sh", "-c", script, "sh", *TOY], env=env)
+    server = ["sh", "-c", script, "sh", *TOY]
+    message = greet(rig, server=server, env=env)
     assert words in message and "s3cret" not in message, message
-    assert greet(rig, "--env", "API_TOKEN", server=["sh", "-c", script, "sh", *TOY], env=env) is None
+    assert greet(rig, "--env", "API_TOKEN", server=server, env=env) is None
 
 
 def test_a_variable_that_only_a_call_misses(rig):
-    client = rig.gateway("--env", "PASSED", env={**PLAIN, "API_TOKEN": "a", "PASSED": "b", "K2": "c"})
+    env = {**PLAIN, "API_TOKEN": "a", "PASSED": "b", "K2": "c"}
+    client = rig.gateway("--env", "PASSED", env=env)
     counts = [len(client.call("fail", text=text)["content"]) for text in ["PASSED", "MY_API_TOKEN"]]
     assert counts == [1, 1] and len(client.call("echo", value="API_TOKEN")["content"]) == 1
     assert "--env API_TOKEN" in client.call("fail", text="no API_TOKEN")["content"][1]["text"]

@@ -52,7 +52,8 @@ def test_spares_yield_to_another_program_and_come_back(budgeted):
 def test_a_lasting_server_stays_while_there_is_room_and_the_idlest_goes_first(budgeted):
     rig = budgeted(2)
     client = rig.gateway("--tools", rig.tools_file(TOOLS))
-    assert [client.value("count"), client.value("echo", value=7), client.value("count")] == [1, 7, 2]
+    assert (client.value("count"), client.value("echo", value=7)) == (1, 7)
+    assert client.value("count") == 2
     assert client.log().count("to make room") == 1
 
 
