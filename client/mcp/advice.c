@@ -77,20 +77,22 @@ static void add_variables(json_t *hints, const struct strv *dropped, const struc
                                              : list_variables(dropped));
 }
 
-/* Leaves out a guess about a path that `hints` speaks of. */
+static bool speaks_of(const json_t *hints, const char *path)
+{
+    for (size_t i = 0; i < json_array_size(hints); i++)
+        if (strstr(json_string_value(json_array_get(hints, i)), path))
+            return true;
+    return false;
+}
+
+/* Leaves out a guess about a path of which more is known. */
 static void add_guesses(json_t *hints, const json_t *guesses)
 {
-    const json_t *guess = NULL, *hint = NULL;
-    size_t i = 0, j = 0;
-
-    json_array_foreach (guesses, i, guess) {
-        const char *text = json_string_value(guess);
+    for (size_t i = 0; i < json_array_size(guesses); i++) {
+        const char *text = json_string_value(json_array_get(guesses, i));
         enum need need;
         AUTO_FREE char *path = text ? hint_read_guess(text, &need) : NULL;
-        bool is_new = text;
-        json_array_foreach (path ? hints : NULL, j, hint)
-            is_new &= !strstr(json_string_value(hint), path);
-        if (is_new)
+        if (text && !(path && speaks_of(hints, path)))
             hints_add(hints, must_strdup(text));
     }
 }
