@@ -11,7 +11,7 @@ DEAF = ["sh", "-c", "trap '' TERM; echo ready; sleep 1000"]
 def test_a_spare_yields_to_one_waiting_call_unless_it_is_claimed(start_supervisor):
     supervisor = start_supervisor({"budget": {"running": 3}})
     with (supervisor.start(SLEEP, spare=True) as older,
-          supervisor.start(DEAF, spare=True, limits={"graceUsec": 60 * SECOND}) as newer,
+          supervisor.start(DEAF, spare=True, limits={"graceUsec": 20 * SECOND}) as newer,
           supervisor.start(SLEEP, spare=True) as claimed):
         newer.expect(b"ready\n")
         with refused("Busy", "the host's budget \"running\" of 3", retry=True):
@@ -51,7 +51,7 @@ def test_labels_change_within_their_limits_and_only_for_the_caller(supervisor):
 
 
 def test_a_call_that_is_ending_cannot_be_claimed(supervisor):
-    with supervisor.start(DEAF, spare=True, limits={"graceUsec": 60 * SECOND}) as call:
+    with supervisor.start(DEAF, spare=True, limits={"graceUsec": 20 * SECOND}) as call:
         call.expect(b"ready\n")
         supervisor.call("Cancel", id=call.id)
         with refused("NoSuchCall", "is ending"):
