@@ -1,12 +1,10 @@
 /* tooljail: the command line. It runs with the caller's own rights and asks a supervisor for all
  * else. As root with no supervisor to ask, it starts one as its child (endpoint.c). */
 #include "client/cli/commands.h"
+#include "client/cli/streams.h"
 #include "client/mcp/commands.h"
 #include "client/wrap/commands.h"
 #include "lib/text/spelling.h"
-
-#include <fcntl.h>
-#include <unistd.h>
 
 /* A server of either name goes after "--". */
 static int command_mcp_or_verb(int argc, char **argv)
@@ -55,15 +53,6 @@ static void print_help(FILE *stream)
           stream);
 }
 
-/* Otherwise the next descriptor opened, say the supervisor's socket, would pass for a stream. */
-static bool fill_closed_streams(void)
-{
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-            return false;
-    return true;
-}
-
 static int dispatch(int argc, char **argv)
 {
     const char *names[ARRAY_LEN(commands)];
@@ -85,7 +74,7 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    if (!fill_closed_streams())
+    if (!streams_fill_closed())
         return EXIT_REFUSED;
     if (argc < 2) {
         print_help(stderr);

@@ -190,3 +190,11 @@ int streams_finish(struct streams *streams, struct error *err)
     fd_close(&streams->stop);
     return r;
 }
+
+bool streams_fill_closed(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return false;
+    return true;
+}

@@ -43,3 +43,7 @@ int streams_take_outputs(struct streams *streams, const struct pollfd watched[OU
 /* Waits until all output is written, and gives unread input back to a file. Fails if data was lost,
  * as on a full disk. */
 int streams_finish(struct streams *streams, struct error *err);
+
+/* Opens /dev/null for each that is closed. Otherwise the next descriptor opened, say the
+ * supervisor's socket, would pass for a stream. */
+bool streams_fill_closed(void);

@@ -22,7 +22,8 @@ static const char mcp_help[] =
     "  --tools FILE              the rights of each tool, and which tools to hide\n"
     "  --start-timeout 30s       how long a server may take to answer the handshake\n\n"
     "Example:\n"
-    "  tooljail mcp --workspace ~/project --per-call -- mcp-server-filesystem ~/project\n";
+    "  tooljail mcp --workspace ~/project --per-call -- mcp-server-filesystem ~/project\n\n"
+    "`tooljail mcp wrap FILE` writes such commands for the servers in a client's settings.\n";
 
 static int load_tools(struct mcp_tools *tools, const char *path, json_t *request, struct error *err)
 {

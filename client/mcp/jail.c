@@ -26,6 +26,16 @@ struct mcp_jail {
     LIST_ENTRY(mcp_jail) entry;
 };
 
+int mcp_receipt_write(int fd, const json_t *receipt)
+{
+    if (fd < 0)
+        return 0;
+
+    AUTO_FREE char *text = must(json_dumps(receipt, JSON_COMPACT | JSON_ENSURE_ASCII));
+    AUTO_FREE char *line = must_printf("%s\n", text);
+    return write_all(fd, line, strlen(line));
+}
+
 static void record_receipt(struct mcp_session *session, const json_t *receipt)
 {
     if (session->stats) {
@@ -37,13 +47,10 @@ static void record_receipt(struct mcp_session *session, const json_t *receipt)
         for (char *rest = text, *line; (line = strsep(&rest, "\n")) && *line;)
             mcp_session_log(session, "%s", line);
     }
-    if (session->receipt_fd >= 0) {
-        AUTO_FREE char *text = must(json_dumps(receipt, JSON_COMPACT | JSON_ENSURE_ASCII));
-        AUTO_FREE char *line = must_printf("%s\n", text);
-        int r = write_all(session->receipt_fd, line, strlen(line));
-        if (r < 0)
-            mcp_session_log(session, "tooljail: cannot write a receipt: %s", strerror(-r));
-    }
+
+    int r = mcp_receipt_write(session->receipt_fd, receipt);
+    if (r < 0)
+        mcp_session_log(session, "tooljail: cannot write a receipt: %s", strerror(-r));
 }
 
 /* A model is told once, and again whenever a command fails. */

@@ -15,21 +15,17 @@ void mcp_session_note_revision(struct mcp_session *session, struct span holder)
     AUTO_FREE char *version = mcp_json_text(mcp_json_get(holder, "protocolVersion"));
 
     if (version)
-        session->errors_need_ids = strcmp(version, MCP_FIRST_WITH_OPTIONAL_ID) < 0;
+        session->splits_batch_errors = strcmp(version, MCP_FIRST_WITH_OPTIONAL_ID) < 0;
 }
 
 void mcp_session_send(struct mcp_session *session, char *owned_text)
 {
     AUTO_FREE char *text = owned_text;
+    AUTO_FREE char *errors = session->splits_batch_errors && mcp_error_lacks_id(text)
+                                 ? mcp_error_for_each(text, session->batch, MCP_REQUESTS_MAX)
+                                 : NULL;
 
-    if (!session->errors_need_ids || !mcp_error_lacks_id(text)) {
-        mcp_writer_line(session->out, span_of(text));
-        return;
-    }
-
-    AUTO_FREE char *errors = mcp_error_for_each(text, session->batch, MCP_REQUESTS_MAX);
-    if (errors)
-        mcp_writer_line(session->out, span_of(errors));
+    mcp_writer_line(session->out, span_of(errors ? errors : text));
 }
 
 void mcp_session_log(struct mcp_session *session, const char *format, ...)

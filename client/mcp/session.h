@@ -27,8 +27,8 @@ struct mcp_session {
     uint64_t last_serial;
     struct error told; /* the toolchains' notice that a receipt had last */
     bool closing, aborted;
-    bool errors_need_ids; /* in the client's revision */
-    struct span batch;    /* the client's, while on_message has it */
+    bool splits_batch_errors; /* the client's revision expects an id in every error */
+    struct span batch;        /* the client's, while on_message has it */
 };
 
 int mcp_session_init(struct mcp_session *session, int control_fd);
@@ -39,7 +39,7 @@ void mcp_session_check_end(void *session); /* after anything that may have broug
 /* `holder` is the params or the result of an initialize. */
 void mcp_session_note_revision(struct mcp_session *session, struct span holder);
 
-/* An error without an id is sent only as far as the revision allows. */
+/* In the older revisions, the error for a whole batch becomes one for each request. */
 void mcp_session_send(struct mcp_session *session, char *owned_text);
 void mcp_session_log(struct mcp_session *session, const char *format, ...) PRINTF(2);
 
@@ -72,3 +72,5 @@ void mcp_jail_only_asks(struct mcp_jail *jail);
 const char *mcp_receipt_text(const json_t *object, const char *key);
 /* Prints its denials and warnings, a line each. */
 void mcp_receipt_print_notes(const json_t *receipt, FILE *stream);
+/* Adds it to the --receipt file, unless `fd` is -1. Returns 0 or a negative errno. */
+int mcp_receipt_write(int fd, const json_t *receipt);

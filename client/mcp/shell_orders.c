@@ -44,15 +44,12 @@ static json_t *record(const struct shell_orders *orders, const char *id)
 {
     json_auto_t *reply = NULL;
     struct error err;
-    int fd = orders->broker->receipt_fd;
 
     if (ask(orders, "GetReceipt", json_pack("{ss}", "id", id), &reply, &err) < 0)
         return NULL;
 
     json_t *receipt = json_object_get(reply, "receipt");
-    AUTO_FREE char *text = must(json_dumps(receipt, JSON_COMPACT | JSON_ENSURE_ASCII));
-    AUTO_FREE char *line = must_printf("%s\n", text);
-    int r = fd < 0 ? 0 : write_all(fd, line, strlen(line));
+    int r = mcp_receipt_write(orders->broker->receipt_fd, receipt);
     if (r < 0)
         complain("cannot write a receipt: %s", strerror(-r));
     if (orders->stats)

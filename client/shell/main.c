@@ -4,6 +4,7 @@
 #include "client/base/workspace_at.h"
 #include "client/cli/run.h"
 #include "client/cli/session.h"
+#include "client/cli/streams.h"
 #include "client/shell/claude.h"
 #include "client/shell/folder_session.h"
 #include "client/shell/reach.h"
@@ -11,7 +12,6 @@
 #include "lib/text/text.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -204,10 +204,8 @@ static int serve(char *word)
 
 int main(int argc, char **argv)
 {
-    /* Otherwise the supervisor's socket could pass for a stream. */
-    for (int fd = 0; fd <= 2; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-            return EXIT_REFUSED;
+    if (!streams_fill_closed())
+        return EXIT_REFUSED;
     if (argc != 2)
         return complain("tooljail-shell takes one string, as in `tooljail-shell 'ls -l'`; its "
                         "options come from a file, see `tooljail-shell --help`");

@@ -59,7 +59,7 @@ def test_the_man_pages_cover_every_command_and_option(prefix):
     page = (prefix / "share/man/man1/tooljail.1").read_text().replace("\\-", "-")
     commands = re.findall(r"(?m)^  ([a-z-]+)  ", harness.cli("--help").stdout)
     assert "run" in commands
-    for command in [*commands, "session open", "session update"]:
+    for command in [*commands, "session open", "session update", "mcp wrap", "mcp unwrap"]:
         words = options(harness.cli(*command.split(), "--help").stdout) | {command}
         assert [word for word in words if f"\\fB{word}" not in page] == [], command
 
@@ -70,6 +70,8 @@ def test_the_man_pages_cover_every_command_and_option(prefix):
     ("tooljail run --mem", ["--memory", "--memory-high"]),
     ("tooljail doctor --j", ["--json"]),
     ("tooljail run --policy stri", ["strict"]),
+    ("tooljail mcp wr", ["wrap"]),
+    ("tooljail mcp wrap --onl", ["--only"]),
     ("tooljail session pa", ["pause"]),
     ("tooljail session up", ["update"]),
     ("tooljail session update a --remove-s", ["--remove-secret"]),

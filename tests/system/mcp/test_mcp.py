@@ -216,10 +216,11 @@ def test_a_bad_line_from_the_client_is_answered(rig, line, code):
 
 @pytest.mark.parametrize("command", [["mcp", "--per-call", *TOY], ["mcp-shell"]])
 @pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18"])
-def test_the_older_revisions_get_no_error_without_an_id(rig, command, version):
+def test_the_older_revisions_get_an_error_for_each_request_of_a_batch(rig, command, version):
     client = rig.client(rig.command(*command), initialize=False)
     client.initialize(version)
     client.send_line("hello")
+    assert sorted(client.receive()) == ["error", "jsonrpc"]
     client.send_line(json.dumps([{"method": "notifications/x"},
                                  *({"id": n, "method": "ping"} for n in range(17))]))
     assert [(part["id"], part["error"]["code"]) for part in client.receive()] == [
@@ -229,12 +230,11 @@ def test_the_older_revisions_get_no_error_without_an_id(rig, command, version):
 
 def test_the_revision_is_the_one_that_the_server_chose(rig):
     answer = '{"id":1,"result":{"protocolVersion":"2025-06-18"}}'
-    client = rig.gateway(server=["sh", "-c", 'read line; echo "$0"; cat >/dev/null', answer],
-                         initialize=False)
+    client = rig.gateway("--per-call", "--spares", "0", initialize=False,
+                         server=["sh", "-c", 'read line; echo "$0"; cat >/dev/null', answer])
     client.initialize()
-    client.send_line("hello")
-    client.send_line('{"id":"known"}')
-    assert client.receive()["id"] == "known"
+    client.send_line('[{"id":"known","method":"ping"}]')
+    assert [part["id"] for part in client.receive()] == ["known"]
 
 
 def test_the_size_limit(rig):

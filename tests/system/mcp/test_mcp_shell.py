@@ -131,7 +131,7 @@ def test_a_batch_gets_one_answer(rig):
         {"id": "a", "method": "tools/call",
          "params": {"name": "run", "arguments": {"command": ":"}}},
         {"method": "notifications/initialized"}, {"id": "b", "method": "ping"}, 5]))
-    assert {message["id"]: "result" in message for message in client.receive()} == {
+    assert {message.get("id"): "result" in message for message in client.receive()} == {
         "a": True, "b": True, None: False}
     client.send_line(json.dumps([{"id": n, "method": "ping"} for n in range(17)]))
     assert "at most 16" in client.receive()["error"]["message"]
