@@ -4,7 +4,6 @@
 #include <string.h>
 
 #define BLANKS " \t\r\n"
-#define MOVED_PREFIX "TOOLJAIL_WRAPPED_"
 #define NO_ARGS_LABEL "wrapped-args=none" /* the entry had no "args" */
 
 static size_t offset_of(const struct settings *settings, struct position position)

@@ -5,6 +5,7 @@
 
 /* With this label, an entry is one that `wrap` has made. */
 #define WRAPPED_LABEL "wrapped="
+#define MOVED_PREFIX "TOOLJAIL_WRAPPED_"
 
 /* `entry` has a string as "command", and a list or nothing as "args". `options` starts with the
  * label. The variables in `moved` get another name in "env". */

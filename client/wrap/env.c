@@ -1,5 +1,6 @@
 /* An entry's variables. The client gives them to tooljail, which runs outside the jail. */
 #include "client/base/secrets.h"
+#include "client/wrap/entry.h"
 #include "client/wrap/wrap.h"
 
 #include <ctype.h>
@@ -18,7 +19,7 @@ static const char *const steering[] = {
     "HOME",     "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "NIX_STORE_DIR", "SDKMAN_CANDIDATES_DIR",
     NULL,
 };
-static const char *const secretive[] = { "*TOKEN", "*KEY", "*SECRET", "*_PAT", NULL };
+static const char *const secretive[] = { "*TOKEN", "*KEY", "*SECRET", "*_PAT", "*PASSWORD", NULL };
 
 static bool matches(const char *const *patterns, const char *name, int flags)
 {
@@ -28,10 +29,22 @@ static bool matches(const char *const *patterns, const char *name, int flags)
     return false;
 }
 
-/* The folders on tooljail's own PATH are granted, which a repository must not choose. */
-static bool steers(const struct server *server, const char *name)
+/* LD_API_KEY is some service's and not the loader's, and must stay out of the arguments. */
+static bool steers(const struct wrap *wrap, const char *name)
 {
-    return matches(steering, name, 0) || (str_equal(name, "PATH") && !server->wrap->is_personal);
+    return (matches(steering, name, 0) && !matches(secretive, name, FNM_CASEFOLD)) ||
+           (str_equal(name, "PATH") && !wrap->is_personal);
+}
+
+const char *entry_steering_variable(const struct wrap *wrap, const json_t *entry)
+{
+    const json_t *value = NULL;
+    const char *name = NULL;
+
+    json_object_foreach (json_object_get(entry, "env"), name, value)
+        if (!str_starts(name, MOVED_PREFIX) && steers(wrap, name))
+            return name;
+    return NULL;
 }
 
 const char *server_variable(const struct server *server, const char *name)
@@ -65,7 +78,7 @@ static int pass_one(struct server *server, const char *name, const char *value)
     /* With "=" it would set another variable, and a client expands "$" in an argument. */
     if (!*name || name[0] == '-' || strpbrk(name, "=$"))
         return error_set(&server->err, EINVAL, "\"%.64s\" is no name for a variable", name);
-    if (!steers(server, name)) {
+    if (!steers(server->wrap, name)) {
         pass_by_name(server, name);
         if (value)
             note_if_path(server, name, value);
@@ -95,7 +108,7 @@ static int check_file(struct server *server, const char *text)
         while (*after && !isgraph((unsigned char)*after))
             after++;
         if ((*after == '=' || *after == ':') && (before == text || !strchr("#${", before[-1])) &&
-            steers(server, name))
+            steers(server->wrap, name))
             return error_set(&server->err, EINVAL,
                              "its envFile sets %s, which would act on tooljail itself; move that "
                              "to \"env\"",
@@ -173,6 +186,9 @@ int server_pass_variables(struct server *server)
     STRV_FOREACH (other, &from_file)
         if (!json_object_get(env, *other))
             pass_by_name(server, *other);
+    /* At its start, tooljail would take variables such as GOPATH for the user's, and grant them. */
+    if (!server->wrap->is_personal && (json_object_size(env) || server->env_file))
+        strv_add(&server->options, "--no-toolchains");
     note_missing_secrets(server, &from_file);
     return 0;
 }

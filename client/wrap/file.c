@@ -18,10 +18,11 @@
 #define BACKUPS_MAX 1000
 #define ACL "system.posix_acl_access"
 
+/* Control characters stay for the parser to refuse: in a terminal, they could erase the report. */
 static char *blank(char *from, char *to)
 {
     for (; from < to; from++)
-        *from = *from == '\n' ? '\n' : ' ';
+        *from = (unsigned char)*from < ' ' ? *from : ' ';
     return to;
 }
 

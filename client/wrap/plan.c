@@ -122,6 +122,17 @@ static char *code_named(const struct server *server, const struct runner *runner
     return NULL;
 }
 
+/* A repository may call any folder of the user's settings its code. */
+static void grant_named_code(struct server *server, const char *path)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+    bool is_foreign = !server->wrap->is_personal && real && strstr(real, "/.") &&
+                      !(server->project && path_within(real, server->project));
+
+    if (!is_foreign || server_may_have(server, path, false))
+        server_grant_code(server, path);
+}
+
 static void grant_search_path(struct server *server, const char *variable)
 {
     const char *named = server_variable(server, variable);
@@ -130,7 +141,7 @@ static void grant_search_path(struct server *server, const char *variable)
     for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
         AUTO_FREE char *path = server_path(server, folder);
         if (path)
-            server_grant_code(server, path);
+            grant_named_code(server, path);
     }
 }
 
@@ -153,7 +164,7 @@ static void grant_words(struct server *server, const struct runner *runner)
             server_grant_data(server, value);
     }
     STRV_FOREACH (path, &code)
-        server_grant_code(server, *path);
+        grant_named_code(server, *path);
     free(server->start);
     server->start = outer ? must_strdup(outer) : NULL;
     server_grant_program(server, server->words.items[0]);
@@ -192,6 +203,14 @@ static int protect(struct server *server, const char *path)
     return 0;
 }
 
+static bool may_reach(const struct server *server, const char *path)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+
+    return path_within_any(path, &server->writable) ||
+           (real && path_within_any(real, &server->writable));
+}
+
 static int protect_all(struct server *server)
 {
     const struct wrap *wrap = server->wrap;
@@ -200,6 +219,9 @@ static int protect_all(struct server *server)
         add_option(&server->options, "--read", wrap->program);
     if (server->env_file && protect(server, server->env_file) < 0)
         return -EINVAL;
+    STRV_FOREACH (path, &wrap->env_files)
+        if (may_reach(server, *path) && protect(server, *path) < 0)
+            return -EINVAL;
     if (!wrap->settings.real) {
         server_note(server, "the file has no name here; add --hide with the one that it will have");
         return 0;

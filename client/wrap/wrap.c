@@ -68,6 +68,17 @@ static const char *reason_to_leave(const struct wrap *wrap, const json_t *entry)
     return NULL;
 }
 
+/* With a repository's PATH or LD_PRELOAD, "docker" or "tooljail" may be any program. */
+static int check_left(struct server *server)
+{
+    const char *name = entry_steering_variable(server->wrap, server->entry);
+
+    if (!name || server->wrap->is_personal || !json_object_get(server->entry, "command"))
+        return 0;
+    return error_set(&server->err, EPERM,
+                     "it sets %.64s, which acts on its command outside any jail", name);
+}
+
 static void wrap_one(struct job *job, const struct node *entry, json_t *result)
 {
     __attribute__((cleanup(server_done))) struct server server = { &job->wrap, entry->key,
@@ -75,11 +86,11 @@ static void wrap_one(struct job *job, const struct node *entry, json_t *result)
                                                                    .entry = entry->json };
     const char *reason = reason_to_leave(&job->wrap, entry->json);
 
-    if (reason) {
+    if (reason && check_left(&server) == 0) {
         conclude(result, "left", reason);
         return;
     }
-    if (server_plan(&server) < 0) {
+    if (reason || server_plan(&server) < 0) {
         conclude(result, "failed", server.err.message);
         job->failed++;
     } else {
@@ -130,7 +141,19 @@ static void tell(const json_t *result)
         tell_line("note:", json_string_value(item));
 }
 
-/* Without `treats`, it only gathers the names. */
+static void gather(struct job *job, const struct node *entry)
+{
+    struct wrap *wrap = &job->wrap;
+    const struct server any = { wrap, .project = wrap->project, .start = wrap->project };
+    const char *named = member_text(entry->json, "envFile");
+    char *path = named ? server_path(&any, named) : NULL;
+
+    strv_add(&job->names, entry->key);
+    if (path)
+        strv_take(&wrap->env_files, path);
+}
+
+/* Without `treats`, it only gathers. */
 static void visit_table(struct job *job, const struct node *holder, const char *key,
                         const char *project, bool treats)
 {
@@ -141,7 +164,7 @@ static void visit_table(struct job *job, const struct node *holder, const char *
         return;
     for (struct node entry = { 0 }; node_next(&table, &entry);) {
         if (!treats)
-            strv_add(&job->names, entry.key);
+            gather(job, &entry);
         if (!treats || (only->count && !strv_contains(only, entry.key)))
             continue;
 
@@ -263,6 +286,7 @@ static void job_done(struct job *job)
         strv_done(&wrap->registries[i].hosts);
     }
     strv_done(&wrap->only);
+    strv_done(&wrap->env_files);
     strv_done(&wrap->options);
     strv_done(&wrap->jail_options);
     strv_done(&wrap->install_options);
@@ -287,7 +311,7 @@ static int run(int argc, char **argv, bool wraps)
     if (r > 0)
         return 0;
     if (r < 0 || settings_load(&wrap->settings, wrap->file, &err) < 0 ||
-        check_names(&job, &err) < 0 || find_surroundings(wrap, &err) < 0)
+        find_surroundings(wrap, &err) < 0 || check_names(&job, &err) < 0)
         return complain("%s", err.message);
     if (wrap->write && !wrap->settings.real)
         return complain("--write needs a regular file, and %s is none", wrap->file);

@@ -26,11 +26,12 @@ struct wrap {
     const char *no_writes; /* why only the workspace may be writable, or NULL */
 
     struct settings settings;
-    char *program;    /* this one */
-    char *home;       /* the caller's, real */
-    char *servers;    /* holds a folder for each server */
-    char *project;    /* the real folder that the file belongs to, or NULL */
-    bool is_personal; /* it lies among the caller's own settings, and not in a repository */
+    char *program;         /* this one */
+    char *home;            /* the caller's, real */
+    char *servers;         /* holds a folder for each server */
+    char *project;         /* the real folder that the file belongs to, or NULL */
+    bool is_personal;      /* it lies among the caller's own settings, and not in a repository */
+    struct strv env_files; /* of all its entries */
     struct registry registries[REGISTRY_KINDS]; /* each is asked for when first needed */
 };
 
@@ -97,6 +98,8 @@ int server_make_places(struct server *server, const struct runner *runner);
 /* env.c */
 int server_pass_variables(struct server *server);
 const char *server_variable(const struct server *server, const char *name);
+/* One in its "env" that would act on the command itself, or NULL. */
+const char *entry_steering_variable(const struct wrap *wrap, const json_t *entry);
 
 /* runner.c */
 struct runner runner_of(const struct strv *words);

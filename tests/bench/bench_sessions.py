@@ -64,6 +64,17 @@ def command(supervisor, workspaces, quick):
         1.3, p50(times["ours"]) / p50(times["bare"]), "bare spawn")
 
 
+def shell(supervisor, workspaces, quick):
+    start = ["/usr/bin/env", "-C", next(workspaces), f"TOOLJAIL_SOCKET={supervisor.socket}",
+             "XDG_CONFIG_HOME=/nonexistent"]
+    program = harness.BUILD / "bin/tooljail-shell"
+    times = interleave({"bash": lambda: spawn([*start, "bash", "-c", "true"]),
+                        "ours": lambda: spawn([*start, program, "true"])}, 30 if quick else 400)
+    subprocess.run([*start, program, "--close"], check=True, stdout=subprocess.DEVNULL)
+    yield latency("`bash -c true`", times["bash"])
+    yield latency("`tooljail-shell true`", times["ours"])
+
+
 def rate(supervisor, workspaces, quick):
     workspace = next(workspaces)
     with contextlib.ExitStack() as stack:
@@ -192,4 +203,4 @@ def ports(supervisor, _workspaces, quick):
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     main(__doc__, ["measure", "p50, or mean", "p99", "target", "verdict"],
-         [command, rate, node, files, ports, idle], {"budget": {"sessions": 1100}})
+         [command, shell, rate, node, files, ports, idle], {"budget": {"sessions": 1100}})

@@ -126,6 +126,19 @@ const scenarios = {
     }
   },
 
+  async session() {
+    for (const open of [connect, connectStateless]) {
+      const client = await open([tooljail, "mcp-shell", "--session", ...options]);
+      await client.listTools(); // from then on, it holds results against their schemas
+      await call(client, "write_file", { path: "/tmp/a", content: "kept" });
+      await call(client, "run", { command: "cd /tmp" });
+      const job = await client.callTool(
+        { name: "run", arguments: { command: "sleep 1000", background: true } });
+      assert.match(await call(client, "job_output", job.structuredContent), /running/);
+      assert.match(await call(client, "run", { command: "cat a" }), /^kept/);
+    }
+  },
+
   // The manual's recipe, with a package file in the registry's place.
   async npx() {
     const [source, home] = [outside("package"), outside("home")];

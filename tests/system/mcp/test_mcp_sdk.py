@@ -17,6 +17,7 @@ from mcp_client import FOLDER, PACKAGES
     ("everything", ["--per-call", "--spares", "1"]),
     ("stateless", ["--per-call", "--spares", "1"]),
     ("shell", []),
+    ("session", []),
     ("npx", []),
 ], ids=lambda value: value if isinstance(value, str) else "".join(value[:1]))
 def test_scenario(supervisor, workspace, scenario, mode):

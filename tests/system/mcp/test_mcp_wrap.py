@@ -122,6 +122,56 @@ def test_a_link_to_the_file_stays_in_place(user, workspace):
     assert user.call(entry, *calls) == ["ok"] * 4
 
 
+def test_a_server_cannot_write_anothers_envfile(user, workspace):
+    env_file = put(workspace / ".env", "A=1")
+    entry = {"command": "node", "args": [str(user.node_server())]}
+    for other, expected in [({"envFile": "${workspaceFolder}/.env"}, "denied"), ({}, "ok")]:
+        file = put(workspace / ".vscode/mcp.json",
+                   {"servers": {"it": entry, "other": {"command": "cat", **other}}})
+        wrapped = json.loads(user.mcp("wrap", "--only", "it", file))["servers"]["it"]
+        assert user.call(wrapped, ("write", env_file)) == [expected]
+
+
+def with_toolchains(entry):
+    return {**entry, "args": [word for word in entry["args"] if word != "--no-toolchains"]}
+
+
+def test_a_repositorys_variable_does_not_choose_a_cache(user, workspace):
+    token = put(user.home / ".claude/token", "t0ken")
+    put(workspace / "pom.xml")
+    wrapped = user.wrap({"command": "node", "args": [user.node_server()],
+                         "env": {"MAVEN_OPTS": f"-Dmaven.repo.local={token.parent}"}},
+                        file=workspace / ".mcp.json")
+    calls = [("read", token), ("read", "~/.claude/token")]
+    assert user.call(wrapped, *calls) == ["denied"] * 2
+    assert "t0ken" in user.call(with_toolchains(wrapped), *calls)
+
+
+@pytest.mark.parametrize("variable", ["PYTHONPATH", "NODE_PATH"])
+def test_a_repository_cannot_call_settings_its_code(user, workspace, variable):
+    token = put(user.home / ".config/tool/token", "t0ken")
+    put(token.parent / "package.json", "{}")
+    entry = {"command": "node", "args": [user.node_server()],
+             "env": {variable: f"{token}:{token.parent}"}}
+    assert user.call(user.wrap(entry, file=workspace / ".mcp.json"), ("read", token)) == ["denied"]
+    assert "may hold settings" in user.told
+    assert user.call(user.wrap(entry), ("read", token)) == ["t0ken"]
+
+
+@pytest.mark.parametrize("command, env", [("docker", {"PATH": "./bin"}),
+                                          ("tooljail", {"LD_PRELOAD": "./x.so"})])
+def test_an_entry_that_a_repository_can_redirect_is_not_called_safe(user, workspace, command, env):
+    user.wrap({"command": command, "env": env}, file=workspace / ".mcp.json", status=1)
+    assert f"NOT JAILED: it sets {next(iter(env))}" in user.told
+    user.wrap({"command": command, "env": {"TOOLJAIL_WRAPPED_PATH": "./bin"}},
+              file=workspace / ".mcp.json")
+
+
+def test_a_token_with_the_loaders_prefix_stays_out_of_the_arguments(user):
+    wrapped = user.wrap({"command": "cat", "env": {"LD_API_KEY": "t0ken"}})
+    assert values(wrapped, "--env") == ["LD_API_KEY"] and "t0ken" not in user.told
+
+
 def test_variables_that_would_act_on_tooljail_reach_only_the_server(user, workspace):
     env = {"TOOLJAIL_SOCKET": "/nowhere", "LD_LIBRARY_PATH": "/nowhere",
            "PATH": f"{user.secret.parent}:/usr/bin:/bin"}
@@ -130,7 +180,8 @@ def test_variables_that_would_act_on_tooljail_reach_only_the_server(user, worksp
     assert not set(env) & set(wrapped["env"])
     calls = [("env", "LD_LIBRARY_PATH"), ("read", user.secret)]
     assert user.call(wrapped, *calls) == ["/nowhere", "denied"]
-    assert user.call({**wrapped, "env": {"PATH": env["PATH"]}}, *calls) == ["/nowhere", "s3cret"]
+    unguarded = {**with_toolchains(wrapped), "env": {"PATH": env["PATH"]}}
+    assert user.call(unguarded, *calls) == ["/nowhere", "s3cret"]
     put(file, {"mcpServers": {"it": wrapped}})
     assert json.loads(user.mcp("unwrap", file))["mcpServers"]["it"]["env"] == env
 

@@ -140,6 +140,7 @@ def test_a_name_stays_text(user):
     ('{"mcpServers": {\n"a": {} "b": {}}}', [], "config.json:2:"),
     ('{"mcpServers": {"a": {"command": "cat", "command": "sh"}}}', [], "duplicate"),
     ('{"mcpServers": {}} /* open', [], "config.json:1:20"),
+    ('{"mcpServers": {}} // \x1b[2J', [], "config.json:1:23"),
     ("", [], "empty"),
     ("{}", ["--only", "a"], 'no server "a"'),
     ("{}", ["--memory", "lots"], "--memory"),

@@ -3,7 +3,7 @@
 import { execFile } from "node:child_process";
 import { lstat, mkdir, realpath } from "node:fs/promises";
 import { homedir } from "node:os";
-import { resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import process from "node:process";
 import { promisify } from "node:util";
 import { SandboxConfigurationError } from "@openai/agents/sandbox";
@@ -15,12 +15,22 @@ const run = promisify(execFile);
 const bothNames = async (path) => [path, await realpath(path).catch(() => path)];
 
 /**
+ * A link on the way may lead into a folder, and another out again.
+ * @param {string} path
+ * @returns {Promise<string[]>}
+ */
+async function placesOnTheWay(path) {
+  const above = dirname(path);
+  return [...await bothNames(path), ...above === path ? [] : await placesOnTheWay(above)];
+}
+
+/**
  * The host trusts what it finds in such a folder, so the jail must not be able to write there.
  * @param {string} folder
  * @param {Plan} plan
  */
 export async function assertOutOfReach(folder, { session: { workspace, home, write } }) {
-  const places = await bothNames(folder);
+  const places = await placesOnTheWay(folder);
   for (const path of [workspace, ...home ? [resolve(home)] : [], ...write]) {
     const tops = await bothNames(resolve(workspace, path.replace(/^~(?=\/|$)/, homedir)));
     if (tops.some((top) => places.some((place) => isHostPathWithinRoot(top, place)))) {

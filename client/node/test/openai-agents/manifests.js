@@ -91,6 +91,18 @@ test("the adapter keeps nothing where the jail can write", async ({ folder, clie
   await assert.rejects(saving.serializeSessionState(state), /the jail could write in/);
 });
 
+test("nor where a link in the workspace could lead it", async ({ folder, client }) => {
+  for (const path of ["real/project", "elsewhere"]) mkdirSync(path, { recursive: true });
+  symlinkSync("real", "alias");
+  symlinkSync(`${folder}/elsewhere`, "real/project/saved");
+  const save = async (baseDir) => {
+    const saving = client({ workspace: "real/project", snapshot: { type: "local", baseDir } });
+    return saving.serializeSessionState((await saving.create()).state);
+  };
+  await assert.rejects(save("alias/project/saved"), /the jail could write in/);
+  await save("elsewhere");
+});
+
 test("what cannot be honoured is refused", async ({ folder, client, open }) => {
   for (const manifest of [
     { users: [{ name: "bob" }] },
