@@ -198,7 +198,8 @@ bool mcp_ask_take(struct mcp_server *server, const struct mcp_message *message)
     } else if (idle && !for_roots) {
         answer_server(server,
                       mcp_error(id, MCP_INVALID_REQUEST, "this server has no call to ask for"));
-    } else if (about && about->server != server) {
+    } else if (mcp_gateway_checks(gateway) && str_starts(message->method, "tasks/") &&
+               !(about && about->server == server)) {
         answer_server(server, mcp_error(id, MCP_INVALID_PARAMS, "this server has no such task"));
     } else if (!make_room(gateway)) {
         answer_server(server, mcp_error(id, MCP_INTERNAL_ERROR, "too many unanswered requests"));

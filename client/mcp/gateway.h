@@ -167,6 +167,7 @@ void mcp_ask_withdraw_all(struct mcp_server *server);
 /* tasks.c. Those that give a string give the message to send in place of the given one, or NULL. */
 char *mcp_task_take_answer(const struct mcp_request *request, const struct mcp_message *answer);
 char *mcp_task_narrow_listen(struct mcp_gateway *gateway, const struct mcp_message *message);
+void mcp_task_take_news(struct mcp_server *server, const struct mcp_message *notification);
 void mcp_task_take_look(struct mcp_server *server, const struct mcp_message *answer);
 /* Both return whether they have taken the request. The second does if its task has ended. */
 bool mcp_task_route(struct mcp_request *request, const struct mcp_message *message);

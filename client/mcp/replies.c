@@ -25,9 +25,13 @@ static bool take_notification(struct mcp_server *server, const struct mcp_messag
 {
     if (mcp_message_is(message, "notifications/cancelled"))
         return take_cancel(server, message);
-    if (mcp_message_is(message, "notifications/tasks"))
-        return mcp_server_is_main(server) &&
-               !mcp_task_is_elsewhere(server->gateway, mcp_json_get(message->params, "taskId"));
+    if (mcp_message_is(message, "notifications/tasks")) {
+        if (!mcp_server_is_main(server) ||
+            mcp_task_is_elsewhere(server->gateway, mcp_json_get(message->params, "taskId")))
+            return false;
+        mcp_task_take_news(server, message);
+        return true;
+    }
     /* Lists are the main server's, and the others speak only about the call that they are running.
      */
     return mcp_server_is_main(server) || (server->warmth == MCP_READY && mcp_request_of(server) &&

@@ -39,9 +39,11 @@ static void make_room(struct mcp_server *waiting)
         if (!has_work(server) && (!idlest || server->used_usec < idlest->used_usec))
             idlest = server;
     }
-    /* If others hold a part of the budget, one of them may end soon. */
-    if (!idlest ||
-        (lasting < waiting->shortage.running && now_usec() < waiting->made_usec + PATIENCE_USEC))
+    /* If others hold a part of the budget, one of them may end soon. Those who share the host's are
+     * strangers, and must not be able to erase a server's memory. */
+    bool is_patient = now_usec() < waiting->made_usec + PATIENCE_USEC ||
+                      str_equal(waiting->shortage.budget, "host");
+    if (!idlest || (lasting < waiting->shortage.running && is_patient))
         return;
     mcp_session_log(&gateway->session,
                     "tooljail: ending an idle server to make room, since " MCP_SHORTAGE_FORMAT,

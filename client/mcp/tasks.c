@@ -189,12 +189,36 @@ static struct mcp_task *task_new(const struct mcp_request *call, struct span sta
     return task;
 }
 
+/* That is how a server answers for a task that has expired. */
+static bool is_unknown(const struct mcp_message *answer)
+{
+    struct span code = mcp_json_get(mcp_json_get(answer->value, "error"), "code");
+
+    return !answer->result.data && code.data && strtol(code.data, NULL, 10) == MCP_INVALID_PARAMS;
+}
+
+void mcp_task_take_news(struct mcp_server *server, const struct mcp_message *notification)
+{
+    struct span state = notification->params;
+    struct mcp_task *task = find(server->gateway, mcp_json_get(state, "taskId"));
+
+    if (!task || task->server != server)
+        return;
+
+    AUTO_FREE char *result =
+        must_printf("{\"resultType\":\"complete\",%.*s", (int)state.size - 1, state.data + 1);
+    settle_if_over(task, span_of(result));
+}
+
 char *mcp_task_take_answer(const struct mcp_request *request, const struct mcp_message *answer)
 {
     struct mcp_task *task = request->purpose == MCP_CALL ? task_new(request, answer->result)
                             : request->task_key ? find_key(request->gateway, request->task_key)
                                                 : NULL;
 
+    if (task && request->purpose == MCP_TASK_GET && task->server == request->server &&
+        is_unknown(answer))
+        task_free(request->gateway, task);
     if (!task || !answer->result.data)
         return NULL;
 

@@ -34,6 +34,7 @@ struct account {
 
     int64_t running, queued, sessions; /* here and below */
     int64_t yielding;                  /* those of `running` that are giving up their slots */
+    int64_t demand;                    /* see queue.c */
     uint64_t admitted;                 /* calls that have got a slot, here and below */
     double pass, clock;                /* see queue.c */
     uint64_t last_turn;

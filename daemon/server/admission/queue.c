@@ -122,12 +122,34 @@ void queue_seat(struct ticket *ticket)
         TAILQ_INSERT_HEAD(&spares, ticket, link);
 }
 
-/* Whether more calls wait than will fit once those that are yielding have gone. */
+/* Its free slots, once those that are yielding have gone. */
+static int64_t room_in(const struct account *account)
+{
+    if (account->budget.running == 0)
+        return INT64_MAX;
+    return MAX(account->budget.running - account->running + account->yielding, 0);
+}
+
+/* For each account with waiting calls: how many of them no budget below it holds back. */
+static void count_demand(void)
+{
+    struct account *host = account_host(), *caller, *tenant;
+
+    host->demand = 0;
+    TAILQ_FOREACH (caller, &host->queued_children, queued_link) {
+        caller->demand = 0;
+        TAILQ_FOREACH (tenant, &caller->queued_children, queued_link) {
+            tenant->demand = tenant->queued;
+            caller->demand += MIN(tenant->demand, room_in(tenant));
+        }
+        host->demand += MIN(caller->demand, room_in(caller));
+    }
+}
+
 static bool is_in_the_way(const struct ticket *spare)
 {
     for (const struct account *account = spare->tenant; account; account = account->parent)
-        if (account->queued > 0 && !has_slot(account) &&
-            account->running - account->yielding + account->queued > account->budget.running)
+        if (account->queued > 0 && !has_slot(account) && account->demand > room_in(account))
             return true;
     return false;
 }
@@ -136,6 +158,8 @@ struct ticket *queue_next_to_yield(void)
 {
     struct ticket *ticket = account_host()->queued > 0 ? TAILQ_FIRST(&spares) : NULL;
 
+    if (ticket)
+        count_demand();
     while (ticket && !is_in_the_way(ticket))
         ticket = TAILQ_NEXT(ticket, link);
     if (!ticket)

@@ -13,6 +13,7 @@
 
 #define LOG_STALL_USEC USEC_PER_SEC /* a record that takes longer waits for the disk */
 #define RELABELINGS_MAX 8           /* each costs a record in the log */
+#define QUEUED_LABELS_MAX KIB       /* the log keeps little room for what a waiting call gains */
 
 static void admit_waiting(void);
 
@@ -134,6 +135,13 @@ int command_relabel(struct command *command, json_t *labels, struct error *err)
     if (command->relabelings == RELABELINGS_MAX)
         return error_set(err, EINVAL, "a call's labels can be changed at most %d times",
                          RELABELINGS_MAX);
+    if (command->result.launched_usec == 0) {
+        size_t bytes = command->queued_label_bytes +
+                       json_dumpb(labels, NULL, 0, JSON_COMPACT | JSON_ENSURE_ASCII);
+        if (bytes > QUEUED_LABELS_MAX)
+            return error_set(err, EINVAL, "a waiting call can be given at most 1 KiB of labels");
+        command->queued_label_bytes = bytes;
+    }
     command->relabelings++;
     json_decref(command->labels);
     command->labels = json_incref(merged);
@@ -192,6 +200,8 @@ static void on_started(struct command *command)
     command->checks = (struct checks){ place_cgroup_fd(command), &result->permit->limits,
                                        on_out_of_cpu, .data = command };
     checks_start(&command->checks);
+    if (command->ticket.yields && command->state == COMMAND_STOPPING)
+        kill_now(command);
 }
 
 static void on_forbidden(struct command *command)

@@ -42,6 +42,7 @@ struct command {
     bool chosen_id;
     json_t *labels;
     unsigned relabelings;
+    size_t queued_label_bytes;
     json_t *parameters; /* without stdin; kept while it waits, for a reload to check again */
     struct pack spec;   /* a command_spec */
     size_t charged_bytes;

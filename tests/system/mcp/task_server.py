@@ -30,6 +30,12 @@ def answer(method, params):
         tasks[params["taskId"]].update(params["inputResponses"])
         if "crash" in params["inputResponses"]:
             sys.exit("tasks: giving up")
+        if "announce" in params["inputResponses"]:
+            news = {key: value for key, value in state(params["taskId"]).items()
+                    if key != "resultType"}
+            print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tasks", "params": news}))
+        if "expire" in params["inputResponses"]:
+            del tasks[params["taskId"]]
     if method == "tasks/cancel":
         tasks[params["taskId"]]["status"] = "cancelled"
     return {"resultType": "complete"}

@@ -54,3 +54,6 @@ def test_a_task_of_the_clients_belongs_to_the_server_that_asked_for_it(client):
     client.send(method="notifications/progress", params=first["params"]["_meta"])
     client.send(method="notifications/tasks/status", params={"taskId": "t"})
     assert finish(client, second, number) == [{"progressToken": 5}, {"taskId": "t"}]
+    for method in ["tasks/result", "tasks/list"]:
+        answer = client.value("ask_any", method=method, params={"taskId": "t"})
+        assert "no such task" in answer["error"]["message"]

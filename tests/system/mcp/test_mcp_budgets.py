@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from harness import output, wait_until
+from harness import USER, output, wait_until
 from mcp_client import META, Rig
 
 TOOLS = {"default": {}, "tools": {"count": {"policy": "readonly"},
@@ -61,6 +61,14 @@ def test_an_idle_server_also_goes_if_others_hold_the_rest(budgeted):
     rig = budgeted(2)
     with rig.supervisor.start(["sleep", "1000"], tenant=rig.tenant):
         assert rig.gateway("--per-call").value("count") == 1
+
+
+def test_but_not_for_strangers_who_fill_the_host(budgeted):
+    rig = budgeted(2, "host")
+    client = rig.gateway("--tools", rig.tools_file(TOOLS), "--start-timeout", "4s")
+    with rig.supervisor.start(["sleep", "1000"], uid=USER):
+        assert "the host's budget" in client.failure("count")
+    assert "to make room" not in client.log()
 
 
 def test_a_subscription_does_not_keep_a_call_waiting(budgeted):

@@ -111,3 +111,23 @@ def test_a_lasting_server_keeps_its_slot_while_it_has_a_task(start_supervisor, r
         (rig.workspace / "done").touch()
         assert ask(client, "get", task)["status"] == "completed"
         begin(client, "a", ".")
+
+
+def test_a_task_whose_end_was_announced_outlasts_its_server(rig):
+    client = gateway(rig, "tools")
+    done, other = begin(client, "main", "."), begin(client, "main", "never")
+    ask(client, "update", done, inputResponses={"announce": 1})
+    assert [message["params"]["status"] for message in client.others] == ["completed"]
+    client.request("tasks/update", taskId=other, inputResponses={"crash": 1}, _meta=WITH_TASKS)
+    assert ask(client, "get", other)["status"] == "failed"
+    result = ask(client, "get", done)
+    assert (result["resultType"], result["status"]) == ("complete", "completed")
+
+
+def test_a_task_that_has_expired_gives_up_its_jail(rig):
+    client = gateway(rig, "per-call")
+    task = begin(client, "a", "never")
+    ask(client, "update", task, inputResponses={"expire": 1})
+    assert "call" in rig.roles()
+    assert client.request("tasks/get", taskId=task, _meta=WITH_TASKS)["error"]["code"] == -32602
+    wait_until(lambda: "call" not in rig.roles())

@@ -35,6 +35,30 @@ def test_a_spare_stays_if_its_slot_would_not_help(start_supervisor):
         assert supervisor.call("UpdateCall", id=spare.id) == {}
 
 
+def test_a_callers_own_backlog_ends_no_strangers_spare(start_supervisor):
+    supervisor = start_supervisor({"budget": {"running": 3},
+                                   "callers": [{"user": USER, "budget": {"running": 1}}]})
+    with (supervisor.start(SLEEP, spare=True) as spare, supervisor.start(SLEEP, uid=USER),
+          supervisor.start(SLEEP), supervisor.connect(USER) as waiting):
+        waiting.send("Run", {"argv": ["true"]})
+        wait_until(lambda: len(supervisor.call("List")["calls"]) == 4)
+        assert supervisor.call("UpdateCall", id=spare.id) == {}
+        assert output(supervisor.run(["echo", "ran"])) == "ran\n"
+        assert spare.finish()["outcome"] == "canceled"
+
+
+def test_a_waiting_call_gains_few_labels(start_supervisor):
+    supervisor = start_supervisor({"budget": {"running": 1}})
+    labels = {f"k{n}": "v" * 256 for n in range(3)}
+    with supervisor.start(SLEEP) as running, supervisor.connect() as waiting:
+        waiting.send("Run", {"argv": ["true"], "id": "waiting"})
+        wait_until(lambda: len(supervisor.call("List")["calls"]) == 2)
+        for call in [running.id, running.id, "waiting"]:
+            supervisor.call("UpdateCall", id=call, labels=labels)
+        with refused("InvalidRequest", "1 KiB"):
+            supervisor.call("UpdateCall", id="waiting", labels=labels)
+
+
 def test_labels_change_within_their_limits_and_only_for_the_caller(supervisor):
     with supervisor.start(SLEEP, labels={"kept": "a", "changed": "b"}) as call:
         with refused("NoSuchCall", call.id):
