@@ -71,8 +71,8 @@ def shell(supervisor, workspaces, quick):
     times = interleave({"bash": lambda: spawn([*start, "bash", "-c", "true"]),
                         "ours": lambda: spawn([*start, program, "true"])}, 30 if quick else 400)
     subprocess.run([*start, program, "--close"], check=True, stdout=subprocess.DEVNULL)
-    yield latency("`bash -c true`", times["bash"])
-    yield latency("`tooljail-shell true`", times["ours"])
+    yield latency("`bash -c true`, through `env`", times["bash"])
+    yield latency("`tooljail-shell true`, the same", times["ours"])
 
 
 def rate(supervisor, workspaces, quick):
