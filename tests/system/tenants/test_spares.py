@@ -1,5 +1,7 @@
 """Spare calls, UpdateCall, and a Cancel's reason."""
 
+import time
+
 import pytest
 
 from harness import SECOND, USER, output, wait_until
@@ -22,6 +24,18 @@ def test_a_spare_yields_to_one_waiting_call_unless_it_is_claimed(start_superviso
         assert receipt["outcome"] == "canceled" and "was a spare" in receipt["message"]
         assert [(call["id"], call["state"]) for call in supervisor.call("List")["calls"]] == [
             (older.id, "running"), (claimed.id, "running")]
+
+
+def test_a_spare_that_is_still_launching_gets_no_grace_either(start_supervisor):
+    supervisor = start_supervisor({"budget": {"running": 1}})
+    for turn in range(30):
+        with supervisor.connect() as spare, supervisor.connect() as waiting:
+            spare.send("Run", {"argv": DEAF, "spare": True, "tenant": f"t{turn}",
+                               "limits": {"graceUsec": 60 * SECOND}})
+            time.sleep(turn % 10 * 0.0004)  # to meet each stage of its launch
+            assert output(waiting.run(["echo", "ran"])) == "ran\n"
+            supervisor.call("Cancel", tenant=f"t{turn}")
+            wait_until(lambda: not supervisor.call("List")["calls"])
 
 
 def test_a_spare_stays_if_its_slot_would_not_help(start_supervisor):
