@@ -23,7 +23,8 @@
 
 static struct process {
     pid_t pid;
-    bool may_exec; /* the supervisor's own children execute the worker or the proxy */
+    bool may_exec;              /* the supervisor's own children execute the worker or the proxy */
+    bool is_announced, is_held; /* its first stop can come before its parent reports the fork */
     bool failing;
 } processes[PROCESSES_MAX];
 static long process_count, target_process, target_count, target_errno;
@@ -92,6 +93,14 @@ static bool is_supervisor_thread(pid_t pid)
     return pid != processes[0].pid && tgkill(processes[0].pid, pid, 0) == 0;
 }
 
+static void announce(struct process *child, bool may_exec)
+{
+    child->may_exec = may_exec;
+    child->is_announced = true;
+    if (child->is_held)
+        ptrace(PTRACE_SYSCALL, child->pid, 0, 0);
+}
+
 static void on_stop(pid_t pid, int status)
 {
     int event = status >> 16, pass_on = 0;
@@ -102,6 +111,9 @@ static void on_stop(pid_t pid, int status)
         return;
     }
     struct process *process = process_get(pid);
+    process->is_held = process != processes && !process->is_announced;
+    if (process->is_held)
+        return;
     if (event == PTRACE_EVENT_EXEC && !process->may_exec) {
         ptrace(PTRACE_DETACH, pid, 0, 0);
         return;
@@ -109,7 +121,7 @@ static void on_stop(pid_t pid, int status)
     if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE) {
         ptrace(PTRACE_GETEVENTMSG, pid, 0, &child);
         if (child && !is_supervisor_thread((pid_t)child))
-            process_get((pid_t)child)->may_exec = process == processes;
+            announce(process_get((pid_t)child), process == processes);
     } else if (WSTOPSIG(status) == SYSCALL_STOP) {
         on_syscall(process);
     } else if (event == 0) {
