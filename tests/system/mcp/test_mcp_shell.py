@@ -98,6 +98,15 @@ def test_calls_run_at_once_and_the_rest_wait(rig):
         *range(20)]
 
 
+def test_the_calls_under_way_have_at_most_128_mib(rig):
+    client = rig.shell()
+    head = '{"id":"%s","method":"tools/call","params":{"name":"run","arguments":{"command":"%s"'
+    for name, command in [("a", "sleep 1000"), ("b", "sleep 1000"), ("c", "true")]:
+        client.send_line(head % (name, command) + " " * (43 * KIB * KIB) + "}}}")
+    assert "Too many calls" in text(client.answer("c")["result"])
+    assert not client.call("run", command="true")["isError"]
+
+
 def test_cancellation_and_closing_end_the_command(rig):
     client = rig.shell()
     number = client.start_call("run", command="sleep 1000")

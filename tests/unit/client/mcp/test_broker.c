@@ -96,6 +96,26 @@ static void test_the_parser_can_send_only_the_fixed_request(UNUSED void **state)
     assert_string_equal(command, "\"],\"write\":[\"/");
 }
 
+/* The largest is read, and refused for its rights. One byte more ends the broker's service. */
+static int give_large_orders(int control_fd, UNUSED void *data)
+{
+    AUTO_FREE char *text = must_calloc(MCP_ORDER_MAX + 1, 1);
+    int fds[MCP_FD_COUNT];
+
+    if (mcp_broker_start(control_fd, 1, 1, (struct span){ text, MCP_ORDER_MAX }, fds, &err) !=
+        -EINVAL)
+        return 1;
+    return mcp_broker_start(control_fd, 1, 1, (struct span){ text, MCP_ORDER_MAX + 1 }, fds,
+                            &err) == -EPIPE
+               ? 0
+               : 2;
+}
+
+static void test_an_order_has_a_limit(UNUSED void **state)
+{
+    assert_int_equal(mcp_broker_run(&broker, give_large_orders, NULL), 0);
+}
+
 static void test_a_tag_of_any_bytes_gives_only_plain_labels(UNUSED void **state)
 {
     struct mcp_tag tag;
@@ -115,6 +135,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_parser_has_only_its_descriptors),
         cmocka_unit_test(test_the_parser_can_send_only_the_fixed_request),
+        cmocka_unit_test(test_an_order_has_a_limit),
         cmocka_unit_test(test_a_tag_of_any_bytes_gives_only_plain_labels),
     };
 
