@@ -17,6 +17,8 @@ struct platform {
         bool is_lasting;   /* it keeps a log and spare workers, and follows changes of the view */
     } traits;
 
+    bool
+        is_rootless; /* it runs as an ordinary user, serves that user alone, and has no other uid */
     uint32_t controllers; /* a bit for each of controller_names that the calls' cgroups have */
     uint64_t tick_usec;   /* how often the server has to be heard from */
     char max_running[32]; /* as it was written; overrides the configuration unless "" */

@@ -90,6 +90,7 @@ int arguments_parse(int argc, char **argv, struct arguments *ret_arguments, stru
 
     *ret_arguments = (struct arguments){ .socket = DEFAULT_SOCKET };
     platform = (struct platform){ .traits = by_hand,
+                                  .is_rootless = geteuid() != 0,
                                   .config_optional = true,
                                   .config_path = DEFAULT_CONFIG };
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;)
