@@ -27,6 +27,14 @@ bool jail_spec_has_layers(const struct jail_spec *spec)
     return has_any;
 }
 
+const char *jail_spec_rootfs(const struct jail_spec *spec)
+{
+    for (size_t i = 0; i < spec->rule_count; i++)
+        if (spec->rules[i].flags & RULE_ROOTFS)
+            return spec->rules[i].path;
+    return NULL;
+}
+
 void jail_spec_done(struct jail_spec *spec)
 {
     for (size_t i = 0; i < spec->rule_count; i++) {

@@ -16,8 +16,9 @@ enum rule_flag {
     RULE_OPTIONAL = 1,          /* a read or write grant that may be missing */
     RULE_FIRM = 2,              /* a protection that no write grant lifts */
     RULE_OUTSIDE_WORKSPACE = 4, /* a write grant that is refused if it lies in the workspace */
-    RULE_CACHE = 8,  /* a read grant that is also seen through a layer that is thrown away */
-    RULE_FOUND = 16, /* by the worker's survey, and not by the server */
+    RULE_CACHE = 8,   /* a read grant that is also seen through a layer that is thrown away */
+    RULE_FOUND = 16,  /* by the worker's survey, and not by the server */
+    RULE_ROOTFS = 32, /* a read grant that is an image, and stands in for the system folders */
 };
 
 struct rule {
@@ -53,7 +54,8 @@ struct jail_spec {
 
 void jail_spec_add_rule(struct jail_spec *spec, enum rule_kind kind, const char *path,
                         const char *origin, unsigned flags);
-bool jail_spec_has_layers(const struct jail_spec *spec); /* a stage or a cache */
+bool jail_spec_has_layers(const struct jail_spec *spec);    /* a stage or a cache */
+const char *jail_spec_rootfs(const struct jail_spec *spec); /* NULL without an image */
 void jail_spec_done(struct jail_spec *spec);
 
 /* After a failure to unpack (EBADMSG), `spec` still needs jail_spec_done. */

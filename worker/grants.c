@@ -181,7 +181,7 @@ static int clone_places(struct jail *jail, bool mapped, struct error *err)
                              strerrordesc_np(-tree));
         jail->trees[i] = tree;
     }
-    return 0;
+    return clone_rootfs(jail, mapped, err);
 }
 
 /* The same for the layers. Under the caller's uid, each is still mapped if it can be. */
@@ -220,10 +220,13 @@ static int fall_back_to_caller(struct jail *jail, struct error *err)
 {
     const struct mount_plan *plan = &jail->plan;
     const struct place *place = plan->workspace ? mount_plan_find(plan, plan->workspace) : NULL;
+    const struct place image = { .uid = plan->rootfs.uid, .gid = plan->rootfs.gid };
 
     for (size_t i = 0; !place && i < plan->count; i++)
         if (plan->places[i].access != ACCESS_NONE)
             place = &plan->places[i];
+    if (!place && plan->rootfs.rule)
+        place = &image;
     if (!place || (place->uid == 0 && !jail->allow_root_identity))
         return error_set(
             err, EPERM,
@@ -258,8 +261,9 @@ static int attach_place(int root, const struct place *place, int *tree)
 
     if (r == 0)
         r = resolve_exact(root, place->at.path, &target);
-    if (r == -ENOENT && place->access == ACCESS_NONE && !place->nested)
-        return 0; /* not in the view anyway */
+    if ((r == -ENOENT || r == -ENOTDIR || r == -ELOOP) && place->access == ACCESS_NONE &&
+        !place->nested)
+        return 0; /* not in the view anyway, or left out of an image */
     /* Another call may be renaming things in the same workspace. */
     if (r == 0 && place->nested && !place->is_made &&
         (target.device != place->at.device || target.inode != place->at.inode))

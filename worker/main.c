@@ -59,7 +59,8 @@ static const struct step {
     { ANY_INIT, "network", enter_network, FAILURE_SETUP }, /* if more is needed than was prepared */
     { ANY_INIT, "proxy-port", open_proxy_port, FAILURE_SETUP },
     { PLANNERS, "visit-caller", visit_caller, FAILURE_SETUP },
-    { PLANNERS, "mount-plan", plan_mounts, FAILURE_REFUSED },    /* as the caller, with a scout */
+    { PLANNERS, "mount-plan", plan_mounts, FAILURE_REFUSED }, /* as the caller, with a scout */
+    { ANY_INIT, "open-image", open_rootfs, FAILURE_SETUP },
     { PLANNERS, "submounts", check_submounts, FAILURE_REFUSED }, /* as root again */
     { ANY_INIT, "workspace-at", move_workspace, FAILURE_REFUSED },
     { PLANNERS, "id-mapping", clone_grants, FAILURE_REFUSED },
@@ -67,6 +68,7 @@ static const struct step {
     { ANY_CHORE, "command", receive_command, FAILURE_SETUP },
     { ANY_CHORE, "chore", run_chore, FAILURE_REFUSED },
     { ANY_INIT, "leave-caller", leave_caller, FAILURE_SETUP },
+    { ANY_INIT, "enter-image", enter_rootfs, FAILURE_SETUP },
     { ANY_INIT, "stagehand", start_stagehand, FAILURE_SETUP }, /* it mounts the overlays */
     { ANY_INIT, "scratch-size", size_scratch, FAILURE_SETUP },
     { ANY_INIT, "accounts", write_accounts, FAILURE_SETUP },

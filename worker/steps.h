@@ -13,6 +13,9 @@ step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accoun
 /* grants.c */
 step_fn receive_spec, open_caller_mounts, visit_caller, plan_mounts, move_workspace, clone_grants,
     leave_caller, attach_grants, check_plan;
+/* rootfs_mounts.c; clone_rootfs returns 1 if the call has to run under the caller's uid */
+step_fn open_rootfs, enter_rootfs;
+int clone_rootfs(struct jail *jail, bool mapped, struct error *err);
 /* scout.c; `root` is the caller's */
 step_fn watch_folders;
 int scout_ahead(struct jail *jail, int root, struct error *err);

@@ -52,6 +52,15 @@ static const struct layer *layer_above(const struct mount_plan *plan, const char
     return NULL;
 }
 
+/* Whether the jail would get that mount with its image, or what the mount covers. */
+static bool is_in_rootfs(const struct rootfs *rootfs, const struct mountinfo *mount)
+{
+    const char *inner = rootfs_inner_path(rootfs, mount->point);
+
+    return rootfs->rule &&
+           (rootfs->at.mount_id == mount->id || (inner && rootfs_find(rootfs, inner)));
+}
+
 /* The kernel leaves an unbindable mount out of a copy, and any mount out of an overlay, and so
  * shows the files that it covers. */
 int check_submounts(struct jail *jail, struct error *err)
@@ -66,11 +75,14 @@ int check_submounts(struct jail *jail, struct error *err)
 
     while (r >= 0 && (r = mountinfo_next(&mounts)) > 0) {
         const struct place *place = mounts.unbindable ? place_touching(&jail->plan, &mounts) : NULL;
-        if (place)
+        const struct rootfs *rootfs = &jail->plan.rootfs;
+        if (place || (mounts.unbindable && is_in_rootfs(rootfs, &mounts)))
             return error_set(err, EPERM,
                              "%s: an unbindable mount cannot be brought into a jail; name another "
                              "folder, or run `mount --make-private` on %s",
-                             place->rule->origin, mounts.point);
+                             (place ? place->rule : rootfs->rule)->origin, mounts.point);
+        if (rootfs->rule && is_kernels(&mounts) && is_in_rootfs(rootfs, &mounts))
+            return refuse_kernels(rootfs->rule, &mounts, err);
         jail->has_submounts |= jail->plan.workspace &&
                                path_within(mounts.point, jail->plan.workspace) &&
                                !str_equal(mounts.point, jail->plan.workspace);
@@ -87,19 +99,20 @@ int check_submounts(struct jail *jail, struct error *err)
     return r < 0 ? error_set(err, EIO, "cannot read the caller's mounts") : 0;
 }
 
-/* None of these can be id-mapped, so only a call that fell back to the caller's uid can have one.
- */
+/* None of these can be id-mapped, so only a call that did without a map can have one. */
 int check_file_systems(struct jail *jail, struct error *err)
 {
     AUTO_MOUNTINFO struct mountinfo mounts = { 0 };
 
-    if (!jail->callers_uid)
+    if (!jail->callers_uid && !jail->has_unmapped_parts)
         return 0;
     int r = mountinfo_open(&mounts, jail->proc_fd, "self/mountinfo");
     while (r >= 0 && (r = mountinfo_next(&mounts)) > 0) {
         const struct place *place = mount_plan_find(&jail->plan, mounts.point);
         if (place && place->access != ACCESS_NONE && is_kernels(&mounts))
             return refuse_kernels(place->rule, &mounts, err);
+        if (is_kernels(&mounts) && rootfs_find(&jail->plan.rootfs, mounts.point))
+            return refuse_kernels(jail->plan.rootfs.rule, &mounts, err);
     }
     return r < 0 ? error_set(err, EIO, "cannot read the jail's mounts") : 0;
 }

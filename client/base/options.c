@@ -23,6 +23,7 @@ static const char rights_help[] =
     "  --workspace-at PATH       where the jail has that folder (default: where the host does)\n"
     "  --cwd DIR                 where to start, relative to the workspace\n"
     "  --home DIR                a lasting HOME (default: an empty one for each call)\n"
+    "  --rootfs DIR              use this unpacked image in place of the host's system folders\n"
     "  --read PATH               also read this (repeatable, like the next seven)\n"
     "  --write PATH              also read and write this\n"
     "  --hide PATH               never read this; it may have wildcards, as **/.env*\n"
@@ -71,6 +72,7 @@ static const struct request_flag {
     { "workspace-at", "workspaceAt", .kind = AS_TEXT },
     { "cwd", "cwd", .kind = AS_TEXT, .of_command = true },
     { "home", "home", .kind = AS_PATH },
+    { "rootfs", "rootfs", .kind = AS_PATH },
     { "tenant", "tenant", .kind = AS_TEXT },
     { "id", "id", .kind = AS_TEXT, .of_command = true },
     { "label", "labels", .kind = AS_LABEL, .of_command = true },

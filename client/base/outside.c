@@ -1,7 +1,9 @@
 #include "client/base/outside.h"
 
+#include "client/base/image.h"
 #include "client/base/toolchains_files.h"
 #include "client/base/workspace_at.h"
+#include "lib/base/layout.h"
 #include "lib/base/strv.h"
 #include "lib/hints/hints.h"
 
@@ -71,7 +73,7 @@ static char *find_program(const char *name, const char *folder)
 }
 
 /* What a script's first line names; for `#!/usr/bin/env NAME`, NAME. */
-static char *find_interpreter(const char *script, const char *folder)
+static char *read_interpreter(const char *script)
 {
     AUTO_CLOSE int fd = open(script, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     char line[SHEBANG_MAX + 1] = "";
@@ -86,7 +88,7 @@ static char *find_interpreter(const char *script, const char *folder)
         do
             word = strtok_r(NULL, BLANKS, &rest);
         while (word && (word[0] == '-' || strchr(word, '=')));
-    return word ? find_program(word, folder) : NULL;
+    return word ? must_strdup(word) : NULL;
 }
 
 static bool holds(const struct strv *folders, const char *path)
@@ -209,22 +211,60 @@ static char *describe_move(const json_t *request, const char *path)
     return hint_sentence(HINT_MOVED, from, to, false);
 }
 
+static char *describe_outside(struct inquiry *inquiry, const char *program, const char *interpreter)
+{
+    examine(inquiry, program);
+
+    bool program_is_seen = !inquiry->first;
+    if (interpreter)
+        examine(inquiry, interpreter);
+    return inquiry->first ? describe(inquiry, program_is_seen) : NULL;
+}
+
+static bool is_in_image_or_grant(const struct inquiry *inquiry, const json_t *request,
+                                 const char *path)
+{
+    AUTO_FREE char *on_host = path_on_host(request, path);
+
+    return holds(&inquiry->view, on_host) ? is_program(on_host) : image_has_program(request, path);
+}
+
+/* For a program that the host has. NULL if a jail with an image has it too. */
+static char *describe_lack(const struct inquiry *inquiry, const json_t *request, const char *name)
+{
+    const char *chosen =
+        json_string_value(json_object_get(json_object_get(request, "env"), "PATH"));
+    AUTO_FREE char *entries = must_strdup(chosen ? chosen : JAIL_PATH);
+    AUTO_FREE char *word = hint_word(name);
+
+    if (strchr(name, '/') && (name[0] != '/' || is_in_image_or_grant(inquiry, request, name)))
+        return NULL;
+    for (char *rest = entries, *entry; name[0] != '/' && (entry = strsep(&rest, ":"));) {
+        AUTO_FREE char *path = must_printf("%s/%s", entry, name);
+        if (is_in_image_or_grant(inquiry, request, path))
+            return NULL;
+    }
+    return hint_sentence(HINT_NOT_IN_IMAGE, word, "", false);
+}
+
 char *outside_explain(struct link *link, json_t *request, const char *command)
 {
     AUTO_FREE char *folder = start_folder(request);
     AUTO_FREE char *program = find_program(command, folder);
-    AUTO_FREE char *interpreter = program ? find_interpreter(program, folder) : NULL;
+    AUTO_FREE char *word = program ? read_interpreter(program) : NULL;
+    AUTO_FREE char *interpreter = word ? find_program(word, folder) : NULL;
     struct inquiry inquiry = { 0 };
 
     if (!program || !load_view(link, request, &inquiry.view))
         return NULL;
-    examine(&inquiry, program);
+    bool has_image = json_object_get(request, "rootfs");
+    bool is_granted = has_image && holds(&inquiry.view, program);
+    char *text = has_image ? describe_lack(&inquiry, request, command) : NULL;
 
-    bool program_is_seen = !inquiry.first;
-    if (interpreter)
-        examine(&inquiry, interpreter);
-
-    char *text = inquiry.first ? describe(&inquiry, program_is_seen) : NULL;
+    if (!text && is_granted && interpreter)
+        text = describe_lack(&inquiry, request, word);
+    if (!has_image)
+        text = describe_outside(&inquiry, program, interpreter);
     if (!text)
         text = describe_move(request, command[0] == '/' ? program : NULL);
     if (!text)

@@ -1,5 +1,6 @@
 #include "client/base/toolchains.h"
 
+#include "client/base/image.h"
 #include "client/base/outside.h"
 #include "client/base/toolchains_caches.h"
 #include "client/base/toolchains_path.h"
@@ -11,14 +12,18 @@
 static bool fill(struct toolchains *toolchains, json_t *request, const json_t *plan)
 {
     __attribute__((cleanup(survey_done))) struct survey survey;
+    struct error err;
 
     survey_init(&survey, request, plan);
     if (toolchains->step == WITHOUT_GRANTS) {
         survey.bounded = true;
         strv_done(&survey.roots);
     }
-    toolchains_add_path(&survey, toolchains->command);
+    if (!survey.has_image) /* the host's programs need the host's libraries */
+        toolchains_add_path(&survey, toolchains->command);
     toolchains_add_settings(&survey);
+    if (survey.has_image && image_add_variables(request, &err) < 0)
+        survey_notice(&survey, "%s", err.message);
     if (toolchains->step < WITHOUT_CACHES)
         toolchains_add_caches(&survey, toolchains->command);
     toolchains_hide_unused_store(&survey);

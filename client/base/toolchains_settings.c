@@ -176,7 +176,8 @@ static void add_certificates(struct survey *survey)
 void toolchains_add_settings(struct survey *survey)
 {
     add_zone(survey);
-    add_locale(survey->request);
+    if (!survey->has_image) /* it may lack the locale */
+        add_locale(survey->request);
     add_certificates(survey);
     for (size_t i = 0; i < ARRAY_LEN(identity_variables); i++)
         options_default_variable(survey->request, identity_variables[i],

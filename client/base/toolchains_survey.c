@@ -98,8 +98,9 @@ void survey_init(struct survey *survey, json_t *request, const json_t *plan)
 
     *survey = (struct survey){ .request = request,
                                .home = real_field(request, "callerHome"),
-                               .workspace = real_field(request, "workspace") };
-    for (size_t i = 0; i < ARRAY_LEN(system_view); i++)
+                               .workspace = real_field(request, "workspace"),
+                               .has_image = json_is_string(json_object_get(request, "rootfs")) };
+    for (size_t i = 0; i < ARRAY_LEN(system_view) && !survey->has_image; i++)
         strv_add(&survey->seen, system_view[i]);
     add_field(survey, &survey->written, "workspace");
     add_field(survey, &survey->written, "home");

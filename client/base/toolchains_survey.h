@@ -15,7 +15,7 @@ struct survey {
     struct strv hidden, caches;
     struct strv managed; /* installations that need no second look */
     struct strv roots;   /* if `bounded`, nothing outside these is granted */
-    bool bounded;
+    bool bounded, has_image;
     size_t room;       /* for more paths in the request */
     size_t added;      /* how many it has got */
     size_t withheld;   /* how many the roots or the room have kept out */

@@ -2,6 +2,7 @@
 #include "client/cli/why.h"
 
 #include "client/cli/why_layer.h"
+#include "client/cli/why_rootfs.h"
 #include "helper/survey/survey.h"
 #include "lib/base/layout.h"
 #include "lib/text/text.h"
@@ -98,6 +99,8 @@ static void spec_from_reply(const json_t *explained, struct jail_spec *spec)
             if (str_equal(why_text(rule, "kind"), rule_kind_names[kind]))
                 jail_spec_add_rule(spec, kind, why_text(rule, "path"), why_text(rule, "origin"),
                                    flags_of(rule));
+    if (*why_text(explained, "rootfs"))
+        jail_spec_add_rule(spec, RULE_READ, why_text(explained, "rootfs"), "rootfs", RULE_ROOTFS);
 }
 
 /* As the worker does it, with a survey first. */
@@ -359,6 +362,36 @@ static void answer_found(const struct inquiry *inquiry, struct answer *answer)
     }
 }
 
+/* Returns false if the answer lies with the host's file. */
+static bool answer_image(const struct inquiry *inquiry, const char *path, struct answer *answer)
+{
+    const struct rootfs *rootfs = &inquiry->plan.rootfs;
+    const struct place top = { { rootfs->at.fd, "" }, .uid = rootfs->uid, .gid = rootfs->gid };
+    AUTO_FOUND struct found at = { .fd = -1 };
+    enum in_image found = why_rootfs(&inquiry->plan, path, &at);
+
+    if (found == IMAGE_UNCONCERNED ||
+        (found == IMAGE_LACKS && mount_plan_find(&inquiry->plan, inquiry->at.path) &&
+         !missing_link(inquiry)))
+        return false;
+    answer_set_rule(answer, "rootfs", rootfs->rule->path, "rootfs");
+    if (found == IMAGE_LACKS) {
+        answer->reason = must_strdup("the image has no such file, and nothing grants the host's");
+        if (answer->exists && inquiry->links.count == 0)
+            answer->change = suggest_grant(inquiry, RULE_READ);
+        return true;
+    }
+    answer->exists = !at.missing;
+    answer->read =
+        found == IMAGE_HAS && !at.missing && is_permitted(&inquiry->spec, &top, at.path, R_OK);
+    answer->reason = must_strdup(
+        found == IMAGE_HIDES ? "it is left out of the image, as what is hidden or writable is"
+        : answer->read
+            ? "it is in the image, which is read-only"
+            : "file permissions in the image stand in the way, and a call has no privilege");
+    return true;
+}
+
 /* On a plan of its own, since the answer is read off one with the host's paths. */
 static int try_move(struct inquiry *inquiry, const char *workspace_at, struct error *err)
 {
@@ -393,6 +426,8 @@ int why_path(const json_t *request, const json_t *explained, const char *path,
         return error_system(err, -r, "open %s", path);
     answer->target = must_strdup(path);
     answer->exists = r == 0;
+    if (answer_image(&inquiry, path, answer))
+        return 0;
     const char *stranded = stranded_link(&inquiry);
     if (stranded)
         answer->reason = must_printf(

@@ -209,6 +209,14 @@ static int search_by(struct search *search, const struct findings *of_host)
                  : r;
 }
 
+static void add_place(struct mount_plan *plan, const char *path, enum access access, uid_t uid)
+{
+    plan->places = must(reallocarray(plan->places, plan->count + 1, sizeof(struct place)));
+    plan->places[plan->count++] = (struct place){ .at = { .fd = -1, .path = must_strdup(path) },
+                                                  .access = access,
+                                                  .uid = uid };
+}
+
 /* The rest of the survey has to know of that grant. It has the workspace's owner. */
 static void place_git_folder(struct mount_plan *plan, const struct findings *findings)
 {
@@ -216,13 +224,22 @@ static void place_git_folder(struct mount_plan *plan, const struct findings *fin
         const struct finding *grant = &findings->items[i];
         if (grant->kind != FOUND_READ_GRANT && grant->kind != FOUND_WRITE_GRANT)
             continue;
-        struct place place = { .at = { .fd = -1, .path = must_strdup(grant->path) },
-                               .access =
-                                   grant->kind == FOUND_WRITE_GRANT ? ACCESS_WRITE : ACCESS_READ,
-                               .uid = mount_plan_find(plan, plan->workspace)->uid };
-        plan->places = must(reallocarray(plan->places, plan->count + 1, sizeof(place)));
-        plan->places[plan->count++] = place;
+        add_place(plan, grant->path, grant->kind == FOUND_WRITE_GRANT ? ACCESS_WRITE : ACCESS_READ,
+                  mount_plan_find(plan, plan->workspace)->uid);
     }
+}
+
+/* A wildcard hides in an image what it would in a read grant. Nothing else there is of interest. */
+static void place_rootfs(struct mount_plan *plan, const struct jail_spec *spec)
+{
+    const struct rule *rule = spec->rules, *end = spec->rules + spec->rule_count;
+
+    while (rule < end && !(rule->kind == RULE_HIDE && wildcard_is_in(rule->path)))
+        rule++;
+    if (!plan->rootfs.rule || rule == end || strv_contains(&plan->bases, plan->rootfs.at.path))
+        return;
+    strv_add(&plan->bases, plan->rootfs.at.path);
+    add_place(plan, plan->rootfs.at.path, ACCESS_READ, plan->rootfs.uid);
 }
 
 /* The findings hold for these grants only. */
@@ -257,6 +274,7 @@ int survey_host(const struct jail_spec *spec, struct findings *findings, struct 
     unmoved.workspace_at = NULL;
     if (mount_plan_grants(&unmoved, root, &plan, err) < 0)
         return -err->code;
+    place_rootfs(&plan, spec);
     begin(&search);
     stamp_grants(&search);
     find_patterns(&search); /* before git's files can use up the steps that it needs */

@@ -61,6 +61,7 @@ void layout_from_plan(struct layout *layout, const json_t *request, const json_t
     layout->workspace_at = copy_of(request, "workspaceAt");
     layout->is_workspace_writable = json_is_true(json_object_get(plan, "workspaceWritable"));
     layout->is_staged = json_is_true(json_object_get(plan, "staged"));
+    layout->has_image = text_of(plan, "rootfs") != NULL;
     json_array_foreach (json_object_get(plan, "rules"), i, item)
         add_planned_rule(layout, item, follow);
     json_array_foreach (json_object_get(plan, "view"), i, item)
@@ -165,6 +166,18 @@ static size_t find_nested_guard(const char *path, size_t grant)
     return 0;
 }
 
+/* No one is advised to mix the host's files into these folders of an image. */
+static size_t find_system_folder(const char *path)
+{
+    static const char *const folders[] = { "/usr",   "/bin", "/sbin", "/lib", "/lib32",
+                                           "/lib64", "/etc", "/opt",  "/var" };
+
+    for (size_t i = 0; i < ARRAY_LEN(folders); i++)
+        if (path_within(path, folders[i]))
+            return strlen(folders[i]);
+    return 0;
+}
+
 static enum place find_ungranted(const struct layout *layout, const char *path, size_t *ret_length)
 {
     static const struct {
@@ -180,7 +193,7 @@ static enum place find_ungranted(const struct layout *layout, const char *path, 
         if (path_within(path, folders[i].folder))
             return folders[i].place;
     }
-    *ret_length = innermost(&layout->view, path);
+    *ret_length = layout->has_image ? find_system_folder(path) : innermost(&layout->view, path);
     return *ret_length > 0 ? PLACE_SYSTEM : PLACE_OUTSIDE;
 }
 

@@ -9,7 +9,7 @@
 struct layout {
     char *policy;
     char *workspace, *workspace_at, *cwd; /* each may be NULL; `cwd` is as the request has it */
-    bool is_workspace_writable, is_staged;
+    bool is_workspace_writable, is_staged, has_image;
     struct strv writable, readable, protected, hidden, firm, view, hosts;
     size_t work; /* done so far; past a bound, no more guards match */
 };

@@ -86,6 +86,8 @@ static void explain_read_only(struct inquiry *inquiry, const char *path, bool is
         inquiry_say(inquiry, HINT_SYSTEM_FOLDER, folder, NULL);
     else if (place == PLACE_OUTSIDE && path_within(path, "/etc"))
         inquiry_say(inquiry, HINT_SYSTEM_FOLDER, "/etc", NULL);
+    else if (place == PLACE_OUTSIDE && inquiry->layout.has_image)
+        inquiry_say(inquiry, HINT_IMAGE_READ_ONLY, path, NULL);
     else if (place == PLACE_OUTSIDE)
         explain_ungranted(inquiry, path);
     else if (place == PLACE_WRITABLE)
@@ -100,7 +102,9 @@ static void explain_denied(struct inquiry *inquiry, const char *path, const stru
     };
     size_t length = 0;
     enum place place = layout_find(&inquiry->layout, path, &length);
-    bool is_system = place == PLACE_SYSTEM || (place == PLACE_OUTSIDE && path_within(path, "/etc"));
+    bool is_system =
+        place == PLACE_SYSTEM ||
+        (place == PLACE_OUTSIDE && (inquiry->layout.has_image || path_within(path, "/etc")));
 
     if (is_system && has_any(line, signs_of_writing))
         explain_read_only(inquiry, path, true);

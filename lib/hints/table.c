@@ -69,6 +69,13 @@ static const struct {
                                    "jail's view; add --read $2",
                                    true },
     [HINT_MOVED] = { "$1 is at $2 in the jail, because of --workspace-at" },
+    [HINT_IMAGE_READ_ONLY] = { "$1 lies outside the grants, where the jail has its image, which is "
+                               "read-only; write into the workspace, $HOME or /tmp, or grant a "
+                               "folder of the host's with --write",
+                               true },
+    [HINT_NOT_IN_IMAGE] = { "$1 is a program of the host's, and the jail has those of its image; "
+                            "add it to the image, or if that has it in another folder, set PATH "
+                            "with --env" },
     [HINT_NO_NETWORK] = { "the jail has no network; $2 --allow-host $1" },
     [HINT_PAST_PROXY] = { "the jail reaches hosts only through the proxy in $HTTPS_PROXY, and a "
                           "program went past it; make it use that proxy, and if the host is not "

@@ -21,6 +21,11 @@ struct lower {
     bool is_mapped; /* the copy is, by that */
 };
 
+/* A part of an image, and its detached mount. Both are -1 for a link or a split folder. */
+struct opened_part {
+    int fd, tree;
+};
+
 struct jail {
     uid_t own_uid;  /* reserved for this call */
     uid_t init_uid; /* the real uid of every jail's pid 1 */
@@ -44,10 +49,12 @@ struct jail {
     int survey_fd;          /* both, packed */
     uint64_t surveyed_usec; /* since 1970 */
     struct mount_plan plan;
-    int *trees;           /* a detached mount for each place that is not hidden */
-    struct lower *lowers; /* one for each layer */
-    bool made_ahead;      /* planned before its request came */
-    int mountinfo_fd;     /* in a jail made ahead: pid 1 watches the caller's, the tool its own */
+    int *trees;                /* a detached mount for each place that is not hidden */
+    struct lower *lowers;      /* one for each layer */
+    struct opened_part *parts; /* one for each of the image's */
+    bool has_unmapped_parts;
+    bool made_ahead;  /* planned before its request came */
+    int mountinfo_fd; /* in a jail made ahead: pid 1 watches the caller's, the tool its own */
     uint64_t *hidden_mounts; /* the ids of the mounts that hide something */
     size_t hidden_count;
     int hidden_watch_fd; /* reports POLLPRI when the jail's mounts change; -1 if none hides */

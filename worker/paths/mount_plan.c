@@ -205,9 +205,10 @@ int mount_plan_remake(const struct jail_spec *spec, int root_fd, const struct mo
     if (begin(&s) < 0 || planner_add_guards(&s) < 0)
         return -err->code;
     drop_needless(plan);
-    return planner_add_layers(&s) < 0 || place_workspace(&s) < 0 || pin_passed(&s) < 0
+    return planner_add_layers(&s) < 0 || place_workspace(&s) < 0 || pin_passed(&s) < 0 ||
+                   pin_parents(&s) < 0
                ? -err->code
-               : pin_parents(&s);
+               : planner_add_rootfs(&s);
 }
 
 static bool text_equal(const char *a, const char *b)
@@ -231,7 +232,7 @@ bool mount_plan_equal(const struct mount_plan *a, const struct mount_plan *b)
                  list_equal(&a->watched_hidden, &b->watched_hidden) &&
                  list_equal(&a->unfollowed, &b->unfollowed) && list_equal(&a->bases, &b->bases) &&
                  list_equal(&a->lifted, &b->lifted) && text_equal(a->workspace, b->workspace) &&
-                 text_equal(a->home, b->home);
+                 text_equal(a->home, b->home) && rootfs_equal(&a->rootfs, &b->rootfs);
 
     for (size_t i = 0; equal && i < a->count; i++) {
         const struct place *left = &a->places[i], *right = &b->places[i];
@@ -263,5 +264,6 @@ void mount_plan_done(struct mount_plan *plan)
     strv_done(&plan->watched_hidden);
     strv_done(&plan->linked_hidden);
     strv_done(&plan->unfollowed);
+    rootfs_done(&plan->rootfs);
     *plan = (struct mount_plan){ 0 };
 }

@@ -7,6 +7,7 @@
 
 #include "proto/jail_spec.h"
 #include "worker/paths/resolve.h"
+#include "worker/paths/rootfs.h"
 
 enum access { ACCESS_WRITE, ACCESS_READ, ACCESS_NONE };
 
@@ -47,6 +48,7 @@ struct mount_plan {
     struct strv stage_guards; /* what a commit has to hold back: see enum stage_guard */
     char *workspace, *home;   /* without links; NULL if the spec has none */
     char *moved_from;         /* the workspace's path on the host, once it has another */
+    struct rootfs rootfs;
 };
 
 /* `root_fd` is the caller's root folder. Fails with EPERM for a grant that is not allowed, EINVAL

@@ -48,7 +48,8 @@ static int check_grant(struct planner *s, const struct grant *grant)
     const char *workspace = s->plan->workspace;
     bool only_files = str_starts(path, "/dev/shm/") || str_starts(path, "/run/media/");
     bool needs_folder = grant->rule->kind == RULE_WORKSPACE || grant->rule->kind == RULE_HOME ||
-                        (grant->rule->flags & RULE_CACHE);
+                        (grant->rule->flags & (RULE_CACHE | RULE_ROOTFS));
+    bool is_image = grant->rule->flags & RULE_ROOTFS; /* what it would expose is left out */
 
     if (check_roots(s, grant, path) < 0)
         return -EPERM;
@@ -58,14 +59,14 @@ static int check_grant(struct planner *s, const struct grant *grant)
                          "workspace writable, as \"write\" would for %s",
                          origin, path);
     for (size_t i = 0; i < ARRAY_LEN(host_folders); i++)
-        if (path_within(host_folders[i], path) ||
+        if ((path_within(host_folders[i], path) && !is_image) ||
             (path_within(path, host_folders[i]) && !only_files))
             return error_set(s->err, EPERM,
                              "%s: %s would expose the host's %s; name a narrower folder", origin,
                              path, host_folders[i]);
     if (path_within(path, JAIL_SCRATCH))
         return error_set(s->err, EPERM, "%s: %s is the jail's own", origin, JAIL_SCRATCH);
-    if (path_within(spec->socket, path) && spec->socket[0])
+    if (path_within(spec->socket, path) && spec->socket[0] && !is_image)
         return error_set(s->err, EPERM, "%s: %s would expose the control socket %s", origin, path,
                          spec->socket);
     if (!S_ISDIR(grant->at.mode) && (needs_folder || !S_ISREG(grant->at.mode)))
@@ -170,7 +171,8 @@ static int open_grant(struct planner *s, struct grant *grant)
         s->plan->workspace = must_strdup(at->path);
     if (rule->kind == RULE_HOME && !s->plan->home)
         s->plan->home = must_strdup(at->path);
-    strv_add(&s->granted, at->path);
+    if (!(rule->flags & RULE_ROOTFS))
+        strv_add(&s->granted, at->path);
     return check_grant(s, grant);
 }
 
@@ -205,6 +207,8 @@ static int place_grant(struct planner *s, const struct grant *grant)
     /* The folder around a planted link is writable already, and the link must lift nothing. */
     if (planted < 0 || (planted && grant->writable))
         return MIN(planted, 0);
+    if (grant->rule->flags & RULE_ROOTFS)
+        return planner_open_rootfs(s, grant);
     /* What is moved loses the host's names, but HOME is one of them. */
     if (!planner_moves_workspace(s) || !path_within(grant->at.path, plan->workspace) ||
         grant->rule->kind == RULE_HOME)
@@ -230,7 +234,7 @@ static int place_grant(struct planner *s, const struct grant *grant)
 bool grant_is_base(const struct grant *grant)
 {
     return !grant->skipped && grant->rule->kind != RULE_HOME &&
-           !(grant->rule->flags & RULE_FOUND) && S_ISDIR(grant->at.mode);
+           !(grant->rule->flags & (RULE_FOUND | RULE_ROOTFS)) && S_ISDIR(grant->at.mode);
 }
 
 /* A link that a tool could have planted lifts nothing. */

@@ -37,6 +37,8 @@ static void add_once(struct strv *list, const char *path)
 
 static void watch(struct mount_plan *plan, const struct rule *rule, const char *path)
 {
+    if (rule->kind == RULE_HIDE)
+        planner_hide_from_rootfs(plan, rule, path);
     if (rule->kind == RULE_HIDE && mount_plan_find(plan, path))
         add_once(&plan->watched_hidden, path);
     if (rule->kind == RULE_PROTECT && is_writable(plan, path) &&
@@ -117,6 +119,7 @@ static int hide(struct planner *s, const struct guard *guard)
     /* A link in a grant, such as .netrc -> /dev/null, hides grants but never the base view. */
     if (link && !mount_plan_find(plan, path)) {
         narrow_places(plan, rule, path, ACCESS_NONE);
+        planner_hide_from_rootfs(plan, rule, path);
         return 0;
     }
     if (path_within(path, JAIL_SCRATCH))

@@ -37,6 +37,11 @@ int planner_add_grants(struct planner *s);
 int planner_add_guards(struct planner *s);
 int planner_add_layers(struct planner *s);
 
+/* plan_rootfs.c: with the grants, for each hidden path of the host's, and last of all. */
+int planner_open_rootfs(struct planner *s, const struct grant *grant);
+void planner_hide_from_rootfs(struct mount_plan *plan, const struct rule *rule, const char *path);
+int planner_add_rootfs(struct planner *s);
+
 bool grant_is_base(const struct grant *grant); /* relative rules hold in it */
 bool planner_moves_workspace(const struct planner *s);
 

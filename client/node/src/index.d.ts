@@ -29,6 +29,8 @@ export interface RunOptions {
   workspaceAt?: string;
   cwd?: string;
   home?: string;
+  /** An unpacked image, which the jail gets in place of the host's system folders. */
+  rootfs?: string;
   policy?: string;
   tenant?: string;
   /** Default: a random UUID. */
@@ -82,7 +84,7 @@ export interface SessionOptions extends Omit<RunOptions, "input" | "terminal" | 
 /** For one command of a session. `env`, `cwd` and `umask` default to the session's. */
 export type CommandOptions = Omit<RunOptions, "workspace" | "workspaceAt" | "home" | "policy"
   | "tenant" | "read" | "write" | "hide" | "cache" | "stage" | "discard" | "allowHosts"
-  | "allowRequests" | "secrets" | "diskBytes" | "toolchains">;
+  | "allowRequests" | "secrets" | "diskBytes" | "toolchains" | "rootfs">;
 export type CommandStreamOptions = CommandOptions & Pick<StreamOptions, "openInput">;
 
 /** Aborting gives up the request, and rejects with the signal's reason. */

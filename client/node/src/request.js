@@ -12,12 +12,12 @@ export const MAX = -1;
 const COMMON = ["cwd", "id", "labels", "env", "umask"];
 const NETWORK = ["allowHosts", "allowRequests", "secrets"];
 const JAIL = ["workspace", "workspaceAt", "home", "policy", "tenant", "read", "write", "hide",
-  "cache", "stage", "discard", "toolchains", ...NETWORK];
+  "cache", "rootfs", "stage", "discard", "toolchains", ...NETWORK];
 const RUN_OPTIONS = [...COMMON, ...JAIL, "terminal"];
 const SESSION_OPTIONS = [...COMMON, ...JAIL];
 const COMMAND_OPTIONS = [...COMMON, "terminal"];
 const UPDATE_OPTIONS = [...NETWORK, "removeHosts", "removeRequests", "removeSecrets"];
-const PATHS = ["workspace", "home"];
+const PATHS = ["workspace", "home", "rootfs"];
 const PLACES = { callerHome: "HOME", callerConfigHome: "XDG_CONFIG_HOME",
   callerGitConfig: "GIT_CONFIG_GLOBAL" };
 const TIMES = ["timeout", "cpuTime", "grace"];

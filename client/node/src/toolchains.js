@@ -8,7 +8,7 @@ import { InvalidRequest, NotPermitted, Unavailable } from "./errors.js";
 import { withoutSecrets } from "./secret.js";
 
 const FIELDS = ["argv", "workspace", "workspaceAt", "home", "callerHome", "policy", "tenant",
-  "read", "write", "hide", "cache", "env"];
+  "read", "write", "hide", "cache", "env", "rootfs"];
 const SYSTEM_FOLDERS = ["/bin", "/usr/bin", "/usr/local/bin"];
 const HOME_FOLDERS = ["bin", ".local/bin"];
 const OUTPUT_BYTES = 64 << 20;

@@ -11,7 +11,7 @@ from ._errors import InvalidRequest, NotPermitted, Unavailable
 from ._request import Parameters, Path, without_secrets
 
 FIELDS = ("argv", "workspace", "workspaceAt", "home", "callerHome", "policy", "tenant", "read",
-          "write", "hide", "cache", "env")
+          "write", "hide", "cache", "env", "rootfs")
 SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
 HOME_FOLDERS = ("bin", ".local/bin")
 TRY_FEWER = (InvalidRequest, NotPermitted)

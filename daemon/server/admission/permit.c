@@ -266,6 +266,10 @@ static int choose_rules(const struct request *request, struct permit *permit, st
         spec->git_config = must_strdup(request->git_config);
     if (request->home)
         jail_spec_add_rule(spec, RULE_HOME, request->home, "home", 0);
+    if (request->rootfs) { /* it may lie in a writable grant */
+        jail_spec_add_rule(spec, RULE_READ, request->rootfs, "rootfs", RULE_ROOTFS);
+        jail_spec_add_rule(spec, RULE_PROTECT, request->rootfs, "rootfs", 0);
+    }
     for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
         const struct traced_list *traced = lists[i].of_policy;
         for (size_t k = 0; k < traced->values.count && r == 0; k++)

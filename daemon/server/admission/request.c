@@ -43,6 +43,7 @@ static const struct {
     { "workspace", FIELD_STRING, FOR_JAIL },
     { "workspaceAt", FIELD_STRING, FOR_JAIL },
     { "home", FIELD_STRING, FOR_JAIL },
+    { "rootfs", FIELD_STRING, FOR_JAIL },
     { "callerHome", FIELD_STRING, FOR_JAIL },
     { "callerConfigHome", FIELD_STRING, FOR_JAIL },
     { "callerGitConfig", FIELD_STRING, FOR_JAIL },
@@ -130,12 +131,14 @@ static int decode_paths(json_t *parameters, struct request *request, struct erro
 
     request->workspace = field_string(parameters, "workspace", NULL);
     request->home = field_string(parameters, "home", NULL);
+    request->rootfs = field_string(parameters, "rootfs", NULL);
     request->caller_home = field_string(parameters, "callerHome", NULL);
     request->config_home = field_string(parameters, "callerConfigHome", NULL);
     request->git_config = field_string(parameters, "callerGitConfig", NULL);
     request->cwd = field_string(parameters, "cwd", ".");
     if (check_path("workspace", request->workspace, true, err) < 0 ||
         check_path("home", request->home, true, err) < 0 ||
+        check_path("rootfs", request->rootfs, true, err) < 0 ||
         check_path("callerHome", request->caller_home, true, err) < 0 ||
         check_path("callerConfigHome", request->config_home, true, err) < 0 ||
         check_path("callerGitConfig", request->git_config, true, err) < 0 ||

@@ -20,7 +20,7 @@ struct request {
     struct strv read, write, hide, cache;
     struct grants grants;
     const char *workspace, *workspace_at, *cwd, *home, *caller_home, *config_home, *git_config;
-    const char *policy, *tenant, *id, *stage;
+    const char *rootfs, *policy, *tenant, *id, *stage;
     struct policy_file policy_files[POLICY_CHAIN_MAX];
     size_t policy_file_count;
     json_t *labels;

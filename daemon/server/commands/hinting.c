@@ -31,8 +31,11 @@ static bool describe(void *data, struct layout *layout)
     layout->is_staged = spec->stage.verb != STAGE_NONE;
     for (const struct rule *rule = spec->rules; rule && rule < spec->rules + spec->rule_count;
          rule++)
-        layout_add_rule(layout, rule_kind_names[rule->flags & RULE_CACHE ? RULE_WRITE : rule->kind],
-                        rule->path, rule->flags & RULE_FIRM);
+        if (!(rule->flags & RULE_ROOTFS))
+            layout_add_rule(layout,
+                            rule_kind_names[rule->flags & RULE_CACHE ? RULE_WRITE : rule->kind],
+                            rule->path, rule->flags & RULE_FIRM);
+    layout->has_image = jail_spec_rootfs(spec) != NULL;
     strv_add_all(&layout->view, &command->result.permit->settings->view_paths);
     strv_add_all(&layout->hosts, &permit->hosts.values);
     return true;

@@ -103,18 +103,23 @@ static json_t *describe_patterns(const struct strv *patterns, const struct strv 
 static json_t *describe(const struct permit *permit)
 {
     const struct jail_spec *spec = &permit->spec;
-    json_t *rules = must(json_array());
+    const char *rootfs = jail_spec_rootfs(spec);
+    json_t *rules = must(json_array()), *view = must(json_array());
 
     for (size_t i = 0; i < spec->rule_count; i++)
-        json_array_append_new(rules, describe_rule(&spec->rules[i]));
+        if (!(spec->rules[i].flags & RULE_ROOTFS))
+            json_array_append_new(rules, describe_rule(&spec->rules[i]));
+    STRV_FOREACH (path, &permit->settings->view_paths)
+        if (!rootfs || path_within(*path, "/sys"))
+            json_array_append_new(view, text(*path));
     return must(json_pack(
-        "{so sb sb so sb so so so so so so so so so so}", "policy", text(permit->policy->name),
+        "{so sb sb so sb so so so so so so* so so so so so}", "policy", text(permit->policy->name),
         "actsAsOwner", permit->caller->identity.acts_as_owner, "workspaceWritable",
         spec->n.workspace_writable, "workspaceOrigin", text(permit->policy->workspace_origin),
         "staged", spec->stage.verb != STAGE_NONE, "rules", rules, "readRoots",
         spec->n.any_path ? json_null() : text_array(&spec->read_roots), "writeRoots",
         spec->n.any_path ? json_null() : text_array(&spec->write_roots), "socket",
-        text(spec->socket), "view", text_array(&permit->settings->view_paths), "hosts",
+        text(spec->socket), "view", view, "rootfs", rootfs ? text(rootfs) : NULL, "hosts",
         describe_patterns(&permit->hosts.values, &permit->hosts.origins), "requests",
         describe_patterns(&permit->grants.requests, &permit->request_origins), "secrets",
         describe_secrets(&permit->grants), "ceilingHosts", text_array(&permit->ceiling->hosts),

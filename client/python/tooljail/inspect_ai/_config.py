@@ -46,6 +46,7 @@ class TooljailConfig(BaseModel):
     workspace_at: str | None = None
     cwd: str | None = None
     home: str | None = None
+    rootfs: str | None = None
     env: dict[str, str] | None = None
     umask: int | None = None
     read: tuple[str, ...] | None = None
@@ -82,7 +83,7 @@ class TooljailConfig(BaseModel):
 
 
 def read_config(path: str) -> TooljailConfig:
-    """From a JSON file. `workspace` and `home` may be relative to the file's folder."""
+    """From a JSON file. `workspace`, `home` and `rootfs` may be relative to its folder."""
     file = Path(path).absolute()
     with file.open("rb") as source:
         text = source.read(FILE_BYTES + 1)
@@ -93,7 +94,7 @@ def read_config(path: str) -> TooljailConfig:
     except ValueError as error:
         raise ValueError(f"{path} is no tooljail configuration: {error}") from None
     config = config.model_copy(update={
-        name: str(file.parent / folder) for name in ("workspace", "home")
+        name: str(file.parent / folder) for name in ("workspace", "home", "rootfs")
         if (folder := getattr(config, name))})
     for folder in _writable(config):
         if any(step.resolve().is_relative_to(folder.resolve()) for step in (file, *file.parents)):
