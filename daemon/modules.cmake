@@ -4,7 +4,7 @@ tooljail_program(tooljaild sbin daemon/monitor)
 
 set(server daemon/server)
 tooljail_module(${server}/base USES proto proto/varlink LINKS event_core systemd Threads::Threads)
-tooljail_module(${server}/seccomp USES lib/policy LINKS seccomp)
+tooljail_module(${server}/seccomp USES lib/policy proto LINKS seccomp)
 tooljail_module(${server}/config USES ${server}/seccomp proto)
 tooljail_module(${server}/cgroups USES ${server}/base lib/policy)
 tooljail_module(${server}/metrics USES lib/base LINKS jansson)

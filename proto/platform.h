@@ -1,5 +1,6 @@
 /* What kind of host this is. The monitor decides it once, at its start, and tells the loader and
- * the server; no other code asks how the supervisor was started. */
+ * the server; no other code asks how the supervisor was started. A worker has only `is_rootless`.
+ */
 #pragma once
 
 #include "lib/base/util.h"
@@ -13,7 +14,7 @@ struct platform {
     struct traits {
         bool has_unit;  /* systemd has given it a cgroup and a state folder, and has the journal */
         bool is_strict; /* weaker limits and a call as uid 0 need the operator's consent */
-        bool has_one_user; /* it serves root's command that started it, and shares its stderr */
+        bool has_one_user; /* it serves the command that started it, and shares its stderr */
         bool is_lasting;   /* it keeps a log and spare workers, and follows changes of the view */
     } traits;
 
@@ -26,9 +27,10 @@ struct platform {
     bool has_stages; /* their folder was there when the server started */
     bool config_optional;
     char config_path[PATH_MAX];
-    char prefix[PATH_MAX];      /* of the installation, with a slash at its end */
-    char socket_path[PATH_MAX]; /* without links; "" for a socket that has none */
-    char state_dir[PATH_MAX];   /* "" without a log */
+    char prefix[PATH_MAX];            /* of the installation, with a slash at its end */
+    char socket_path[PATH_MAX];       /* without links; "" for a socket that has none */
+    char state_dir[PATH_MAX];         /* "" without a log */
+    char default_state_dir[PATH_MAX]; /* root's, or the user's own */
 };
 
 extern struct platform platform;

@@ -1,5 +1,6 @@
 /* The caller's files: opened where and as the caller would, then mounted by descriptor. */
 
+#include "proto/platform.h"
 #include "worker/base/credentials.h"
 #include "worker/base/idmap.h"
 #include "worker/base/mounts.h"
@@ -47,8 +48,9 @@ int open_caller_mounts(struct jail *jail, struct error *err)
 {
     struct stat theirs, ours;
 
-    jail->caller_mounts_fd =
-        openat(jail->launch.fds[LAUNCH_FD_CALLER], "ns/mnt", O_RDONLY | O_CLOEXEC);
+    jail->caller_mounts_fd = platform.is_rootless ? fcntl(jail->host_mounts_fd, F_DUPFD_CLOEXEC, 0)
+                                                  : openat(jail->launch.fds[LAUNCH_FD_CALLER],
+                                                           "ns/mnt", O_RDONLY | O_CLOEXEC);
     if (jail->caller_mounts_fd < 0)
         return errno == ENOENT || errno == ESRCH || errno == EACCES
                    ? error_set(err, EPERM, CALLER_HAS_EXITED)
@@ -73,8 +75,10 @@ int visit_caller(struct jail *jail, struct error *err)
         return error_system(err, errno, "enter the caller's mount namespace");
     fd_close(&jail->caller_mounts_fd);
     /* Before the mount plan, so that no change of mounts after it is missed. */
-    if (jail->made_ahead &&
-        (jail->mountinfo_fd = openat(jail->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC)) < 0)
+    if (!jail->made_ahead)
+        fd_close(&jail->mountinfo_fd);
+    else if (!platform.is_rootless && (jail->mountinfo_fd = openat(jail->proc_fd, "self/mountinfo",
+                                                                   O_RDONLY | O_CLOEXEC)) < 0)
         return error_system(err, errno, "watch the caller's mounts");
     return 0;
 }
@@ -83,7 +87,10 @@ int leave_caller(struct jail *jail, struct error *err)
 {
     if (setns(jail->mounts_fd, CLONE_NEWNS) < 0)
         return error_system(err, errno, "return to the jail's mount namespace");
-    fd_close(&jail->host_mounts_fd);
+    if (!platform.is_rootless || !jail->made_ahead) { /* else check_plan needs the copy */
+        fd_close(&jail->host_mounts_fd);
+        fd_close(&jail->host_root_fd);
+    }
     if (jail->plan.layer_count == 0) /* else the stagehand takes it */
         fd_close(&jail->mounts_fd);
     return 0;
@@ -110,7 +117,7 @@ static int become_caller(const struct jail *jail, struct error *err)
 
 int plan_mounts(struct jail *jail, struct error *err)
 {
-    AUTO_CLOSE int root = openat(jail->launch.fds[LAUNCH_FD_CALLER], "root", O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int root = open_caller_root(jail, jail->launch.fds[LAUNCH_FD_CALLER]);
 
     if (root < 0)
         return error_set(err, ESRCH, "cannot open the caller's root folder; has it exited?");
@@ -139,7 +146,7 @@ int check_plan(struct jail *jail, struct error *err)
 
     if (!jail->made_ahead)
         return 0; /* planned for this very request */
-    AUTO_CLOSE int root = openat(jail->start.fds[COMMAND_FD_CALLER], "root", O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int root = open_caller_root(jail, jail->start.fds[COMMAND_FD_CALLER]);
     bool is_same =
         root >= 0 && poll(&mounts, 1, 0) == 0 && become_caller(jail, err) == 0 &&
         scout_finds_the_same(jail, root, &is_untouched, err) &&
@@ -196,17 +203,19 @@ static int clone_layers(struct jail *jail, struct error *err)
         struct idmap map = { layer->uid, jail->uid, layer->gid, jail->gid, .is_alone = true };
         fd_close(&lower->tree);
         fd_close(&lower->userns_fd);
-        if ((lower->userns_fd = idmap_open(jail->proc_fd, map, err)) < 0)
+        if (!platform.is_rootless && (lower->userns_fd = idmap_open(jail->proc_fd, map, err)) < 0)
             return error_set(err, EIO, "%s", err->message);
-        int tree = mounts_clone(layer->at.fd, "", attributes, lower->userns_fd);
+        int tree = platform.is_rootless
+                       ? -EPERM
+                       : mounts_clone(layer->at.fd, "", attributes, lower->userns_fd);
         lower->is_mapped = tree != -EINVAL && tree != -EPERM;
         if (!lower->is_mapped && !jail->callers_uid)
             return 1;
         if (!lower->is_mapped && layer->at.uid != jail->uid) /* the overlay's top would be ours */
-            return error_set(err, EPERM,
-                             "%s: %s is on a file system that cannot be id-mapped, where only its "
-                             "owner can stage or cache it",
-                             layer->rule->origin, layer->at.path);
+            return error_set(err, EPERM, "%s: %s is %s, where only its owner can stage or cache it",
+                             layer->rule->origin, layer->at.path,
+                             platform.is_rootless ? "another user's, and this is rootless mode"
+                                                  : "on a file system that cannot be id-mapped");
         lower->tree = lower->is_mapped ? tree : mounts_clone(layer->at.fd, "", attributes, -1);
         if (lower->tree < 0)
             return error_set(err, EIO, "copy the mount of %s: %s", layer->at.path,
@@ -237,7 +246,9 @@ static int fall_back_to_caller(struct jail *jail, struct error *err)
 
 int clone_grants(struct jail *jail, struct error *err)
 {
-    jail->uid = jail->gid = jail->own_uid;
+    jail->uid = jail->own_uid;
+    jail->gid = jail->own_gid;
+    jail->callers_uid = platform.is_rootless;
     jail->trees = must_calloc(jail->plan.count, sizeof(int));
     for (size_t i = 0; i < jail->plan.count; i++)
         jail->trees[i] = -1;
@@ -245,7 +256,7 @@ int clone_grants(struct jail *jail, struct error *err)
     for (size_t i = 0; i < jail->plan.layer_count; i++)
         jail->lowers[i] = (struct lower){ .tree = -1, .userns_fd = -1 };
 
-    int r = clone_places(jail, true, err);
+    int r = clone_places(jail, !platform.is_rootless, err);
     if (r == 0)
         r = clone_layers(jail, err);
     return r == 1 ? fall_back_to_caller(jail, err) : r;

@@ -5,12 +5,15 @@
  *       Forks the tool's process into the call's cgroup, stays outside it, and has no privilege
  *       left when the tool runs.
  *       For a chore on a stage it builds no jail, and runs tooljail-stage without privilege.
+ *   tooljail-worker rootless UID GID PATH...
+ *       The same for an ordinary user, in a new user namespace. It builds its own base view.
  *   tooljail-worker template PATH...
  *       Builds the base view that every jail starts from, and sends it over descriptor 3.
  *
  * The list below is the whole of a jail's construction. If any step fails, the tool does not run.
  */
 
+#include "proto/platform.h"
 #include "worker/init/guards.h"
 #include "worker/init/supervise.h"
 #include "worker/session/serve.h"
@@ -43,9 +46,11 @@ static const struct step {
     enum failure_kind failure;
 } steps[] = {
     /* Prepare: needs no request. Pooled workers wait at the next step. */
-    { ANY_INIT, "process", set_up_process, FAILURE_SETUP }, /* no_new_privs, no bounding set */
+    { ANY_INIT, "user-namespace", map_own_ids, FAILURE_SETUP }, /* if rootless */
+    { ANY_INIT, "process", set_up_process, FAILURE_SETUP },     /* no_new_privs, no bounding set */
     { ANY_INIT, "keyring", leave_keyring, FAILURE_SETUP },
     { ANY_INIT, "core-dumps", empty_core_dumps, FAILURE_SETUP },
+    { ANY_INIT, "host-mounts", copy_host_mounts, FAILURE_SETUP }, /* if rootless; it waits here */
     { ANY_INIT, "namespaces", enter_namespaces, FAILURE_SETUP },
     { ANY_INIT, "network", enter_network, FAILURE_SETUP },
     { ANY_INIT, "root", make_root, FAILURE_SETUP },
@@ -100,6 +105,7 @@ static const struct step {
     { RESIDENT, "descriptors", leave_control_socket, FAILURE_SETUP },
     { RESIDENT, "landlock", renew_resident, FAILURE_SETUP },
     { RESIDENT, "fork-job", fork_jobs, FAILURE_REFUSED },
+    { RESIDENT, "spare-resident", spare_resident, FAILURE_SETUP }, /* if rootless */
     { RESIDENT, "confine-job", confine_job, FAILURE_SETUP },
     { RESIDENT, "session", start_session, FAILURE_SETUP },
     { RESIDENT, "tasks", limit_tasks, FAILURE_SETUP },
@@ -160,14 +166,18 @@ int main(int argc, char **argv)
             fail(WORKER_CONTROL_FD, "template", FAILURE_SETUP, &err);
         _exit(0);
     }
-    if (argc != 5 || !str_equal(argv[1], "jail") || getpid() != 1) {
+    bool is_rootless = platform.is_rootless = argc >= 5 && str_equal(argv[1], "rootless");
+    if ((!is_rootless && (argc != 5 || !str_equal(argv[1], "jail"))) || getpid() != 1) {
         fputs("tooljail-worker is started by tooljaild, not by hand\n", stderr);
         return 2;
     }
 
     struct jail jail = { .own_uid = (uid_t)strtoul(argv[2], NULL, 10),
-                         .init_uid = (uid_t)strtoul(argv[3], NULL, 10),
-                         .spec.n.own_network = str_equal(argv[4], "own-network"),
+                         .own_gid = (gid_t)strtoul(argv[is_rootless ? 3 : 2], NULL, 10),
+                         .init_uid = (uid_t)strtoul(argv[is_rootless ? 2 : 3], NULL, 10),
+                         .spec.n.own_network = is_rootless || str_equal(argv[4], "own-network"),
+                         .view_paths = argv + 4,
+                         .host_root_fd = -1,
                          .mountinfo_fd = -1,
                          .hidden_watch_fd = -1,
                          .survey_fd = -1,

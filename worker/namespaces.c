@@ -2,7 +2,9 @@
 
 #include "lib/base/core_pattern.h"
 #include "lib/base/layout.h"
+#include "proto/platform.h"
 #include "worker/base/credentials.h"
+#include "worker/base/mounts.h"
 #include "worker/steps.h"
 
 #include <errno.h>
@@ -63,11 +65,17 @@ int enter_namespaces(struct jail *jail, struct error *err)
 
     if ((jail->host_mounts_fd = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
         return error_system(err, errno, "open the supervisor's mount namespace");
-    if (setns(WORKER_NETWORK_FD, CLONE_NEWNET) < 0 || setns(WORKER_VIEW_FD, CLONE_NEWNS) < 0)
+    /* In a user namespace, a new /proc is given only where a whole one can be seen. */
+    if ((jail->proc_fd = mounts_new_proc()) < 0)
+        return error_system(err, -jail->proc_fd, "mount /proc");
+    if (platform.is_rootless && enter_own_view(jail, err) < 0)
+        return -err->code;
+    if (!platform.is_rootless &&
+        (setns(WORKER_NETWORK_FD, CLONE_NEWNET) < 0 || setns(WORKER_VIEW_FD, CLONE_NEWNS) < 0))
         return error_system(err, errno, "enter the base view");
     close(WORKER_NETWORK_FD);
     close(WORKER_VIEW_FD);
-    if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0)
+    if (unshare((platform.is_rootless ? 0 : CLONE_NEWNS) | CLONE_NEWIPC | CLONE_NEWUTS) < 0)
         return error_system(err, errno, "make namespaces");
     if (sethostname(name, strlen(name)) < 0)
         return error_system(err, errno, "set the host name");

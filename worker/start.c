@@ -100,6 +100,8 @@ int drop_init_privilege(struct jail *jail, struct error *err)
     struct credentials init = jail_credentials(jail);
 
     fd_close(&jail->mountinfo_fd);
+    fd_close(&jail->host_mounts_fd);
+    fd_close(&jail->host_root_fd);
     if (jail->start.body)
         fd_close(&jail->start.fds[COMMAND_FD_CALLER]);
     for (size_t i = 0; i < jail->plan.count; i++)

@@ -7,6 +7,10 @@
 /* namespaces.c */
 step_fn set_up_process, leave_keyring, empty_core_dumps, enter_namespaces, enter_network,
     open_proxy_port;
+/* rootless.c */
+step_fn map_own_ids, copy_host_mounts, enter_own_view, spare_resident;
+int open_caller_root(const struct jail *jail, int proc_fd);
+uint64_t count_own_tasks(const struct jail *jail);
 /* view.c */
 step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accounts,
     make_workspace_point, make_mount_points, seal_root;
@@ -38,6 +42,10 @@ step_fn start_keeper;
 /* resident.c */
 step_fn leave_control_socket, renew_resident, fork_jobs, confine_job, drop_job_uid,
     leave_terminal_leader, announce_job, run_errand;
+
+#define FILTER_LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define FILTER_IF_EQUAL(value, skip_if_so, skip_if_not)                                            \
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip_if_so, skip_if_not)
 
 /* The start of a seccomp program: it decides clone3, and leaves every other call to what follows.
  */

@@ -1,5 +1,6 @@
 /* A grant brings the mounts below it along. These steps refuse the ones that cannot come. */
 
+#include "proto/platform.h"
 #include "worker/base/credentials.h"
 #include "worker/base/mountinfo.h"
 #include "worker/steps.h"
@@ -60,7 +61,7 @@ int check_submounts(struct jail *jail, struct error *err)
 
     if (credentials_become_root(err) < 0) /* hidepid can hide a process from its own uid */
         return error_set(err, EIO, "%s", err->message);
-    int r = jail->made_ahead
+    int r = jail->made_ahead || platform.is_rootless
                 ? mountinfo_open(&mounts, jail->proc_fd, "self/mountinfo")
                 : mountinfo_open(&mounts, jail->launch.fds[LAUNCH_FD_CALLER], "mountinfo");
 

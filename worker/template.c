@@ -1,5 +1,6 @@
 #include "worker/template.h"
 
+#include "proto/platform.h"
 #include "worker/base/jail.h"
 #include "worker/base/mounts.h"
 #include "worker/ssh_files.h"
@@ -57,12 +58,24 @@ static const struct entry {
     { SSH_CONNECT_PATH, .text = SSH_CONNECT },
 };
 
+/* In a user namespace no device can be made. */
+static int bind_device(int root, const char *name)
+{
+    AUTO_FREE char *path = must_printf("/%s", name);
+    int r = mounts_make(root, name, false, NULL);
+    AUTO_CLOSE int tree = r < 0 ? r : mounts_clone(AT_FDCWD, path, MOUNT_ATTR_NOSUID, -1);
+
+    return tree < 0 ? tree : mounts_attach(tree, root, name);
+}
+
 static int make_entry(int root, const struct entry *entry)
 {
     if (entry->text)
         return mounts_make_file(root, entry->path, entry->text);
     if (entry->major == 0)
         return mounts_make(root, entry->path, true, entry->link);
+    if (platform.is_rootless)
+        return bind_device(root, entry->path);
     return mknodat(root, entry->path, S_IFCHR | 0666, makedev(entry->major, entry->minor)) < 0
                ? -errno
                : 0;
@@ -92,7 +105,7 @@ static int show(int root, const char *path)
     struct stat status;
 
     if (lstat(path, &status) < 0)
-        return errno == ENOENT || errno == ENOTDIR ? 0 : -errno;
+        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? 0 : -errno;
     if (S_ISLNK(status.st_mode))
         return readlink(path, target, sizeof(target) - 1) < 0
                    ? -errno
@@ -106,16 +119,10 @@ static int show(int root, const char *path)
     return tree < 0 ? tree : mounts_attach(tree, root, path + 1);
 }
 
-int template_build(char **paths, struct error *err)
+int template_enter(char **paths, struct error *err)
 {
-    umask(0);
-    if (unshare(CLONE_NEWNS | CLONE_NEWNET) < 0 ||
-        mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
-        return error_system(err, errno, "make namespaces (this needs CAP_SYS_ADMIN)");
-    AUTO_CLOSE int mounts = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
-    AUTO_CLOSE int network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-    if (mounts < 0 || network < 0)
-        return error_system(err, errno, "open /proc/self/ns");
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return error_system(err, errno, "make a mount namespace");
 
     /* The new root is built on /proc, which nothing below needs. */
     AUTO_CLOSE int root = mounts_new_tmpfs();
@@ -133,8 +140,23 @@ int template_build(char **paths, struct error *err)
     if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
         return error_system(err, errno, "leave the host's root");
     r = mounts_make_read_only("/", true);
-    if (r == 0)
-        r = message_send(WORKER_CONTROL_FD, MESSAGE_TEMPLATE, NULL, 0, (int[]){ mounts, network },
-                         2);
     return r < 0 ? error_system(err, -r, "seal the view") : 0;
+}
+
+int template_build(char **paths, struct error *err)
+{
+    AUTO_CLOSE int self = open("/proc/self", O_PATH | O_CLOEXEC);
+
+    umask(0);
+    if (unshare(CLONE_NEWNET) < 0)
+        return error_system(err, errno, "make namespaces (this needs CAP_SYS_ADMIN)");
+    if (template_enter(paths, err) < 0)
+        return -err->code;
+    AUTO_CLOSE int mounts = openat(self, "ns/mnt", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int network = openat(self, "ns/net", O_RDONLY | O_CLOEXEC);
+    if (mounts < 0 || network < 0)
+        return error_system(err, errno, "open /proc/self/ns");
+    int r =
+        message_send(WORKER_CONTROL_FD, MESSAGE_TEMPLATE, NULL, 0, (int[]){ mounts, network }, 2);
+    return r < 0 ? error_system(err, -r, "hand the view over") : 0;
 }

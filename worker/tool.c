@@ -3,6 +3,7 @@
 #include "helper/trust/trust.h"
 #include "lib/base/landlock.h"
 #include "lib/base/layout.h"
+#include "proto/platform.h"
 #include "worker/base/mounts.h"
 #include "worker/steps.h"
 
@@ -88,12 +89,14 @@ int limit_resources(struct jail *jail UNUSED, struct error *err)
     return 0;
 }
 
-/* RLIMIT_NPROC counts by real uid. */
+/* RLIMIT_NPROC counts by real uid, in each user namespace. */
 int limit_tasks(struct jail *jail, struct error *err)
 {
     const struct jail_numbers *n = &jail->spec.n;
+    uint64_t most = n->tasks + count_own_tasks(jail);
 
-    if (n->watch_tasks && !jail->callers_uid && lower(RLIMIT_NPROC, n->tasks, n->tasks) < 0)
+    if (n->watch_tasks && (!jail->callers_uid || platform.is_rootless) &&
+        lower(RLIMIT_NPROC, most, most) < 0)
         return error_system(err, errno, "limit the tasks");
     return 0;
 }

@@ -121,14 +121,12 @@ int mount_kernel_files(struct jail *jail, struct error *err)
     if (mount("mqueue", "/dev/mqueue", "mqueue", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0 &&
         errno != ENODEV)
         return error_system(err, errno, "mount /dev/mqueue");
-    if (mkdir("/proc", 0755) < 0 ||
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+    if (mkdir("/proc", 0755) < 0 || mounts_attach(jail->proc_fd, AT_FDCWD, "/proc") < 0)
         return error_system(err, errno, "mount /proc");
     /* It would name the keys of the caller, where the call has the caller's uid or groups. */
     if (mount("/dev/null", "/proc/keys", NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
         return error_system(err, errno, "cover /proc/keys");
-    if ((jail->proc_fd = open("/proc", O_PATH | O_CLOEXEC)) < 0 ||
-        (jail->mounts_fd = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+    if ((jail->mounts_fd = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
         return error_system(err, errno, "open /proc");
     return 0;
 }

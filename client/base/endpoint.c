@@ -96,7 +96,7 @@ int endpoint_open(const char *socket, bool may_embed, struct endpoint **ret_endp
                          sizeof(made.address.sun_path) - 1, path);
     if (is_named || access(path, F_OK) == 0 || errno != ENOENT) {
         memcpy(made.address.sun_path, path, strlen(path));
-    } else if (!may_embed || geteuid() != 0) {
+    } else if (!may_embed) {
         return error_set(err, ENOENT,
                          "no supervisor at %s: start one (sudo systemctl enable --now "
                          "tooljail.socket)%s or name one with --socket",
@@ -162,7 +162,7 @@ static bool peer_is_root(int fd)
     struct ucred peer;
     socklen_t size = sizeof(peer);
 
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == 0;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
 int endpoint_connect(struct endpoint *endpoint, struct error *err)

@@ -8,6 +8,7 @@
 #include "daemon/loader/load.h"
 #include "daemon/loader/review.h"
 #include "daemon/server/base/log.h"
+#include "lib/policy/file.h"
 #include "lib/text/text.h"
 #include "proto/loader.h"
 #include "proto/platform.h"
@@ -84,6 +85,8 @@ int main(void)
         fputs("tooljail-loader is started by tooljaild, not by hand\n", stderr);
         return 2;
     }
+    if (platform.is_rootless)
+        file_trust_own();
     if (request.type == LOAD_CHECK)
         return check();
     if (load(&request, &err) == 0 &&

@@ -3,6 +3,7 @@
 #include "daemon/server/admission/request.h"
 #include "daemon/server/config/unheld.h"
 #include "lib/base/core_pattern.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <grp.h>
@@ -21,6 +22,8 @@ int review_uids(const struct config *config, struct error *err)
     AUTO_FCLOSE FILE *users = fopen("/etc/passwd", "re");
     AUTO_FCLOSE FILE *groups = fopen("/etc/group", "re");
 
+    if (platform.is_rootless)
+        return 0;
     for (const struct passwd *user; users && (user = fgetpwent(users));)
         if (in_range(config, user->pw_uid))
             return error_set(err, EINVAL,

@@ -1,5 +1,6 @@
 #include "daemon/monitor/caller.h"
 
+#include "daemon/monitor/rootless.h"
 #include "daemon/monitor/uids.h"
 #include "proto/platform.h"
 
@@ -111,9 +112,11 @@ static int identify(int socket, struct caller *caller, struct error *err)
     if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, identity->groups, &groups_size) < 0)
         return error_set(err, EPERM, "the caller is in more than %d groups", IDENTITY_GROUPS_MAX);
     identity->group_count = groups_size / sizeof(gid_t);
-    if (platform.traits.has_one_user && identity->uid != 0)
+    if (platform.is_rootless && rootless_check_ids(identity, err) < 0)
+        return -err->code;
+    if (platform.traits.has_one_user && identity->uid != geteuid())
         return error_set(err, EPERM, "an embedded supervisor serves root only");
-    if (uids_is_servers(identity->uid))
+    if (!platform.is_rootless && uids_is_servers(identity->uid))
         return error_set(err, EPERM, "uid %u is the supervisor's own, and cannot make calls",
                          identity->uid);
 
@@ -155,6 +158,10 @@ int caller_look_at_mounts(struct caller *caller, struct error *err)
 {
     struct stat status;
 
+    if (platform.is_rootless) {
+        caller->lasting_proc_fd = caller->proc_fd; /* the worker does not look at it */
+        return rootless_check_view(caller->proc_fd, err);
+    }
     if (fstatat(caller->proc_fd, "ns/mnt", &status, 0) < 0)
         return errno == ENOENT || errno == ESRCH || errno == EACCES
                    ? error_set(err, EPERM, CALLER_HAS_EXITED)

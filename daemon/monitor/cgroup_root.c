@@ -101,9 +101,17 @@ static void name_root(int number)
     snprintf(root_name, sizeof(root_name), PREFIX "%d", number);
 }
 
+/* Any user could hold a lock on the folder, so root takes another. */
+static int lock_start(bool lock)
+{
+    if (!platform.is_rootless)
+        return uids_lock_start(lock);
+    return flock(own_fd, lock ? LOCK_EX : LOCK_UN) < 0 ? -errno : 0;
+}
+
 static int make_root(struct error *err)
 {
-    int r = uids_lock_start(true);
+    int r = lock_start(true);
 
     if (r < 0)
         return error_system(err, -r, "wait for other supervisors");
@@ -116,7 +124,7 @@ static int make_root(struct error *err)
     if (r > 0 &&
         ((root_fd = open_folder(own_fd, root_name)) < 0 || flock(root_fd, LOCK_EX | LOCK_NB) < 0))
         r = -errno;
-    uids_lock_start(false);
+    lock_start(false);
     return r < 0 ? error_system(err, -r, "make a cgroup (is the v2 tree writable?)") : 0;
 }
 

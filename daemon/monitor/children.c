@@ -80,7 +80,8 @@ int child_start_worker(bool own_network, struct child **ret_child, int *ret_cont
         "tooljail-worker", "jail", own, init, own_network ? "own-network" : "no-network", NULL
     };
     struct spawn spawn = { .program = PROGRAM_WORKER,
-                           .argv = argv,
+                           .argv =
+                               platform.is_rootless ? settings_current()->worker_argv.items : argv,
                            .fds = { its_control, settings_current()->view_fd,
                                     settings_current()->network_fd, its_launch },
                            .fd_count = 4,
@@ -106,7 +107,7 @@ int child_launch(struct child *worker, struct caller *caller, const char *leaf,
     if (caller)
         launch.caller = caller->identity;
     snprintf(launch.stages_path, sizeof(launch.stages_path), "%s/" STAGES_FOLDER,
-             platform.state_dir[0] ? platform.state_dir : DEFAULT_STATE_DIR);
+             platform.state_dir[0] ? platform.state_dir : platform.default_state_dir);
     if (caller && !ahead && caller_look_at_mounts(caller, err) < 0)
         return -err->code;
     AUTO_FREE char *beside =

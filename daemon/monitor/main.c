@@ -7,6 +7,9 @@
  *   tooljail-worker   root until its tool runs. One for each jail, and one to build the base view
  *   tooljail-egress   a uid of its own, confined. One for each jail that was granted hosts
  *
+ * Started by an ordinary user, it is rootless: all of these have that user's uid, and each worker
+ * has its capabilities in a user namespace of its own.
+ *
  * Read loop.c next, and then requests.c, which has all that the server can ask for. */
 
 #include "daemon/monitor/arguments.h"
@@ -67,10 +70,11 @@ static int check_controllers(struct error *err)
 /* A renewed monitor has these from the last one. */
 static int claim_host(struct error *err)
 {
-    if (uids_open(err) < 0 || cgroup_root_open(err) < 0 || settings_init(LOAD_START, err) < 0 ||
-        check_controllers(err) < 0)
+    if ((!platform.is_rootless && uids_open(err) < 0) || cgroup_root_open(err) < 0 ||
+        settings_init(LOAD_START, err) < 0 || check_controllers(err) < 0)
         return -err->code;
-    uids_set_range(settings_current()->own.uid_first, settings_current()->own.uid_count);
+    if (!platform.is_rootless)
+        uids_set_range(settings_current()->own.uid_first, settings_current()->own.uid_count);
     return 0;
 }
 
@@ -86,11 +90,12 @@ static int check(struct error *err)
 
 static int serve(const struct arguments *arguments, char **argv, struct error *err)
 {
-    if (geteuid() != 0)
-        return error_set(err, EPERM,
-                         "only root can build jails; use sudo, or the installed service");
+    if (platform.is_rootless && platform.traits.has_unit)
+        return error_set(err, EPERM, "--service needs root");
     loop_init();
     callers_init();
+    if (state_dir_find_default(err) < 0)
+        return -err->code;
     int is_renewed = renewal_resume(argv, err);
     if (is_renewed < 0 || listener_open(arguments->socket, err) < 0 ||
         (platform.traits.is_lasting &&

@@ -69,19 +69,25 @@ static int start_loader(enum load_type wanted, struct error *err)
 static int take_loaded(struct message *message, struct error *err)
 {
     struct unpack from = { .at = message->body, .left = message->size };
-    AUTO_STRV struct strv argv = { 0 };
+    struct strv *argv = &next.worker_argv;
 
     if (message->type == LOADER_FAILED && message_read(message, err, sizeof(*err)))
         return error_set(err, EINVAL, "%.1023s", err->message);
-    strv_add(&argv, "tooljail-worker");
-    strv_add(&argv, "template");
+    strv_add(argv, "tooljail-worker");
+    strv_add(argv, platform.is_rootless ? "rootless" : "template");
+    if (platform.is_rootless) {
+        strv_take(argv, must_printf("%u", geteuid()));
+        strv_take(argv, must_printf("%u", getegid()));
+    }
     unpack_bytes(&from, &next.own, sizeof(next.own));
-    unpack_strv(&from, &argv);
+    unpack_strv(&from, argv);
     next.server_fd = fd_take(&message->fds[0]);
     if (from.bad || next.server_fd < 0)
         return error_set(err, EBADMSG, "the answer of tooljail-loader is malformed");
-    state = BUILDING;
-    return start_helper((struct spawn){ .program = PROGRAM_WORKER, .argv = argv.items }, err);
+    state = platform.is_rootless ? OFFERED : BUILDING;
+    if (state == OFFERED)
+        return 0;
+    return start_helper((struct spawn){ .program = PROGRAM_WORKER, .argv = argv->items }, err);
 }
 
 static int take_built(struct message *message, struct error *err)
@@ -113,6 +119,7 @@ static void settings_done(struct settings *settings)
     fd_close(&settings->server_fd);
     fd_close(&settings->view_fd);
     fd_close(&settings->network_fd);
+    strv_done(&settings->worker_argv);
 }
 
 /* `err` is NULL after a success. */
@@ -162,6 +169,7 @@ int settings_init(enum load_type wanted, struct error *err)
         if (poll(&(struct pollfd){ .fd = helper_fd, .events = POLLIN }, 1, -1) > 0)
             r = hear_helper(err);
     current = next;
+    next = NO_SETTINGS;
     state = IDLE;
     return r;
 }

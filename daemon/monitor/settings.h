@@ -6,12 +6,14 @@
  * If any part fails, the settings in force stay whole. */
 #pragma once
 
+#include "lib/base/strv.h"
 #include "proto/loader.h"
 
 struct settings {
     struct monitor_settings own;
     int server_fd;           /* a sealed memfd, which the monitor does not read */
     int view_fd, network_fd; /* the namespaces that every worker starts from */
+    struct strv worker_argv; /* it ends with the view's paths, which each rootless worker needs */
 };
 
 /* --check. Returns the loader's exit status. */

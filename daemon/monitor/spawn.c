@@ -94,6 +94,27 @@ static bool drop_privilege(const struct spawn *spawn)
            syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
 }
 
+/* In a new user namespace, only the ambient capabilities outlast the exec. */
+BARE static bool keep_capabilities(void)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+    bool good = syscall(SYS_capget, &header, sets) == 0;
+
+    sets[0].inheritable = sets[0].permitted;
+    good = good && syscall(SYS_capset, &header, sets) == 0;
+    for (long number = 0; number < 32; number++) /* the worker needs none above */
+        good &= syscall(SYS_prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, number, 0, 0) == 0;
+    return good;
+}
+
+BARE static bool set_privilege(const struct spawn *spawn)
+{
+    if (platform.is_rootless)
+        return !spawn->new_pid_namespace || keep_capabilities();
+    return spawn->uid == 0 || drop_privilege(spawn);
+}
+
 /* A root child shares the monitor's memory: bare system calls only. */
 BARE static int child_main(void *data)
 {
@@ -112,7 +133,7 @@ BARE static int child_main(void *data)
     for (int number = 1; number < NSIG; number++)
         syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(no_signals));
     good &= syscall(SYS_setsid) >= 0; /* the terminal's Ctrl-C is for the monitor alone */
-    if (good && (spawn->uid == 0 || drop_privilege(spawn)) &&
+    if (good && set_privilege(spawn) &&
         syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0 &&
         syscall(SYS_rt_sigprocmask, SIG_SETMASK, &no_signals, NULL, sizeof(no_signals)) == 0)
         syscall(SYS_execveat, programs[spawn->program], spawn->path ? spawn->path : "", spawn->argv,
@@ -127,7 +148,9 @@ static long start_child(const struct spawn *spawn, int *ret_pidfd)
     char stack[16 * KIB] __attribute__((aligned(16)));
     int flags = CLONE_PIDFD | (spawn->new_pid_namespace ? CLONE_NEWPID : 0);
 
-    if (spawn->cgroup_fd < 0 && spawn->uid == 0)
+    if (platform.is_rootless && spawn->new_pid_namespace)
+        flags |= CLONE_NEWUSER;
+    if (spawn->cgroup_fd < 0 && (spawn->uid == 0 || platform.is_rootless))
         return clone(child_main, stack + sizeof(stack),
                      flags | CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, (void *)spawn,
                      ret_pidfd);
@@ -146,11 +169,13 @@ int spawn_start(const struct spawn *spawn, struct error *err)
     int pidfd = -1, r = 0;
 
     for (size_t i = 0; i < spawn->fd_count && r == 0; i++)
-        r = dup3(spawn->fds[i], slots[i], O_CLOEXEC) < 0 ? -errno : 0;
+        r = dup3(spawn->fds[i] < 0 ? null_fd : spawn->fds[i], slots[i], O_CLOEXEC) < 0 ? -errno : 0;
     if (r == 0 && start_child(spawn, &pidfd) < 0)
         r = -errno;
     for (size_t i = 0; i < spawn->fd_count; i++)
         dup3(null_fd, slots[i], O_CLOEXEC);
+    if (r < 0 && platform.is_rootless && spawn->new_pid_namespace)
+        return error_system(err, -r, "make a user namespace");
     return r < 0 ? error_system(err, -r, "start %s", spawn->argv[0]) : pidfd;
 }
 

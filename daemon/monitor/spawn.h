@@ -18,10 +18,10 @@ struct spawn {
     enum program program;
     const char *path;       /* absolute; unless NULL, it is run in place of `program` */
     char *const *argv;      /* the environment is empty */
-    int fds[SPAWN_FDS_MAX]; /* become 3, 4, ...; 0 and 1 are /dev/null, 2 is the monitor's */
+    int fds[SPAWN_FDS_MAX]; /* become 3, 4, ...; -1, 0 and 1 are /dev/null, 2 is the monitor's */
     size_t fd_count;
-    bool new_pid_namespace;
-    int cgroup_fd; /* -1: the monitor's own cgroup */
+    bool new_pid_namespace; /* if rootless, in a new user namespace with its capabilities */
+    int cgroup_fd;          /* -1: the monitor's own cgroup */
     uid_t uid; /* 0: stays as it is; otherwise this uid and its group, no others, no capabilities */
     bool reads_any_file; /* with `uid`: it keeps the capability for that */
 };

@@ -105,11 +105,12 @@ int state_dir_open_folder(bool index, struct error *err)
 }
 
 /* A rule holds for one folder, not for its name. Outside a unit, which could not make it anew, the
- * state folder may be removed under a running server, so the rule is for the folder above. */
+ * state folder may be removed under a running server, so the rule is for the folder above. That
+ * would give a rootless server its user's other files. */
 int state_dir_open_area(struct error *err)
 {
-    AUTO_FREE char *path =
-        must_printf("%s/%s", platform.state_dir, platform.traits.has_unit ? "." : "..");
+    AUTO_FREE char *path = must_printf(
+        "%s/%s", platform.state_dir, platform.traits.has_unit || platform.is_rootless ? "." : "..");
 
     AUTO_FREE char *stages = must_printf("%s/" STAGES_FOLDER, platform.state_dir);
 
@@ -122,14 +123,33 @@ int state_dir_open_area(struct error *err)
 /* A supervisor on another socket must not take the service's log. */
 static char *choose_path(const char *named, const char *socket)
 {
-    if (named || str_equal(socket, DEFAULT_SOCKET))
-        return must_strdup(named ? named : DEFAULT_STATE_DIR);
+    const char *usual = platform.default_state_dir;
 
-    char *path = must_printf(DEFAULT_STATE_DIR "/socket%s", platform.socket_path);
-    for (char *slash = path + sizeof(DEFAULT_STATE_DIR); (slash = strchr(slash, '/'));)
+    if (named || str_equal(socket, DEFAULT_SOCKET))
+        return must_strdup(named ? named : usual);
+
+    char *path = must_printf("%s/socket%s", usual, platform.socket_path);
+    for (char *slash = path + strlen(usual) + 1; (slash = strchr(slash, '/'));)
         *slash = '%';
-    make_folder(DEFAULT_STATE_DIR);
+    make_folder(usual);
     return path;
+}
+
+/* A user's is made at once, where that is possible. Else a jail that has the home could make it,
+ * with stages of its own choice. */
+int state_dir_find_default(struct error *err)
+{
+    AUTO_FREE char *path = layout_state_dir();
+    struct stat status;
+
+    for (char *end = path; platform.is_rootless && (end = strchr(end + 1, '/')); *end = '/') {
+        *end = '\0';
+        make_folder(path);
+    }
+    if (platform.is_rootless && make_folder(path) && lstat(path, &status) == 0 &&
+        status.st_uid != geteuid())
+        return error_set(err, EPERM, "%s is not your own; set XDG_STATE_HOME", path);
+    return arguments_copy_path(platform.default_state_dir, path, err);
 }
 
 int state_dir_init(const char *named, const char *socket, struct error *err)

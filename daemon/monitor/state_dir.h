@@ -16,3 +16,6 @@ int state_dir_open_folder(bool index, struct error *err);
 int state_dir_open_area(struct error *err);
 
 void state_dir_carry(void); /* see carry.h */
+
+/* Sets platform.default_state_dir. */
+int state_dir_find_default(struct error *err);

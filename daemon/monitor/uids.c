@@ -1,6 +1,7 @@
 #include "daemon/monitor/uids.h"
 
 #include "daemon/monitor/carry.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -30,6 +31,11 @@ int uids_find_server(struct error *err)
     AUTO_FCLOSE FILE *users = fopen("/etc/passwd", "re");
     bool spare_is_taken = false;
 
+    if (platform.is_rootless) {
+        server_uid = geteuid();
+        server_gid = getegid();
+        return 0;
+    }
     for (const struct passwd *user; users && (user = fgetpwent(users));) {
         if (str_equal(user->pw_name, SERVER_ACCOUNT)) {
             server_uid = user->pw_uid;
@@ -80,6 +86,10 @@ void uids_set_range(uid_t first_uid, uid_t uid_count)
 /* Goes round the range, so that a uid rests as long as possible. */
 int uids_take(uid_t *ret_uid, struct error *err)
 {
+    if (platform.is_rootless) {
+        *ret_uid = server_uid;
+        return 0;
+    }
     for (uid_t tried = 0; tried < count; tried++) {
         next = (next + 1) % count;
         int r = taken[next] ? -EAGAIN : set_lock(F_OFD_SETLK, F_WRLCK, first + next);
@@ -96,6 +106,8 @@ int uids_take(uid_t *ret_uid, struct error *err)
 
 void uids_give_back(uid_t uid)
 {
+    if (platform.is_rootless)
+        return;
     set_lock(F_OFD_SETLK, F_UNLCK, uid);
     taken[uid - first] = false;
 }

@@ -61,7 +61,7 @@ static bool has_owner_of(const char *path, const char *other)
     struct stat ours, theirs;
 
     return stat_exact(path, &ours) == 0 && stat_exact(other, &theirs) == 0 &&
-           ours.st_uid == theirs.st_uid;
+           ours.st_uid == theirs.st_uid && !resolve_owner_is_unknown(ours.st_uid);
 }
 
 static bool points_back(struct search *search, const char *git_folder, const char *common)

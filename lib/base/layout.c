@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 char *layout_path(const char *relative)
 {
@@ -12,6 +13,19 @@ char *layout_path(const char *relative)
     const char *prefix = program ? dirname(dirname(program)) : "/usr";
 
     return must_printf("%s/%s", str_equal(prefix, "/") ? "" : prefix, relative);
+}
+
+char *layout_state_dir(void)
+{
+    const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+
+    if (geteuid() == 0)
+        return must_strdup(DEFAULT_STATE_DIR);
+    if (state && state[0] == '/')
+        return must_printf("%s/tooljail", state);
+    if (home && home[0] == '/' && access(home, W_OK) == 0)
+        return must_printf("%s/.local/state/tooljail", home);
+    return must_printf("/var/tmp/tooljail-state-%u", geteuid());
 }
 
 char *layout_jail_path(const char *folders, const char *home)

@@ -9,8 +9,22 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+static bool trusts_own;
+
+void file_trust_own(void)
+{
+    trusts_own = true;
+}
+
 static int check_trusted(const char *path, const struct stat *status, struct error *err)
 {
+    if (trusts_own && status->st_uid == geteuid()) {
+        mode_t others = status->st_gid == getegid() ? S_IWOTH : S_IWGRP | S_IWOTH;
+        return status->st_mode & others
+                   ? error_set(err, EPERM, "%s is writable by others (mode %04o): chmod go-w", path,
+                               status->st_mode & 07777)
+                   : 0;
+    }
     if (status->st_uid != 0)
         return error_set(err, EPERM, "%s belongs to uid %u, who could change it: root must own it",
                          path, status->st_uid);

@@ -9,6 +9,9 @@
 int file_load(const char *path, size_t max_size, bool trusted, char **ret_text, size_t *ret_size,
               struct error *err);
 
+/* From now on, this process's own user counts as root does, and so does its group. */
+void file_trust_own(void);
+
 /* Adds the NAME of each FOLDER/NAME`suffix` to `names`, in order, hidden files left out. A missing
  * folder has none. With `trusted`, the folder is held to the same rule as a file. */
 int file_list(const char *folder, const char *suffix, bool trusted, struct strv *names,

@@ -1,5 +1,7 @@
 #include "worker/base/credentials.h"
 
+#include "proto/platform.h"
+
 #include <errno.h>
 #include <grp.h>
 #include <linux/securebits.h>
@@ -13,12 +15,13 @@ static uint64_t permitted;
 static int set_capabilities(uint64_t effective)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    const uint64_t for_clerk = platform.is_rootless ? CAPABILITY(CAP_DAC_OVERRIDE) : 0;
     struct __user_cap_data_struct data[2] = {
-        { .effective = (uint32_t)effective, .permitted = (uint32_t)permitted },
+        { (uint32_t)effective, (uint32_t)permitted, (uint32_t)(permitted & for_clerk) },
         { .effective = (uint32_t)(effective >> 32), .permitted = (uint32_t)(permitted >> 32) },
     };
 
-    return (int)syscall(SYS_capset, &header, data); /* empties the inheritable and ambient sets */
+    return (int)syscall(SYS_capset, &header, data); /* the ambient set keeps only the inheritable */
 }
 
 int credentials_init(struct error *err)
@@ -44,11 +47,16 @@ int credentials_init(struct error *err)
     return 0;
 }
 
+static bool set_ids(const struct credentials *who)
+{
+    return set_capabilities(permitted) == 0 && setgroups(who->group_count, who->groups) == 0 &&
+           setresgid(who->gid, who->gid, who->gid) == 0 &&
+           setresuid(who->real_uid, who->uid, who->saved_uid ? who->saved_uid : who->real_uid) == 0;
+}
+
 int credentials_become(const struct credentials *who, struct error *err)
 {
-    if (set_capabilities(permitted) < 0 || setgroups(who->group_count, who->groups) < 0 ||
-        setresgid(who->gid, who->gid, who->gid) < 0 ||
-        setresuid(who->real_uid, who->uid, who->saved_uid ? who->saved_uid : who->real_uid) < 0)
+    if (!platform.is_rootless && !set_ids(who))
         return error_system(err, errno, "become uid %u", who->uid);
     /* A change of uid resets both. The second ends even a stopped pid 1 with its supervisor. */
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)

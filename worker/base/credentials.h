@@ -1,4 +1,5 @@
-/* Who the worker is at each moment. Capabilities change only when named, never with the uid. */
+/* Who the worker is at each moment. Capabilities change only when named, never with the uid.
+ * A rootless worker keeps its ids, and changes only its capabilities. */
 #pragma once
 
 #include "lib/base/error.h"

@@ -22,11 +22,14 @@ struct lower {
 };
 
 struct jail {
-    uid_t own_uid;  /* reserved for this call */
+    uid_t own_uid; /* reserved for this call */
+    gid_t own_gid;
     uid_t init_uid; /* the real uid of every jail's pid 1 */
     bool own_network;
     int signal_fd, proc_fd, mounts_fd;
     int host_mounts_fd; /* the supervisor's namespace, while a stage may need it */
+    int host_root_fd;   /* if rootless, that is a copy, and this is its root */
+    char **view_paths;  /* if rootless */
     dev_t view_device;
     struct strv view;     /* the folders in the base view's root */
     struct strv unsealed; /* tmpfs mounts that are still writable */

@@ -18,6 +18,18 @@ int mounts_new_tmpfs(void)
     return tree < 0 ? -errno : tree;
 }
 
+int mounts_new_proc(void)
+{
+    AUTO_CLOSE int context = fsopen("proc", FSOPEN_CLOEXEC);
+
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "source", "proc", 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -errno;
+    int tree =
+        fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
+    return tree < 0 ? -errno : tree;
+}
+
 int mounts_clone(int dir_fd, const char *path, uint64_t attributes, int userns_fd)
 {
     unsigned flags = AT_EMPTY_PATH | AT_RECURSIVE;

@@ -11,6 +11,8 @@
 int mounts_new_tmpfs(void);
 int mounts_clone(int dir_fd, const char *path, uint64_t attributes, int userns_fd);
 
+int mounts_new_proc(void); /* detached, for the pid namespace of this process */
+
 /* Attaches a detached mount. An empty `path` means `dir_fd` itself. */
 int mounts_attach(int tree_fd, int dir_fd, const char *path);
 

@@ -1,5 +1,6 @@
 #include "worker/init/supervise.h"
 
+#include "proto/platform.h"
 #include "worker/init/guards.h"
 #include "worker/init/leftovers.h"
 #include "worker/init/watchdog.h"
@@ -43,6 +44,9 @@ pid_t reap_one(int options, int *ret_status, struct rusage *ret_usage)
 
 bool stagehand_ask(const struct jail *jail, enum stagehand_request request)
 {
+    if (jail->stagehand_fd >= 0 &&
+        platform.is_rootless) /* before Landlock ABI 6 a tool can stop it */
+        kill(jail->stagehand, SIGCONT);
     return jail->stagehand_fd >= 0 &&
            message_send(jail->stagehand_fd, request, NULL, 0, NULL, 0) == 0;
 }

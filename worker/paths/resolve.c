@@ -1,5 +1,7 @@
 #include "worker/paths/resolve.h"
 
+#include "proto/platform.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -139,12 +141,18 @@ static int check_fences(struct walk *walk, const char *path)
     return 0;
 }
 
+bool resolve_owner_is_unknown(uid_t uid)
+{
+    return platform.is_rootless && uid != geteuid();
+}
+
 /* A link of /proc would be the reader's and not the caller's. */
 static int check_link(const struct walk *walk, const struct found *link)
 {
     const struct found *folder = walk->at;
     bool shared = (folder->mode & (S_ISVTX | S_IWOTH)) == (S_ISVTX | S_IWOTH);
-    bool strangers = link->uid != geteuid() && link->uid != folder->uid;
+    bool strangers =
+        resolve_owner_is_unknown(link->uid) || (link->uid != geteuid() && link->uid != folder->uid);
     struct statfs system;
 
     if (fstatfs(link->fd, &system) < 0)

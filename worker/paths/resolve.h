@@ -56,3 +56,6 @@ bool resolve_stays_inside(const struct found *closed);
 bool found_equal(const struct found *a, const struct found *b);
 void found_done(struct found *found);
 #define AUTO_FOUND __attribute__((cleanup(found_done)))
+
+/* In a rootless worker's user namespace, all other users' files seem to have one owner. */
+bool resolve_owner_is_unknown(uid_t uid);

@@ -1,5 +1,6 @@
 /* What a worker does for a stage's methods. All but the names and locks is the clerk's work. */
 
+#include "proto/platform.h"
 #include "worker/base/idmap.h"
 #include "worker/stage/ballast.h"
 #include "worker/stage/clerk.h"
@@ -117,7 +118,7 @@ static int list(const struct jail *jail, int output, struct error *err)
     if (list_fd < 0)
         return error_system(err, errno, "make room for the list");
     if (visit_all(jail, list_fd, err) < 0 ||
-        (stage.userns_fd = idmap_open(jail->proc_fd, own, err)) < 0)
+        (!platform.is_rootless && (stage.userns_fd = idmap_open(jail->proc_fd, own, err)) < 0))
         return -err->code;
     lseek(list_fd, 0, SEEK_SET);
     return clerk_run(jail, "list", list_fd, output, err);
@@ -163,8 +164,10 @@ int run_chore(struct jail *jail, struct error *err)
 
     if (r < 0)
         return error_system(err, -r, "announce the start");
-    if (!jail->lowers)
-        jail->uid = jail->gid = jail->own_uid;
+    if (!jail->lowers) {
+        jail->uid = jail->own_uid;
+        jail->gid = jail->own_gid;
+    }
     if (verb == STAGE_SWEEP || verb == STAGE_LIST)
         r = verb == STAGE_SWEEP ? visit_all(jail, -1, err) : list(jail, output, err);
     else

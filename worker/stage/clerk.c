@@ -1,5 +1,6 @@
 #include "worker/stage/clerk.h"
 
+#include "proto/platform.h"
 #include "worker/stage/store.h"
 
 #include <errno.h>
@@ -23,9 +24,10 @@ static bool become_clerk(const struct jail *jail)
     struct credentials clerk = jail_credentials(jail);
     struct error err;
 
-    clerk.capabilities = CAPABILITY(CAP_SYS_ADMIN);
+    clerk.capabilities = CAPABILITY(platform.is_rootless ? CAP_DAC_OVERRIDE : CAP_SYS_ADMIN);
     clerk.for_good = true;
-    return credentials_become(&clerk, &err) == 0 && setns(stage.userns_fd, CLONE_NEWUSER) == 0 &&
+    return credentials_become(&clerk, &err) == 0 &&
+           (platform.is_rootless || setns(stage.userns_fd, CLONE_NEWUSER) == 0) &&
            syscall(SYS_capset, &header, sets) == 0 &&
            prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE, 0, 0) == 0;
 }
@@ -51,11 +53,12 @@ static void execute(const struct jail *jail, const char *verb, int fds[CLERK_FDS
 static int tell_mark(int socket, int folder)
 {
     char value[PATH_MAX];
-    ssize_t size = fgetxattr(folder, "trusted.overlay.opaque", value, sizeof(value));
+    const char *opaque = platform.is_rootless ? "user.overlay.opaque" : "trusted.overlay.opaque";
+    ssize_t size = fgetxattr(folder, opaque, value, sizeof(value));
 
     if (size == 1 && value[0] == 'y')
         return message_send(socket, MARK_OPAQUE, NULL, 0, NULL, 0);
-    if (size >= 0 || errno == ENODATA)
+    if (size >= 0 || errno == ENODATA) /* a rootless worker finds none, and needs none */
         size = fgetxattr(folder, "trusted.overlay.redirect", value, sizeof(value));
     enum mark mark = size >= 0 ? MARK_RENAMED : errno == ENODATA ? MARK_NONE : MARK_UNREADABLE;
     return message_send(socket, mark, value, (size_t)MAX(size, 0), NULL, 0);

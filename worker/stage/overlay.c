@@ -3,6 +3,7 @@
  * it holds whatever a tool renames and whatever the host replaces. */
 #include "worker/stage/overlay.h"
 
+#include "proto/platform.h"
 #include "worker/base/mounts.h"
 #include "worker/stage/ballast.h"
 #include "worker/stage/store.h"
@@ -15,7 +16,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define OPTIONS "redirect_dir=on,index=off,metacopy=off,xino=on,volatile"
+#define OPTIONS "index=off,metacopy=off,xino=on,volatile"
 #define LAYERS_MAX (CHECKPOINTS_MAX + 1)
 
 char *overlay_path(size_t layer)
@@ -48,7 +49,8 @@ static int copy_folder(int mask, const char *name, const struct stat *like)
 {
     if (mkdirat(mask, name, like->st_mode & 07777) < 0)
         return errno == EEXIST ? 0 : -errno;
-    return fchownat(mask, name, like->st_uid, like->st_gid, AT_SYMLINK_NOFOLLOW) < 0 ||
+    return (!platform.is_rootless &&
+            fchownat(mask, name, like->st_uid, like->st_gid, AT_SYMLINK_NOFOLLOW) < 0) ||
                    fchmodat(mask, name, like->st_mode & 07777, 0) < 0
                ? -errno
                : 0;
@@ -161,8 +163,9 @@ static int mount_stack(const struct jail *jail, const struct stack *stack, const
     struct statvfs lower, made;
     struct stat top;
     int upper = stack->fds[stack->count - 1];
-    int length = snprintf(options, sizeof(options),
-                          OPTIONS ",upperdir=%d,workdir=%d,lowerdir=", upper, stack->work);
+    int length =
+        snprintf(options, sizeof(options), "%s," OPTIONS ",upperdir=%d,workdir=%d,lowerdir=",
+                 platform.is_rootless ? "userxattr" : "redirect_dir=on", upper, stack->work);
 
     for (size_t i = stack->count - 1; i-- > 0;)
         length += snprintf(options + length, sizeof(options) - (size_t)length, i ? "%d:" : "%d",

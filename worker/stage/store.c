@@ -1,5 +1,6 @@
 #include "worker/stage/store.h"
 
+#include "proto/platform.h"
 #include "worker/base/idmap.h"
 #include "worker/base/mounts.h"
 #include "worker/stage/clerk.h"
@@ -40,8 +41,9 @@ int store_enter(const struct jail *jail, struct error *err)
     }
     if (store_fd < 0 || fstat(store_fd, &status) < 0)
         return error_system(err, errno, "open %s", path);
-    if (status.st_uid != 0 || (status.st_mode & (S_IRWXG | S_IRWXO)))
-        return error_set(err, EIO, "%s must be root's, with the mode 0700", path);
+    if (status.st_uid != geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO)))
+        return error_set(err, EIO, "%s must be %s, with the mode 0700", path,
+                         platform.is_rootless ? "your own" : "root's");
     return 0;
 }
 
@@ -136,7 +138,8 @@ int store_mount(const struct jail *jail, bool layers, struct error *err)
     const uint64_t attributes = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
     struct idmap map = { stage.uid, jail->uid, stage.gid, jail->gid, .is_alone = true };
 
-    if (stage.userns_fd < 0 && (stage.userns_fd = idmap_open(jail->proc_fd, map, err)) < 0)
+    if (!platform.is_rootless && stage.userns_fd < 0 &&
+        (stage.userns_fd = idmap_open(jail->proc_fd, map, err)) < 0)
         return -err->code;
     stage.notes_tree = mounts_clone(stage.data_fd, "", attributes, stage.userns_fd);
     if (stage.notes_tree == -EINVAL || stage.notes_tree == -EPERM)

@@ -1,5 +1,6 @@
 /* Finds and locks the stage that a jail or a chore names, and makes it on its first use. */
 
+#include "proto/platform.h"
 #include "worker/init/disk.h"
 #include "worker/stage/budget.h"
 #include "worker/stage/image.h"
@@ -119,7 +120,8 @@ static int make_stage(const struct jail *jail, const char *name, struct error *e
     if (mkdirat(store_fd, unnamed, 0700) < 0 || mkdirat(store_fd, data, 0700) < 0 ||
         fchownat(store_fd, data, layer->uid, layer->gid, AT_SYMLINK_NOFOLLOW) < 0)
         return error_system(err, errno, "make the stage");
-    if (bytes > 0 && image_make(image, bytes, layer->uid, layer->gid, err) < 0)
+    if (bytes > 0 && !platform.is_rootless &&
+        image_make(image, bytes, layer->uid, layer->gid, err) < 0)
         return -err->code;
     int r = store_open(unnamed);
     if (r < 0 || (r = store_lock(stage.folder_fd)) < 0 || (r = store_lock(stage.data_fd)) < 0)
@@ -152,6 +154,8 @@ static int check_size(const struct jail *jail, struct error *err)
 {
     uint64_t most = jail->spec.n.disk_bytes;
 
+    if (platform.is_rootless) /* the watchdog holds each call's limit */
+        return 0;
     if (stage.image_bytes == 0 && (most > 0 || budget_bounds_disk(&jail->spec.stage)))
         return error_set(
             err, EINVAL,
@@ -175,6 +179,9 @@ int take_stage(struct jail *jail, struct error *err)
         return 0;
     if (jail->plan.layer_count == 0 || layer->rule->kind != RULE_WORKSPACE)
         return error_set(err, EINVAL, "a stage needs a workspace");
+    if (is_used && platform.is_rootless && budget_bounds_disk(&jail->spec.stage))
+        return error_set(err, EPERM,
+                         "without root a stage has no size, so no disk budget can be held");
     if (store_enter(jail, err) < 0)
         return -err->code;
     if (is_used && disk_store_is_full(store_fd))

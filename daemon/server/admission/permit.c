@@ -25,8 +25,11 @@ int permit_check_tenant(const struct ceiling *ceiling, const char *tenant, struc
 const struct ceiling *permit_find_ceiling(const struct caller *caller, struct error *err)
 {
     const struct identity *who = &caller->identity;
+    const struct config *config = current_settings->config;
+    /* A user is to a rootless supervisor what root is to the service. */
+    uid_t uid = platform.is_rootless && !config->has_callers ? 0 : who->uid;
     const struct ceiling *ceiling =
-        config_ceiling(current_settings->config, who->uid, who->gid, who->groups, who->group_count);
+        config_ceiling(config, uid, who->gid, who->groups, who->group_count);
 
     if (!ceiling)
         error_set(err, EPERM,

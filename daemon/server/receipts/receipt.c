@@ -80,12 +80,13 @@ json_t *receipt_usage(const struct result *result, bool measured)
     return usage;
 }
 
-/* RLIMIT_NPROC counts by uid, so it holds only a whole jail that has a uid of its own. */
+/* RLIMIT_NPROC counts by uid, so it holds only a whole jail that has a uid, or a user namespace, of
+ * its own. */
 static bool has_own_task_count(const struct result *result)
 {
     const struct permit *permit = result->permit;
 
-    return !result->jail.confinement.callers_uid &&
+    return (platform.is_rootless || !result->jail.confinement.callers_uid) &&
            (uint64_t)permit->limits.value[LIMIT_TASKS] == permit->spec.n.tasks;
 }
 

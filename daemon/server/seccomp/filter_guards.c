@@ -1,5 +1,7 @@
 #include "daemon/server/seccomp/filter_guards.h"
 
+#include "proto/platform.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fiemap.h>
@@ -82,6 +84,16 @@ static int add_core_guards(struct syscall_list *list, struct error *err)
     return r;
 }
 
+/* Pid 1 and its helpers have the tool's ids, and a limit could end them before their last look. */
+static int add_rootless_guard(struct syscall_list *list, struct error *err)
+{
+    struct syscall_rule rule = { VERB_FAIL, SCMP_SYS(prlimit64), EPERM, .condition_count = 2 };
+
+    rule.conditions[0] = SCMP_A0(SCMP_CMP_NE, 0);
+    rule.conditions[1] = SCMP_A2(SCMP_CMP_NE, 0);
+    return syscall_list_add(list, &rule, err);
+}
+
 int filter_guards_add(struct syscall_list *list, unsigned mode_bit, struct error *err)
 {
     static const unsigned namespaces[] = { CLONE_NEWNS,  CLONE_NEWCGROUP, CLONE_NEWUTS,
@@ -108,6 +120,8 @@ int filter_guards_add(struct syscall_list *list, unsigned mode_bit, struct error
     fprintf(out, "fail ENOSYS io_uring_setup io_uring_enter io_uring_register\n");
     fclose(out);
     int r = syscall_list_parse(list, &(struct list_sources){ 0 }, "guards", must(text), err);
+    if (r == 0 && platform.is_rootless)
+        r = add_rootless_guard(list, err);
     return r < 0 ? r : add_core_guards(list, err);
 }
 
