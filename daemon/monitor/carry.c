@@ -74,7 +74,8 @@ int carry_read(int fd, void (*carry_all)(void), struct error *err)
     struct stat status;
     int seals = fcntl(fd, F_GET_SEALS);
 
-    if (seals < 0 || !(seals & F_SEAL_WRITE) || fstat(fd, &status) < 0 || status.st_uid != 0)
+    if (seals < 0 || !(seals & F_SEAL_WRITE) || fstat(fd, &status) < 0 ||
+        status.st_uid != geteuid())
         return error_set(err, EPERM, CARRY_VARIABLE " does not name a sealed memfd of root's");
     carry(must(fdopen(fd, "r")), true, carry_all);
     return bad_line ? error_set(err, EBADMSG, "the state of the renewal has a bad \"%s\"", bad_line)

@@ -180,6 +180,17 @@ static void explain_denials(struct inquiry *inquiry)
     }
 }
 
+static void explain_stage(struct inquiry *inquiry)
+{
+    const json_t *enforced = json_object_get(inquiry->evidence->receipt, "enforced");
+
+    if (!has_clue(inquiry, CLUE_NO_COPY_UP) || !str_equal(text_in(enforced, "identity"), "caller"))
+        return;
+    const struct layout *layout = inquiry_layout(inquiry);
+    if (layout && layout->is_staged)
+        inquiry_say(inquiry, HINT_ROOTLESS_STAGE, NULL, NULL);
+}
+
 json_t *hints_find(const struct evidence *evidence)
 {
     const json_t *receipt = evidence->receipt;
@@ -203,6 +214,7 @@ json_t *hints_find(const struct evidence *evidence)
     if (has_clue(&inquiry, CLUE_NO_REPOSITORY))
         inquire_into_repository(&inquiry);
     explain_denials(&inquiry);
+    explain_stage(&inquiry);
     if (has_clue(&inquiry, CLUE_BAD_CALL) ||
         (str_equal(outcome, "signaled") &&
          json_integer_value(json_object_get(receipt, "signal")) == SIGSYS))

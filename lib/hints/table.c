@@ -126,6 +126,10 @@ static const struct {
     [HINT_GIT_STAGED] = { "the git folder $1 is read-only, since the stage does not hold it; run "
                           "this git command without --stage or --discard",
                           true },
+    [HINT_ROOTLESS_STAGE] = { "without root, a stage cannot rename a folder that the workspace had "
+                              "before, nor change a file of another group than yours; use mv, "
+                              "which copies, or run this without --stage or --discard",
+                              true },
 };
 
 const struct phrase hint_phrases[] = {
@@ -161,6 +165,8 @@ const struct phrase hint_phrases[] = {
     { "no permission", CLUE_NOT_PERMITTED },
     { "bad system call", CLUE_BAD_CALL },
     { "signals.sigsys", CLUE_BAD_CALL },
+    { "cross-device link", CLUE_NO_COPY_UP },
+    { "value too large for defined data type", CLUE_NO_COPY_UP },
     { "not a git repository", CLUE_NO_REPOSITORY },
     { "fatal: could not remove '", CLUE_SUBMODULE_STAYS },
     { "could not remove submodule work tree", CLUE_SUBMODULE_STAYS },

@@ -49,6 +49,7 @@ enum hint {
     HINT_GIT_CEILING,
     HINT_GIT_MOVED,
     HINT_GIT_STAGED,
+    HINT_ROOTLESS_STAGE,
     HINT_COUNT,
 };
 
@@ -64,6 +65,7 @@ enum clue {
     CLUE_NO_CONNECTION, /* which says nothing unless the line names a host outside the jail */
     CLUE_NOT_PERMITTED,
     CLUE_BAD_CALL,
+    CLUE_NO_COPY_UP,
     CLUE_NO_REPOSITORY,
     CLUE_SUBMODULE_STAYS,
 };

@@ -15,18 +15,33 @@ sys.path.insert(0, str(Path(__file__).with_name("support")))
 pytest.register_assert_rewrite("harness", "git_support")
 
 import harness  # noqa: E402
+import rootless  # noqa: E402
 import surroundings  # noqa: E402
 
 TEST_SECONDS = 300  # for one test, unless it has a timeout mark; both are multiplied by SLOW
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption("--rootless", action="store_true",
+                     help="use rootless supervisors, and leave out the tests marked needs_root")
+
+
+def pytest_configure(config):
     if os.geteuid() != 0:
         raise pytest.UsageError("the system tests start a supervisor, so they need root")
     surroundings.hide_installation()
+    if config.getoption("--rootless"):
+        harness.IS_ROOTLESS, harness.Supervisor = True, rootless.Supervisor
+
+
+def needs_root(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return item.get_closest_marker("needs_root") or parameters.get("uid") == 0
 
 
 def pytest_collection_modifyitems(items):
+    if harness.IS_ROOTLESS:
+        items[:] = [item for item in items if not needs_root(item)]
     for item in items:
         mark = item.get_closest_marker("timeout")
         seconds = mark.args[0] if mark else TEST_SECONDS
@@ -92,6 +107,10 @@ def cli(supervisor):
     """harness.cli, with TOOLJAIL_SOCKET naming the shared supervisor unless `env` is given."""
     def run(*args, **options):
         options.setdefault("env", {**os.environ, "TOOLJAIL_SOCKET": str(supervisor.socket)})
+        if harness.IS_ROOTLESS:
+            rootless.give_fixtures()
+            options.update(executable=rootless.prefix() / "bin/tooljail", user=harness.USER,
+                           group=harness.USER, extra_groups=[])
         return harness.cli(*args, **options)
     return run
 

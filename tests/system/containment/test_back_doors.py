@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from harness import Refused, encode, give, output, wait_until
+from harness import USER, Refused, encode, give, output, wait_until
 
 NOBODY = 65534
 
@@ -38,6 +38,7 @@ def test_cwd_cannot_name_a_descriptor_of_the_worker(supervisor, workspace):
             supervisor.run(["true"], workspace=workspace, cwd=f"/proc/self/fd/{number}")
 
 
+@pytest.mark.needs_root
 def test_a_callers_link_is_never_copied_through_a_link_of_the_jail(supervisor, workspace):
     """In a jail /dev/fd/N is the worker's descriptor N, which may be a folder of the host."""
     numbers = range(3, 30)
@@ -80,15 +81,15 @@ def test_hidden_file_stays_hidden_when_its_folder_opens_up_later(supervisor, wor
     (workspace / ".cargo/credentials.toml").write_text("token")
     (workspace / "open").mkdir()
     (workspace / "open/notes").write_text("notes")
-    give(workspace, NOBODY)
+    give(workspace, USER)
     folders = [workspace / ".cargo", workspace / "open"]
     for folder in folders:
         folder.chmod(0)
-    with supervisor.start(["sh", "-c", "cat; cat .cargo/credentials.toml open/notes"], uid=NOBODY,
+    with supervisor.start(["sh", "-c", "cat; cat .cargo/credentials.toml open/notes"], uid=USER,
                           workspace=workspace, stdin={"stream": True}) as call:
         for folder in folders:
             folder.chmod(0o700)
-        supervisor.call("Input", uid=NOBODY, id=call.id, close=True)
+        supervisor.call("Input", uid=USER, id=call.id, close=True)
         call.finish()
     assert call.stdout == b"notes"
 
@@ -118,6 +119,7 @@ def test_tool_can_lower_its_own_priority_but_not_that_of_pid_1(supervisor):
     assert receipt["stdout"]["text"].split()[-2:] == [str(os.nice(0)), "0"]
 
 
+@pytest.mark.needs_root
 def test_chroot_does_not_move_a_ceilings_root(start_supervisor, workspace):
     allowed, outside = workspace / "allowed", workspace / "outside"
     allowed.mkdir()
@@ -167,6 +169,7 @@ def test_only_a_tenant_with_much_in_the_buffers_has_its_output_cut(start_supervi
             assert connection.reply()["stdout"]["truncated"] == (name == "loud")
 
 
+@pytest.mark.needs_root
 def test_a_caller_with_full_buffers_gets_no_large_replies(start_supervisor):
     supervisor = start_supervisor(args=["--max-running", 100])
 
@@ -190,6 +193,7 @@ def test_a_caller_with_full_buffers_gets_no_large_replies(start_supervisor):
 
 
 @pytest.mark.parametrize("field, words", [("read", "jail's own"), ("hide", "cannot be hidden")])
+@pytest.mark.needs_root
 def test_a_callers_folder_cannot_cover_the_scratch_space(supervisor, workspace, field, words):
     for name in ["jail", "plain", "work"]:
         (workspace / name).mkdir()
@@ -202,6 +206,7 @@ def test_a_callers_folder_cannot_cover_the_scratch_space(supervisor, workspace, 
     assert words in str(reply("/jail")["parameters"])
 
 
+@pytest.mark.needs_root
 def test_folders_above_an_inner_grant_cannot_be_renamed(supervisor, workspace):
     (workspace / "above/inner").mkdir(parents=True)
     inner = give(workspace / "above/inner", NOBODY)
@@ -233,6 +238,7 @@ def test_a_pipelining_client_does_not_keep_the_loop_from_others(start_supervisor
     assert answers == 100
 
 
+@pytest.mark.needs_root
 def test_roots_are_refused_in_a_mount_namespace_of_the_callers_own(start_supervisor, workspace):
     give(workspace, NOBODY)
     supervisor = start_supervisor({"callers": [{"user": NOBODY, "write": [str(workspace)]}]})
@@ -247,6 +253,7 @@ def test_roots_are_refused_in_a_mount_namespace_of_the_callers_own(start_supervi
 
 
 @pytest.mark.parametrize("kind", ["proc", "ramfs"])
+@pytest.mark.needs_root
 def test_grant_does_not_bring_a_kernel_file_system_along(supervisor, workspace, kind):
     (workspace / "below").mkdir()
     with supervisor.connect(mounts=f"mount -t {kind} none {workspace}/below") as connection:

@@ -51,6 +51,7 @@ def test_tool_starts_with_default_signals_and_its_own_session(start_supervisor):
     assert tool["NSsid"] == tool["NSpid"]
 
 
+@pytest.mark.needs_root
 def test_calls_that_run_at_once_have_different_uids_across_supervisors(start_supervisor):
     supervisors = [start_supervisor(), start_supervisor()]
     calls = [each.start(["sh", "-c", "id -u; sleep 600"]) for each in supervisors * 3]
@@ -68,6 +69,7 @@ def test_new_files_belong_to_the_caller(supervisor, workspace, uid):
     assert {owner(path) for path in workspace.rglob("*")} == {(uid or 0, uid or 0)}
 
 
+@pytest.mark.needs_root
 def test_roots_files_belong_to_the_owner_of_each_grant(supervisor, scratch, workspace):
     other = scratch / "other"
     other.mkdir()
@@ -76,6 +78,7 @@ def test_roots_files_belong_to_the_owner_of_each_grant(supervisor, scratch, work
     assert (owner(workspace / "f"), owner(other / "f")) == ((USER, GROUP), (OTHER_USER, OTHER_USER))
 
 
+@pytest.mark.needs_root
 def test_root_gets_only_the_access_of_the_folders_owner(attempt, attempt_bare, workspace):
     give(workspace, USER)
     (workspace / "roots").touch(0o660)
@@ -83,6 +86,7 @@ def test_root_gets_only_the_access_of_the_folders_owner(attempt, attempt_bare, w
     assert attempt_bare("read", workspace / "roots") == "ok"
 
 
+@pytest.mark.needs_root
 def test_other_owners_keep_their_ids(supervisor, workspace, uid):
     (workspace / "theirs").touch()
     give(workspace / "theirs", OTHER_USER, GROUP)
@@ -93,12 +97,14 @@ def test_other_owners_keep_their_ids(supervisor, workspace, uid):
 @pytest.mark.parametrize("ids, result", [({"groups": [GROUP]}, "ok"), ({"gid": GROUP}, "ok"),
                                          ({"groups": range(GROUP - 200, GROUP + 1)}, "ok"),
                                          ({}, "EACCES")])
+@pytest.mark.needs_root
 def test_callers_groups_count(supervisor, attempt, workspace, ids, result):
     give(workspace, OTHER_USER, GROUP).chmod(0o775)
     with supervisor.connect(USER, **ids) as caller:
         assert attempt("write", "f", via=caller, workspace=workspace) == result
 
 
+@pytest.mark.needs_root
 def test_group_that_is_shut_out_stays_shut_out(supervisor, attempt, workspace):
     (workspace / "f").touch()
     give(workspace / "f", OTHER_USER, GROUP).chmod(0o604)
@@ -126,6 +132,7 @@ def test_set_id_bits_that_would_give_away_privilege_are_refused(attempt, attempt
     assert path.stat().st_mode & bit
 
 
+@pytest.mark.needs_root
 def test_setgid_is_refused_if_any_write_grant_lands_files_as_group_0(attempt, scratch, workspace):
     (scratch / "roots").mkdir()
     (scratch / "roots/f").touch()
@@ -141,6 +148,7 @@ def test_setuid_program_gives_nothing(supervisor, workspace):
 
 
 @pytest.mark.parametrize("caller, folder", [(USER, USER), (0, USER), (0, 0)])
+@pytest.mark.needs_root
 def test_without_id_mapping_the_call_runs_as_the_caller(supervisor, workspace, caller, folder):
     with supervisor.connect(caller, mounts=unmappable(workspace, folder)) as connection:
         receipt = connection.run(["sh", "-c", "whoami >f && cat /proc/self/status"],
@@ -152,6 +160,7 @@ def test_without_id_mapping_the_call_runs_as_the_caller(supervisor, workspace, c
     assert_unprivileged(facts)
 
 
+@pytest.mark.needs_root
 def test_workspace_on_overlayfs_works_whether_or_not_it_can_be_id_mapped(supervisor, scratch,
                                                                          workspace, uid):
     for name in ["lower", "upper", "work"]:
@@ -169,6 +178,7 @@ def test_workspace_on_overlayfs_works_whether_or_not_it_can_be_id_mapped(supervi
 
 
 @pytest.mark.guest
+@pytest.mark.needs_root
 def test_one_grant_that_cannot_be_id_mapped_decides_for_the_whole_call(supervisor, scratch,
                                                                        workspace):
     other = scratch / "other"
@@ -182,6 +192,7 @@ def test_one_grant_that_cannot_be_id_mapped_decides_for_the_whole_call(superviso
 
 @pytest.mark.parametrize("path", ["/proc/sys/kernel/hostname", "/proc/sys/vm/swappiness",
                                   "/sys/fs/cgroup/cgroup.procs", "/etc/passwd", "/proc/1/mem"])
+@pytest.mark.needs_root
 def test_uid_0_without_id_mapping_owns_nothing_that_matters(supervisor, attempt, workspace, path):
     with supervisor.connect(mounts=unmappable(workspace, 0)) as caller:
         opened = attempt("open", path, os.O_WRONLY, 0, via=caller, workspace=workspace)
@@ -189,6 +200,7 @@ def test_uid_0_without_id_mapping_owns_nothing_that_matters(supervisor, attempt,
         assert attempt("write", "f", via=caller, workspace=workspace) == "ok"
 
 
+@pytest.mark.needs_root
 def test_uid_0_without_id_mapping_cannot_change_the_hosts_device_nodes(supervisor, attempt,
                                                                        workspace):
     same_mode = os.stat("/dev/null").st_mode & 0o777
@@ -197,6 +209,7 @@ def test_uid_0_without_id_mapping_cannot_change_the_hosts_device_nodes(superviso
 
 
 @pytest.mark.parametrize("folder", [0, USER])
+@pytest.mark.needs_root
 def test_protection_and_hiding_hold_without_id_mapping(supervisor, workspace, folder):
     with supervisor.connect(folder, mounts=unmappable(workspace, folder)) as connection:
         inside = seen_by(connection, workspace)
@@ -214,6 +227,7 @@ def test_protection_and_hiding_hold_without_id_mapping(supervisor, workspace, fo
     {"policyFiles": [{"name": "own", "text": '{"allowHosts": ["example.invalid"]}'}]},
     {"policyFiles": [{"name": "own", "text": '{"limits": {"memory": "65536G"}}'}]},
 ], ids=["limit", "host", "policy-host", "policy-limit"])
+@pytest.mark.needs_root
 def test_request_above_the_ceiling_is_refused_not_clamped(supervisor, workspace, fields):
     with pytest.raises(Refused, match="NotPermitted"):
         supervisor.run(["touch", "ran"], workspace=give(workspace, USER), uid=USER, **fields)

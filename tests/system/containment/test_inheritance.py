@@ -31,6 +31,7 @@ def test_supervisors_keys_are_neither_shown_nor_lent(start_supervisor, scratch):
     assert "not available" in supervisor.run(use, policy="keys")["stderr"]["text"]
 
 
+@pytest.mark.needs_root
 def test_callers_keys_are_not_shown_under_the_callers_uid(supervisor, workspace):
     mounts = f"mount -t ramfs none {workspace}; chown {USER} {workspace}"  # cannot be id-mapped
     with subprocess.Popen([*WITH_KEY, "sh", "-c", "cat /proc/keys; echo end; cat"], user=USER,
@@ -67,6 +68,7 @@ def test_stopped_pid_1_and_proxy_end_with_a_killed_supervisor(start_supervisor):
 
 
 @pytest.mark.parametrize("pattern, is_socket", [("@/run/dumps", True), ("|/bin/false", False)])
+@pytest.mark.needs_root
 def test_core_pattern_socket_is_named_and_gets_no_memory(start_supervisor, scratch, workspace,
                                                          pattern, is_socket):
     """The host's own pattern is left alone: only these programs read the made-up one."""

@@ -103,6 +103,7 @@ def test_hosts_socket_inside_a_grant_is_reachable_only_below_landlock_9(supervis
 
 
 @pytest.mark.guest
+@pytest.mark.needs_root
 def test_jail_that_is_given_the_control_socket_is_not_served(supervisor, workspace):
     os.link(supervisor.socket, workspace / "control")
     script = """
@@ -124,6 +125,7 @@ print(s.recv(9999).decode().rstrip("\\0"))
     assert "calls" in json.loads(subprocess.check_output(argv, cwd=workspace))["parameters"]
 
 
+@pytest.mark.needs_root
 def test_process_in_a_calls_cgroup_is_not_served_even_as_root(supervisor):
     """The supervisor's own check, with no Landlock in the way."""
     with supervisor.start(["sleep", "600"], tenant="inside"):

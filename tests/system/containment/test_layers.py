@@ -128,8 +128,10 @@ def runs_without(probes, workspace, name):
 
 
 @pytest.mark.parametrize("name", [
-    "landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self", "seccomp", "clone3",
-    "mount_setattr", "move_mount", "pivot_root", "setns", "setgroups", "setresuid", "setsid",
+    "landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self", "seccomp",
+    "mount_setattr", "move_mount", "pivot_root", "setns", "setsid", "unshare", "capset",
+    *(pytest.param(name, marks=pytest.mark.needs_root)
+      for name in ["clone3", "setgroups", "setresuid"]),
 ])
 def test_no_tool_runs_when_a_layer_cannot_be_applied(probes, workspace, name):
     assert not runs_without(probes, workspace, name)

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 import harness
+import rootless
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -23,6 +24,8 @@ class Caller:
         self.home.mkdir()
         self.env = {"PATH": SYSTEM_PATH, "HOME": str(self.home), "TOOLJAIL_SOCKET": str(socket)}
         self.identity = {}
+        if harness.IS_ROOTLESS:
+            self.become(harness.USER)
 
     def become(self, uid):
         """From now on, calls as `uid`, who may not be able to reach the build folder."""
@@ -32,6 +35,8 @@ class Caller:
             harness.give(self.workspace, uid)
 
     def _options(self, options):
+        if harness.IS_ROOTLESS:
+            rootless.give_fixtures()
         return {"cwd": self.workspace, "env": self.env, "text": True, "stdout": subprocess.PIPE,
                 "stderr": subprocess.PIPE, **({} if "input" in options else
                                               {"stdin": subprocess.DEVNULL}),

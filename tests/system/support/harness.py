@@ -33,6 +33,9 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SECOND = 1_000_000  # in the wire's microseconds
 USER, OTHER_USER = 4242, 4243  # ordinary uids (and gids) that need no passwd entry
 
+FIXTURE_FOLDERS = set()  # what scratch() has made and not yet removed
+IS_ROOTLESS = False  # `pytest --rootless`; see rootless.py
+
 SANITIZER_REPORT = re.compile(r"ERROR: \w+Sanitizer|runtime error:")
 
 # Connects the socket that it inherits, then lives until its input ends: the supervisor takes the
@@ -75,12 +78,18 @@ def wait_until(condition, what=None, timeout=TIMEOUT / 2):
 
 
 @contextlib.contextmanager
-def scratch():
+def scratch(is_fixture=True):
     """A temporary folder that every uid can reach."""
     parent = os.environ.get("TOOLJAIL_TEST_DIR", "/var/tmp")
     with tempfile.TemporaryDirectory(prefix="tooljail-test-", dir=parent) as name:
         os.chmod(name, 0o755)
-        yield Path(name).resolve()
+        folder = Path(name).resolve()
+        if is_fixture:
+            FIXTURE_FOLDERS.add(folder)
+        try:
+            yield folder
+        finally:
+            FIXTURE_FOLDERS.discard(folder)
 
 
 def give(path, uid, gid=None):
@@ -359,7 +368,7 @@ class Supervisor:
             self.write_policy(name, policy)
         with open(self.folder / "stderr", "ab") as log:
             self.process = subprocess.Popen(
-                [*wrapper, self.program, "--socket", self.socket, "--config", self.config,
+                [*wrapper, *self.command(), "--socket", self.socket, "--config", self.config,
                  "--state-dir", self.state_dir, *map(str, args)],
                 stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
         self.pid = self.process.pid
@@ -378,11 +387,14 @@ class Supervisor:
     def __exit__(self, *_):
         self.stop()
 
+    def command(self):
+        return [self.program]
+
     def _answers(self):
         assert self.process.poll() is None, f"tooljaild did not start:\n{self.log()}"
         try:
             return self.call("org.varlink.service.GetInfo")
-        except (FileNotFoundError, ConnectionRefusedError, Closed):
+        except (FileNotFoundError, ConnectionError):
             return False
 
     def write_config(self, config):
@@ -492,3 +504,6 @@ class Supervisor:
         self.kill()
         assert self.process.returncode == 0, f"exit {self.process.returncode}:\n{self.log()}"
         assert not SANITIZER_REPORT.search(self.log()), self.log()
+
+
+RootSupervisor = Supervisor  # `pytest --rootless` replaces the other name

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import cli_support
-from harness import TIMEOUT
+from harness import TIMEOUT, give
 
 caller = cli_support.caller
 CASES = [json.loads(line)
@@ -30,9 +30,11 @@ def play(caller, case, jail):
             for name, value in case.get("env", {}).items()}
     workspace = top / "ws" / case.get("workspace", ".")
 
+    give(top, caller.identity.get("user", 0))
+
     def run(argv, folder):
         return subprocess.run(argv, cwd=folder, env=env, text=True, capture_output=True,
-                              stdin=subprocess.DEVNULL, timeout=TIMEOUT)
+                              stdin=subprocess.DEVNULL, timeout=TIMEOUT, **caller.identity)
 
     setup = run(["sh", "-ec", case.get("setup", "")], top / "ws")
     assert setup.returncode == 0, setup.stderr
