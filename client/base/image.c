@@ -1,7 +1,6 @@
 #include "client/base/image.h"
 
 #include "client/base/options.h"
-#include "lib/base/fds.h"
 #include "lib/base/layout.h"
 #include "worker/paths/rootfs.h"
 
@@ -54,20 +53,22 @@ bool image_has_program(const json_t *request, const char *path)
 /* In a child, so that root parses nothing that comes with an image. */
 static void parse_config(int fd, struct variables *variables)
 {
-    size_t size = 0, i = 0;
+    size_t i = 0;
     const json_t *entry = NULL;
 
     if (geteuid() == 0 && (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0))
         return;
-    AUTO_FREE char *text = read_open_file(fd, CONFIG_MAX, &size);
-    json_auto_t *config = text ? json_loadb(text, size, 0, NULL) : NULL;
+    AUTO_FREE char *text = must_calloc(CONFIG_MAX + 1, 1);
+    ssize_t got = read(fd, text, CONFIG_MAX + 1);
+    json_auto_t *config =
+        got >= 0 && (size_t)got <= CONFIG_MAX ? json_loadb(text, (size_t)got, 0, NULL) : NULL;
     const json_t *list = json_object_get(json_object_get(config, "process"), "env");
 
     if (!json_is_object(config) || (list && !json_is_array(list) && !json_is_null(list)) ||
         json_array_size(list) > VARIABLES_MAX)
         return;
     json_array_foreach (list, i, entry) {
-        size = json_string_length(entry) + 1;
+        size_t size = json_string_length(entry) + 1;
         if (!json_is_string(entry) || size > VARIABLE_BYTES_MAX - variables->size)
             return;
         memcpy(variables->text + variables->size, json_string_value(entry), size);

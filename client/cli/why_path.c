@@ -366,7 +366,9 @@ static void answer_found(const struct inquiry *inquiry, struct answer *answer)
 static bool answer_image(const struct inquiry *inquiry, const char *path, struct answer *answer)
 {
     const struct rootfs *rootfs = &inquiry->plan.rootfs;
-    const struct place top = { { rootfs->at.fd, "" }, .uid = rootfs->uid, .gid = rootfs->gid };
+    const struct place top = { .at = { .fd = rootfs->at.fd, .path = "" },
+                               .uid = rootfs->uid,
+                               .gid = rootfs->gid };
     AUTO_FOUND struct found at = { .fd = -1 };
     enum in_image found = why_rootfs(&inquiry->plan, path, &at);
 

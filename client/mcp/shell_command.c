@@ -1,4 +1,5 @@
 /* tooljail mcp-shell, up to the point where the first MCP byte is read. */
+#include "client/base/image.h"
 #include "client/mcp/commands.h"
 #include "client/mcp/setup.h"
 #include "client/mcp/shell.h"
@@ -49,6 +50,14 @@ static int open_session(struct mcp_setup *setup, struct shell_orders *orders, in
     return shell_orders_open(orders, err);
 }
 
+static const char *choose_shell(const json_t *request)
+{
+    bool has_bash = json_object_get(request, "rootfs") ? image_has_program(request, "/bin/bash")
+                                                       : access("/bin/bash", X_OK) == 0;
+
+    return has_bash ? "/bin/bash" : "/bin/sh";
+}
+
 static int prepare(struct mcp_setup *setup, struct mcp_shell *shell, const char *output,
                    struct error *err)
 {
@@ -73,10 +82,7 @@ static int prepare(struct mcp_setup *setup, struct mcp_shell *shell, const char 
         bytes = MIN(bytes, OUTPUT_BYTES);
     mcp_set_limit(request, LIMIT_OUTPUT, bytes);
     if (!shell->in_session)
-        json_object_set_new(request, "argv",
-                            json_pack("[sss]",
-                                      access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh",
-                                      "-c", "--"));
+        json_object_set_new(request, "argv", json_pack("[sss]", choose_shell(request), "-c", "--"));
     setup->broker.requests = must(json_pack("[O]", request));
     json_array_append(setup->broker.plans, plan);
     shell->output_bytes = (size_t)bytes;

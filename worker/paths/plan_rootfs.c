@@ -120,7 +120,7 @@ int planner_add_rootfs(struct planner *s)
                          rootfs->hidden_by->origin);
     /* An image below a writable grant is protected, but no grant is protected from itself. */
     if (around && around->access == ACCESS_WRITE && !around->layer &&
-        around->rule->kind != RULE_WRITE)
+        !path_within_any(rootfs->at.path, &s->plan->lifted))
         return error_set(s->err, EINVAL,
                          "rootfs: the call could change its image through the %s, %s; name another "
                          "folder for that",

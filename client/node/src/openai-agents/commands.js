@@ -5,7 +5,6 @@
 /** @import { TooljailSandboxState } from "./index.js" */
 /** @import { Jail } from "./jail.js" */
 /** @typedef {TooljailSandboxState["commands"][number]} Command */
-import { existsSync } from "node:fs";
 import { posix } from "node:path";
 import { StringDecoder } from "node:string_decoder";
 import {
@@ -20,8 +19,9 @@ const MOST_YIELD_MS = 2 ** 31 - 1;
 const OUTPUT_CHARS = 1 << 20;
 const TERMINAL = { rows: 24, columns: 80 };
 const INTERRUPT = "\u0003";
-const SHELL = existsSync("/bin/bash") ? "/bin/bash" : "/bin/sh";
-const SAVE_PATH = ["/bin/sh", "-c", 'export _tj_path="$PATH"; exec "$@"', "sh"];
+// Only the jail can tell whether it has bash, since it may run in an image.
+const EXEC_SHELL = '[ -x /bin/bash ] && exec /bin/bash "$@"; exec /bin/sh "$@"';
+const SAVE_PATH = 'export _tj_path="$PATH"; ';
 const RESTORE_PATH = 'PATH="$_tj_path:$PATH"; unset _tj_path; ';
 
 /**
@@ -29,10 +29,10 @@ const RESTORE_PATH = 'PATH="$_tj_path:$PATH"; unset _tj_path; ';
  * @param {sdk.ExecCommandArgs} args
  */
 function argvFor({ cmd, shell, login = true }) {
-  const program = shell || SHELL;
-  if (!login) return [program, "-c", cmd];
-  if (!/^(ba|da|k|z)?sh$/.test(posix.basename(program))) return [program, "-lc", cmd];
-  return [...SAVE_PATH, program, "-lc", RESTORE_PATH + cmd];
+  if (!login) return [...shell ? [shell] : ["/bin/sh", "-c", EXEC_SHELL, "sh"], "-c", cmd];
+  if (!shell) return ["/bin/sh", "-c", SAVE_PATH + EXEC_SHELL, "sh", "-lc", RESTORE_PATH + cmd];
+  if (!/^(ba|da|k|z)?sh$/.test(posix.basename(shell))) return [shell, "-lc", cmd];
+  return ["/bin/sh", "-c", `${SAVE_PATH}exec "$@"`, "sh", shell, "-lc", RESTORE_PATH + cmd];
 }
 
 /** @param {Receipt} receipt */
