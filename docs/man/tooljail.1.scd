@@ -151,6 +151,10 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 *--home* _dir_
 	A lasting HOME. By default each call gets an empty one.
 
+*--rootfs* _dir_
+	Use an unpacked image, read-only, in place of the host's system folders. It is
+	a folder as *podman export* or *umoci unpack* leaves it.
+
 *--read* _path_, *--write* _path_, *--hide* _path_
 	Also read, also write, or never read a path. Repeatable. *--hide* takes
 	wildcards; a pattern whose first name has one holds in the workspace.

@@ -40,12 +40,13 @@ void planner_hide_from_rootfs(struct mount_plan *plan, const struct rule *rule, 
 }
 
 /* Follows the image's links as the jail will. */
-static int hide_inside(struct planner *s, const struct rule *rule, const char *folder)
+static int hide_inside(struct planner *s, const struct rule *rule, const char *folder,
+                       const char *rest)
 {
     const struct walk_rules rules = { .follows_any = true, .steps_left = &s->steps_left };
     struct rootfs *rootfs = &s->plan->rootfs;
     bool is_relative = rule->path[0] != '/';
-    AUTO_FREE char *path = must_printf("%s%s%s", folder, is_relative ? "/" : "", rule->path);
+    AUTO_FREE char *path = must_printf("%s%s%s", folder, is_relative ? "/" : "", rest);
     AUTO_FOUND struct found at = { .fd = -1 };
     AUTO_STRV struct strv links = { 0 };
     int r = resolve_exact(rootfs->at.fd, path, &at);
@@ -62,8 +63,8 @@ static int hide_inside(struct planner *s, const struct rule *rule, const char *f
     return 0;
 }
 
-/* An absolute rule holds for the image's file of that name too. A relative one holds in its top
- * folder, as in any grant, and in the caller's home if the image has that. */
+/* An absolute rule may name a file by the image's path or by the host's. A relative one holds in
+ * its top folder, as in any grant, and in the caller's home if the image has that. */
 static int apply_hide_rules(struct planner *s)
 {
     const struct jail_spec *spec = s->spec;
@@ -73,9 +74,12 @@ static int apply_hide_rules(struct planner *s)
 
     for (size_t i = 0; i < spec->rule_count; i++) {
         const struct rule *rule = &spec->rules[i];
-        if (rule->kind == RULE_HIDE && !(rule->flags & RULE_FOUND) &&
-            (hide_inside(s, rule, "") < 0 ||
-             (home && rule->path[0] != '/' && hide_inside(s, rule, home) < 0)))
+        if (rule->kind != RULE_HIDE || (rule->flags & RULE_FOUND))
+            continue;
+        const char *inner = rootfs_inner_path(&s->plan->rootfs, rule->path);
+        if (hide_inside(s, rule, "", rule->path) < 0 ||
+            (inner && hide_inside(s, rule, "", inner) < 0) ||
+            (home && rule->path[0] != '/' && hide_inside(s, rule, home, rule->path) < 0))
             return -s->err->code;
     }
     return 0;

@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define NAMES_MAX 4096 /* each may become a mount */
+
 const char *const rootfs_own_paths[] = {
     "/dev",
     "/proc",
@@ -105,21 +107,16 @@ static int add_part(struct rootfs *rootfs, int folder_fd, const char *path,
     else if (!S_ISREG(status.st_mode))
         return 0;
 
-    if (rootfs->count == ROOTFS_PARTS_MAX)
-        return error_set(err, EINVAL,
-                         "rootfs: the image has more than %d names in its top folder, in /etc and "
-                         "in the folders above grants and hidden paths",
-                         ROOTFS_PARTS_MAX);
     if (rootfs->count % 64 == 0)
         rootfs->parts = must(reallocarray(rootfs->parts, rootfs->count + 64, sizeof(part)));
     part.path = must_strdup(path);
-    part.target = length > 0 ? must(strndup(target, (size_t)length)) : NULL;
+    part.target = part.kind == PART_LINK ? must(strndup(target, (size_t)length)) : NULL;
     rootfs->parts[rootfs->count++] = part;
     return 0;
 }
 
 /* A folder that is closed to the caller stays empty. `folder` is "" for the top one. */
-static int split(struct rootfs *rootfs, const char *folder, struct error *err)
+static int split(struct rootfs *rootfs, const char *folder, size_t *names, struct error *err)
 {
     AUTO_FOUND struct found at = { .fd = -1 };
     int r = resolve_exact(rootfs->at.fd, folder[0] ? folder : "/", &at);
@@ -136,6 +133,12 @@ static int split(struct rootfs *rootfs, const char *folder, struct error *err)
         const struct dirent *entry = readdir(stream);
         if (!entry)
             return errno ? refuse_listing(at.path, errno, err) : 0;
+        if (++*names > NAMES_MAX)
+            return error_set(
+                err, EINVAL,
+                "rootfs: the image has more than %d names in its top folder, in /etc and "
+                "in the folders above grants and hidden paths",
+                NAMES_MAX);
         AUTO_FREE char *path = must_printf("%s/%s", folder, entry->d_name);
         if (!str_equal(entry->d_name, ".") && !str_equal(entry->d_name, "..") &&
             !strv_contains(&rootfs->hidden, path) && !strv_contains(&rootfs->taken, path))
@@ -146,11 +149,15 @@ static int split(struct rootfs *rootfs, const char *folder, struct error *err)
 
 int rootfs_list(struct rootfs *rootfs, struct error *err)
 {
-    int r = split(rootfs, "", err);
+    size_t names = 0;
 
+    if (rootfs->hidden.count > NAMES_MAX)
+        return error_set(err, EINVAL, "rootfs: more than %d hidden paths lie in the image",
+                         NAMES_MAX);
+    int r = split(rootfs, "", &names, err);
     for (size_t i = 0; i < rootfs->count && r == 0; i++)
         if (rootfs->parts[i].kind == PART_SPLIT)
-            r = split(rootfs, rootfs->parts[i].path, err);
+            r = split(rootfs, rootfs->parts[i].path, &names, err);
     return r;
 }
 

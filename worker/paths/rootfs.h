@@ -9,8 +9,6 @@
 #include "proto/jail_spec.h"
 #include "worker/paths/resolve.h"
 
-#define ROOTFS_PARTS_MAX 4096
-
 /* The jail keeps these of its own, whatever the image has. The list ends with NULL. */
 extern const char *const rootfs_own_paths[];
 

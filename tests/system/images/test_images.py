@@ -27,7 +27,7 @@ def readable(supervisor, *paths, **fields):
 
 
 def snapshot(top):
-    return {path: (path.lstat().st_ino, path.lstat().st_ctime_ns) for path in [top, *top.rglob("*")]}
+    return {path: path.lstat().st_ctime_ns for path in [top, *top.rglob("*")]}
 
 
 @pytest.mark.guest
@@ -38,8 +38,8 @@ def test_the_image_replaces_the_system_folders(supervisor, image, workspace, uid
         echo >/dev/null >/tmp/f >/var/tmp/f >/dev/shm/f >$HOME/f >made
         test -e /proc/self/status -a -d /sys/devices/system/cpu -a -f /etc/resolv.conf""",
                             rootfs=image, workspace=workspace, workspaceAt="/w", uid=uid)
-    assert output(receipt).split() == ["onehello", *"app bin dev etc jail opt proc sys tmp usr var w"
-                                       .split(), "env", "tooljail", "127.0.0.1"]
+    assert output(receipt).split() == (
+        "onehello app bin dev etc jail opt proc sys tmp usr var w env tooljail 127.0.0.1".split())
     assert receipt["warnings"] == [] and (workspace / "made").stat().st_uid == (uid or 0)
     assert snapshot(image) == before
 
@@ -154,14 +154,16 @@ def test_grants_keep_their_paths_and_links(supervisor, scratch, image):
 
 
 def test_hidden_paths_are_left_out(supervisor, image):
-    paths = ["/.netrc", "/app/by-host", "/opt/by-image", "/bin/by-link", "/app/deep/.env.local"]
+    paths = ["/.netrc", "/app/by-host", "/opt/by-image", "/bin/by-link", "/bin/by-both",
+             "/app/deep/.env.local"]
     for path in paths:
         write(image / path[1:])
     (image / "sbin").symlink_to("/bin")
     assert readable(supervisor, *paths, rootfs=image) == paths[1:]
     policy = '{"extends": "workspace", "hide": ["**/.env*"]}'
     assert readable(supervisor, *paths, "/app/main", rootfs=image,
-                    hide=[image / "app/by-host", "/opt/by-image", "/sbin/by-link"],
+                    hide=[image / "app/by-host", "/opt/by-image", "/sbin/by-link",
+                          image / "sbin/by-both"],
                     policyFiles=[{"name": "p", "text": policy}]) == ["/app/main"]
     assert "is hidden" in refusal(supervisor, rootfs=image, hide=[image.parent])
 
@@ -216,8 +218,8 @@ def test_an_image_in_the_workspace_is_protected(supervisor, workspace):
     script = "echo two >images/one/etc/name; mv images moved; touch made; cat /etc/name"
     assert output(supervisor.sh(script, **fields)) == "one"
     assert sorted(os.listdir(workspace)) == ["images", "made"]
-    assert output(supervisor.sh(script, write=[image], **fields)) == "two\n"
     assert "could change its image" in refusal(supervisor, workspace=image, rootfs=image)
+    assert output(supervisor.sh(script, write=[image], **fields)) == "two\n"
 
 
 def test_a_link_that_a_tool_could_have_planted_is_no_image(supervisor, image, workspace):

@@ -104,8 +104,8 @@ def test_the_callers_certificates_come_along(caller, image):  # noqa: F811
 
 @pytest.mark.parametrize("who", [0, USER])
 def test_a_bundle_sets_its_variables(caller, scratch, who):  # noqa: F811
-    bundle = harness.give(make_bundle(scratch / "bundle", [
-        "PATH=/opt/tool/bin:/bin", "A=image", "B=image", "HOME=/root", "https_proxy=x", "=", "C"]), who)
+    env = ["PATH=/opt/tool/bin:/bin", "A=image", "B=image", "HOME=/root", "https_proxy=x", "=", "C"]
+    bundle = harness.give(make_bundle(scratch / "bundle", env), who)
     caller.become(who)
     done = caller.sh("hello; echo $A $B $HOME $https_proxy", "--rootfs", bundle, "--env", "B=mine")
     assert printed(done) == "hello\nimage mine /jail/home\n"
