@@ -200,6 +200,15 @@ def test_the_hosts_own_root(start_supervisor, scratch, workspace):
     assert names == ["/mnt:", "control", "home", "/mnt/home:", "control", "/var/tmp:"]
 
 
+def test_wildcards_hold_in_the_hosts_root_and_in_a_workspace_there(supervisor, workspace):
+    paths = ["/etc/debian_version", "/etc/shells", str(write(workspace / "sub/a.key"))]
+    fields = {"rootfs": "/", "workspace": workspace}
+    policy = '{"extends": "workspace", "hide": ["etc/debian_*", "sub/*.key"]}'
+    assert readable(supervisor, *paths, **fields) == paths
+    assert readable(supervisor, *paths, **fields, hide=["/etc/shell*"],
+                    policyFiles=[{"name": "p", "text": policy}]) == []
+
+
 def test_the_ceiling_holds(start_supervisor, scratch, image):
     allowed = make_busybox(scratch / "allowed/image").parent
     (allowed / "link").symlink_to(image)
