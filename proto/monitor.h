@@ -60,7 +60,7 @@ enum monitor_event_type {
 
 enum {
     START_FD_SETTINGS,
-    START_FD_CALLS,      /* the cgroup of all calls, which belongs to the server */
+    START_FD_CALLS,      /* the cgroup of all calls, which belongs to the server; or none */
     START_FD_VIEW_WATCH, /* an inotify instance, or none */
     START_FD_LOG_AREA,   /* a folder above every folder that the log may get, or none */
 };

@@ -19,6 +19,7 @@ struct platform {
 
     bool
         is_rootless; /* it runs as an ordinary user, serves that user alone, and has no other uid */
+    bool has_no_cgroup;   /* only if it is rootless: each jail's pid 1 stands in, see meter.h */
     uint32_t controllers; /* a bit for each of controller_names that the calls' cgroups have */
     uint64_t tick_usec;   /* how often the server has to be heard from */
     char max_running[32]; /* as it was written; overrides the configuration unless "" */

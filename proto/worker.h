@@ -32,7 +32,8 @@ enum message_type {
 };
 
 /* Each CALLER is a /proc/PID. A jail made ahead of its request is launched with any process that
- * sees the caller's files, and checks them against the one that comes with the command. */
+ * sees the caller's files, and checks them against the one that comes with the command. There are
+ * no LEAFs on a platform without cgroups. */
 enum { LAUNCH_FD_CALLER, LAUNCH_FD_LEAF, LAUNCH_FD_STAGE_LEAF, LAUNCH_FD_CLERK };
 /* A jail whose survey still holds at its end sends that along, as a memfd, for a standby to start
  * from; and the inotify descriptor that watches it, if there is one. The server reads neither. */

@@ -33,6 +33,7 @@ int receive_spec(struct jail *jail, struct error *err)
     r = jail_spec_unpack(jail->spec_message.body, jail->spec_message.size, &jail->spec, err);
     jail->spec.caller = launch.caller;
     jail->made_ahead = launch.ahead;
+    jail->has_cgroup = jail->launch.fds[LAUNCH_FD_LEAF] >= 0;
     jail->allow_root_identity = launch.allow_root_identity;
     jail->stages_path = must(strndup(launch.stages_path, sizeof(launch.stages_path)));
     jail->stage_expiry_usec = launch.stage_expiry_usec;

@@ -100,6 +100,7 @@ static const struct step {
     { RESIDENT, "descriptors", leave_control_socket, FAILURE_SETUP },
     { RESIDENT, "landlock", renew_resident, FAILURE_SETUP },
     { RESIDENT, "fork-job", fork_jobs, FAILURE_REFUSED },
+    { RESIDENT, "tag-job", tag_job, FAILURE_SETUP },
     { RESIDENT, "confine-job", confine_job, FAILURE_SETUP },
     { RESIDENT, "session", start_session, FAILURE_SETUP },
     { RESIDENT, "tasks", limit_tasks, FAILURE_SETUP },

@@ -26,7 +26,7 @@
 static int fork_job(struct jail *jail, int cgroup_fd, int link_fd)
 {
     struct failure failure = { .kind = FAILURE_REFUSED };
-    pid_t pid = fork_sibling(cgroup_fd);
+    pid_t pid = fork_into(cgroup_fd, CLONE_PARENT, 0);
 
     if (pid == 0 && (jail->link_fd = dup2(link_fd, WORKER_CONTROL_FD)) < 0)
         _exit(1);
@@ -105,16 +105,13 @@ int fork_jobs(struct jail *jail, struct error *err)
         if (order.type == RESIDENT_DRAIN) {
             drain_add(&sources, fd_take(&order.fds[0]));
             drain_add(&sources, fd_take(&order.fds[1]));
-        } else if (r == 0 && fork_job(jail, order.fds[0], order.fds[1])) {
+        } else if (r == 0 && message_read(&order, &jail->job, sizeof(jail->job)) &&
+                   fork_job(jail, order.fds[0], order.fds[1])) {
             free(sources.all);
             return 0;
         }
     }
 }
-
-#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define IF_EQUAL(value, skip_if_so, skip_if_not)                                                   \
-    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip_if_so, skip_if_not)
 
 /* Its filter takes clone3 away, and keeps it from slowing the resident, as the lists do for pid 1.
  * It has pid 1's real uid while it waits, so that no other job can signal it. */
@@ -123,16 +120,16 @@ int confine_job(struct jail *jail, struct error *err)
     /* clang-format off */
     struct sock_filter code[] = {
         FILTER_CLONE3(SECCOMP_RET_ERRNO | ENOSYS),
-        IF_EQUAL(SYS_setpriority, 7, 0),
-        IF_EQUAL(SYS_ioprio_set, 6, 0),
-        IF_EQUAL(SYS_sched_setaffinity, 3, 0),
-        IF_EQUAL(SYS_sched_setparam, 2, 0),
-        IF_EQUAL(SYS_sched_setscheduler, 1, 0),
-        IF_EQUAL(SYS_sched_setattr, 0, 5),
-        LOAD(args[0]),
+        FILTER_IF_EQUAL(SYS_setpriority, 7, 0),
+        FILTER_IF_EQUAL(SYS_ioprio_set, 6, 0),
+        FILTER_IF_EQUAL(SYS_sched_setaffinity, 3, 0),
+        FILTER_IF_EQUAL(SYS_sched_setparam, 2, 0),
+        FILTER_IF_EQUAL(SYS_sched_setscheduler, 1, 0),
+        FILTER_IF_EQUAL(SYS_sched_setattr, 0, 5),
+        FILTER_LOAD(args[0]),
         BPF_STMT(BPF_JMP | BPF_JA, 1),
-        LOAD(args[1]),
-        IF_EQUAL((uint32_t)jail->resident, 0, 1),
+        FILTER_LOAD(args[1]),
+        FILTER_IF_EQUAL((uint32_t)jail->resident, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };

@@ -10,7 +10,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,37 +18,27 @@
  * jail's cgroup namespace. So the first child only makes that, and leaves the rest to a second. */
 static int move_to_own_leaf(struct jail *jail, struct error *err)
 {
-    AUTO_CLOSE int leaf = openat(jail->launch.fds[LAUNCH_FD_LEAF], RESIDENT_CGROUP,
-                                 O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    struct stat status;
+    struct stat status = { .st_uid = getuid() };
+    AUTO_CLOSE int leaf = -1;
 
-    if (leaf < 0 || fstat(leaf, &status) < 0)
+    if (jail->has_cgroup && ((leaf = openat(jail->launch.fds[LAUNCH_FD_LEAF], RESIDENT_CGROUP,
+                                            O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)) < 0 ||
+                             fstat(leaf, &status) < 0))
         return error_system(err, errno, "open the resident's cgroup");
     jail->cgroup_owner = status.st_uid;
-    pid_t pid = fork_sibling(leaf);
+    pid_t pid = fork_into(leaf, CLONE_PARENT, 0);
     if (pid > 0)
         _exit(0);
     return pid < 0 ? error_system(err, errno, "start the resident") : 0;
 }
 
-pid_t fork_sibling(int cgroup_fd)
-{
-    struct clone_args args = { .flags = CLONE_INTO_CGROUP | CLONE_PARENT,
-                               .cgroup = (uint64_t)cgroup_fd };
-
-    return (pid_t)syscall(SYS_clone3, &args, sizeof(args));
-}
-
 int fork_tool(struct jail *jail, struct error *err)
 {
-    struct clone_args args = { .flags = CLONE_INTO_CGROUP | CLONE_NEWCGROUP,
-                               .exit_signal = SIGCHLD,
-                               .cgroup = (uint64_t)jail->launch.fds[LAUNCH_FD_LEAF] };
     int link[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0)
         return error_system(err, errno, "make a socket pair");
-    jail->tool = (pid_t)syscall(SYS_clone3, &args, sizeof(args));
+    jail->tool = fork_into(jail->launch.fds[LAUNCH_FD_LEAF], CLONE_NEWCGROUP, SIGCHLD);
     if (jail->tool < 0)
         return error_system(err, errno, "start a process in the call's cgroup%s",
                             errno == EAGAIN ? " (a budget of tasks is used up)" : "");

@@ -25,7 +25,6 @@ step_fn check_submounts, check_file_systems;
 /* start.c */
 step_fn fork_tool, receive_command, share_passed_pipes, drop_init_privilege, release_tool,
     await_resident;
-pid_t fork_sibling(int cgroup_fd); /* a child of pid 1, in that cgroup */
 /* tool.c */
 step_fn mount_own_cgroup, watch_own_mounts, check_own_mounts, start_session, limit_resources,
     limit_tasks, drop_tool_privilege, apply_landlock, close_descriptors, make_pipes, apply_seccomp,
@@ -38,6 +37,12 @@ step_fn start_keeper;
 /* resident.c */
 step_fn leave_control_socket, renew_resident, fork_jobs, confine_job, drop_job_uid,
     leave_terminal_leader, announce_job, run_errand;
+/* job_tag.c */
+step_fn tag_job;
+
+#define FILTER_LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define FILTER_IF_EQUAL(value, skip_if_so, skip_if_not)                                            \
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip_if_so, skip_if_not)
 
 /* The start of a seccomp program: it decides clone3, and leaves every other call to what follows.
  */

@@ -22,8 +22,11 @@
 
 /* In its new cgroup namespace the root of this mount is the leaf. Runtimes size themselves by it.
  */
-int mount_own_cgroup(struct jail *jail UNUSED, struct error *err)
+int mount_own_cgroup(struct jail *jail, struct error *err)
 {
+    if (!jail->has_cgroup)
+        return 0;
+
     AUTO_CLOSE int context = fsopen("cgroup2", FSOPEN_CLOEXEC);
     AUTO_CLOSE int tree = -1;
 

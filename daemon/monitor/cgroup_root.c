@@ -183,11 +183,25 @@ static int delegate_calls(struct error *err)
     return r < 0 ? error_system(err, errno, "give the cgroup of all calls to uid %u", uid) : 0;
 }
 
+/* To fork into a cgroup takes the right to move processes in the one above both. */
+static bool own_is_delegated(void)
+{
+    return faccessat(own_fd, ".", W_OK, AT_EACCESS) == 0 &&
+           faccessat(own_fd, "cgroup.procs", W_OK, AT_EACCESS) == 0;
+}
+
 int cgroup_root_open(struct error *err)
 {
-    if (!platform.traits.has_unit && sd_booted() > 0 && scope_enter(err) < 0)
-        return -err->code;
-    if (open_own(err) < 0 || make_root(err) < 0 || claim_controllers(err) < 0)
+    if (!platform.traits.has_unit && sd_booted() > 0 && scope_enter(err) < 0) {
+        if (!platform.is_rootless)
+            return -err->code;
+        log_line(LOG_NOTICE, "%s", err->message);
+    }
+    int r = open_own(err);
+    platform.has_no_cgroup = platform.is_rootless && (r < 0 || !own_is_delegated());
+    if (platform.has_no_cgroup)
+        return 0;
+    if (r < 0 || make_root(err) < 0 || claim_controllers(err) < 0)
         return -err->code;
     return delegate_calls(err);
 }
@@ -197,15 +211,20 @@ int cgroup_root_calls_fd(void)
     return calls_fd;
 }
 
-int cgroup_root_open_leaf(uid_t uid, const char *path, struct error *err)
+int cgroup_root_open_leaf(uid_t uid, const char *path, int *ret_fd, struct error *err)
 {
+    *ret_fd = -1;
+    if (platform.has_no_cgroup)
+        return 0;
+
     struct open_how how = { .flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
                             .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV };
     AUTO_FREE char *name = must_printf("uid-%u", uid);
     AUTO_CLOSE int callers = open_folder(calls_fd, name);
-    int fd = callers < 0 ? -1 : (int)syscall(SYS_openat2, callers, path, &how, sizeof(how));
 
-    return fd < 0 ? error_system(err, errno, "open the call's cgroup") : fd;
+    if (callers < 0 || (*ret_fd = (int)syscall(SYS_openat2, callers, path, &how, sizeof(how))) < 0)
+        return error_system(err, errno, "open the call's cgroup");
+    return 0;
 }
 
 void cgroup_root_close(void)
@@ -230,4 +249,5 @@ void cgroup_root_carry(void)
     carry_fd("cgroup-own", &own_fd);
     carry_fd("cgroup-calls", &calls_fd);
     carry_fd("cgroup-root", &root_fd);
+    platform.has_no_cgroup = platform.is_rootless && root_fd < 0;
 }

@@ -4,7 +4,9 @@
  *   tooljail-PID/calls/uid-N/tenant-NAME/call-N
  *
  * `calls` belongs to the server, which makes all below it. The monitor holds a lock on
- * tooljail-PID, by which others know that it is alive. */
+ * tooljail-PID, by which others know that it is alive.
+ *
+ * Root must have such a tree. An ordinary user may have none, and sets platform.has_no_cgroup. */
 #pragma once
 
 #include "lib/base/error.h"
@@ -19,5 +21,6 @@ void cgroup_root_peek(void);
 
 int cgroup_root_calls_fd(void);
 
-/* Returns the cgroup at `path` below that of the caller `uid`. The path is the server's word. */
-int cgroup_root_open_leaf(uid_t uid, const char *path, struct error *err);
+/* Opens the cgroup at `path` below that of the caller `uid`; -1 on a platform that has none. The
+ * path is the server's word. */
+int cgroup_root_open_leaf(uid_t uid, const char *path, int *ret_fd, struct error *err);

@@ -111,10 +111,10 @@ int child_launch(struct child *worker, struct caller *caller, const char *leaf,
         return -err->code;
     AUTO_FREE char *beside =
         must_printf("%s%s", leaf, kind == LAUNCH_STAGED ? STAGE_LEAF_SUFFIX : "");
-    AUTO_CLOSE int leaf_fd = cgroup_root_open_leaf(launch.caller.uid, leaf, err);
-    AUTO_CLOSE int stage_leaf_fd =
-        has_clerk ? cgroup_root_open_leaf(launch.caller.uid, beside, err) : -1;
-    if (leaf_fd < 0 || (has_clerk && stage_leaf_fd < 0))
+    AUTO_CLOSE int leaf_fd = -1;
+    AUTO_CLOSE int stage_leaf_fd = -1;
+    if (cgroup_root_open_leaf(launch.caller.uid, leaf, &leaf_fd, err) < 0 ||
+        (has_clerk && cgroup_root_open_leaf(launch.caller.uid, beside, &stage_leaf_fd, err) < 0))
         return -err->code;
 
     int fds[] = { [LAUNCH_FD_CALLER] = !caller ? -1
@@ -138,14 +138,15 @@ int child_start_proxy(struct child *worker, const char *leaf, const int fds[MESS
                       struct child **ret_child, struct error *err)
 {
     static char *const argv[] = { "tooljail-egress", NULL };
-    AUTO_CLOSE int leaf_fd = cgroup_root_open_leaf(worker->caller_uid, leaf, err);
+    AUTO_CLOSE int leaf_fd = -1;
+    int r = cgroup_root_open_leaf(worker->caller_uid, leaf, &leaf_fd, err);
     struct spawn spawn = { .program = PROGRAM_EGRESS,
                            .argv = argv,
                            .fds = { fds[0], fds[1], fds[2], fds[3] },
                            .fd_count = 4,
                            .cgroup_fd = leaf_fd };
 
-    if (leaf_fd < 0 || uids_take(&spawn.uid, err) < 0)
+    if (r < 0 || uids_take(&spawn.uid, err) < 0)
         return -err->code;
     if (child_start(&spawn, spawn.uid, CHILD_COMPLETE, ret_child, err) < 0)
         return -err->code;

@@ -58,9 +58,10 @@ static int check_controllers(struct error *err)
                          "the cgroup v2 tree lacks the memory, cpu or pids controller; boot with "
                          "systemd.unified_cgroup_hierarchy=1, or configure allowWatchdog to accept "
                          "weaker limits");
-    log_line(
-        LOG_NOTICE,
-        "the cgroup v2 tree lacks the memory, cpu or pids controller: receipts say what stands in");
+    log_line(LOG_NOTICE, "%s: receipts say what stands in",
+             platform.has_no_cgroup
+                 ? "this user has no cgroup to write to"
+                 : "the cgroup v2 tree lacks the memory, cpu or pids controller");
     return 0;
 }
 

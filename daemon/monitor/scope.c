@@ -2,7 +2,10 @@
  * is done below it. A scope with Delegate=yes is ours, and goes away with its last process. */
 #include "daemon/monitor/scope.h"
 
+#include "proto/platform.h"
+
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <systemd/sd-bus.h>
 #include <unistd.h>
@@ -66,6 +69,17 @@ static int job_wait(sd_bus *bus, const struct job *job, struct error *err)
     return 0;
 }
 
+/* A user's manager is on the bus in that user's runtime folder. DBUS_SESSION_BUS_ADDRESS may name
+ * another bus, and su and cron leave XDG_RUNTIME_DIR unset. */
+static int open_user_bus(sd_bus **ret_bus)
+{
+    AUTO_FREE char *usual = must_printf("/run/user/%u", getuid());
+
+    if (unsetenv("DBUS_SESSION_BUS_ADDRESS") < 0 || setenv("XDG_RUNTIME_DIR", usual, false) < 0)
+        return -errno;
+    return sd_bus_open_user(ret_bus);
+}
+
 int scope_enter(struct error *err)
 {
     __attribute__((cleanup(sd_bus_flush_close_unrefp))) sd_bus *bus = NULL;
@@ -74,12 +88,13 @@ int scope_enter(struct error *err)
     /* A pid alone may repeat before its last scope is collected. */
     snprintf(job.unit, sizeof(job.unit), "tooljail-%d-%" PRIx64 ".scope", getpid(), now_usec());
 
-    int r = sd_bus_open_system(&bus);
+    int r = platform.is_rootless ? open_user_bus(&bus) : sd_bus_open_system(&bus);
     if (r >= 0)
         r = sd_bus_match_signal(bus, NULL, SERVICE, OBJECT, MANAGER, "JobRemoved", on_job_removed,
                                 &job);
     if (r < 0)
-        return error_system(err, -r, "reach systemd on the system bus (is dbus running?)");
+        return error_system(err, -r, "reach systemd on the %s bus (is dbus running?)",
+                            platform.is_rootless ? "user's" : "system");
 
     r = job_start(bus, &job, err);
     return r < 0 ? r : job_wait(bus, &job, err);

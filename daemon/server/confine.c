@@ -2,6 +2,7 @@
 
 #include "daemon/server/jails/proxy.h"
 #include "lib/base/landlock.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,6 +13,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define FILES (LANDLOCK_READ_FILE | LANDLOCK_READ_DIR | LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE)
@@ -69,6 +71,9 @@ static int add_rules(scmp_filter_ctx filter)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 2,
                              SCMP_A0(SCMP_CMP_EQ, AF_UNIX, 0),
                              SCMP_A1(SCMP_CMP_EQ, PROXY_PAIR_TYPE, 0));
+    if (r == 0 && platform.has_no_cgroup) /* to read whose job a process is, and set nothing */
+        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(prlimit64), 2,
+                             SCMP_A1(SCMP_CMP_EQ, RLIMIT_LOCKS, 0), SCMP_A2(SCMP_CMP_EQ, 0, 0));
     for (size_t i = 0; r == 0 && i < ARRAY_LEN(mappers); i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, mappers[i], 1,
                              SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
@@ -112,7 +117,9 @@ static int apply_landlock(int calls_fd, int log_area_fd, struct error *err)
         return -err->code;
     for (size_t i = 0; i < ARRAY_LEN(optional); i++)
         landlock_allow(&landlock, optional[i].path, optional[i].rights);
-    int r = landlock_allow_fd(&landlock, calls_fd, FILES | LANDLOCK_MAKE_DIR | LANDLOCK_REMOVE_DIR);
+    int r = 0;
+    if (!platform.has_no_cgroup)
+        r = landlock_allow_fd(&landlock, calls_fd, FILES | LANDLOCK_MAKE_DIR | LANDLOCK_REMOVE_DIR);
     if (r == 0 && log_area_fd >= 0)
         r = landlock_allow_fd(&landlock, log_area_fd,
                               FILES | LANDLOCK_MAKE_REG | LANDLOCK_REMOVE_FILE);

@@ -1,6 +1,8 @@
 #include "worker/base/jail.h"
 
 #include <errno.h>
+#include <linux/sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 struct credentials jail_credentials(const struct jail *jail)
@@ -33,6 +35,15 @@ struct stamps_view jail_stamps_view(const struct jail *jail, int root_fd)
     return (struct stamps_view){ root_fd, true,
                                  plan->moved_from ? plan->moved_from : plan->workspace,
                                  plan->workspace };
+}
+
+pid_t fork_into(int cgroup_fd, uint64_t flags, int exit_signal)
+{
+    struct clone_args args = { .flags = flags | (cgroup_fd < 0 ? 0 : CLONE_INTO_CGROUP),
+                               .exit_signal = (uint64_t)exit_signal,
+                               .cgroup = (uint64_t)MAX(cgroup_fd, 0) };
+
+    return (pid_t)syscall(SYS_clone3, &args, sizeof(args));
 }
 
 int close_all_but(const int *kept, size_t count)

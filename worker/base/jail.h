@@ -25,6 +25,7 @@ struct jail {
     uid_t own_uid;  /* reserved for this call */
     uid_t init_uid; /* the real uid of every jail's pid 1 */
     bool own_network;
+    bool has_cgroup; /* else pid 1 stands in for one: see init/meter.h */
     int signal_fd, proc_fd, mounts_fd;
     int host_mounts_fd; /* the supervisor's namespace, while a stage may need it */
     dev_t view_device;
@@ -71,6 +72,7 @@ struct jail {
     /* In a session, the tool's process stays as the resident, and forks each job. */
     pid_t resident, terminal_leader;
     uid_t cgroup_owner;
+    uint64_t job; /* in a job: its number */
     int keeper_fd;
     int renewal_fd; /* with a stage: the resident asks for its successor here */
     bool is_renewed;
@@ -84,14 +86,17 @@ struct credentials caller_credentials(const struct jail *jail);
 /* For the scout's stamps, inside the jail. */
 struct stamps_view jail_stamps_view(const struct jail *jail, int root_fd);
 
+/* As fork, by clone3. With a `cgroup_fd` of -1, the child stays in this process's cgroup. */
+pid_t fork_into(int cgroup_fd, uint64_t flags, int exit_signal);
+
 int close_all_but(const int *kept, size_t count); /* from 3 up; a negative errno */
 
 /* What pid 1 can ask of a session's keeper, which answers with a struct error. The first four come
  * with a file of the jail, and KEEPER_COPY also with the link that is to cover it. */
 enum keeper_request { KEEPER_PIN, KEEPER_PROTECT, KEEPER_HIDE, KEEPER_COPY, KEEPER_SHARE_PIPES };
 
-/* What it can send to the resident: a job's cgroup and link; streams that nobody reads; or that
- * the stage has a new overlay. */
+/* What it can send to the resident: a job's number, cgroup and link; streams that nobody reads; or
+ * that the stage has a new overlay. */
 enum resident_request { RESIDENT_FORK, RESIDENT_DRAIN, RESIDENT_RENEW };
 
 /* What it can ask of the stagehand. All but HAND_LEAVE are answered, with the same type. */

@@ -1,6 +1,7 @@
 #include "worker/init/leftovers.h"
 
 #include "worker/init/guards.h"
+#include "worker/init/meter.h"
 #include "worker/init/supervise.h"
 
 #include <poll.h>
@@ -84,6 +85,7 @@ static bool let_run(struct watchdog *watchdog, int msec)
 {
     struct pollfd events[] = { { .fd = WORKER_CONTROL_FD, .events = POLLIN },
                                { .fd = watchdog->jail->hidden_watch_fd, .events = POLLPRI } };
+    bool is_stopped = false;
     int status;
 
     poll(events, ARRAY_LEN(events), msec);
@@ -94,8 +96,9 @@ static bool let_run(struct watchdog *watchdog, int msec)
     if (events[0].revents) { /* left unread, it would reset the socket under the report */
         AUTO_MESSAGE struct message too_late;
         (void)message_receive(WORKER_CONTROL_FD, &too_late);
+        is_stopped = too_late.type != METER_READ || !meter_obey(&too_late);
     }
-    return !events[0].revents && !watchdog->report->unhidden && watchdog_check(watchdog);
+    return !is_stopped && !watchdog->report->unhidden && watchdog_check(watchdog);
 }
 
 /* One that can still run may be about to exit, or may not have redirected its output yet. A census

@@ -2,6 +2,7 @@
 
 #include "worker/init/guards.h"
 #include "worker/init/leftovers.h"
+#include "worker/init/meter.h"
 #include "worker/init/watchdog.h"
 
 #include <errno.h>
@@ -20,6 +21,7 @@ static void obey(struct jail *jail, struct exit_report *report)
 
     if (message_receive(WORKER_CONTROL_FD, &order) < 0)
         _exit(1); /* no tool outlives its supervisor */
+    meter_obey(&order);
     if (order.type == MESSAGE_SIGNAL && message_read(&order, &number, sizeof(number)))
         kill(-jail->tool, number);
     if (order.type == MESSAGE_TERMINATE) {
@@ -31,11 +33,13 @@ static void obey(struct jail *jail, struct exit_report *report)
 
 pid_t reap_one(int options, int *ret_status, struct rusage *ret_usage)
 {
+    struct rusage unused;
     pid_t pid;
 
     /* No wait here has __WALL: only the stagehand is a child that would need it.
      * PTRACE_TRACEME made pid 1 the tracer of one that has stopped. */
-    while ((pid = wait4(-1, ret_status, options, ret_usage)) > 0 && WIFSTOPPED(*ret_status))
+    while ((pid = meter_wait(options, ret_status, ret_usage ? ret_usage : &unused)) > 0 &&
+           WIFSTOPPED(*ret_status))
         ptrace(PTRACE_DETACH, pid, 0,
                WSTOPSIG(*ret_status) == SIGTRAP ? 0L : (long)WSTOPSIG(*ret_status));
     return pid;
@@ -61,6 +65,7 @@ void report_end(const struct exit_report *report, const struct jail *with_survey
     int fds[] = { with_survey ? with_survey->survey_fd : -1,
                   with_survey ? with_survey->watch_fd : -1 };
 
+    meter_tell(false);
     if (message_send(WORKER_CONTROL_FD, MESSAGE_ENDED, report, sizeof(*report), fds, 2) == 0)
         poll(&(struct pollfd){ .fd = WORKER_CONTROL_FD }, 1, -1);
 }
@@ -90,29 +95,34 @@ void supervise(struct jail *jail)
     struct exit_report report = { 0 };
     struct watchdog watchdog;
     struct rusage usage = { 0 };
+    int status;
 
+    meter_start(jail);
     watchdog_init(&watchdog, jail, &report);
     for (;;) {
-        if (poll(events, ARRAY_LEN(events), pace_wait_msec(&watchdog.pace)) < 0 && errno != EINTR)
+        struct pace pace =
+            pace_earlier(watchdog.pace, (struct pace){ .next_usec = meter_due_usec() });
+        if (poll(events, ARRAY_LEN(events), pace_wait_msec(&pace)) < 0 && errno != EINTR)
             _exit(1);
+        meter_take_turn();
         if (events[2].revents && !guards_still_hidden(jail)) /* first: poll reports it only once */
             report.unhidden = true;
         if (events[0].revents && reap(jail, &report))
             break;
         if (events[1].revents)
             obey(jail, &report);
-        if (!watchdog_check(&watchdog) || report.unhidden)
+        if (!watchdog_check(&watchdog) || report.unhidden || meter_has_killed_all())
             kill(-1, SIGKILL);
     }
 
-    bool alone = waitpid(-1, NULL, WNOHANG) < 0;
+    bool alone = reap_one(WNOHANG, &status, NULL) < 0;
     report.ended_others = !alone && !report.terminated && WIFEXITED(report.wait_status) &&
                           leftovers_were_meant_to_stay(&watchdog);
     report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
     watchdog_finish(&watchdog, alone);
     if (!alone)
         kill(-1, SIGKILL);
-    while (!alone && (waitpid(-1, NULL, 0) > 0 || errno == EINTR))
+    while (!alone && (reap_one(0, &status, NULL) > 0 || errno == EINTR))
         ;
     report.resident_peak_bytes =
         getrusage(RUSAGE_CHILDREN, &usage) < 0 ? -1 : usage.ru_maxrss * (int64_t)KIB;

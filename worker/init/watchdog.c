@@ -1,6 +1,7 @@
 #include "worker/init/watchdog.h"
 
 #include "worker/init/disk.h"
+#include "worker/init/meter.h"
 #include "worker/init/sample.h"
 
 #include <fcntl.h>
@@ -118,6 +119,8 @@ int64_t watchdog_cpu_usec(void)
 {
     char text[KIB];
 
+    if (meter_is_on())
+        return meter_cpu_usec();
     file_read(AT_FDCWD, "/sys/fs/cgroup/cpu.stat", text, sizeof(text));
     return keyed_number(text, "usage_usec");
 }
@@ -129,9 +132,9 @@ void pace_check(struct pace *pace, bool (*take_look)(void *data), void *data)
     if (pace->next_usec == 0 || begin < pace->next_usec)
         return;
     int64_t cpu_usec = watchdog_cpu_usec();
-    bool idle = cpu_usec > 0 && cpu_usec == pace->cpu_usec && !pace->is_in_doubt;
+    bool idle = cpu_usec >= 0 && cpu_usec == pace->cpu_usec && !pace->is_in_doubt;
     pace->cpu_usec = cpu_usec;
-    if (!idle)
+    if (!idle || cpu_usec == 0 || meter_is_on()) /* the meter does not see all work */
         pace->is_in_doubt = take_look(data);
 
     uint64_t end = now_usec();

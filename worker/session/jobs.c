@@ -37,6 +37,7 @@ static void free_if_done(struct job *job)
     if (!job->is_released || job->news.phase != JOB_EMPTY)
         return;
     LIST_REMOVE(job, link);
+    meter_remove_group(&job->group);
     fd_close(&job->link_fd);
     close_streams(job);
     free(job);
@@ -46,6 +47,8 @@ void job_tell(struct job *job)
 {
     bool sends_streams = !job->has_sent_streams && job->news.phase >= JOB_RUNNING;
 
+    if (job->news.phase >= JOB_EXITED)
+        meter_tell(false);
     if (message_send(WORKER_CONTROL_FD, JOB_NEWS, &job->news, sizeof(job->news), job->streams,
                      sends_streams ? ARRAY_LEN(job->streams) : 0) < 0)
         _exit(1); /* no job outlives its supervisor */
@@ -74,6 +77,7 @@ struct job *job_new(uint64_t number)
                          .link_fd = -1,
                          .streams = { -1, -1, -1 } };
     LIST_INSERT_HEAD(&jobs, job, link);
+    meter_add_group(&job->group, number);
     return job;
 }
 
@@ -89,7 +93,8 @@ int job_fork(const struct jail *jail, struct job *job, int cgroup_fd, struct err
     if (r == 0 && fcntl(link[0], F_SETFL, O_NONBLOCK) < 0)
         r = -errno;
     if (r == 0)
-        r = message_send(jail->link_fd, RESIDENT_FORK, NULL, 0, (int[]){ cgroup_fd, link[1] }, 2);
+        r = message_send(jail->link_fd, RESIDENT_FORK, &job->news.number, sizeof(job->news.number),
+                         (int[]){ cgroup_fd, link[1] }, 2);
     fd_close(&link[1]);
     return r < 0 ? error_system(err, -r, "order a process in the session") : 0;
 }
@@ -190,8 +195,41 @@ static FILE *open_pids(const struct job *job)
     return pids;
 }
 
+bool jobs_are_in_doubt(void)
+{
+    return meter_is_on() && meter_roster()->is_in_doubt;
+}
+
+/* A zombie counts: it may have left a child that is not listed yet. */
+static bool has_members(const struct job *job)
+{
+    const struct roster *roster = meter_roster();
+
+    for (size_t i = 0; i < roster->count; i++)
+        if (roster->members[i].job == job->news.number)
+            return true;
+    return roster->is_in_doubt;
+}
+
+static void visit_members(const struct job *job, void (*visit)(const char *pid, void *data),
+                          void *data)
+{
+    const struct roster *roster = meter_roster();
+    char pid[16];
+
+    for (size_t i = 0; i < roster->count; i++) {
+        if (roster->members[i].job != job->news.number || !roster->members[i].is_alive)
+            continue;
+        snprintf(pid, sizeof(pid), "%d", roster->members[i].pid);
+        visit(pid, data);
+    }
+}
+
 bool job_has_processes(const struct job *job)
 {
+    if (meter_is_on())
+        return has_members(job);
+
     AUTO_FCLOSE FILE *pids = open_pids(job);
     char first;
 
@@ -201,9 +239,11 @@ bool job_has_processes(const struct job *job)
 void job_visit_processes(const struct job *job, void (*visit)(const char *pid, void *data),
                          void *data)
 {
-    AUTO_FCLOSE FILE *pids = open_pids(job);
+    AUTO_FCLOSE FILE *pids = meter_is_on() ? NULL : open_pids(job);
     char pid[16];
 
+    if (meter_is_on())
+        visit_members(job, visit, data);
     while (pids && fgets(pid, sizeof(pid), pids)) {
         pid[strcspn(pid, "\n")] = '\0';
         visit(pid, data);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "proto/job.h"
-#include "worker/base/jail.h"
+#include "worker/init/meter.h"
 
 #include <sys/queue.h>
 
@@ -14,6 +14,7 @@ struct job {
     int link_fd, streams[3];
     bool has_sent_streams, is_released;
     uint64_t started_usec;
+    struct meter_group group;
 
     /* The watchdog's. */
     bool was_over, was_unwatchable;
@@ -46,7 +47,10 @@ struct job *job_of_main_process(pid_t pid);
 
 void job_forget_leader(pid_t pid); /* if it was a terminal's: another process may get that pid */
 
+/* Without a cgroup the answer may be a yes for want of a sure no. jobs_are_in_doubt then says that
+ * it has to be asked again, although no process ends. */
 bool job_has_processes(const struct job *job);
+bool jobs_are_in_doubt(void);
 void job_visit_processes(const struct job *job, void (*visit)(const char *pid, void *data),
                          void *data);
 void job_signal_all(const struct job *job, int number);

@@ -111,6 +111,7 @@ static void leave_stage(struct session *session)
 
 static void recall(uint64_t mark)
 {
+    meter_tell(true);
     message_send(WORKER_CONTROL_FD, JOB_RECALL_BEGUN, &mark, sizeof(mark), NULL, 0);
     for (struct job *job = LIST_FIRST(&jobs), *next; job; job = next) {
         next = LIST_NEXT(job, link);
@@ -124,8 +125,11 @@ static void obey(struct session *session)
 {
     AUTO_MESSAGE struct message message;
     struct job_order order;
+    int r = message_receive(WORKER_CONTROL_FD, &message);
 
-    if (message_receive(WORKER_CONTROL_FD, &message) < 0 || message.size < sizeof(order))
+    if (r == 0 && meter_obey(&message))
+        return;
+    if (r < 0 || message.size < sizeof(order))
         _exit(1); /* no job outlives its supervisor */
     memcpy(&order, message.body, sizeof(order));
     struct job *job = job_find(order.number);
@@ -170,6 +174,7 @@ static void note_exit(struct session *session, struct job *job, int status,
         staging_count(&session->staging, job);
     }
     job->news.phase = job_has_processes(job) ? JOB_EXITED : JOB_EMPTY;
+    session->has_reaped_orphan |= jobs_are_in_doubt();
     job_tell(job);
 }
 
@@ -206,13 +211,15 @@ static void sweep(struct session *session)
             job_tell(job);
         }
     }
+    session->has_reaped_orphan |= jobs_are_in_doubt();
+    meter_tell(false);
     session->next_sweep_usec = pace_rest_until(begin);
 }
 
 /* A time of 0 is never. */
 static int wait_msec(const struct session *session, uint64_t guards_usec)
 {
-    const uint64_t times[] = { guards_usec, session->watch.pace.next_usec,
+    const uint64_t times[] = { guards_usec, session->watch.pace.next_usec, meter_due_usec(),
                                session->has_more_to_reap,
                                session->has_reaped_orphan ? session->next_sweep_usec : 0 };
     uint64_t first = UINT64_MAX;
@@ -248,6 +255,7 @@ static bool take_turn(struct session *session)
     if (poll(events, count, wait_msec(session, guards_usec)) < 0 && errno != EINTR)
         _exit(1);
 
+    meter_take_turn();
     changes_note(&session->reguard.changes, events + ON_GUARDS);
     check_guards(session, false, &ignored);
     for (size_t i = ON_FIRST_JOB; i < count; i++)
@@ -264,7 +272,7 @@ static bool take_turn(struct session *session)
         obey(session);
     watch_check(&session->watch);
     return !events[ON_RESIDENT].revents && !events[ON_KEEPER].revents &&
-           !session->report.unhidden && !session->report.over_memory;
+           !session->report.unhidden && !session->report.over_memory && !meter_has_killed_all();
 }
 
 int serve_session(struct jail *jail, struct error *err)
@@ -284,6 +292,8 @@ int serve_session(struct jail *jail, struct error *err)
         return -err->code;
     if (message_send(WORKER_CONTROL_FD, MESSAGE_OPENED, NULL, 0, NULL, 0) < 0)
         return 0;
+    meter_start(jail);
+    meter_tell(true);
     while (take_turn(&session))
         ;
 

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -64,9 +63,6 @@ static int tell_mark(int socket, int folder)
 int clerk_run(const struct jail *jail, const char *verb, int input, int output, struct error *err)
 {
     bool is_chore = jail->spec.stage.verb != STAGE_USE; /* the stagehand is in that cgroup itself */
-    struct clone_args args = { .flags = is_chore ? CLONE_INTO_CGROUP : 0,
-                               .exit_signal = SIGCHLD,
-                               .cgroup = (uint64_t)jail->launch.fds[LAUNCH_FD_STAGE_LEAF] };
     int marks[2], status = 0, r = 0;
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, marks) < 0)
@@ -75,7 +71,7 @@ int clerk_run(const struct jail *jail, const char *verb, int input, int output, 
         input,         output,           STDERR_FILENO,     marks[1],
         stage.info_fd, stage.notes_tree, stage.layers_tree, jail->lowers ? jail->lowers[0].tree : -1
     };
-    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof(args));
+    pid_t pid = fork_into(is_chore ? jail->launch.fds[LAUNCH_FD_STAGE_LEAF] : -1, 0, SIGCHLD);
     if (pid == 0)
         execute(jail, verb, fds);
     fd_close(&marks[1]);

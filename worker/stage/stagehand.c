@@ -13,12 +13,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define CAPABILITIES                                                                               \
@@ -287,16 +285,15 @@ static void drop_stagehands_descriptors(struct jail *jail)
 int start_stagehand(struct jail *jail, struct error *err)
 {
     int leaf = jail->launch.fds[LAUNCH_FD_STAGE_LEAF], link[2];
-    struct clone_args args = { .flags = CLONE_INTO_CGROUP, .cgroup = (uint64_t)leaf };
-    struct stat status;
+    struct stat status = { .st_uid = getuid() };
 
     if (jail->plan.layer_count == 0)
         return 0;
     for (size_t i = 0; i < jail->plan.layer_count; i++)
         fd_close(&jail->plan.layers[i].at.fd);
-    if (fstat(leaf, &status) < 0 ||
+    if ((jail->has_cgroup && fstat(leaf, &status) < 0) ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ||
-        (jail->stagehand = (pid_t)syscall(SYS_clone3, &args, sizeof(args))) < 0)
+        (jail->stagehand = fork_into(leaf, 0, 0)) < 0)
         return error_system(err, errno, "start a process");
     close(link[jail->stagehand != 0]);
     if (jail->stagehand != 0) {

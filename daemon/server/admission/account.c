@@ -161,6 +161,8 @@ int account_refuse_full(struct error *err)
 
 static int make_cgroup(struct account *account, struct error *err)
 {
+    if (platform.has_no_cgroup)
+        return 0;
     if (account->parent && account->cgroup_fd < 0) { /* the monitor makes the host's */
         int fd = cgroup_make(account->parent->cgroup_fd, account->name, err);
         if (fd < 0)
@@ -187,7 +189,7 @@ int account_use_cgroup(struct account *account, struct error *err)
             return -err->code;
         }
     }
-    return account->cgroup_fd;
+    return 0;
 }
 
 void account_leave_cgroup(struct account *account)
@@ -196,6 +198,7 @@ void account_leave_cgroup(struct account *account)
         if (--account->cgroup_users > 0 || !account->parent)
             continue; /* the host's stays */
         fd_close(&account->cgroup_fd);
-        unlinkat(account->parent->cgroup_fd, account->name, AT_REMOVEDIR);
+        if (!platform.has_no_cgroup)
+            unlinkat(account->parent->cgroup_fd, account->name, AT_REMOVEDIR);
     }
 }

@@ -77,6 +77,6 @@ void account_charge(struct account *account, size_t *charged_bytes, size_t bytes
 bool account_is_full(const struct account *account);
 int account_refuse_full(struct error *err); /* EAGAIN */
 
-/* Makes the cgroups down to this account's, under their present budgets, and returns its folder. */
+/* Makes the cgroups down to this account's, under their present budgets. */
 int account_use_cgroup(struct account *account, struct error *err);
 void account_leave_cgroup(struct account *account);

@@ -197,8 +197,8 @@ static void on_started(struct command *command)
     if (command->state == COMMAND_LAUNCHING)
         enter(command, COMMAND_RUNNING,
               MAX(limit_of(command, LIMIT_TIMEOUT) - (int64_t)(now - result->started_usec), 0));
-    command->checks = (struct checks){ place_cgroup_fd(command), &result->permit->limits,
-                                       on_out_of_cpu, .data = command };
+    command->checks = (struct checks){ place_leaf(command), &result->permit->limits, on_out_of_cpu,
+                                       .data = command };
     checks_start(&command->checks);
     if (command->ticket.yields && command->state == COMMAND_STOPPING)
         kill_now(command);

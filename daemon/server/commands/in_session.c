@@ -42,7 +42,7 @@ static void log_usage(void *data)
     result.jail.has_report = false;
     result.ended_usec = now_usec();
     result.out = result.err = (struct output_size){ .bytes = -1 };
-    cgroup_read_counters(command->job->leaf->fd, &result.jail.counters);
+    leaf_read_counters(command->job->leaf, &result.jail.counters);
     billing_charge(command->session, command->saved, &result);
     log_call_update(command->log, receipt_so_far(&result, command->labels));
 }

@@ -85,9 +85,9 @@ bool place_has_unread_message(const struct command *command)
     return command->jail && jail_has_unread_message(command->jail);
 }
 
-int place_cgroup_fd(const struct command *command)
+struct leaf *place_leaf(const struct command *command)
 {
-    return (command->jail ? command->jail->leaf : command->job->leaf)->fd;
+    return command->jail ? command->jail->leaf : command->job->leaf;
 }
 
 void place_start_streams(struct command *command)

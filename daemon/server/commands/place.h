@@ -15,7 +15,7 @@ void place_call_off(struct command *command);
 
 const struct failure *place_failure(const struct command *command);
 bool place_has_unread_message(const struct command *command);
-int place_cgroup_fd(const struct command *command);
+struct leaf *place_leaf(const struct command *command);
 
 /* The tool runs, or may have. */
 void place_start_streams(struct command *command);

@@ -1,7 +1,7 @@
 #include "daemon/server/jails/checks.h"
 
 #include "daemon/server/base/loop.h"
-#include "daemon/server/cgroups/cgroup.h"
+#include "daemon/server/jails/leaf_control.h"
 #include "proto/platform.h"
 
 #include <unistd.h>
@@ -14,7 +14,7 @@
  * Lifting the mark lets memory.max decide. */
 static void relieve_stall(struct checks *checks)
 {
-    int leaf = checks->leaf_fd;
+    int leaf = checks->leaf->fd;
     int64_t events = cgroup_read_number(leaf, "memory.events", "high");
 
     if (events > checks->high_events &&
@@ -30,7 +30,8 @@ static void relieve_stall(struct checks *checks)
  * Returns when every core together could have reached the next of these two marks. */
 static int64_t check_cpu_time(struct checks *checks)
 {
-    int64_t used = MAX(cgroup_read_number(checks->leaf_fd, "cpu.stat", "usage_usec"), 0);
+    int64_t used = MAX(leaf_read_cpu_usec(checks->leaf), 0);
+    int64_t age = leaf_renew_counters(checks->leaf);
     int64_t left = checks->limits->value[LIMIT_CPU_TIME] - used;
 
     if (left <= 0) {
@@ -39,7 +40,7 @@ static int64_t check_cpu_time(struct checks *checks)
     }
     if (left <= 0)
         return INT64_MAX;
-    return MAX(left / MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), (int64_t)CPU_CHECK_LEAST_USEC);
+    return MAX(left / MAX(sysconf(_SC_NPROCESSORS_ONLN), 1) - age, (int64_t)CPU_CHECK_LEAST_USEC);
 }
 
 static void on_check(evutil_socket_t fd UNUSED, short what UNUSED, void *data)

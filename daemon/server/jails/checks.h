@@ -2,12 +2,12 @@
  * stall at memory.high. */
 #pragma once
 
-#include "lib/policy/limits.h"
+#include "daemon/server/jails/leaf.h"
 
 #include <event2/event.h>
 
 struct checks {
-    int leaf_fd;
+    struct leaf *leaf;
     const struct limits *limits;
     void (*out_of_cpu)(void *data, bool past_grace); /* called again at each look */
     void *data;

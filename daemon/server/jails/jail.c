@@ -1,7 +1,9 @@
 #include "daemon/server/jails/jail.h"
 
 #include "daemon/server/base/background.h"
+#include "daemon/server/jails/leaf_control.h"
 #include "proto/job.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -229,6 +231,12 @@ static bool receive(struct jail *jail)
 
     if (r == -EAGAIN)
         return false;
+    if (r == 0 && message.type == METER_READINGS && platform.has_no_cgroup && jail->leaf) {
+        leaf_take_readings(jail->leaf, &message);
+        if (jail->hear_job)
+            jail->hear_job(jail, &message, false);
+        return true;
+    }
     if (jail->state == JAIL_OPEN && (r == 0 || r == -EMFILE) && message.type >= JOB_NEWS) {
         if (jail->hear_job)
             jail->hear_job(jail, &message, r < 0);
@@ -329,6 +337,7 @@ int jail_adopt(struct kept_child *worker, struct kept_child *proxy, struct permi
     jail->state = JAIL_OPEN;
     jail->permit = permit_ref(permit);
     jail->leaf = leaf;
+    leaf_connect(leaf, jail->control_fd, WHOLE_JAIL);
     if (permit->spec.stage.verb == STAGE_USE)
         jail->stage_leaf = leaf_adopt_beside(leaf, STAGE_LEAF_SUFFIX, err);
     jail->facts.confined = jail->facts.may_have_run = true;
@@ -385,6 +394,7 @@ int jail_launch(struct jail *jail, struct permit *permit, const struct jail *las
     if (make_leaves(jail, err) < 0 ||
         send_to_worker(jail, MESSAGE_SPEC, &permit->packed_spec, fds, ARRAY_LEN(fds), err) < 0)
         return -err->code;
+    leaf_connect(jail->leaf, jail->control_fd, WHOLE_JAIL);
     leaf_print_path(jail->leaf, request.leaf, sizeof(request.leaf));
     if (monitor_ask(type, request, NULL, &jail->mounts_id, NULL, err) < 0)
         return -err->code;
@@ -419,9 +429,16 @@ void jail_terminate(struct jail *jail)
     message_send(jail->control_fd, MESSAGE_TERMINATE, NULL, 0, NULL, 0);
 }
 
+/* Pid 1 takes no order before its tool runs. If it has to stand in for the cgroup and cannot, it is
+ * killed itself, which empties the jail too. */
 void jail_kill(struct jail *jail)
 {
-    leaf_kill(jail->leaf);
+    bool takes_orders =
+        jail->state != JAIL_OVER && (jail->state != JAIL_CONFINED || jail_has_unread_message(jail));
+    bool is_sent = leaf_kill(jail->leaf) == 0;
+
+    if (platform.has_no_cgroup && !jail->facts.has_report && !(is_sent && takes_orders))
+        child_kill(&jail->worker);
 }
 
 bool jail_has_unread_message(const struct jail *jail)
@@ -436,7 +453,7 @@ bool jail_close(struct jail *jail)
     struct jail_facts *facts = &jail->facts;
 
     jail->closing = true;
-    cgroup_read_counters(jail->leaf->fd, &facts->counters);
+    leaf_read_counters(jail->leaf, &facts->counters);
     jail_call_off(jail);
     budgets_finish(&jail->budgets, jail->permit->tenant, &facts->counters,
                    jail->permit->limits.value[LIMIT_TASKS], &facts->tasks_budget,

@@ -35,7 +35,7 @@ static struct leaf *leaf_named(struct account *tenant, const char *name, struct 
     if (account_use_cgroup(tenant, err) < 0)
         return NULL;
     struct leaf *leaf = must_calloc(1, sizeof(*leaf));
-    *leaf = (struct leaf){ .fd = -1, .tenant = account_ref(tenant) };
+    *leaf = (struct leaf){ .fd = -1, .control_fd = -1, .tenant = account_ref(tenant) };
     snprintf(leaf->name, sizeof(leaf->name), "%s", name);
     return leaf;
 }
@@ -47,8 +47,8 @@ static int make(struct account *tenant, const char *name, const struct limits *l
 
     if (!leaf)
         return -err->code;
-    leaf->fd = cgroup_make(tenant->cgroup_fd, name, err);
-    if (leaf->fd < 0 || set_limits(leaf, limits, err) < 0) {
+    if (!platform.has_no_cgroup && ((leaf->fd = cgroup_make(tenant->cgroup_fd, name, err)) < 0 ||
+                                    set_limits(leaf, limits, err) < 0)) {
         leaf_free(leaf);
         return -err->code;
     }
@@ -81,12 +81,27 @@ struct leaf *leaf_adopt_beside(const struct leaf *other, const char *suffix, str
 
 int leaf_prepare_session(const struct leaf *leaf, struct error *err)
 {
+    if (platform.has_no_cgroup)
+        return 0;
+
     int r = cgroup_write(leaf->fd, "memory.oom.group", "0");
     AUTO_CLOSE int resident = r < 0
                                   ? error_system(err, -r, "ungroup the session for the OOM killer")
                                   : cgroup_make(leaf->fd, RESIDENT_CGROUP, err);
 
     return MIN(resident, 0);
+}
+
+static int make_job_cgroup(struct leaf *session, struct leaf *leaf, struct error *err)
+{
+    leaf->fd = cgroup_make(session->fd, strchr(leaf->name, '/') + 1, err);
+    if (leaf->fd < 0)
+        return -err->code;
+    int r = session->has_controllers ? 0 : platform_switch_controllers(session->fd, true);
+    session->has_controllers = r == 0;
+    if (r == 0)
+        r = cgroup_write(leaf->fd, "memory.oom.group", "1");
+    return r < 0 ? error_system(err, -r, "set the job's cgroup up") : 0;
 }
 
 int leaf_new_job(struct leaf *session, uint64_t number, struct leaf **ret_leaf, struct error *err)
@@ -96,14 +111,7 @@ int leaf_new_job(struct leaf *session, uint64_t number, struct leaf **ret_leaf, 
 
     if (!leaf)
         return -err->code;
-    leaf->fd = cgroup_make(session->fd, strchr(name, '/') + 1, err);
-    int r = leaf->fd < 0 || session->has_controllers
-                ? 0
-                : platform_switch_controllers(session->fd, true);
-    session->has_controllers = leaf->fd >= 0 && r == 0;
-    if (session->has_controllers)
-        r = cgroup_write(leaf->fd, "memory.oom.group", "1");
-    if (leaf->fd < 0 || (r < 0 && error_system(err, -r, "set the job's cgroup up"))) {
+    if (!platform.has_no_cgroup && make_job_cgroup(session, leaf, err) < 0) {
         leaf_free(leaf);
         return -err->code;
     }
@@ -123,7 +131,7 @@ struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t numbe
     AUTO_FREE char *name = must_printf("%s-%" PRIu64, kind, number);
     struct leaf *leaf = leaf_named(tenant, name, err);
 
-    if (leaf)
+    if (leaf && !platform.has_no_cgroup)
         leaf->fd = openat(tenant->cgroup_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return leaf;
 }
@@ -131,11 +139,6 @@ struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t numbe
 void leaf_print_path(const struct leaf *leaf, char *path, size_t size)
 {
     snprintf(path, size, "%s/%s", leaf->tenant->name, leaf->name);
-}
-
-int leaf_kill(const struct leaf *leaf)
-{
-    return file_write(leaf->fd, "cgroup.kill", "1");
 }
 
 static void list_cgroups(int parent_fd, const char *path, struct strv *names)
@@ -170,7 +173,7 @@ static void try_removal(evutil_socket_t fd UNUSED, short what UNUSED, void *data
     struct leaf *leaf = data;
     uint64_t usec = FIRST_PAUSE_USEC << leaf->removal_tries++;
     struct timeval pause = { (time_t)(usec / USEC_PER_SEC), (suseconds_t)(usec % USEC_PER_SEC) };
-    int r = remove_cgroup(leaf->tenant->cgroup_fd, leaf->name);
+    int r = platform.has_no_cgroup ? 0 : remove_cgroup(leaf->tenant->cgroup_fd, leaf->name);
 
     /* A reaped task still counts until the scheduler has switched away from it. */
     if (r < 0 && errno == EBUSY) {

@@ -1,7 +1,11 @@
-/* The cgroup of one jail, of its proxy, or of a job in a session. None is used twice. */
+/* The cgroup of one jail, of its proxy, or of a job in a session; see leaf_control.h for its use.
+ * None is used twice.
+ *
+ * On a platform without cgroups a leaf has no folder, and its jail's pid 1 stands in for one. */
 #pragma once
 
 #include "daemon/server/admission/account.h"
+#include "proto/meter.h"
 
 struct leaf {
     int fd;
@@ -9,6 +13,12 @@ struct leaf {
     struct account *tenant;
     unsigned removal_tries;
     bool has_controllers; /* for those below it */
+
+    /* Without cgroups. */
+    int control_fd;         /* its jail's, borrowed; or -1 */
+    struct reading reading; /* the last from pid 1 */
+    uint64_t read_usec;     /* when that came; 0 if none has */
+    bool awaits_reading;
 };
 
 /* It is named "KIND-NUMBER". The number is a handle of the monitor's, so no server repeats it. */
@@ -34,8 +44,7 @@ struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t numbe
                         struct error *err);
 
 void leaf_print_path(const struct leaf *leaf, char *path,
-                     size_t size);      /* below its caller's cgroup */
-int leaf_kill(const struct leaf *leaf); /* a negative errno */
+                     size_t size); /* below its caller's cgroup */
 
 /* After its processes have been reaped. Accepts NULL. */
 void leaf_free(struct leaf *leaf);

@@ -85,7 +85,7 @@ static bool is_worth_logging(int64_t cpu_usec)
 
 static int64_t read_cpu_usec(const struct session *session)
 {
-    return cgroup_read_number(session->jail->leaf->fd, "cpu.stat", "usage_usec");
+    return leaf_read_cpu_usec(session->jail->leaf);
 }
 
 static void read_so_far(const struct session *session, struct result *result)
@@ -95,7 +95,7 @@ static void read_so_far(const struct session *session, struct result *result)
     if (session->jail)
         result->jail = session->jail->facts;
     result->jail.proxy = (struct proxy_facts){ 0 };
-    cgroup_read_counters(session->jail ? session->jail->leaf->fd : -1, &result->jail.counters);
+    leaf_read_counters(session->jail ? session->jail->leaf : NULL, &result->jail.counters);
 }
 
 json_t *billing_live_usage(const struct session *session)

@@ -26,6 +26,7 @@ static struct job *job_new(struct session *session, uint64_t number, struct leaf
                          .facts = { .confined = true,
                                     .confinement = session->saved.session->confinement },
                          .denials = &session->saved.session->result.denials };
+    leaf_connect(leaf, session->jail->control_fd, number);
     LIST_INSERT_HEAD(&session->jobs, job, link);
     session->job_count++;
     return job;
@@ -169,7 +170,7 @@ void job_close(struct job *job, const struct limits *limits)
 
     job->has_ended = true;
     orders_forget(job->session, JOB_COMMAND, job->number);
-    cgroup_read_counters(job->leaf->fd, &facts->counters);
+    leaf_read_counters(job->leaf, &facts->counters);
     facts->denials = *job->denials;
     budgets_finish(&job->budgets, permit->tenant, counters, limits->value[LIMIT_TASKS],
                    &facts->tasks_budget, &facts->memory_budget);

@@ -2,8 +2,6 @@
 #include "daemon/server/sessions/job.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
 
 static void tell(struct job *job, enum jail_event event)
 {
@@ -120,12 +118,24 @@ static void end_recall(struct session *session)
             job_lose(job, "the supervisor was replaced");
 }
 
+static void take_readings(const struct session *session, const struct message *message)
+{
+    struct job *job;
+
+    LIST_FOREACH (job, &session->jobs, link)
+        leaf_take_readings(job->leaf, message);
+}
+
 void jobs_hear(struct jail *jail, struct message *message, bool has_lost_fds)
 {
     struct session *session = jail->owner;
     struct job_news news;
     uint64_t mark;
 
+    if (message->type == METER_READINGS) {
+        take_readings(session, message);
+        return;
+    }
     if (message->type == JOB_RECALL_BEGUN && message_read(message, &mark, sizeof(mark)) &&
         mark == session->recall_mark) {
         session->recall_mark = 0;
@@ -149,28 +159,14 @@ void jobs_hear(struct jail *jail, struct message *message, bool has_lost_fds)
     session_wake(session);
 }
 
-static bool has_thread(const struct job *job, pid_t thread)
-{
-    AUTO_CLOSE int fd = openat(job->leaf->fd, "cgroup.threads", O_RDONLY | O_CLOEXEC);
-    AUTO_FCLOSE FILE *threads = fd < 0 ? NULL : fdopen(fd, "r");
-    char line[16];
-
-    if (threads)
-        fd_take(&fd);
-    while (threads && fgets(line, sizeof(line), threads))
-        if (strtol(line, NULL, 10) == thread)
-            return true;
-    return false;
-}
-
 struct denial_counts *jobs_route_denial(void *data, pid_t thread)
 {
     struct session *session = data;
     struct job *job = session->last_denied;
 
-    if (!job || !has_thread(job, thread))
+    if (!job || !leaf_has_thread(job->leaf, thread))
         LIST_FOREACH (job, &session->jobs, link)
-            if (job->phase != JOB_EMPTY && has_thread(job, thread))
+            if (job->phase != JOB_EMPTY && leaf_has_thread(job->leaf, thread))
                 break;
     session->last_denied = job;
     return job && !job->has_ended ? job->denials : &session->saved.session->result.denials;

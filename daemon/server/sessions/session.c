@@ -111,7 +111,7 @@ static void kill_now(struct session *session)
 
 static int freeze(struct session *session, bool frozen)
 {
-    int r = cgroup_write(session->jail->leaf->fd, "cgroup.freeze", frozen ? "1" : "0");
+    int r = leaf_freeze(session->jail->leaf, frozen);
 
     if (r == 0)
         session->saved.session->is_paused = frozen;
@@ -195,7 +195,7 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *data
     }
 }
 
-/* A session without processes, or a paused one, has no timer that comes round. */
+/* A session without processes, or one that the kernel has frozen, has no timer that comes round. */
 static void advance(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 {
     struct session *session = data;
@@ -203,7 +203,8 @@ static void advance(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
     if (session->state == SESSION_OPENING || session->state > SESSION_EMPTY)
         return;
     bool has_processes = jobs_keep_up(session);
-    bool is_working = has_processes && !session->saved.session->is_paused;
+    bool is_frozen = session->saved.session->is_paused && leaf_freezes_for_sure();
+    bool is_working = has_processes && !is_frozen;
 
     if (is_working && !session->checks.timer)
         checks_start(&session->checks);
@@ -293,7 +294,7 @@ void session_begin(struct session *session)
 
     session->state = SESSION_OPEN;
     session->checks =
-        (struct checks){ session->jail->leaf->fd, limits, on_out_of_cpu, .data = session };
+        (struct checks){ session->jail->leaf, limits, on_out_of_cpu, .data = session };
     jobs_init(session);
     if (saved->idle_since_usec == 0)
         saved->idle_since_usec = now_usec();

@@ -5,6 +5,7 @@
 #include "daemon/server/base/names.h"
 #include "daemon/server/jails/checks.h"
 #include "daemon/server/jails/jail.h"
+#include "daemon/server/jails/leaf_control.h"
 #include "daemon/server/log/writer.h"
 #include "daemon/server/sessions/saved.h"
 

@@ -169,7 +169,7 @@ static void on_freezing(evutil_socket_t fd UNUSED, short what UNUSED, void *data
     struct freezing *freezing = data;
     struct session *session = freezing->session;
     bool is_done = session->state != SESSION_OPEN || !session->saved.session->is_paused ||
-                   cgroup_read_number(session->jail->leaf->fd, "cgroup.events", "frozen") == 1;
+                   leaf_is_frozen(session->jail->leaf);
     struct error err;
 
     if (!is_done && now_usec() < freezing->due_usec) {
