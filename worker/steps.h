@@ -7,6 +7,10 @@
 /* namespaces.c */
 step_fn set_up_process, leave_keyring, empty_core_dumps, enter_namespaces, enter_network,
     open_proxy_port;
+/* rootless.c */
+step_fn map_own_ids, copy_host_mounts, enter_own_view, spare_resident;
+int open_caller_root(const struct jail *jail, int proc_fd);
+uint64_t count_own_tasks(const struct jail *jail);
 /* view.c */
 step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accounts,
     make_workspace_point, make_mount_points, seal_root;
