@@ -1,4 +1,4 @@
-/* The processes of a jail that has no cgroup, as /proc last showed them. Pid 1, the stagehand and
+/* The processes of a jail, as /proc last showed them. Pid 1, the stagehand and
  * its clerk are not among them. */
 #pragma once
 

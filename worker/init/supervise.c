@@ -1,6 +1,7 @@
 #include "worker/init/supervise.h"
 
 #include "proto/platform.h"
+#include "worker/init/broadcast.h"
 #include "worker/init/guards.h"
 #include "worker/init/leftovers.h"
 #include "worker/init/meter.h"
@@ -27,8 +28,8 @@ static void obey(struct jail *jail, struct exit_report *report)
         kill(-jail->tool, number);
     if (order.type == MESSAGE_TERMINATE) {
         report->terminated = true;
-        kill(-1, SIGTERM);
-        kill(-1, SIGCONT);
+        broadcast(jail, SIGTERM);
+        broadcast(jail, SIGCONT);
     }
 }
 
@@ -116,7 +117,7 @@ void supervise(struct jail *jail)
         if (events[1].revents)
             obey(jail, &report);
         if (!watchdog_check(&watchdog) || report.unhidden || meter_has_killed_all())
-            kill(-1, SIGKILL);
+            broadcast(jail, SIGKILL);
     }
 
     bool alone = reap_one(WNOHANG, &status, NULL) < 0;
@@ -125,7 +126,7 @@ void supervise(struct jail *jail)
     report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
     watchdog_finish(&watchdog, alone);
     if (!alone)
-        kill(-1, SIGKILL);
+        broadcast(jail, SIGKILL);
     while (!alone && (reap_one(0, &status, NULL) > 0 || errno == EINTR))
         ;
     report.resident_peak_bytes =

@@ -3,6 +3,7 @@
  * closes it. */
 #include "worker/session/serve.h"
 
+#include "worker/init/broadcast.h"
 #include "worker/init/supervise.h"
 #include "worker/init/watchdog.h"
 #include "worker/session/closer.h"
@@ -303,7 +304,7 @@ int serve_session(struct jail *jail, struct error *err)
         job->news.report.unhidden = session.report.unhidden;
         job->news.report.lost_session = job->news.phase <= JOB_RUNNING;
     }
-    kill(-1, SIGKILL);
+    broadcast(jail, SIGKILL);
     do
         reap(&session, 0);
     while (session.has_more_to_reap);
