@@ -217,13 +217,16 @@ static void add_limit_denial(json_t *denials, const char *limit, const char *bud
                                              "count", (json_int_t)count, "budget", budget));
 }
 
-/* RLIMIT_NPROC keeps no count: reaching it stands for one refusal. */
+/* RLIMIT_NPROC keeps no count: reaching it stands for one refusal. In a rootless session, the job
+ * that is forked ahead has the tool's uid, and takes one of the tasks. */
 static int64_t refused_forks(const struct result *result)
 {
     if (!result->permit->spec.n.watch_tasks)
         return result->jail.counters.refused_forks;
+
+    int64_t ahead = platform.is_rootless && result->session;
     return has_own_task_count(result) && !result->is_session &&
-           tasks_peak(result) >= result->permit->limits.value[LIMIT_TASKS] &&
+           tasks_peak(result) + ahead >= result->permit->limits.value[LIMIT_TASKS] &&
            tasks_peak(result) > 1;
 }
 
