@@ -127,7 +127,7 @@ static int split(struct rootfs *rootfs, const char *folder, size_t *names, struc
         r = -errno;
     if (!stream)
         return r == -EACCES && folder[0] ? 0 : refuse_listing(folder[0] ? folder : "/", -r, err);
-    fd = -1; /* the stream's */
+    fd_take(&fd); /* it is the stream's */
     while (r == 0) {
         errno = 0;
         const struct dirent *entry = readdir(stream);

@@ -63,7 +63,7 @@ def test_a_session_with_its_files(caller, image):  # noqa: F811
         printed(caller.command("cp", f"{session}:/opt/tool", "copy"))
         printed(caller.command("cp", "copy/bin/hello", f"{session}:/tmp/hello"))
         assert caller.output("--session", session, "/tmp/hello") == "hello\n"
-        assert "not granted for writing" in caller.command("cp", "copy", f"{session}:/opt/new").stderr
+        assert "not granted for writing" in caller.command("cp", "copy", f"{session}:/opt").stderr
         assert "describes a jail" in caller.run("--session", session, "--rootfs", image, "x").stderr
 
 
