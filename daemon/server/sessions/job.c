@@ -3,6 +3,7 @@
 
 #include "daemon/server/base/background.h"
 #include "daemon/server/sessions/orders.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -168,6 +169,9 @@ void job_close(struct job *job, const struct limits *limits)
     const struct permit *permit = job->session->permit;
     int64_t tasks = permit->limits.value[LIMIT_TASKS];
 
+    /* Without a cgroup only pid 1 can kill a job. If it has not in time, all goes with pid 1. */
+    if (platform.has_no_cgroup && job->must_empty && job->phase != JOB_EMPTY)
+        child_kill(&job->session->jail->worker);
     job->has_ended = true;
     orders_forget(job->session, JOB_COMMAND, job->number);
     leaf_read_counters(job->leaf, &facts->counters);

@@ -1,6 +1,7 @@
 """Sessions of a rootless supervisor that has no cgroup: a tag tells their commands apart."""
 
 import errno
+import os
 import signal
 import time
 
@@ -11,7 +12,7 @@ import no_cgroup
 import rootless
 from harness import MIB, SECOND, USER, output, wait_until
 from no_cgroup import PYTHON, SPIN, burn, cpu_seconds, named
-from sessions_support import Session, crash_server, receipt_of
+from sessions_support import Session, crash_server, init_of, receipt_of
 from stages_support import Stage
 
 jails = no_cgroup.jails
@@ -182,6 +183,18 @@ def test_a_session_goes_on_under_the_next_server():
         parts = [cpu_seconds(each["usage"]) for each in (first, canceled, session.close())]
         assert sum(parts) == pytest.approx(whole, abs=0.03) and parts[1] >= 0.15
         wait_until(lambda: not rootless.descendants(supervisor.pid)[1:], "all but the server to go")
+
+
+def test_a_command_that_pid_1_does_not_kill_ends_the_session():
+    with no_cgroup.start({"pool": 0}) as supervisor:
+        session = Session(supervisor, limits={"graceUsec": 1000})
+        call = session.detach("sleep 601")
+        sleeper = await_one(supervisor, "sleep", "601")
+        os.kill(init_of(supervisor), signal.SIGSTOP)
+        supervisor.call("Cancel", id=call)
+        assert receipt_of(supervisor, call)["outcome"] == "canceled"
+        assert session.await_end()["outcome"] == "interrupted"
+        assert not harness.is_running(sleeper)
 
 
 def test_a_staged_session_is_checkpointed_and_counted(jails, workspace):

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-import harness
 import rootless
 from harness import MIB, USER, output, wait_until
 from sessions_support import Session
