@@ -3,6 +3,7 @@
  * process has made, so it copies the host's mounts and builds the base view itself. */
 
 #include "proto/platform.h"
+#include "worker/base/mounts.h"
 #include "worker/steps.h"
 #include "worker/template.h"
 
@@ -58,6 +59,24 @@ int open_caller_root(const struct jail *jail, int proc_fd)
 {
     return platform.is_rootless ? fcntl(jail->host_root_fd, F_DUPFD_CLOEXEC, 0)
                                 : openat(proc_fd, "root", O_PATH | O_CLOEXEC);
+}
+
+/* A jail with no cgroup of its own shows the supervisor's, whose limits bind it too. Those below
+ * that are other programs'. */
+int cover_cgroups(int tree, struct error *err)
+{
+    AUTO_CLOSEDIR DIR *top = fdopendir(openat(tree, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+
+    for (const struct dirent *entry; top && (entry = readdir(top));) {
+        if (entry->d_type != DT_DIR || str_equal(entry->d_name, ".") ||
+            str_equal(entry->d_name, ".."))
+            continue;
+        AUTO_CLOSE int empty = mounts_clone(AT_FDCWD, HIDDEN_FOLDER, MOUNT_ATTR_RDONLY, -1);
+        int r = empty < 0 ? empty : mounts_attach(empty, tree, entry->d_name);
+        if (r < 0 && r != -ENOENT)
+            return error_system(err, -r, "cover a cgroup");
+    }
+    return 0;
 }
 
 /* These count against RLIMIT_NPROC too, since they have the tool's uid: pid 1 and the stagehand;

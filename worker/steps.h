@@ -10,6 +10,7 @@ step_fn set_up_process, leave_keyring, empty_core_dumps, enter_namespaces, enter
 /* rootless.c */
 step_fn map_own_ids, copy_host_mounts, enter_own_view, spare_resident;
 int open_caller_root(const struct jail *jail, int proc_fd);
+int cover_cgroups(int tree, struct error *err);
 uint64_t count_own_tasks(const struct jail *jail);
 /* view.c */
 step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accounts,

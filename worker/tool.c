@@ -25,9 +25,6 @@
  */
 int mount_own_cgroup(struct jail *jail, struct error *err)
 {
-    if (!jail->has_cgroup)
-        return 0;
-
     AUTO_CLOSE int context = fsopen("cgroup2", FSOPEN_CLOEXEC);
     AUTO_CLOSE int tree = -1;
 
@@ -37,7 +34,7 @@ int mount_own_cgroup(struct jail *jail, struct error *err)
                             MOUNT_ATTR_NOEXEC)) < 0 ||
         mounts_attach(tree, AT_FDCWD, "/sys/fs/cgroup") < 0)
         return error_system(err, errno, "mount /sys/fs/cgroup");
-    return 0;
+    return jail->has_cgroup ? 0 : cover_cgroups(tree, err);
 }
 
 /* When the host unlinks a protected file, the kernel takes its mount out of every jail. Should the

@@ -158,6 +158,7 @@ def test_nothing_left_in_a_jail_is_seen_by_another_then_or_later(supervisor):
         assert output(supervisor.sh(f"{look}; {leave}")) == "ptmx\n"
 
 
+@pytest.mark.needs_root
 def test_own_cgroup_is_the_only_one_seen_and_is_read_only(supervisor, attempt):
     script = "grep ^0:: /proc/self/cgroup; find /sys/fs/cgroup -type d"
     assert output(supervisor.sh(script)) == "0::/\n/sys/fs/cgroup\n"

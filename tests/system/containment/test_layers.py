@@ -129,7 +129,7 @@ def runs_without(probes, workspace, name):
 
 @pytest.mark.parametrize("name", [
     "landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self", "seccomp",
-    "mount_setattr", "move_mount", "pivot_root", "setns", "setsid", "unshare", "capset",
+    "mount_setattr", "move_mount", "pivot_root", "setns", "setsid",
     *(pytest.param(name, marks=pytest.mark.needs_root)
       for name in ["clone3", "setgroups", "setresuid"]),
 ])

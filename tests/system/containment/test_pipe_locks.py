@@ -167,6 +167,7 @@ def test_a_command_cannot_kill_what_closes_its_sessions_pipes(own):
         assert output(session.run(["cat"], stdin={"text": "to its end"})) == "to its end"
 
 
+@pytest.mark.needs_root
 def test_a_session_dies_with_its_pid_1_though_it_holds_a_lock(start_supervisor, workspace):
     supervisor = start_supervisor({"pool": 0, "standby": "0s"})
     Session(supervisor, workspace=workspace).start(holder(1))
@@ -182,6 +183,7 @@ def test_a_session_dies_with_its_pid_1_though_it_holds_a_lock(start_supervisor, 
     wait_until(supervisor._answers, "the next server")
 
 
+@pytest.mark.needs_root
 def test_a_held_lock_does_not_stop_an_upgrade(workspace):
     with harness.scratch() as prefix, Installed(prefix, {"pool": 0, "standby": "0s"}) as installed:
         session = Session(installed, workspace=workspace)

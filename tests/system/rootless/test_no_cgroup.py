@@ -22,12 +22,23 @@ DEAF = "trap '' TERM; setsid sleep 601 & (sleep 601 &); echo up; sleep 601"
 
 
 def test_the_receipt_says_what_holds_the_limits(jails):
-    receipt = jails.sh("ls -A /sys/fs/cgroup; grep ^0:: /proc/self/cgroup")
+    receipt = jails.sh("grep ^0:: /proc/self/cgroup")
     assert output(receipt) == "0::/\n"
     assert receipt["enforced"].items() >= {
         "memory": "watchdog", "tasks": "rlimit", "cpu": "none", "identity": "caller"}.items()
     assert 0 < cpu_seconds(receipt["usage"]) < 1
     assert not jails.cgroup.exists()
+
+
+def test_the_cgroups_below_the_supervisors_are_covered(jails):
+    other = harness.cgroup_of() / f"test-other-{os.getpid()}"
+    other.mkdir()
+    try:
+        subprocess.run([*rootless.AS_USER, "cat", other / "cpu.stat"], check=True)
+        script = 'cd /sys/fs/cgroup; ls cpu.stat "$1"/cpu.stat'
+        assert jails.sh(script, other.name, tenant="covered")["stdout"]["text"] == "cpu.stat\n"
+    finally:
+        other.rmdir()
 
 
 def test_root_still_needs_a_cgroup_tree_and_a_user_does_not(workspace):
@@ -45,7 +56,7 @@ def test_a_cgroup_that_the_user_may_write_to_is_used():
     try:
         enter = ["sh", "-ec", 'echo $$ >"$0"/cgroup.procs; exec "$@"', harness.give(own, USER)]
         with rootless.Supervisor(wrapper=enter) as supervisor:
-            assert "cpu.stat" in output(supervisor.sh("ls /sys/fs/cgroup"))
+            assert supervisor.run(["true"])["outcome"] == "exited" and supervisor.cgroup.exists()
             with Session(supervisor) as session:
                 assert session.out("grep ^0:: /proc/self/cgroup").startswith("0::/job-")
     finally:

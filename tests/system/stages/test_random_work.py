@@ -43,9 +43,19 @@ def write(path, mode):
 def remove(path):
     shutil.rmtree(path) if is_folder(path) else os.unlink(path)
 
+def move_by_copying(source, target):
+    if (target + b"/").startswith(source + b"/"):
+        raise OSError(22, "into itself")
+    if os.path.lexists(target):
+        os.rmdir(target)
+    shutil.copytree(os.fsdecode(source), os.fsdecode(target), symlinks=True)
+    shutil.rmtree(source)
+
+move = move_by_copying if sys.argv[3] == "copy" else os.rename
+
 def swap(first, second):
     if not (first + b"/").startswith(second + b"/") and not second.startswith(first + b"/"):
-        os.rename(first, b"aside"), os.rename(second, first), os.rename(b"aside", second)
+        move(first, b"aside"), move(second, first), move(b"aside", second)
 
 STEPS = [
     lambda: write(new(), "xb"), lambda: write(new(), "xb"), lambda: write(new(), "xb"),
@@ -55,7 +65,7 @@ STEPS = [
     lambda: os.chmod(old(is_folder), dice.choice([0o700, 0o755])),
     lambda: os.symlink(dice.choice([b"nowhere", b"/none"]), new()),
     lambda: os.link(old(is_single), new()),
-    lambda: os.rename(old(is_folder), new()), lambda: os.rename(old(is_single), new()),
+    lambda: move(old(is_folder), new()), lambda: os.rename(old(is_single), new()),
     lambda: swap(old(is_folder), old(is_folder)), lambda: remove(old()),
 ]
 for _ in range(int(sys.argv[2])):
@@ -69,7 +79,9 @@ PART = r"""find . -type f -links +1 -exec sh -c 'cp -p "$1" aside && mv aside "$
 
 
 def work(seed, steps):
-    return ["/usr/bin/python3", "-ISc", WORK, seed, str(steps)]
+    """A rootless stage cannot rename an older folder."""
+    how = "copy" if harness.IS_ROOTLESS else "rename"
+    return ["/usr/bin/python3", "-ISc", WORK, seed, str(steps), how]
 
 
 def run_unjailed(folder, argv):
