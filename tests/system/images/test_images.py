@@ -32,7 +32,7 @@ def snapshot(top):
 
 @pytest.mark.guest
 def test_the_image_replaces_the_system_folders(supervisor, image, workspace, uid):
-    before = snapshot(image)
+    before = snapshot(give(image, uid or 0))
     receipt = supervisor.sh("""set -e
         /app/main; /opt/tool/bin/hello; ls /; ls /usr/bin; whoami; hostname -i
         echo >/dev/null >/tmp/f >/var/tmp/f >/dev/shm/f >$HOME/f >made
@@ -50,6 +50,7 @@ def test_it_is_read_only_even_to_its_owner(supervisor, image, uid):
     assert supervisor.sh(script, rootfs=image, uid=uid)["stderr"]["text"].count("Read-only") == 5
 
 
+@pytest.mark.needs_root
 def test_a_private_tree_is_its_owners_alone(supervisor, scratch):
     bundle = give(make_bundle(scratch / "bundle", []), USER)
     subprocess.run(["chmod", "-R", "go-rwx", bundle], check=True)
@@ -59,6 +60,7 @@ def test_a_private_tree_is_its_owners_alone(supervisor, scratch):
         assert "Permission denied" in refusal(supervisor, rootfs=named, uid=OTHER_USER)
 
 
+@pytest.mark.needs_root
 def test_the_tool_reads_only_what_its_caller_can(supervisor, image):
     paths = ["/etc/shadow", "/etc/mine", "/app/closed/file", "/etc/ssh/key", "/app/for-others"]
     write(image / "etc/shadow", mode=0o600)
@@ -184,6 +186,7 @@ def test_the_supervisors_files_are_left_out(start_supervisor, image):
     assert "is hidden" in refusal(supervisor, rootfs=image / "srv/state")
 
 
+@pytest.mark.needs_root
 def test_the_hosts_own_root(start_supervisor, scratch, workspace):
     """All of it is in a folder that shows, which /var/tmp does not."""
     for name in ["control", "home/.ssh/key", "home/control", "workspace/file"]:
@@ -253,6 +256,7 @@ def test_a_workspace_in_the_image_shows_only_where_it_is_granted(supervisor, ima
     ("mount -t proc proc {}/opt/tool/bin", "the host's proc is mounted"),
     ("mount -t tmpfs --make-unbindable tmpfs {}/opt/tool/bin", "unbindable"),
 ])
+@pytest.mark.needs_root
 def test_mounts_that_no_grant_may_have_are_refused(supervisor, image, mounts, words):
     (image / "proc").mkdir()
     with supervisor.connect(mounts=f"mount -t proc proc {image}/proc") as caller:
@@ -261,6 +265,7 @@ def test_mounts_that_no_grant_may_have_are_refused(supervisor, image, mounts, wo
         assert words in refusal(caller, rootfs=image)
 
 
+@pytest.mark.needs_root
 def test_a_file_system_without_id_maps(supervisor, scratch, image, uid):
     mounts = f"mount -t ramfs ramfs /mnt; cp -a {image}/. /mnt"
     with supervisor.connect(uid, mounts=mounts) as caller:
@@ -300,6 +305,7 @@ def replace_link(image):
 
 
 @pytest.mark.parametrize("change", [replace_whole, replace_file, replace_folder, replace_link])
+@pytest.mark.needs_root
 def test_a_waiting_jail_is_used_only_for_the_same_image(start_supervisor, scratch, image, change):
     supervisor = start_supervisor({"standby": "1min"})
     (image / "start").symlink_to("/app/main")

@@ -29,6 +29,7 @@ def debian():
 
 
 @pytest.mark.timeout(1200)  # the first run downloads it
+@pytest.mark.needs_root
 def test_debian(supervisor, debian, workspace):
     receipt = supervisor.sh("""set -e
         dpkg-query -Wf '${Package}\n' curl; readlink /bin; awk 'BEGIN { print "awk" }'
@@ -40,6 +41,7 @@ def test_debian(supervisor, debian, workspace):
 
 
 @pytest.mark.timeout(1200)
+@pytest.mark.needs_root
 def test_granted_hosts_and_secrets(debian, image):
     hosts = [{"user": 0, "hosts": [forge.HOST]}]
     fetch = f'curl -fsS -H "Authorization: Bearer $TOKEN" https://{forge.HOST}/hello'
@@ -138,6 +140,7 @@ def test_hints(caller, image, command, hint):  # noqa: F811
     assert [text[:len(hint or "")] for text in hints] == ([hint] if hint else [])
 
 
+@pytest.mark.needs_root
 def test_why_agrees_with_the_jail(caller, image):  # noqa: F811
     write(caller.workspace / "file")
     write(image / "app/secret")
@@ -155,6 +158,7 @@ def test_why_agrees_with_the_jail(caller, image):  # noqa: F811
     assert json.loads(printed(caller.command("why", "--json", *flags, "/etc/resolv.conf")))["own"]
 
 
+@pytest.mark.needs_root
 def test_mcp(supervisor, image, workspace):
     with mcp_client.Rig(supervisor, workspace) as rig:
         gateway = rig.gateway("--rootfs", image, server=["sh", "-c", SERVER], initialize=False)
@@ -167,6 +171,7 @@ def test_mcp(supervisor, image, workspace):
         assert mcp_client.text(shell.call("read_file", path="/etc/name")) == "one"
 
 
+@pytest.mark.needs_root
 def test_tooljail_shell(supervisor, scratch, image, workspace):
     shell = Shell(supervisor, scratch, workspace)
     shell.configure(f"--rootfs {image}\n")
@@ -177,6 +182,7 @@ def test_tooljail_shell(supervisor, scratch, image, workspace):
         shell.close()
 
 
+@pytest.mark.needs_root
 def test_python(supervisor, scratch):
     make_bundle(scratch / "bundle", ["A=image"])
     assert python(supervisor, "-c", f"""if True:
@@ -187,6 +193,7 @@ def test_python(supervisor, scratch):
             print(session.sh("echo $A").stdout.text)""", cwd=scratch).split() == ["one", "image"]
 
 
+@pytest.mark.needs_root
 def test_node_and_its_adapters(supervisor, image, workspace):
     assert node(supervisor.socket, f"""
         import {{ TooljailSandbox }} from "{NODE_SOURCE}/deepagents/index.js";
