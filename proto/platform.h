@@ -32,6 +32,7 @@ struct platform {
     char socket_path[PATH_MAX];       /* without links; "" for a socket that has none */
     char state_dir[PATH_MAX];         /* "" without a log */
     char default_state_dir[PATH_MAX]; /* root's, or the user's own */
+    char home_state_dir[PATH_MAX];    /* the same, were XDG_STATE_HOME not set */
 };
 
 extern struct platform platform;

@@ -39,7 +39,8 @@ int receive_spec(struct jail *jail, struct error *err)
     jail->stages_path = must(strndup(launch.stages_path, sizeof(launch.stages_path)));
     jail->stage_expiry_usec = launch.stage_expiry_usec;
     if (r == 0 &&
-        (jail_spec_has_layers(&jail->spec) != (jail->launch.fds[LAUNCH_FD_CLERK] >= 0) ||
+        ((!jail->has_cgroup && !platform.is_rootless) ||
+         jail_spec_has_layers(&jail->spec) != (jail->launch.fds[LAUNCH_FD_CLERK] >= 0) ||
          (jail->launch.fds[LAUNCH_FD_CALLER] < 0 && jail->spec.stage.verb != STAGE_SWEEP)))
         return error_system(err, EBADMSG, "match the jail spec with its launch");
     return r;

@@ -26,8 +26,10 @@
 static int fork_job(struct jail *jail, int cgroup_fd, int link_fd)
 {
     struct failure failure = { .kind = FAILURE_REFUSED };
-    pid_t pid = fork_into(cgroup_fd, CLONE_PARENT, 0);
 
+    if (jail->has_cgroup && cgroup_fd < 0)
+        _exit(1);
+    pid_t pid = fork_into(cgroup_fd, CLONE_PARENT, 0);
     if (pid == 0 && (jail->link_fd = dup2(link_fd, WORKER_CONTROL_FD)) < 0)
         _exit(1);
     if (pid < 0) {

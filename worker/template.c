@@ -105,7 +105,9 @@ static int show(int root, const char *path)
     struct stat status;
 
     if (lstat(path, &status) < 0)
-        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? 0 : -errno;
+        return errno == ENOENT || errno == ENOTDIR || (errno == EACCES && platform.is_rootless)
+                   ? 0
+                   : -errno;
     if (S_ISLNK(status.st_mode))
         return readlink(path, target, sizeof(target) - 1) < 0
                    ? -errno

@@ -15,6 +15,10 @@
 
 #define SCRATCH_FLAGS (MS_NOSUID | MS_NODEV)
 
+static const char *const shared[][2] = { { SCRATCH "/tmp", "/tmp" },
+                                         { SCRATCH "/var-tmp", "/var/tmp" },
+                                         { SCRATCH "/shm", "/dev/shm" } };
+
 static int carry(int from, const struct dirent *entry, int to)
 {
     const char *name = entry->d_name;
@@ -95,10 +99,6 @@ static int make_path(struct jail *jail, const char *path, bool folder, const cha
 
 int mount_scratch(struct jail *jail, struct error *err)
 {
-    static const char *const shared[][2] = { { SCRATCH "/tmp", "/tmp" },
-                                             { SCRATCH "/var-tmp", "/var/tmp" },
-                                             { SCRATCH "/shm", "/dev/shm" } };
-
     if (mkdir(SCRATCH, 0755) < 0 ||
         mount("tmpfs", SCRATCH, "tmpfs", SCRATCH_FLAGS, "mode=755") < 0 ||
         mkdir(JAIL_HOME, 0700) < 0 || mkdir(JAIL_TRUST, 0700) < 0 || mkdir(HIDDEN_FOLDER, 0) < 0 ||
@@ -168,11 +168,29 @@ int write_accounts(struct jail *jail, struct error *err)
     return 0;
 }
 
+/* Pid 1 finds guarded paths by name, so the tool must not own the folders on the way to a grant.
+ * In scratch space they get a tmpfs, which is sealed with the root. */
+static int make_point(struct jail *jail, const char *path, bool folder)
+{
+    for (size_t i = 0; jail_owns_scratch(jail) && i < ARRAY_LEN(shared); i++) {
+        size_t length = strlen(shared[i][1]);
+        const char *end =
+            path_within(path, shared[i][1]) && path[length] ? strchr(path + length + 1, '/') : NULL;
+        AUTO_FREE char *first = end ? must(strndup(path, (size_t)(end - path))) : NULL;
+        if (!first || mkdir(first, 0755) < 0)
+            continue; /* it is there already, or make_path fails too */
+        AUTO_CLOSE int fresh = unseal(jail, first);
+        if (fresh < 0)
+            return fresh;
+    }
+    return make_path(jail, path, folder, NULL);
+}
+
 /* Any other grant has its host path, for which the base view has room. */
 int make_workspace_point(struct jail *jail, struct error *err)
 {
     const char *path = jail->spec.workspace_at;
-    int r = path[0] ? make_path(jail, path, true, NULL) : 0;
+    int r = path[0] ? make_point(jail, path, true) : 0;
     struct stat status;
 
     if (r == 0 && path[0] && lstat(path, &status) == 0 && !S_ISDIR(status.st_mode))
@@ -193,7 +211,7 @@ int make_mount_points(struct jail *jail, struct error *err)
         const struct place *place = &plan->places[i];
         if (place->nested || place->access == ACCESS_NONE)
             continue;
-        int r = make_path(jail, place->at.path, S_ISDIR(place->at.mode), NULL);
+        int r = make_point(jail, place->at.path, S_ISDIR(place->at.mode));
         if (r < 0)
             return error_system(err, -r, "make room for %s", place->at.path);
     }

@@ -111,6 +111,8 @@ static void list_own_paths(struct settings *settings)
     spellings_add(&settings->state_dirs, DEFAULT_STATE_DIR);
     if (platform.is_rootless && platform.default_state_dir[0])
         spellings_add(&settings->state_dirs, platform.default_state_dir);
+    if (!str_equal(platform.home_state_dir, platform.default_state_dir))
+        spellings_add(&settings->state_dirs, platform.home_state_dir);
     if (platform.state_dir[0])
         spellings_add(&settings->state_dirs, platform.state_dir);
     if (settings->config->upstream_proxy && strchr(settings->config->upstream_proxy, '@'))

@@ -63,6 +63,7 @@ static int take_option(int option, struct arguments *arguments, struct error *er
         return 0;
     case 'S':
         platform.traits = service;
+        platform.is_rootless = false; /* a user may still check the service's files */
         return 0;
     case 'E':
         platform.traits = embedded;

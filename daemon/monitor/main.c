@@ -91,7 +91,7 @@ static int check(struct error *err)
 
 static int serve(const struct arguments *arguments, char **argv, struct error *err)
 {
-    if (platform.is_rootless && platform.traits.has_unit)
+    if (!platform.is_rootless && geteuid() != 0)
         return error_set(err, EPERM, "--service needs root");
     loop_init();
     callers_init();

@@ -140,6 +140,7 @@ static char *choose_path(const char *named, const char *socket)
 int state_dir_find_default(struct error *err)
 {
     AUTO_FREE char *path = layout_state_dir();
+    AUTO_FREE char *at_home = layout_home_state_dir();
     struct stat status;
 
     for (char *end = path; platform.is_rootless && (end = strchr(end + 1, '/')); *end = '/') {
@@ -149,6 +150,8 @@ int state_dir_find_default(struct error *err)
     if (platform.is_rootless && make_folder(path) && lstat(path, &status) == 0 &&
         status.st_uid != geteuid())
         return error_set(err, EPERM, "%s is not your own; set XDG_STATE_HOME", path);
+    if (arguments_copy_path(platform.home_state_dir, at_home, err) < 0)
+        return -err->code;
     return arguments_copy_path(platform.default_state_dir, path, err);
 }
 

@@ -17,12 +17,18 @@ char *layout_path(const char *relative)
 
 char *layout_state_dir(void)
 {
-    const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+    const char *state = getenv("XDG_STATE_HOME");
+
+    return geteuid() != 0 && state && state[0] == '/' ? must_printf("%s/tooljail", state)
+                                                      : layout_home_state_dir();
+}
+
+char *layout_home_state_dir(void)
+{
+    const char *home = getenv("HOME");
 
     if (geteuid() == 0)
         return must_strdup(DEFAULT_STATE_DIR);
-    if (state && state[0] == '/')
-        return must_printf("%s/tooljail", state);
     if (home && home[0] == '/' && access(home, W_OK) == 0)
         return must_printf("%s/.local/state/tooljail", home);
     return must_printf("/var/tmp/tooljail-state-%u", geteuid());

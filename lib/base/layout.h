@@ -35,9 +35,9 @@
 /* PREFIX/`relative`, where the running program is in PREFIX/bin or PREFIX/sbin. Caller frees. */
 char *layout_path(const char *relative);
 
-/* DEFAULT_STATE_DIR for root; for a user, the folder "tooljail" in $XDG_STATE_HOME. Caller frees.
- */
+/* DEFAULT_STATE_DIR for root; for a user, "tooljail" in $XDG_STATE_HOME. Caller frees. */
 char *layout_state_dir(void);
+char *layout_home_state_dir(void); /* the same, were that variable not set */
 
 /* A jail's PATH: `folders`, then the programs in its `home`. Those come last, so that what one call
  * leaves in a lasting home cannot stand in for a program of the next. Caller frees. */

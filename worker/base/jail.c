@@ -1,5 +1,7 @@
 #include "worker/base/jail.h"
 
+#include "proto/platform.h"
+
 #include <errno.h>
 #include <linux/sched.h>
 #include <sys/syscall.h>
@@ -26,6 +28,11 @@ struct credentials caller_credentials(const struct jail *jail)
         .group_count = caller->group_count,
         .capabilities = caller->acts_as_owner ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0,
     };
+}
+
+bool jail_owns_scratch(const struct jail *jail)
+{
+    return platform.is_rootless || jail->uid == 0;
 }
 
 struct stamps_view jail_stamps_view(const struct jail *jail, int root_fd)

@@ -93,6 +93,9 @@ struct credentials jail_credentials(const struct jail *jail);
 /* The caller's, for looking at its files. */
 struct credentials caller_credentials(const struct jail *jail);
 
+/* With the uid that made them, the tool can close and rename the folders of its scratch space. */
+bool jail_owns_scratch(const struct jail *jail);
+
 /* For the scout's stamps, inside the jail. */
 struct stamps_view jail_stamps_view(const struct jail *jail, int root_fd);
 

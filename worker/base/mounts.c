@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 int mounts_new_tmpfs(void)
@@ -21,12 +22,19 @@ int mounts_new_tmpfs(void)
 int mounts_new_proc(void)
 {
     AUTO_CLOSE int context = fsopen("proc", FSOPEN_CLOEXEC);
+    struct statvfs host;
 
-    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "source", "proc", 0) < 0 ||
+    if (context < 0 || statvfs("/proc", &host) < 0 ||
+        fsconfig(context, FSCONFIG_SET_STRING, "source", "proc", 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -errno;
-    int tree =
-        fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
+    /* In a user namespace it must keep access times as the host's does. */
+    unsigned times = (host.f_flag & ST_NODIRATIME ? MOUNT_ATTR_NODIRATIME : 0) |
+                     (host.f_flag & ST_RELATIME  ? MOUNT_ATTR_RELATIME
+                      : host.f_flag & ST_NOATIME ? MOUNT_ATTR_NOATIME
+                                                 : MOUNT_ATTR_STRICTATIME);
+    int tree = fsmount(context, FSMOUNT_CLOEXEC,
+                       MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC | times);
     return tree < 0 ? -errno : tree;
 }
 

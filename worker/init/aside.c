@@ -54,6 +54,17 @@ void aside_close_again(const struct jail *jail)
         set_mode(jail, opened[opened_count - 1].fd, opened[opened_count - 1].mode);
 }
 
+void aside_open_scratch(const struct jail *jail)
+{
+    static const char *const shared[] = { SCRATCH "/tmp", SCRATCH "/var-tmp", SCRATCH "/shm" };
+
+    if (!jail_owns_scratch(jail))
+        return;
+    chmod(SCRATCH, 0755);
+    for (size_t i = 0; i < ARRAY_LEN(shared); i++)
+        chmod(shared[i], 01777);
+}
+
 /* A repository that was copied inside the jail has a link to the first one's private copy. */
 static bool read_own_link(const char *path, char target[PATH_MAX])
 {

@@ -11,3 +11,6 @@ bool aside_move(const struct jail *jail, enum finding_kind kind, const char *pat
 /* A tool may close its folders to keep pid 1 out. The second puts their modes back. */
 bool aside_open_up(const struct jail *jail, const char *folder);
 void aside_close_again(const struct jail *jail);
+
+/* The same, for good, for the folders of the scratch space, where the tool owns those. */
+void aside_open_scratch(const struct jail *jail);

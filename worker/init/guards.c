@@ -1,6 +1,7 @@
 #include "worker/init/guards.h"
 
 #include "worker/base/mountinfo.h"
+#include "worker/init/aside.h"
 #include "worker/init/lapses.h"
 #include "worker/init/settle.h"
 
@@ -114,6 +115,7 @@ bool guards_take_last_look(const struct jail *jail, struct exit_report *report)
 
     if (change.fd >= 0 && poll(&change, 1, 0) != 0 && !guards_still_hidden(jail))
         report->unhidden = true;
+    aside_open_scratch(jail);
     settle_init(&settle, jail);
     settle_all(&settle, true, report, &ignored);
     STRV_FOREACH (path, &jail->plan.watched_hidden)

@@ -2,6 +2,7 @@
 
 #include "helper/survey/files.h"
 #include "worker/base/mountinfo.h"
+#include "worker/init/aside.h"
 #include "worker/init/copies.h"
 #include "worker/init/lapses.h"
 #include "worker/init/watchdog.h"
@@ -166,8 +167,12 @@ static int narrow(struct look *look, const char *path, bool hides)
 static int hold_closed(struct look *look, struct found *folder)
 {
     look->reguard->changes.is_blind = true;
-    if (folder->uid != geteuid() || !mount_plan_find(&look->reguard->jail->plan, folder->path))
+    if (folder->uid != geteuid())
         return 0;
+    if (!mount_plan_find(&look->reguard->jail->plan, folder->path)) /* closed again this moment? */
+        return path_within(look->guard->path, folder->path)
+                   ? error_system(look->err, EACCES, "get past %s", folder->path)
+                   : 0;
     look->must_wait = !look->is_boundary;
     int r = narrow(look, folder->path, false);
     if (look->has_mounted && !is_read_only(folder))
@@ -326,6 +331,7 @@ static int take_round(struct reguard *reguard, struct occasion occasion, struct 
     struct changes *changes = &reguard->changes;
     int r = 0;
 
+    aside_open_scratch(reguard->jail);
     changes_catch_up(changes);
     changes->is_pending = reguard->has_waiting = false;
     changes->is_blind = reguard->jail->callers_uid; /* as on NFS, which reports nothing */
@@ -415,6 +421,9 @@ static int take_rounds(struct reguard *reguard, struct occasion occasion, struct
 int reguard_check(struct reguard *reguard, struct occasion occasion, struct error *err)
 {
     struct error unfinished;
+
+    if (occasion.is_boundary)
+        aside_open_scratch(reguard->jail);
     int surveyed = occasion.is_boundary ? settle_all(&reguard->settle, occasion.has_processes,
                                                      &reguard->lapses, &unfinished)
                                         : 0;

@@ -206,11 +206,14 @@ static int open_cache_folder(size_t number)
 static int refuse(const struct layer *layer, int r, struct error *err)
 {
     if (r == -EINVAL || r == -ENODEV)
-        return error_set(
-            err, EINVAL,
-            "%s: the kernel cannot put an overlay over %s: it needs overlayfs, and a "
-            "file system that is neither case-insensitive nor two overlays deep; its log says more",
-            layer->rule->origin, layer->at.path);
+        return error_set(err, EINVAL,
+                         "%s: the kernel cannot put an overlay over %s: it needs overlayfs, and a "
+                         "file system that is neither case-insensitive nor two overlays deep; its "
+                         "log says more%s",
+                         layer->rule->origin, layer->at.path,
+                         platform.is_rootless ? ". If your home is on NFS, eCryptfs or an overlay, "
+                                                "set XDG_STATE_HOME to a folder that is not"
+                                              : "");
     return error_set(err, EIO, "%s: put an overlay over %s: %s", layer->rule->origin,
                      layer->at.path, strerrordesc_np(-r));
 }

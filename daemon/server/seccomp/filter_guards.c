@@ -118,6 +118,8 @@ int filter_guards_add(struct syscall_list *list, unsigned mode_bit, struct error
     /* These would get round the rules above. Programs fall back to the older calls. */
     fprintf(out, "fail ENOSYS clone3 openat2 fchmodat2\n");
     fprintf(out, "fail ENOSYS io_uring_setup io_uring_enter io_uring_register\n");
+    if (platform.is_rootless) /* pid 1's disk priority, by itself and by user */
+        fprintf(out, "fail EPERM ioprio_set if a1=1\nfail EPERM ioprio_set if a0=3\n");
     fclose(out);
     int r = syscall_list_parse(list, &(struct list_sources){ 0 }, "guards", must(text), err);
     if (r == 0 && platform.is_rootless)

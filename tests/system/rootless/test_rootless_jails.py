@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,7 @@ import harness
 import rootless
 from cli_support import Caller, printed, refusal
 from harness import OTHER_USER, USER, Refused, give, output, wait_until
+from sessions_support import Session
 
 GROUP = 4300
 
@@ -95,6 +98,8 @@ def test_a_jail_that_is_given_the_socket_is_not_served(supervisor, workspace):
 
 @pytest.mark.guest
 def test_tool_cannot_limit_pid_1(supervisor):
+    assert output(supervisor.sh("ionice -c3 -p $$; ionice -c3 -p 1; ionice -c3 -u $(id -u);"
+                                "ionice -p $$ 1 | grep -c idle")) == "1\n"
     script = "prlimit --nofile=9 true; echo $?; prlimit --pid 1 --nofile=9; echo $?; " \
              "grep -c 'open files  *9 ' /proc/1/limits"
     assert supervisor.sh(script)["stdout"]["text"].split() == ["0", "1", "0"]
@@ -179,6 +184,51 @@ def test_another_users_link_in_a_shared_folder_is_not_followed(supervisor, scrat
     assert supervisor.run(["true"], workspace=shared / "own")["outcome"] == "exited"
     with pytest.raises(Refused, match="theirs: Operation not permitted"):
         supervisor.run(["true"], workspace=shared / "theirs")
+
+
+@pytest.fixture
+def in_scratch_space():
+    """A workspace that is two folders below /tmp, in the jail as on the host."""
+    with tempfile.TemporaryDirectory(prefix="tooljail-test-", dir="/tmp") as top:
+        Path(top, "way/workspace").mkdir(parents=True)
+        yield give(Path(top), USER) / "way/workspace"
+
+
+@pytest.mark.parametrize("in_session", [False, True], ids=["call", "session"])
+@pytest.mark.parametrize("trick", [
+    "true", 'mv "$1" /tmp/moved', 'mv "$1/way" "$1/moved"', 'chmod 0 "$1"', "chmod 0 /tmp",
+    "chmod 0 /jail/tmp /jail", 'mv "/jail$1" /jail/tmp/moved'])
+def test_the_way_to_a_workspace_cannot_be_changed_to_keep_a_protected_path(
+        supervisor, in_scratch_space, trick, in_session):
+    script = f"echo planted >.envrc && echo plain >plain && {{ {trick}; echo ran; }}"
+    top = in_scratch_space.parents[1]
+    if in_session:
+        with Session(supervisor, workspace=in_scratch_space) as session:
+            receipt = session.run(["sh", "-c", script, "sh", top])
+            assert session.out("cat plain") == "plain"
+    else:
+        receipt = supervisor.sh(script, top, workspace=in_scratch_space)
+    assert output(receipt) == "ran\n" and "/.envrc " in receipt["warnings"][0]
+    assert (in_scratch_space / "plain").exists() and not (in_scratch_space / ".envrc").exists()
+
+
+@pytest.mark.parametrize("option", ["noatime", "strictatime", "nodiratime"])
+def test_the_hosts_proc_may_keep_access_times_in_any_way(workspace, option):
+    command = [*harness.with_mounts(f"mount -o remount,bind,{option} /proc"), *rootless.AS_USER,
+               rootless.prefix() / "bin/tooljail", "run", "echo", "ran"]
+    assert subprocess.check_output(command, cwd=give(workspace, USER), text=True,
+                                   env={"HOME": str(workspace)}) == "ran\n"
+
+
+def test_the_usual_state_folder_is_hidden_when_another_is_named(scratch, workspace):
+    for name in ["tooljail", "plain"]:
+        (scratch / ".local/state" / name / "file").mkdir(parents=True)
+    done = subprocess.run(
+        [*rootless.AS_USER, rootless.prefix() / "bin/tooljail", "run", "--write",
+         give(scratch, USER), "--", "sh", "-c", f"cd {scratch}/.local/state; ls -d */file"],
+        env={"HOME": str(scratch), "XDG_STATE_HOME": f"{scratch}/other"}, cwd=workspace,
+        stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert printed(done) == "plain/file\n"
 
 
 def test_a_jail_with_the_home_cannot_reach_or_replace_the_state_folder(scratch):
