@@ -1,5 +1,6 @@
 #include "daemon/loader/review.h"
 
+#include "daemon/loader/review_plans.h"
 #include "daemon/server/admission/request.h"
 #include "daemon/server/config/unheld.h"
 #include "lib/base/core_pattern.h"
@@ -59,6 +60,7 @@ static void find_ceiling_faults(const struct settings *settings, const struct ce
                                           "\"tenants\" allows",
                                           entry, name));
     }
+    review_plans(settings, ceiling, entry, faults);
 }
 
 void review_find_faults(const struct settings *settings, struct strv *faults)
@@ -92,6 +94,7 @@ static void find_ceiling_unheld(const struct ceiling *ceiling, struct strv *noti
         AUTO_FREE char *limits = must_printf("\"limits\" in %s", entry);
         budget_find_unheld(&(struct budget){ .cpu_percent = 1 }, limits, notices);
     }
+    review_plans_unheld(ceiling, entry, notices);
 }
 
 void review_find_unheld(const struct settings *settings, struct strv *notices)

@@ -2,8 +2,9 @@
 
 #include "lib/base/layout.h"
 #include "lib/network/upstream.h"
-#include "lib/policy/document.h"
+#include "lib/policy/config_values.h"
 #include "lib/policy/file.h"
+#include "lib/policy/plans.h"
 #include "lib/text/host.h"
 
 #include <errno.h>
@@ -17,44 +18,11 @@
 #define CONFIG_FILE_MAX MIB
 #define VALUES_MAX 65536
 #define ID_MAX INT64_C(0xfffffffe)
-#define CALLS_MAX 1000000
 #define CERTIFICATE_FILES_MAX 16
 #define HOUR (3600 * USEC_PER_SEC)
 #define PLACEHOLDER "{tenant}"
 
-static int64_t share_of_memory(int64_t percent)
-{
-    return sysconf(_SC_PHYS_PAGES) * percent / 100 * sysconf(_SC_PAGESIZE);
-}
-
-/* Lists of strings. A converter gives the form to keep, or refuses the item and gives NULL. */
-
-static int read_list(const struct node *node, struct strv *list,
-                     char *(*convert)(const struct node *item, const char *text))
-{
-    if (node_expect(node, JSON_ARRAY) < 0)
-        return -EINVAL;
-    for (struct node item = { 0 }; node_next(node, &item);) {
-        if (node_expect(&item, JSON_STRING) < 0)
-            return -EINVAL;
-        char *value = convert(&item, json_string_value(item.json));
-        if (!value)
-            return node_blame(&item);
-        strv_take(list, value);
-    }
-    return 0;
-}
-
-static char *bad_item(const struct node *item, const char *problem)
-{
-    error_set(item->document->err, EINVAL, "\"%.200s\" %s", json_string_value(item->json), problem);
-    return NULL;
-}
-
-static char *as_name(const struct node *item, const char *text)
-{
-    return text[0] ? must_strdup(text) : bad_item(item, "names nothing");
-}
+/* Lists of strings. */
 
 /* Absolute, without doubled or trailing slashes. */
 static char *as_path(const struct node *item, const char *text)
@@ -90,15 +58,6 @@ static char *as_view(const struct node *item, const char *text)
         if (path_within(kept_out[i], path))
             return bad_item(item, "would show every jail the host's /run, /proc, /sys or /dev");
     return path ? must_strdup(path) : NULL;
-}
-
-static char *as_host(const struct node *item, const char *text)
-{
-    char *pattern = NULL;
-
-    if (str_equal(text, HOST_ANY))
-        return must_strdup(text);
-    return host_pattern_normalize(text, &pattern, item->document->err) < 0 ? NULL : pattern;
 }
 
 static char *as_server(const struct node *item, const char *text)
@@ -138,11 +97,6 @@ static char *as_private_range(const struct node *item, const char *text)
     return must_printf("%s=%s", pattern, text);
 }
 
-static int read_names(const struct node *node, UNUSED const struct key *key, void *list)
-{
-    return read_list(node, list, as_name);
-}
-
 static int read_roots(const struct node *node, UNUSED const struct key *key, void *list)
 {
     return read_list(node, list, as_root);
@@ -151,11 +105,6 @@ static int read_roots(const struct node *node, UNUSED const struct key *key, voi
 static int read_view(const struct node *node, UNUSED const struct key *key, void *list)
 {
     return read_list(node, list, as_view);
-}
-
-static int read_hosts(const struct node *node, UNUSED const struct key *key, void *list)
-{
-    return read_list(node, list, as_host);
 }
 
 static int read_servers(const struct node *node, UNUSED const struct key *key, void *list)
@@ -196,47 +145,9 @@ static int read_private_hosts(const struct node *node, UNUSED const struct key *
 
 /* Budgets. */
 
-/* A quantity, or "max" for no bound. Memory may also be a share of the host's. */
-static int read_bound(const struct node *node, const struct key *key, void *field)
-{
-    static const struct key share = { "memory", .unit = UNIT_PERCENT, .least = 1, .most = 100 };
-    const char *text = json_string_value(node->json);
-    int64_t *bound = field;
-
-    if (text && strcasecmp(text, "max") == 0) {
-        *bound = 0;
-        return 0;
-    }
-    if (!str_equal(key->name, share.name) || !text || !strchr(text, '%'))
-        return key_quantity(node, key, bound);
-    if (key_quantity(node, &share, bound) < 0)
-        return -EINVAL;
-    *bound = share_of_memory(*bound);
-    return 0;
-}
-
-static int read_budget(const struct node *node, UNUSED const struct key *key, void *budget)
-{
-#define AT(field) offsetof(struct budget, field)
-    static const struct key keys[] = {
-        { "memory", read_bound, AT(memory_bytes), UNIT_BYTES, MIB, GIB << 20 },
-        { "cpu", read_bound, AT(cpu_percent), UNIT_PERCENT, 1, 1000000 },
-        { "tasks", read_bound, AT(tasks), UNIT_COUNT, 1, 4194304 },
-        { "running", key_quantity, AT(running), UNIT_COUNT, 1, CALLS_MAX },
-        { "queued", key_quantity, AT(queued), UNIT_COUNT, 1, CALLS_MAX },
-        { "sessions", key_quantity, AT(sessions), UNIT_COUNT, 1, CALLS_MAX },
-        { "stages", key_quantity, AT(stages), UNIT_COUNT, 1, CALLS_MAX },
-        { "disk", read_bound, AT(disk_bytes), UNIT_BYTES, MIB, GIB << 20 },
-        { "weight", key_quantity, AT(weight), UNIT_COUNT, 1, 10000 },
-        { 0 },
-    };
-#undef AT
-    return node_read(node, keys, budget);
-}
-
 static int read_tenant_budgets(const struct node *node, struct ceiling *ceiling)
 {
-    int r = 0;
+    int r = node_expect(node, JSON_OBJECT);
 
     ceiling->tenant_budgets =
         must_calloc(json_object_size(node->json), sizeof(struct tenant_budget));
@@ -296,9 +207,9 @@ static int read_maxima(const struct node *node, UNUSED const struct key *key, vo
     return 0;
 }
 
-static int read_later(const struct node *node, UNUSED const struct key *key, UNUSED void *field)
+static int read_later(UNUSED const struct node *node, UNUSED const struct key *key, UNUSED void *field)
 {
-    return node_expect(node, JSON_OBJECT);
+    return 0;
 }
 
 static void ceiling_init(struct ceiling *ceiling)
@@ -335,6 +246,7 @@ static void ceiling_done(struct ceiling *ceiling)
     for (size_t i = 0; i < ceiling->tenant_budget_count; i++)
         free(ceiling->tenant_budgets[i].name);
     free(ceiling->tenant_budgets);
+    plans_free(ceiling);
 }
 
 static int read_ceiling(const struct node *node, struct ceiling *ceiling)
@@ -353,10 +265,11 @@ static int read_ceiling(const struct node *node, struct ceiling *ceiling)
         { .name = "budget", read_budget, AT(budget) },
         { .name = "tenantBudget", read_budget, AT(tenant_budget) },
         { .name = "tenantBudgets", read_later }, /* it builds on "tenantBudget" */
+        { .name = "plans", read_later },         /* and this on all the others */
         { 0 },
     };
 #undef AT
-    struct node budgets;
+    struct node later;
 
     ceiling_init(ceiling);
     if (node_read(node, keys, ceiling) < 0)
@@ -364,7 +277,9 @@ static int read_ceiling(const struct node *node, struct ceiling *ceiling)
     if (ceiling->uid >= 0 && ceiling->gid >= 0)
         return node_refuse(node, "an entry names a \"user\" or a \"group\", not both");
     ceiling_fill(ceiling, node->json);
-    return node_find(node, "tenantBudgets", &budgets) ? read_tenant_budgets(&budgets, ceiling) : 0;
+    if (node_find(node, "tenantBudgets", &later) && read_tenant_budgets(&later, ceiling) < 0)
+        return -EINVAL;
+    return node_find(node, "plans", &later) ? plans_read(&later, ceiling) : 0;
 }
 
 static int read_callers(const struct node *node, UNUSED const struct key *key, void *target)

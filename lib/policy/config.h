@@ -10,6 +10,7 @@ struct budget {
     int64_t running, queued, sessions;
     int64_t stages, disk_bytes; /* how many stages there are, and their sizes together */
     int64_t weight;             /* 1 to 10000, default 100: turns in the queue, and cpu.weight */
+    uint32_t plan_index, plan_keys; /* a bit for each of budget_keys that this plan has set */
 };
 
 struct tenant_budget {
@@ -32,6 +33,9 @@ struct ceiling {
     struct budget tenant_budget;          /* "tenantBudget": of each tenant; queued default 128 */
     struct tenant_budget *tenant_budgets; /* "tenantBudgets": {NAME: {...}} */
     size_t tenant_budget_count;
+    struct plan *plans; /* "plans": see plans.h */
+    size_t plan_count;
+    const struct plan *plan; /* the one that has narrowed this copy of an entry, or NULL */
 };
 
 struct config {

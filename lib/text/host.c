@@ -215,6 +215,14 @@ bool host_pattern_covers(const char *outer, const char *inner)
     return (web || wide.port == narrow.port) && host_name_covers(&wide, &narrow);
 }
 
+bool host_patterns_cover(const struct strv *outers, const char *inner)
+{
+    STRV_FOREACH (outer, outers)
+        if (host_pattern_covers(*outer, inner))
+            return true;
+    return false;
+}
+
 static bool bit_at(const struct in6_addr *address, unsigned index)
 {
     return address->s6_addr[index / 8] & (0x80U >> (index % 8));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/error.h"
+#include "lib/base/strv.h"
 
 #include <netinet/in.h>
 
@@ -13,6 +14,7 @@ int host_pattern_normalize(const char *text, char **ret_pattern, struct error *e
 /* Whether all that `inner` grants is granted by `outer`. Both are normalised; `outer` may be
  * HOST_ANY. With a plain HOST:PORT as `inner`, this is the test that the proxy applies. */
 bool host_pattern_covers(const char *outer, const char *inner);
+bool host_patterns_cover(const struct strv *outers, const char *inner); /* any one of them */
 
 /* Checks an address range such as "10.0.0.0/8" or "fd00::/8". Fails with EINVAL. */
 int host_range_check(const char *text, struct error *err);

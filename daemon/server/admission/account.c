@@ -1,6 +1,7 @@
 #include "daemon/server/admission/account.h"
 
 #include "daemon/server/cgroups/cgroup.h"
+#include "lib/policy/plans.h"
 #include "proto/platform.h"
 
 #include <assert.h>
@@ -127,8 +128,8 @@ int account_check_sessions(const struct account *tenant, struct error *err)
 
     for (size_t level = 0; level < LEVELS; level++, account = account->parent)
         if (account->budget.sessions > 0 && account->sessions >= account->budget.sessions)
-            return error_set(err, EAGAIN, "the %s's budget of %lld sessions is used up; close one",
-                             owners[level], (long long)account->budget.sessions);
+            return error_set(err, EAGAIN, "the %s's budget of %lld sessions%s is used up; close one",
+                             owners[level], (long long)account->budget.sessions, blame_for_budget(&account->budget, "sessions").text);
     return 0;
 }
 

@@ -35,6 +35,12 @@ const struct ceiling *permit_find_ceiling(const struct caller *caller, struct er
     return ceiling;
 }
 
+const struct ceiling *permit_tenants_ceiling(const struct caller *caller, const char *tenant,
+                                             struct error *err)
+{
+    return ceiling_of_tenant(permit_find_ceiling(caller, err), tenant);
+}
+
 /* Unlike policy_set_find, suggests no other names. */
 static int check_installed(const struct policy_set *set, const char *name, struct error *err)
 {
@@ -51,8 +57,8 @@ static int check_policy_name(const struct request *request, const struct ceiling
     AUTO_FREE char *extends = NULL;
 
     if (request->policy && !ceiling_allows_policy(ceiling, request->policy))
-        return error_set(err, EPERM, "your ceiling does not allow the policy \"%.200s\"",
-                         request->policy);
+        return error_set(err, EPERM, "%s does not allow the policy \"%.200s\"",
+                         blame_for_policy(ceiling, request->policy).text, request->policy);
     if (!request->policy && !ceiling->own_policies)
         return error_set(err, EPERM, "your ceiling does not allow policy files of your own");
     if (ceiling->any_policy)
@@ -64,22 +70,24 @@ static int check_policy_name(const struct request *request, const struct ceiling
         return -EINVAL;
     if (!extends || !ceiling_allows_policy(ceiling, extends))
         return error_set(err, EPERM,
-                         "your ceiling does not allow the policy \"%.200s\": it must extend one "
+                         "%s does not allow the policy \"%.200s\": it must extend one "
                          "that is allowed",
-                         request->policy_files[0].name);
+blame_for_policy(ceiling, extends).text, request->policy_files[0].name);
     return check_installed(set, extends, err);
 }
 
-static int check_kept(const struct policy *own, const struct traced_list *kept,
+static int check_kept(const struct permit *permit, const struct traced_list *kept,
                       const struct traced_list *inherited, const char *key, struct error *err)
 {
+    const struct policy *own = permit->own_policy;
+
     STRV_FOREACH (path, &inherited->values)
         if (!strv_contains(&kept->values, *path))
             return error_set(
                 err, EPERM,
-                "your ceiling does not allow \"%s\" to %s \"%.200s\", which it inherits "
+                "%s does not allow \"%s\" to %s \"%.200s\", which it inherits "
                 "from \"%s\"",
-                own->name, key, *path, own->base);
+                blame_for_policy(permit->ceiling, NULL).text, own->name, key, *path, own->base);
     return 0;
 }
 
@@ -93,12 +101,12 @@ static int check_own_policy(struct permit *permit, struct error *err)
         own->workspace_writable > permit->base->workspace_writable)
         return error_set(
             err, EPERM,
-            "your ceiling does not allow \"%s\" to change the system calls of \"%s\" or to "
+            "%s does not allow \"%s\" to change the system calls of \"%s\" or to "
             "make its workspace writable",
-            own->name, own->base);
-    if (check_kept(own, &own->protect, &permit->base->protect, "unprotect", err) < 0)
+blame_for_policy(permit->ceiling, NULL).text, own->name, own->base);
+    if (check_kept(permit, &own->protect, &permit->base->protect, "unprotect", err) < 0)
         return -EPERM;
-    return check_kept(own, &own->hide, &permit->base->hide, "unhide", err);
+    return check_kept(permit, &own->hide, &permit->base->hide, "unhide", err);
 }
 
 /* A receipt must not pass a caller's file off as the installed policy of the same name. A caller
@@ -156,9 +164,10 @@ int permit_choose_limits(const struct request *request, struct permit *permit, s
             own = false;
         }
         if (own && most != LIMIT_UNSET && chosen[i] > most)
-            return error_set(err, EPERM, "%s (%s) %s is above your ceiling of %s",
+            return error_set(err, EPERM, "%s (%s) %s is above %s of %s",
                              limit_infos[i].key, limit_infos[i].wire_name,
                              unit_format(limit_infos[i].unit, chosen[i]).text,
+ blame_for_limit(permit->ceiling, i).text,
                              unit_format(limit_infos[i].unit, most).text);
         if (chosen[i] <= LIMIT_UNSET || (most != LIMIT_UNSET && chosen[i] > most))
             chosen[i] = most;
@@ -357,7 +366,7 @@ static struct permit *permit_begin(struct caller *caller, const char *tenant, st
     permit->tenant = account_of_tenant(caller->account, tenant);
     snprintf(permit->tenant_name, sizeof(permit->tenant_name), "%s", tenant);
     permit->settings = settings_ref(current_settings);
-    permit->ceiling = permit_find_ceiling(caller, err);
+    permit->ceiling = permit_tenants_ceiling(caller, tenant, err);
     return permit;
 }
 

@@ -5,6 +5,7 @@
 #include "daemon/server/admission/caller.h"
 #include "daemon/server/admission/request.h"
 #include "daemon/server/config/settings.h"
+#include "lib/policy/plans.h"
 #include "proto/jail_spec.h"
 
 /* What one request was allowed. Its command and its jail share it. */
@@ -14,7 +15,7 @@ struct permit {
     struct account *tenant;
     char tenant_name[REQUEST_TENANT_MAX + 1];
     struct settings *settings;
-    const struct ceiling *ceiling;
+    const struct ceiling *ceiling; /* the caller's entry, as the tenant's plan has narrowed it */
     const struct policy *policy;
     struct policy *own_policy; /* `policy`, if it came with the request */
     bool is_own_policy;
@@ -32,6 +33,10 @@ struct permit {
 
 /* The entry of the present configuration, or NULL with EPERM. */
 const struct ceiling *permit_find_ceiling(const struct caller *caller, struct error *err);
+
+/* The same for one tenant, under its plan. */
+const struct ceiling *permit_tenants_ceiling(const struct caller *caller, const char *tenant,
+                                             struct error *err);
 
 /* Fails with EPERM or EINVAL. */
 int permit_new(struct caller *caller, const struct request *request, struct permit **ret_permit,

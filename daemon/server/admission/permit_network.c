@@ -8,23 +8,15 @@
 #include <string.h>
 #include <sys/random.h>
 
-bool permit_covers_host(const struct ceiling *ceiling, const char *host)
-{
-    STRV_FOREACH (allowed, &ceiling->hosts)
-        if (host_pattern_covers(*allowed, host))
-            return true;
-    return false;
-}
-
 int permit_check_host(const struct ceiling *ceiling, const char *host, const char *origin,
                       struct error *err)
 {
-    if (permit_covers_host(ceiling, host))
+    if (host_patterns_cover(&ceiling->hosts, host))
         return 0;
     return error_set(err, EPERM,
-                     "%s: your ceiling does not allow the host %s; the operator can add it to "
+                     "%s: %s does not allow the host %s; the operator can add it to "
                      "\"hosts\" in the configuration",
-                     origin, host);
+                     origin, blame_for_host(ceiling, host).text, host);
 }
 
 static int add_host(struct permit *permit, const char *host, const char *origin, struct error *err)

@@ -6,7 +6,6 @@
 /* Fills in the permit's grants, hosts and requests, from its policy and the request. */
 int permit_choose_network(const struct request *request, struct permit *permit, struct error *err);
 
-bool permit_covers_host(const struct ceiling *ceiling, const char *host);
 int permit_check_host(const struct ceiling *ceiling, const char *host, const char *origin,
                       struct error *err);
 

@@ -7,6 +7,8 @@
 
 #include "daemon/server/admission/queue.h"
 
+#include "lib/policy/plans.h"
+
 #include <errno.h>
 
 static const char *const owners[] = { "tenant", "caller", "host" };
@@ -34,8 +36,9 @@ int queue_blame_budget(const struct ticket *ticket, struct error *err)
 
     if (!shortage.owner)
         return -err->code;
-    return error_set(err, err->code, "%s; the %s's budget \"running\" of %lld is used up",
-                     err->message, shortage.owner, (long long)shortage.running);
+    struct blame plan = has_slot(ticket->tenant) ? (struct blame){ "" } : blame_for_budget(&ticket->tenant->budget, "running");
+    return error_set(err, err->code, "%s; the %s's budget \"running\" of %lld%s is used up",
+                     err->message, shortage.owner, (long long)shortage.running, plan.text);
 }
 
 int queue_join(struct ticket *ticket, struct error *err)
@@ -48,8 +51,8 @@ int queue_join(struct ticket *ticket, struct error *err)
     for (const struct account *account = ticket->tenant;
          waits && account && level < ARRAY_LEN(owners); account = account->parent, level++)
         if (account->budget.queued > 0 && account->queued >= account->budget.queued) {
-            error_set(err, EAGAIN, "the %s's queue is full with %lld calls", owners[level],
-                      (long long)account->queued);
+            error_set(err, EAGAIN, "the %s's queue is full with %lld calls%s", owners[level],
+                      (long long)account->queued, blame_for_budget(&account->budget, "queued").text);
             return queue_blame_budget(ticket, err);
         }
 

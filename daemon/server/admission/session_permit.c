@@ -14,7 +14,7 @@ struct permit *permit_inherit(struct permit *session)
                                .caller = caller_ref(session->caller),
                                .tenant = account_ref(session->tenant),
                                .settings = settings_ref(current_settings),
-                               .ceiling = permit_find_ceiling(session->caller, &ignored),
+                               .ceiling = permit_tenants_ceiling(session->caller, session->tenant_name, &ignored),
                                .policy = session->policy,
                                .is_own_policy = session->is_own_policy,
                                .limits = session->limits,
@@ -47,26 +47,29 @@ static bool has_its_roots(const struct permit *session, const struct ceiling *ce
     return writes_within && lie_within(&spec->read_roots, &roots);
 }
 
+static int refuse_lost(const char *who, const char *what, struct error *err)
+{
+    return error_set(err, EPERM,
+                     "%s allows fewer %s than when the session was opened; close it, and open "
+                     "another", who, what);
+}
+
 int permit_check_owner(const struct permit *session, struct error *err)
 {
-    const struct ceiling *ceiling = permit_find_ceiling(session->caller, err);
-    const char *lost = NULL;
+    const struct ceiling *ceiling = permit_tenants_ceiling(session->caller, session->tenant_name, err);
+    const char *base = session->needs_any_policy ? NULL : session->policy->base;
 
     if (!ceiling || permit_check_tenant(ceiling, session->tenant_name, err) < 0)
         return -err->code;
-    STRV_FOREACH (host, &session->hosts.values)
-        lost = permit_covers_host(ceiling, *host) ? lost : "hosts";
+    if (base ? !ceiling_allows_policy(ceiling, base) : !ceiling->any_policy)
+        return refuse_lost(blame_for_policy(ceiling, base).text, "policies", err);
+    if (session->is_own_policy && !ceiling->own_policies)
+        return refuse_lost("your ceiling", "policies", err);
     if (!has_its_roots(session, ceiling))
-        lost = "folders";
-    if (!ceiling_allows_policy(ceiling, session->policy->base) ||
-        (session->is_own_policy && !ceiling->own_policies) ||
-        (session->needs_any_policy && !ceiling->any_policy))
-        lost = "policies";
-    if (lost)
-        return error_set(err, EPERM,
-                         "your ceiling allows fewer %s than when the session was opened; close it, "
-                         "and open another",
-                         lost);
+        return refuse_lost("your ceiling", "folders", err);
+    STRV_FOREACH (host, &session->hosts.values)
+        if (!host_patterns_cover(&ceiling->hosts, *host))
+            return refuse_lost(blame_for_host(ceiling, *host).text, "hosts", err);
     return 0;
 }
 

@@ -102,7 +102,7 @@ static struct permit *restore_permit(const struct saved_session *saved, const st
     permit->caller = caller_new(&(struct caller_event){ .identity = saved->owner }, -1);
     permit->tenant = account_of_tenant(permit->caller->account, permit->tenant_name);
     permit->settings = settings_ref(current_settings);
-    permit->ceiling = permit_find_ceiling(permit->caller, &ignored);
+    permit->ceiling = permit_tenants_ceiling(permit->caller, permit->tenant_name, &ignored);
     permit->policy = permit->own_policy = policy;
     permit->is_own_policy = saved->is_own_policy;
     permit->needs_any_policy = saved->needs_any_policy;
