@@ -5,6 +5,7 @@
  * failure and exit_report in it. A change to any of them takes a new SESSION_VERSION. */
 #pragma once
 
+#include "proto/meter.h"
 #include "proto/worker.h"
 
 #include <inttypes.h>
@@ -30,6 +31,7 @@ enum job_message_type {
     JOB_NEWS,         /* struct job_news; the three streams, if they have not been sent yet */
     JOB_RECALL_BEGUN, /* the mark; the news of every job follow */
     JOB_RECALL_ENDED,
+    JOB_MEMORY, /* struct memory_news; an earlier release's pid 1 sends none */
 };
 
 struct job_order {
@@ -56,4 +58,12 @@ struct job_news {
     uint32_t has_terminal; /* streams 0 and 1 are its master */
     struct failure failure;
     struct exit_report report;
+};
+
+/* It comes before the news or the report that it belongs to, and only if there is something to
+ * tell. The pid 1 of a single call sends one too, with only `whole`. */
+struct memory_news {
+    uint64_t number; /* of a job, or 0 */
+    struct meter of_job;
+    struct meter whole, rest; /* the jail's; and the part of that which no command has */
 };

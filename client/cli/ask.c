@@ -27,28 +27,6 @@ int ask_set(struct ask *ask, const char *key, const char *text)
     return 0;
 }
 
-int ask_set_since(struct ask *ask, const char *time_or_age, uint64_t *ret_usec)
-{
-    int64_t age_usec = 0;
-
-    *ret_usec = 0;
-    if (!time_or_age)
-        return 0;
-    AUTO_FREE char *midnight = must_printf("%sT00:00:00Z", time_or_age);
-    if (!timestamp_parse(time_or_age, ret_usec) && !timestamp_parse(midnight, ret_usec)) {
-        /* A bare number is more likely a year or a Unix time than an age in seconds. */
-        if (!time_or_age[strspn(time_or_age, "0123456789")] ||
-            unit_parse(UNIT_USEC, time_or_age, &age_usec, &ask->err) < 0)
-            return error_set(&ask->err, EINVAL,
-                             "--since takes an age such as 2h, a day such as 2026-01-31 or a time "
-                             "such as 2026-01-31T12:00:00Z, not \"%s\"",
-                             time_or_age);
-        uint64_t now = realtime_usec();
-        *ret_usec = now - MIN(now, (uint64_t)age_usec);
-    }
-    return ask_set(ask, "since", timestamp_format(*ret_usec).text);
-}
-
 int ask_set_uid(struct ask *ask, const char *text)
 {
     int64_t uid = 0;

@@ -24,8 +24,7 @@ struct ask {
 int ask_parse(struct ask *ask, int argc, char **argv, const struct flag *flags, const char *help,
               bool takes_operands);
 int ask_set(struct ask *ask, const char *key, const char *text); /* NULL text: leaves it out */
-int ask_set_since(struct ask *ask, const char *time_or_age, uint64_t *ret_usec);
-int ask_set_uid(struct ask *ask, const char *text); /* from --uid, or NULL */
+int ask_set_uid(struct ask *ask, const char *text);              /* from --uid, or NULL */
 int ask_connect(struct ask *ask);
 int ask_call(struct ask *ask, const char *method);
 void ask_done(struct ask *ask);

@@ -1,6 +1,6 @@
 /* tooljail receipts */
-#include "client/cli/ask.h"
 #include "client/cli/commands.h"
+#include "client/cli/selection.h"
 #include "lib/text/text.h"
 #include "lib/text/units.h"
 
@@ -16,9 +16,8 @@
 static const char help[] =
     "Usage: tooljail receipts [OPTIONS]\n\n"
     "Prints the logged receipts of your calls (for root, everyone's), oldest first.\n\n"
-    "  --json              one receipt a line\n"
-    "  --since WHEN        calls that ended since: 2h, 2026-01-31 (UTC), 2026-01-31T12:00:00Z\n"
-    "  --tenant NAME       only this tenant's\n"
+    "  --json              one receipt a line\n" SELECTION_HELP
+    "  --id ID             only those with this id\n"
     "  --follow            keep printing as calls end\n"
     "  --cursor CURSOR     start after this cursor\n"
     "  --cursor-file FILE  start after the cursor in FILE, if any, and keep the next one there\n"
@@ -26,7 +25,7 @@ static const char help[] =
     "Example:\n  tooljail receipts --json --cursor-file billed.cursor >> new.jsonl\n";
 
 struct choices {
-    const char *since, *tenant, *cursor, *cursor_file;
+    const char *id, *cursor, *cursor_file;
     bool json, follow;
 };
 
@@ -130,10 +129,10 @@ int command_receipts(int argc, char **argv)
 {
     AUTO_ASK struct ask ask = { 0 };
     struct choices choices = { 0 };
-    uint64_t since_usec = 0;
+    AUTO_SELECTION struct selection selection = { 0 };
     const struct flag flags[] = {
-        { "since", .value = &choices.since },
-        { "tenant", .value = &choices.tenant },
+        SELECTION_FLAGS(selection),
+        { "id", .value = &choices.id },
         { "cursor", .value = &choices.cursor },
         { "cursor-file", .value = &choices.cursor_file },
         { "json", .set = &choices.json },
@@ -143,9 +142,13 @@ int command_receipts(int argc, char **argv)
 
     int r = ask_parse(&ask, argc, argv, flags, help, false);
     if (r == 0)
-        r = ask_set_since(&ask, choices.since, &since_usec);
+        r = selection_apply(&selection, &ask);
     if (r == 0)
-        r = ask_set(&ask, "tenant", choices.tenant);
+        r = ask_set(&ask, "id", choices.id);
+    if (r == 0 && selection.until && (choices.follow || choices.cursor_file))
+        r = error_set(&ask.err, EINVAL,
+                      "--until cannot go with --follow or --cursor-file, which would pass over "
+                      "the later receipts");
     if (r == 0 && choices.cursor_file)
         r = cursor_load(&ask, choices.cursor_file);
     if (r == 0)

@@ -70,7 +70,8 @@ static int hand_file_over(int folder, const char *name, bool only_root_wrote)
     if (fd < 0 || fstat(fd, &status) < 0)
         return errno == ENOENT ? 0 : -errno;
     if (!S_ISREG(status.st_mode) || status.st_uid == uid ||
-        (!uids_is_servers(status.st_uid) && fnmatch("*-*.jsonl", name, 0) != 0) ||
+        (!uids_is_servers(status.st_uid) && fnmatch("*-*.jsonl", name, 0) != 0 &&
+         !str_starts(name, "refusals-")) ||
         (status.st_nlink > 1 && !only_root_wrote))
         return 0;
     return fchownat(fd, "", uid, uids_group_of(uid), AT_EMPTY_PATH) < 0 ? -errno : 0;

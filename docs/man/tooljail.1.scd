@@ -120,12 +120,17 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 *kill* [*--signal* _signal_] [*--uid* _uid_] _id_...|*--tenant* _name_
 	Cancel calls, or only signal them. Root names another caller with *--uid*.
 
-*receipts* [*--since* _when_] [*--tenant* _name_] [*--follow*]
+*receipts* [_selection_] [*--id* _id_] [*--follow*]
 	Print the logged receipts, oldest first. *--cursor* _cursor_ starts after a
-	cursor; *--cursor-file* _file_ keeps one between runs.
+	cursor; *--cursor-file* _file_ keeps one between runs. The _selection_ is any
+	of *--since* _when_, *--until* _when_, *--tenant* _name_, *--outcome* _outcome_
+	and *--label* _key_=_value_. It has the calls that ended at or after the first
+	time and before the second. Each is an age, a month or day in UTC, or an
+	RFC 3339 time.
 
-*usage* [*--since* _when_] [*--tenant* _name_]
-	Add up the logged receipts by tenant.
+*usage* [_selection_] [*--by-label* _key_]...
+	Add up the logged receipts and count the refusals, by tenant and by the values
+	of up to four labels.
 
 *metrics*
 	Print the supervisor's metrics in Prometheus's text format.

@@ -207,7 +207,8 @@ static int read_maxima(const struct node *node, UNUSED const struct key *key, vo
     return 0;
 }
 
-static int read_later(UNUSED const struct node *node, UNUSED const struct key *key, UNUSED void *field)
+static int read_later(UNUSED const struct node *node, UNUSED const struct key *key,
+                      UNUSED void *field)
 {
     return 0;
 }

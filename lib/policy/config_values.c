@@ -14,7 +14,7 @@ int64_t share_of_memory(int64_t percent)
 }
 
 int read_list(const struct node *node, struct strv *list,
-                     char *(*convert)(const struct node *item, const char *text))
+              char *(*convert)(const struct node *item, const char *text))
 {
     if (node_expect(node, JSON_ARRAY) < 0)
         return -EINVAL;
@@ -80,16 +80,16 @@ static int read_bound(const struct node *node, const struct key *key, void *fiel
 
 #define AT(field) offsetof(struct budget, field)
 const struct key budget_keys[] = {
-        { "memory", read_bound, AT(memory_bytes), UNIT_BYTES, MIB, GIB << 20 },
-        { "cpu", read_bound, AT(cpu_percent), UNIT_PERCENT, 1, 1000000 },
-        { "tasks", read_bound, AT(tasks), UNIT_COUNT, 1, 4194304 },
-        { "running", key_quantity, AT(running), UNIT_COUNT, 1, CALLS_MAX },
-        { "queued", key_quantity, AT(queued), UNIT_COUNT, 1, CALLS_MAX },
-        { "sessions", key_quantity, AT(sessions), UNIT_COUNT, 1, CALLS_MAX },
-        { "stages", key_quantity, AT(stages), UNIT_COUNT, 1, CALLS_MAX },
-        { "disk", read_bound, AT(disk_bytes), UNIT_BYTES, MIB, GIB << 20 },
-        { "weight", key_quantity, AT(weight), UNIT_COUNT, 1, 10000 },
-        { 0 },
+    { "memory", read_bound, AT(memory_bytes), UNIT_BYTES, MIB, GIB << 20 },
+    { "cpu", read_bound, AT(cpu_percent), UNIT_PERCENT, 1, 1000000 },
+    { "tasks", read_bound, AT(tasks), UNIT_COUNT, 1, 4194304 },
+    { "running", key_quantity, AT(running), UNIT_COUNT, 1, CALLS_MAX },
+    { "queued", key_quantity, AT(queued), UNIT_COUNT, 1, CALLS_MAX },
+    { "sessions", key_quantity, AT(sessions), UNIT_COUNT, 1, CALLS_MAX },
+    { "stages", key_quantity, AT(stages), UNIT_COUNT, 1, CALLS_MAX },
+    { "disk", read_bound, AT(disk_bytes), UNIT_BYTES, MIB, GIB << 20 },
+    { "weight", key_quantity, AT(weight), UNIT_COUNT, 1, 10000 },
+    { 0 },
 };
 #undef AT
 

@@ -17,6 +17,9 @@ _tooljail() {
         words=$("$1" --help | sed -n 's/^  \([a-z-]*\)  .*/\1/p')
     elif [[ $previous == --policy ]]; then
         words="workspace agent readonly strict"
+    elif [[ $previous == --outcome ]]; then
+        words="exited signaled timeout cpu_time memory tasks disk syscall canceled closed"
+        words+=" exec_failed setup_failed interrupted"
     elif [[ $current == -* ]]; then
         words=$("$1" "${command[@]}" --help 2>/dev/null | grep '^ *--' | grep -o -- '--[a-z][a-z-]*')
     elif [[ $previous == policy ]]; then

@@ -8,6 +8,9 @@
 #define VARLINK_INTERFACE "io.tooljail.Supervisor"
 #define VARLINK_MESSAGE_MAX (64 * MIB)
 #define VARLINK_DEPTH_MAX 32
+#define LABELS_MAX 32
+#define LABEL_KEY_MAX 64
+#define LABEL_VALUE_MAX 256
 #define VARLINK_VALUES_MAX 300000
 #define VARLINK_BYTES_MAX (16 * MIB) /* in one Bytes */
 

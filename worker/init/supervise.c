@@ -1,5 +1,6 @@
 #include "worker/init/supervise.h"
 
+#include "worker/init/charge.h"
 #include "worker/init/guards.h"
 #include "worker/init/leftovers.h"
 #include "worker/init/watchdog.h"
@@ -82,6 +83,22 @@ static bool reap(struct jail *jail, struct exit_report *report)
     return false;
 }
 
+static void sample_charge(struct pace *pace, struct meter *memory)
+{
+    uint64_t bytes = charge_read(".");
+
+    charge_plan_next(pace, memory->bytes, bytes);
+    meter_set(memory, bytes, now_usec());
+}
+
+/* A call that has ended before the first sample has nothing to tell. */
+static void tell_memory(struct meter *memory)
+{
+    meter_set(memory, 0, now_usec());
+    if (memory->byte_seconds > 0)
+        charge_tell(&(struct memory_news){ .whole = *memory });
+}
+
 void supervise(struct jail *jail)
 {
     struct pollfd events[] = { { .fd = jail->signal_fd, .events = POLLIN },
@@ -89,11 +106,15 @@ void supervise(struct jail *jail)
                                { .fd = jail->hidden_watch_fd, .events = POLLPRI } };
     struct exit_report report = { 0 };
     struct watchdog watchdog;
+    struct pace charge_pace = { 0 };
     struct rusage usage = { 0 };
 
     watchdog_init(&watchdog, jail, &report);
+    if (!jail->spec.n.watch_memory)
+        pace_start(&charge_pace);
     for (;;) {
-        if (poll(events, ARRAY_LEN(events), pace_wait_msec(&watchdog.pace)) < 0 && errno != EINTR)
+        struct pace first = pace_earlier(watchdog.pace, charge_pace);
+        if (poll(events, ARRAY_LEN(events), pace_wait_msec(&first)) < 0 && errno != EINTR)
             _exit(1);
         if (events[2].revents && !guards_still_hidden(jail)) /* first: poll reports it only once */
             report.unhidden = true;
@@ -103,12 +124,15 @@ void supervise(struct jail *jail)
             obey(jail, &report);
         if (!watchdog_check(&watchdog) || report.unhidden)
             kill(-1, SIGKILL);
+        if (charge_is_due(&charge_pace))
+            sample_charge(&charge_pace, &watchdog.memory);
     }
 
     bool alone = waitpid(-1, NULL, WNOHANG) < 0;
     report.ended_others = !alone && !report.terminated && WIFEXITED(report.wait_status) &&
                           leftovers_were_meant_to_stay(&watchdog);
     report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
+    tell_memory(&watchdog.memory);
     watchdog_finish(&watchdog, alone);
     if (!alone)
         kill(-1, SIGKILL);

@@ -77,6 +77,8 @@ static bool look(struct watchdog *watchdog, int64_t gone)
     if (n->watch_memory && sample.processes > 1 &&
         (int64_t)bytes > MIN(report->memory_peak_bytes, (int64_t)n->memory_bytes))
         bytes = take_sample(watchdog->jail, true, &sample);
+    if (n->watch_memory)
+        meter_set(&watchdog->memory, bytes, now_usec());
     watchdog->memory_pace.room_bytes = n->memory_bytes - MIN(n->memory_bytes, bytes);
     report->memory_peak_bytes = MAX(report->memory_peak_bytes, (int64_t)bytes);
     if (sample.tasks > 0)

@@ -3,6 +3,7 @@
  * missed. */
 #pragma once
 
+#include "proto/meter.h"
 #include "worker/base/jail.h"
 
 /* When to look: often while the jail uses CPU and is near a limit. */
@@ -32,6 +33,7 @@ struct watchdog {
     struct exit_report *report; /* gets the peaks and the findings */
     struct pace pace;           /* the earlier of these two: */
     struct pace memory_pace, disk_pace;
+    struct meter memory; /* gets each sample, if memory is watched */
     bool was_unwatchable;
     bool was_over;
     bool began_on_full_stage;

@@ -1,6 +1,7 @@
 #include "worker/session/jobs.h"
 
 #include "worker/session/closer.h"
+#include "worker/session/metering.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -46,6 +47,7 @@ void job_tell(struct job *job)
 {
     bool sends_streams = !job->has_sent_streams && job->news.phase >= JOB_RUNNING;
 
+    metering_note_job(job);
     if (message_send(WORKER_CONTROL_FD, JOB_NEWS, &job->news, sizeof(job->news), job->streams,
                      sends_streams ? ARRAY_LEN(job->streams) : 0) < 0)
         _exit(1); /* no job outlives its supervisor */

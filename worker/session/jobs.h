@@ -14,6 +14,7 @@ struct job {
     int link_fd, streams[3];
     bool has_sent_streams, is_released;
     uint64_t started_usec;
+    struct meter memory; /* see metering.h */
 
     /* The watchdog's. */
     bool was_over, was_unwatchable;

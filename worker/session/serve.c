@@ -7,6 +7,7 @@
 #include "worker/init/watchdog.h"
 #include "worker/session/closer.h"
 #include "worker/session/jobs.h"
+#include "worker/session/metering.h"
 #include "worker/session/reguard.h"
 #include "worker/session/staging.h"
 #include "worker/session/watch.h"
@@ -112,6 +113,7 @@ static void leave_stage(struct session *session)
 static void recall(uint64_t mark)
 {
     message_send(WORKER_CONTROL_FD, JOB_RECALL_BEGUN, &mark, sizeof(mark), NULL, 0);
+    metering_recall();
     for (struct job *job = LIST_FIRST(&jobs), *next; job; job = next) {
         next = LIST_NEXT(job, link);
         job->has_sent_streams = false;
@@ -212,7 +214,7 @@ static void sweep(struct session *session)
 /* A time of 0 is never. */
 static int wait_msec(const struct session *session, uint64_t guards_usec)
 {
-    const uint64_t times[] = { guards_usec, session->watch.pace.next_usec,
+    const uint64_t times[] = { guards_usec, session->watch.pace.next_usec, metering_next_usec(),
                                session->has_more_to_reap,
                                session->has_reaped_orphan ? session->next_sweep_usec : 0 };
     uint64_t first = UINT64_MAX;
@@ -263,6 +265,7 @@ static bool take_turn(struct session *session)
     if (events[ON_ORDER].revents)
         obey(session);
     watch_check(&session->watch);
+    metering_check(jail);
     return !events[ON_RESIDENT].revents && !events[ON_KEEPER].revents &&
            !session->report.unhidden && !session->report.over_memory;
 }
@@ -298,6 +301,7 @@ int serve_session(struct jail *jail, struct error *err)
         reap(&session, 0);
     while (session.has_more_to_reap);
     sweep(&session);
+    metering_end();
     reguard_take_lapses(&session.reguard, &session.report);
     reguard_forget_covered(&session.reguard);
     staging_end(&session.staging, &session.report.stage);

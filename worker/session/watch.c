@@ -3,6 +3,7 @@
 #include "worker/init/disk.h"
 #include "worker/init/sample.h"
 #include "worker/session/jobs.h"
+#include "worker/session/metering.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -111,6 +112,8 @@ static bool look(void *data)
 
     uint64_t bytes = sample_bytes(&sum, sample_stored_bytes());
     bool is_over = n->watch_memory && bytes > n->memory_bytes;
+    if (n->watch_memory)
+        metering_note_sample(bytes);
     watch->report->memory_peak_bytes =
         MAX(watch->report->memory_peak_bytes, is_over && !watch->was_over ? 0 : (int64_t)bytes);
     watch->report->tasks_peak = MAX(watch->report->tasks_peak, sum.tasks);

@@ -1,6 +1,7 @@
 // The public methods. index.d.ts describes them, and tsc holds the classes to it.
 /** @import * as api from "./index.js" */
 import { Call, loggedReceipt } from "./call.js";
+import { loggedReceipts, usageReport } from "./log.js";
 import { parseReceipt } from "./receipt.js";
 import { closedInput, refuseUnknown, runParameters, sessionParameters } from "./request.js";
 import { Session } from "./session.js";
@@ -75,6 +76,16 @@ export class Client {
   /** @type {api.Client["receipt"]} */
   receipt(id) {
     return loggedReceipt(this.#pool, id);
+  }
+
+  /** @type {api.Client["receipts"]} */
+  receipts(which = {}) {
+    return loggedReceipts(this.#pool, which);
+  }
+
+  /** @type {api.Client["usage"]} */
+  usage(which = {}) {
+    return usageReport(this.#pool, which);
   }
 
   /** @param {string} method */

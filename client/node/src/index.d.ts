@@ -134,6 +134,8 @@ export interface Usage {
   systemUsec: number | null;
   throttledUsec: number | null;
   memoryPeakBytes: number | null;
+  /** Memory integrated over time. A receipt that an earlier release has logged lacks it. */
+  memoryByteSeconds?: number | null;
   residentPeakBytes: number | null;
   pageCacheBytes: number | null;
   tasksPeak: number | null;
@@ -377,6 +379,53 @@ export interface Stage {
   rollback(checkpoint: number, options?: Abortable): Promise<void>;
 }
 
+/** The calls that ended at or after `since` and before `until`. A string is RFC 3339. */
+export interface Selection {
+  since?: Date | string;
+  until?: Date | string;
+  tenant?: string;
+  outcome?: string;
+  /** A receipt must have all of these. */
+  labels?: Record<string, string>;
+}
+
+export interface ReceiptSelection extends Selection {
+  id?: string;
+}
+
+export interface UsageSelection extends Selection {
+  /** Up to 4 keys of labels. A tenant gets a row for each combination of their values. */
+  groupBy?: readonly string[];
+}
+
+/** What one caller's tenant has used. null: no call had it measured. */
+export interface TenantUsage {
+  callerUid: number;
+  tenant: string;
+  /** With `groupBy`: those of its labels that the row's calls had. */
+  labels?: Record<string, string>;
+  calls: number;
+  outcomes: Record<string, number>;
+  /** Refused calls and sessions, by error. */
+  refusals: Record<string, number>;
+  cpuUsec: number | null;
+  wallUsec: number | null;
+  queueUsec: number | null;
+  memoryPeakBytes: number | null;
+  memoryByteSeconds: number | null;
+  readBytes: number | null;
+  writtenBytes: number | null;
+  sentBytes: number;
+  receivedBytes: number;
+}
+
+export interface UsageReport {
+  tenants: TenantUsage[];
+  /** False if the log is damaged, or begins within the period, at `keptSince`. */
+  complete: boolean;
+  keptSince: string | null;
+}
+
 export interface SessionInfo {
   id: string;
   tenant: string;
@@ -453,6 +502,10 @@ export class Client {
   cancel(which: { id: string } | { tenant: string }): Promise<number>;
   /** The logged receipt of a call or session that has ended. It has no output. */
   receipt(id: string): Promise<Receipt>;
+  /** The logged receipts, oldest first. */
+  receipts(which?: ReceiptSelection): AsyncIterable<Receipt>;
+  /** Those receipts added up, and the refusals. */
+  usage(which?: UsageSelection): Promise<UsageReport>;
   /** Calls any method of io.tooljail.Supervisor, with the wire's own names. */
   request(method: string, parameters?: object): Promise<Record<string, unknown>>;
   /** Closes the idle connections. Running calls and sessions go on. */

@@ -14,7 +14,7 @@ from ._errors import (Busy, CallFailed, ConnectionLost, CursorExpired, Duplicate
                       Unavailable)
 from ._receipt import (Change, Chunk, CommitResult, Denial, Enforced, FileInfo, HostTraffic,
                        Limits, NetworkGrants, Output, Receipt, SecretInfo, SecretUse, SessionInfo,
-                       Staged, StageInfo, Usage)
+                       Staged, StageInfo, TenantUsage, Usage, UsageReport)
 from ._request import MAX
 from ._secret import Secret
 from ._shell import Script
@@ -39,5 +39,6 @@ __all__ = [
     "NetworkGrants", "NoSuchCall", "NoSuchFile", "NoSuchSession", "NoSuchStage", "NotAFolder",
     "NotPermitted", "Output", "PortClosed", "Process", "Receipt", "Refused", "Script", "Secret",
     "SecretInfo", "SecretUse", "Session", "SessionInfo", "Stage", "StageInfo", "Staged",
-    "ToolchainWarning", "Unavailable", "Usage", "run", "session", "stage", "stream",
+    "TenantUsage", "ToolchainWarning", "Unavailable", "Usage", "UsageReport", "run",
+    "session", "stage", "stream",
 ]

@@ -55,6 +55,7 @@ class Usage:
     tasks_peak: int | None
     read_bytes: int | None
     written_bytes: int | None
+    memory_byte_seconds: int | None = None
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,36 @@ class SessionInfo:
 
 
 @dataclass(frozen=True)
+class TenantUsage:
+    """What one caller's tenant has used. `labels` has those of `group_by` that its calls had."""
+
+    caller_uid: int
+    tenant: str
+    labels: dict[str, str]
+    calls: int
+    outcomes: dict[str, int]
+    refusals: dict[str, int]
+    cpu_usec: int | None
+    wall_usec: int | None
+    queue_usec: int | None
+    memory_peak_bytes: int | None
+    memory_byte_seconds: int | None
+    read_bytes: int | None
+    written_bytes: int | None
+    sent_bytes: int
+    received_bytes: int
+
+
+@dataclass(frozen=True)
+class UsageReport:
+    """It is not `complete` if the log is damaged, or begins within the period, at `kept_since`."""
+
+    tenants: list[TenantUsage]
+    complete: bool
+    kept_since: str | None
+
+
+@dataclass(frozen=True)
 class SecretInfo:
     name: str
     hosts: list[str]
@@ -302,6 +333,11 @@ def parse_receipt(wire: dict[str, Any]) -> Receipt:
 def parse_session(wire: dict[str, Any]) -> SessionInfo:
     return _build(SessionInfo, wire, limits=_build(Limits, wire["limits"]),
                   usage=_build(Usage, wire["usage"]))
+
+
+def parse_tenant_usage(wire: dict[str, Any]) -> TenantUsage:
+    return _build(TenantUsage, wire, labels=wire.get("labels") or {},
+                  refusals=wire.get("refusals") or {})
 
 
 def parse_grants(wire: dict[str, Any]) -> NetworkGrants:

@@ -128,8 +128,10 @@ int account_check_sessions(const struct account *tenant, struct error *err)
 
     for (size_t level = 0; level < LEVELS; level++, account = account->parent)
         if (account->budget.sessions > 0 && account->sessions >= account->budget.sessions)
-            return error_set(err, EAGAIN, "the %s's budget of %lld sessions%s is used up; close one",
-                             owners[level], (long long)account->budget.sessions, blame_for_budget(&account->budget, "sessions").text);
+            return error_set(err, EAGAIN,
+                             "the %s's budget of %lld sessions%s is used up; close one",
+                             owners[level], (long long)account->budget.sessions,
+                             blame_for_budget(&account->budget, "sessions").text);
     return 0;
 }
 

@@ -72,7 +72,7 @@ static int check_policy_name(const struct request *request, const struct ceiling
         return error_set(err, EPERM,
                          "%s does not allow the policy \"%.200s\": it must extend one "
                          "that is allowed",
-blame_for_policy(ceiling, extends).text, request->policy_files[0].name);
+                         blame_for_policy(ceiling, extends).text, request->policy_files[0].name);
     return check_installed(set, extends, err);
 }
 
@@ -83,11 +83,11 @@ static int check_kept(const struct permit *permit, const struct traced_list *kep
 
     STRV_FOREACH (path, &inherited->values)
         if (!strv_contains(&kept->values, *path))
-            return error_set(
-                err, EPERM,
-                "%s does not allow \"%s\" to %s \"%.200s\", which it inherits "
-                "from \"%s\"",
-                blame_for_policy(permit->ceiling, NULL).text, own->name, key, *path, own->base);
+            return error_set(err, EPERM,
+                             "%s does not allow \"%s\" to %s \"%.200s\", which it inherits "
+                             "from \"%s\"",
+                             blame_for_policy(permit->ceiling, NULL).text, own->name, key, *path,
+                             own->base);
     return 0;
 }
 
@@ -99,11 +99,10 @@ static int check_own_policy(struct permit *permit, struct error *err)
     permit->base = policy_set_find(&permit->settings->policies, own->base, err);
     if (!permit->base || !str_equal(own->syscalls, permit->base->syscalls) ||
         own->workspace_writable > permit->base->workspace_writable)
-        return error_set(
-            err, EPERM,
-            "%s does not allow \"%s\" to change the system calls of \"%s\" or to "
-            "make its workspace writable",
-blame_for_policy(permit->ceiling, NULL).text, own->name, own->base);
+        return error_set(err, EPERM,
+                         "%s does not allow \"%s\" to change the system calls of \"%s\" or to "
+                         "make its workspace writable",
+                         blame_for_policy(permit->ceiling, NULL).text, own->name, own->base);
     if (check_kept(permit, &own->protect, &permit->base->protect, "unprotect", err) < 0)
         return -EPERM;
     return check_kept(permit, &own->hide, &permit->base->hide, "unhide", err);
@@ -164,10 +163,10 @@ int permit_choose_limits(const struct request *request, struct permit *permit, s
             own = false;
         }
         if (own && most != LIMIT_UNSET && chosen[i] > most)
-            return error_set(err, EPERM, "%s (%s) %s is above %s of %s",
-                             limit_infos[i].key, limit_infos[i].wire_name,
+            return error_set(err, EPERM, "%s (%s) %s is above %s of %s", limit_infos[i].key,
+                             limit_infos[i].wire_name,
                              unit_format(limit_infos[i].unit, chosen[i]).text,
- blame_for_limit(permit->ceiling, i).text,
+                             blame_for_limit(permit->ceiling, i).text,
                              unit_format(limit_infos[i].unit, most).text);
         if (chosen[i] <= LIMIT_UNSET || (most != LIMIT_UNSET && chosen[i] > most))
             chosen[i] = most;

@@ -36,7 +36,9 @@ int queue_blame_budget(const struct ticket *ticket, struct error *err)
 
     if (!shortage.owner)
         return -err->code;
-    struct blame plan = has_slot(ticket->tenant) ? (struct blame){ "" } : blame_for_budget(&ticket->tenant->budget, "running");
+    struct blame plan = has_slot(ticket->tenant)
+                            ? (struct blame){ "" }
+                            : blame_for_budget(&ticket->tenant->budget, "running");
     return error_set(err, err->code, "%s; the %s's budget \"running\" of %lld%s is used up",
                      err->message, shortage.owner, (long long)shortage.running, plan.text);
 }
@@ -52,7 +54,8 @@ int queue_join(struct ticket *ticket, struct error *err)
          waits && account && level < ARRAY_LEN(owners); account = account->parent, level++)
         if (account->budget.queued > 0 && account->queued >= account->budget.queued) {
             error_set(err, EAGAIN, "the %s's queue is full with %lld calls%s", owners[level],
-                      (long long)account->queued, blame_for_budget(&account->budget, "queued").text);
+                      (long long)account->queued,
+                      blame_for_budget(&account->budget, "queued").text);
             return queue_blame_budget(ticket, err);
         }
 

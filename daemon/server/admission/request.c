@@ -14,9 +14,6 @@
 #define STRING_MAX (128 * KIB - 1)
 #define ARGUMENTS_MAX (2 * MIB - 16 * KIB)
 #define ENV_MAX 4096
-#define LABELS_MAX 32
-#define LABEL_KEY_MAX 64
-#define LABEL_VALUE_MAX 256
 #define POLICY_NAME_MAX 1024
 #define IDLE_DEFAULT_USEC (1800 * USEC_PER_SEC)
 

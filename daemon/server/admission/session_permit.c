@@ -14,7 +14,8 @@ struct permit *permit_inherit(struct permit *session)
                                .caller = caller_ref(session->caller),
                                .tenant = account_ref(session->tenant),
                                .settings = settings_ref(current_settings),
-                               .ceiling = permit_tenants_ceiling(session->caller, session->tenant_name, &ignored),
+                               .ceiling = permit_tenants_ceiling(session->caller,
+                                                                 session->tenant_name, &ignored),
                                .policy = session->policy,
                                .is_own_policy = session->is_own_policy,
                                .limits = session->limits,
@@ -51,12 +52,14 @@ static int refuse_lost(const char *who, const char *what, struct error *err)
 {
     return error_set(err, EPERM,
                      "%s allows fewer %s than when the session was opened; close it, and open "
-                     "another", who, what);
+                     "another",
+                     who, what);
 }
 
 int permit_check_owner(const struct permit *session, struct error *err)
 {
-    const struct ceiling *ceiling = permit_tenants_ceiling(session->caller, session->tenant_name, err);
+    const struct ceiling *ceiling =
+        permit_tenants_ceiling(session->caller, session->tenant_name, err);
     const char *base = session->needs_any_policy ? NULL : session->policy->base;
 
     if (!ceiling || permit_check_tenant(ceiling, session->tenant_name, err) < 0)

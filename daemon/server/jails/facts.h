@@ -4,6 +4,7 @@
 #include "daemon/server/jails/budgets.h"
 #include "daemon/server/jails/denials.h"
 #include "daemon/server/jails/proxy.h"
+#include "proto/meter.h"
 #include "proto/worker.h"
 
 struct jail_facts {
@@ -11,6 +12,8 @@ struct jail_facts {
     bool confined, has_report;
     struct confinement confinement;
     struct exit_report report;
+    bool is_metered; /* `memory` is known, though pid 1 may have had nothing to tell */
+    struct meter memory;
 
     /* Once it is closed. */
     struct counters counters;

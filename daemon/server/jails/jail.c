@@ -211,6 +211,7 @@ static void handle(struct jail *jail, struct message *message)
         break;
     case MESSAGE_ENDED:
         facts->has_report = message_read(message, &facts->report, sizeof(facts->report));
+        facts->is_metered |= !jail->permit->spec.n.is_session;
         jail->survey_fd = fd_take(&message->fds[0]);
         jail->watch_fd = fd_take(&message->fds[1]);
         tell(jail, JAIL_ENDED);
@@ -225,6 +226,7 @@ static bool receive(struct jail *jail)
 {
     AUTO_MESSAGE struct message message = { 0 };
     int r = jail->state == JAIL_OVER ? -EAGAIN : message_receive(jail->control_fd, &message);
+    struct memory_news memory;
     struct error err;
 
     if (r == -EAGAIN)
@@ -233,6 +235,11 @@ static bool receive(struct jail *jail)
         if (jail->hear_job)
             jail->hear_job(jail, &message, r < 0);
         background_close(message.fds, ARRAY_LEN(message.fds)); /* pipes that no command took */
+        return true;
+    }
+    if (jail->state == JAIL_RUNNING && r == 0 && message.type == JOB_MEMORY &&
+        message_read(&message, &memory, sizeof(memory))) {
+        jail->facts.memory = memory.whole;
         return true;
     }
     jail->facts.may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 /* Count this up when the layout or the meaning of anything in an index changes. */
-#define INDEX_VERSION UINT64_C(1)
+#define INDEX_VERSION UINT64_C(2)
 #define INDEX_FORMAT (INDEX_VERSION << 32 | sizeof(struct total) << 16 | sizeof(struct crossing))
 #define INDEX_BYTES_MAX (256 * MIB)
 

@@ -2,9 +2,9 @@
 #include "daemon/server/log/query.h"
 
 #include "daemon/server/base/background.h"
+#include "daemon/server/log/rows.h"
 #include "daemon/server/log/usage.h"
 #include "daemon/server/log/walk.h"
-#include "lib/text/timestamp.h"
 #include "proto/varlink/fields.h"
 
 #include <errno.h>
@@ -13,7 +13,6 @@
 
 #define QUERIES_MAX 4096
 #define QUERIES_PER_UID_MAX 1024
-#define USAGE_CURSOR_MAX 128
 /* One ReadReceipts stops at the first of these. */
 #define READ_RECEIPTS_MAX 1000
 #define READ_REPLY_BYTES (512 * KIB)
@@ -36,7 +35,7 @@ struct query {
 
     /* ReadReceipts and GetUsage */
     struct selection selection;
-    char usage_cursor[USAGE_CURSOR_MAX + 1];
+    char usage_cursor[ROW_NAME_MAX + 1];
 
     /* ReadReceipts */
     bool has_cursor;
@@ -123,15 +122,17 @@ static void read_take(struct query *query, const struct record *record)
 {
     const struct selection *wanted = &query->selection;
 
-    if ((wanted->uid != 0 && record->uid != wanted->uid) || record->at_usec < wanted->since_usec ||
-        !memmem(record->receipt, record->receipt_size, wanted->tenant, strlen(wanted->tenant)))
+    if (!selection_has_head(wanted, record) ||
+        !memmem(record->receipt, record->receipt_size, wanted->tenant, strlen(wanted->tenant)) ||
+        !memmem(record->receipt, record->receipt_size, wanted->outcome, strlen(wanted->outcome)))
         return;
 
     json_t *receipt = record_receipt(record);
-    const char *tenant = json_string_value(json_object_get(receipt, "tenant"));
+    const char *tenant = field_string(receipt, "tenant", NULL);
     if (!tenant) {
         query->damaged_bytes += record->receipt_size;
-    } else if (!wanted->tenant[0] || str_equal(tenant, wanted->tenant)) {
+    } else if (selection_has_names(wanted, tenant, field_string(receipt, "outcome", "")) &&
+               selection_has_labels(wanted, receipt)) {
         json_array_append(query->receipts, receipt);
         query->reply_bytes += record->receipt_size;
     }
@@ -152,12 +153,27 @@ static bool read_visit(void *data, const struct piece *piece)
            query->reply_bytes >= READ_REPLY_BYTES || query->scanned_bytes >= READ_SCAN_BYTES;
 }
 
+/* An index finds an id by its caller, so root, who reads everyone's, tries each that it has. */
+static bool may_have_id(const struct index *index, const struct selection *wanted)
+{
+    const struct index_key *keys = NULL;
+
+    if (!index || !wanted->id[0])
+        return true;
+    for (size_t i = 0; i < index->head.total_count; i++)
+        if (selection_has_caller(wanted, index->totals[i].uid) &&
+            index_find(index, index->totals[i].uid, wanted->id, &keys) > 0)
+            return true;
+    return false;
+}
+
 /* Syncs what it reads, so that neither a receipt nor a cursor that a reader holds can be taken back
  * by a power cut. Gives the position where it began. */
 static int read_scan(struct query *query, uint64_t *ret_start)
 {
     const struct segment_list *list = &query->list;
-    struct walk walk = { span_has_end_since, query->selection.since_usec, true, read_visit, query };
+    const struct selection *wanted = &query->selection;
+    struct walk walk = { NULL, wanted->since_usec, true, read_visit, query, wanted->until_usec };
     int r = 0;
 
     if (!query->has_cursor)
@@ -170,6 +186,8 @@ static int read_scan(struct query *query, uint64_t *ret_start)
 
     *ret_start = query->position;
     for (size_t i = 0; i < list->count && r == 0; i++) {
+        walk.wanted =
+            may_have_id(list->items[i].index, wanted) ? span_has_end_since : span_is_never_wanted;
         r = segment_walk(list, i, &query->position, &walk);
         /* The oldest segment was deleted meanwhile: the next one is now the oldest. */
         if (r == -ENOENT && !query->has_cursor && query->position == *ret_start &&
@@ -236,12 +254,14 @@ static void query_done(void *data)
         next = TAILQ_NEXT(next, link);
     TAILQ_REMOVE(&query->queue->all, query, link);
     segment_list_done(&query->list);
+    selection_done(&query->selection);
     if (next)
         query_start(next);
     query->asker.answer(query->asker.data, query->reply, query->reply ? NULL : &query->err);
 }
 
-static int queries_add(struct queries *queries, const struct query *wanted, struct error *err)
+/* Takes the selection of `wanted`. */
+static int queries_add(struct queries *queries, struct query *wanted, struct error *err)
 {
     struct query *query = NULL;
     size_t total = 0;
@@ -251,8 +271,10 @@ static int queries_add(struct queries *queries, const struct query *wanted, stru
         total++;
         own += query->asker.uid == wanted->asker.uid;
     }
-    if (own >= QUERIES_PER_UID_MAX || (own > 0 && total >= QUERIES_MAX))
+    if (own >= QUERIES_PER_UID_MAX || (own > 0 && total >= QUERIES_MAX)) {
+        selection_done(&wanted->selection);
         return error_set(err, EAGAIN, "too many reads of the receipt log are waiting");
+    }
 
     query = must_calloc(1, sizeof(*query));
     *query = *wanted;
@@ -273,27 +295,16 @@ int queries_get(struct queries *queries, struct asker asker, uid_t owner, const 
     return queries_add(queries, &query, err);
 }
 
-static int selection_parse(struct selection *selection, uid_t uid, const json_t *parameters,
-                           struct error *err)
-{
-    const char *since = json_string_value(json_object_get(parameters, "since"));
-    const char *tenant = json_string_value(json_object_get(parameters, "tenant"));
-
-    if (since && !timestamp_parse(since, &selection->since_usec))
-        return error_set(err, EINVAL, "since must be a time such as 2026-01-31T12:00:00Z");
-    if (tenant && (!tenant[0] || strlen(tenant) > TENANT_MAX))
-        return error_set(err, EINVAL, "tenant must have 1 to %d characters", TENANT_MAX);
-    snprintf(selection->tenant, sizeof(selection->tenant), "%s", tenant ? tenant : "");
-    selection->uid = uid;
-    return 0;
-}
-
 int queries_read(struct queries *queries, struct asker asker, json_t *parameters, struct error *err)
 {
     static const struct field fields[] = {
         { "cursor", FIELD_STRING, false },
         { "since", FIELD_STRING, false },
+        { "until", FIELD_STRING, false },
         { "tenant", FIELD_STRING, false },
+        { "id", FIELD_STRING, false },
+        { "outcome", FIELD_STRING, false },
+        { "labels", FIELD_OBJECT, false },
         { "limit", FIELD_INT, false },
         { 0 },
     };
@@ -309,10 +320,10 @@ int queries_read(struct queries *queries, struct asker asker, json_t *parameters
     struct query query = { .work = read_work, .asker = asker, .has_cursor = cursor != NULL };
     if (cursor && !position_parse(cursor, "", &query.identity, &query.position))
         return error_set(err, EINVAL, "cursor is not one that ReadReceipts gave");
-    if (selection_parse(&query.selection, asker.uid, parameters, err) < 0)
-        return -err->code;
     if (limit < 1)
         return error_set(err, EINVAL, "limit must be at least 1");
+    if (selection_parse(&query.selection, asker.uid, parameters, err) < 0)
+        return -err->code;
     query.limit = (size_t)MIN(limit, READ_RECEIPTS_MAX);
     return queries_add(queries, &query, err);
 }
@@ -321,19 +332,20 @@ int queries_usage(struct queries *queries, struct asker asker, json_t *parameter
                   struct error *err)
 {
     static const struct field fields[] = {
-        { "since", FIELD_STRING, false },
-        { "tenant", FIELD_STRING, false },
-        { "cursor", FIELD_STRING, false },
-        { 0 },
+        { "since", FIELD_STRING, false },  { "until", FIELD_STRING, false },
+        { "tenant", FIELD_STRING, false }, { "outcome", FIELD_STRING, false },
+        { "labels", FIELD_OBJECT, false }, { "groupBy", FIELD_ARRAY, false },
+        { "cursor", FIELD_STRING, false }, { 0 },
     };
     struct query query = { .work = usage_work, .asker = asker };
 
-    if (fields_check(parameters, fields, "", err) < 0 ||
-        selection_parse(&query.selection, asker.uid, parameters, err) < 0)
+    if (fields_check(parameters, fields, "", err) < 0)
         return -err->code;
     const char *cursor = json_string_value(json_object_get(parameters, "cursor"));
-    if (cursor && (strspn(cursor, "0123456789") != 10 || strlen(cursor) > USAGE_CURSOR_MAX))
+    if (cursor && (strspn(cursor, "0123456789") != 10 || strlen(cursor) > ROW_NAME_MAX))
         return error_set(err, EINVAL, "cursor is not one that GetUsage gave");
+    if (selection_parse(&query.selection, asker.uid, parameters, err) < 0)
+        return -err->code;
     snprintf(query.usage_cursor, sizeof(query.usage_cursor), "%s", cursor ? cursor : "");
     return queries_add(queries, &query, err);
 }

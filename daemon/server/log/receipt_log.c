@@ -162,6 +162,7 @@ void receipt_log_close(struct receipt_log *log)
         log_mend(log, CHECK_ALL);
     entries_done(&log->open);
     used_ids_done(&log->ids);
+    refusals_done(&log->refusals);
     indexer_free(log->indexer);
     segments_close(log->segments);
     fd_close(&log->reserve.dir_fd);
@@ -254,6 +255,17 @@ int receipt_log_end(struct receipt_log *log, struct log_entry *entry, json_t *re
     int dumped = log_dump_receipt(log, receipt, &end);
     int r = entry_end(log, entry, &end);
     return r < 0 || dumped < 0 ? log_error(err, r < 0 ? r : dumped) : 0;
+}
+
+void receipt_log_count_refusals(struct receipt_log *log, const struct refusal_count *counts,
+                                size_t count)
+{
+    log_mend(log, CHECK_LAST);
+    int r = refusals_write(&log->refusals, segments_view(log->segments).dir_fd, counts, count);
+
+    if (r < 0 && !log->loses_refusals)
+        log_line(LOG_WARNING, "refusals are not counted in usage: %s", strerrordesc_np(-r));
+    log->loses_refusals = r < 0;
 }
 
 static int log_get(struct receipt_log *log, struct asker asker, json_t *parameters,

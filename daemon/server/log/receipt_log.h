@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 struct receipt_log;
+struct refusal_count;
 struct log_entry; /* a call that has begun and not ended */
 
 /* Gives a new descriptor of the folder that is at STATE/receipts or STATE/index now, or a negative
@@ -54,6 +55,10 @@ void receipt_log_void(struct receipt_log *log, struct log_entry *entry);
 /* Writes `receipt` (borrowed; it holds no output yet) before the reply is sent. Frees `entry`. */
 int receipt_log_end(struct receipt_log *log, struct log_entry *entry, json_t *receipt,
                     struct error *err);
+
+/* What cannot be written is lost, and calls go on. */
+void receipt_log_count_refusals(struct receipt_log *log, const struct refusal_count *counts,
+                                size_t count);
 
 /* GetReceipt, ReadReceipts and GetUsage, with their unchecked parameters (borrowed), for caller
  * `uid`. `answer` is called exactly once, perhaps before these return, with a reply that it then

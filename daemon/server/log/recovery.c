@@ -117,8 +117,10 @@ static int read_segment(struct recovery *recovery, const struct segment_list *li
 {
     const struct index *index = list->items[number].index;
     int64_t since_usec = (int64_t)realtime_usec() - recovery->ids->window_usec;
-    struct walk walk = { span_has_chosen_id_since, (uint64_t)MAX(since_usec, 0), false, visit_ids,
-                         recovery };
+    struct walk walk = {
+        span_has_chosen_id_since, (uint64_t)MAX(since_usec, 0), false, visit_ids, recovery,
+        .until_usec = 0
+    };
     uint64_t position = 0;
 
     if (!index || !index->head.regular || !take_crossings(recovery, index))

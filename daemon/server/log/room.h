@@ -5,6 +5,7 @@
 #include "daemon/server/log/ids.h"
 #include "daemon/server/log/indexer.h"
 #include "daemon/server/log/query.h"
+#include "daemon/server/log/refusals.h"
 #include "daemon/server/log/reserve.h"
 
 struct receipt_log {
@@ -14,6 +15,8 @@ struct receipt_log {
     struct reserve reserve;
     struct used_ids ids;
     struct queries queries;
+    struct refusals refusals;
+    bool loses_refusals; /* and has said so */
     struct entries open;
     uint64_t end_bytes;                  /* reserved for all of them */
     uint64_t begin_bytes, session_bytes; /* of their receipts so far; the sessions' part of that */

@@ -12,7 +12,7 @@ static const struct figure {
     { "wallUsec", FROM_USAGE, false },       { "queueUsec", FROM_USAGE, false },
     { "memoryPeakBytes", FROM_USAGE, true }, { "readBytes", FROM_USAGE, false },
     { "writtenBytes", FROM_USAGE, false },   { "sentBytes", FROM_HOSTS, false },
-    { "receivedBytes", FROM_HOSTS, false },
+    { "receivedBytes", FROM_HOSTS, false },  { "memoryByteSeconds", FROM_USAGE, false },
 };
 
 static void figure_add(struct total *total, size_t index, int64_t amount)
@@ -42,9 +42,8 @@ static void figure_take(struct total *total, size_t index, const json_t *receipt
     }
 }
 
-struct total total_of_end(const struct record *end)
+struct total total_of_receipt(const struct record *end, const json_t *receipt)
 {
-    json_auto_t *receipt = record_receipt(end);
     const char *tenant = json_string_value(json_object_get(receipt, "tenant"));
     const char *outcome = json_string_value(json_object_get(receipt, "outcome"));
     struct total total = { .uid = end->uid };
@@ -60,7 +59,14 @@ struct total total_of_end(const struct record *end)
     return total;
 }
 
-static void total_merge(struct total *total, const struct total *more)
+struct total total_of_end(const struct record *end)
+{
+    json_auto_t *receipt = record_receipt(end);
+
+    return total_of_receipt(end, receipt);
+}
+
+void total_merge(struct total *total, const struct total *more)
 {
     for (size_t i = 0; i < FIGURE_COUNT; i++)
         if (more->measured & 1U << i)
@@ -93,61 +99,11 @@ void totals_done(struct totals *totals)
     *totals = (struct totals){ 0 };
 }
 
-/* A total, and the name of its row: that sorts the rows, and serves as their cursor. */
-struct named_total {
-    char name[TENANT_MAX + 16];
-    const struct total *total;
-};
-
-static int named_compare(const void *a, const void *b)
+void total_describe(const struct total *total, json_t *row)
 {
-    const struct named_total *first = a;
-    const struct named_total *second = b;
-    int order = strcmp(first->name, second->name);
-
-    return order != 0 ? order : (first->total > second->total) - (first->total < second->total);
-}
-
-/* Makes one row of the totals from `*at` on that have the same name, and moves past them. */
-static json_t *row_take(const struct named_total **at, const struct named_total *end)
-{
-    const struct named_total *first = *at;
-    json_t *outcomes = must(json_object());
-    struct total sum = { 0 };
-
-    for (; *at < end && str_equal((*at)->name, first->name); (*at)++) {
-        const struct total *total = (*at)->total;
-        json_object_set_new(outcomes, total->outcome, json_integer(total->figures[0]));
-        total_merge(&sum, total);
-    }
-    json_t *row = must(json_pack("{s:I,s:s,s:o}", "callerUid", (json_int_t)first->total->uid,
-                                 "tenant", first->total->tenant, "outcomes", outcomes));
-    for (size_t i = 0; i < FIGURE_COUNT; i++)
+    for (size_t i = 0; i < FIGURE_COUNT; i++) {
+        bool is_known = figures[i].source != FROM_USAGE || (total->measured & 1U << i);
         json_object_set_new(row, figures[i].key,
-                            sum.measured & 1U << i ? json_integer(sum.figures[i]) : json_null());
-    return row;
-}
-
-void totals_report(const struct totals *totals, const char *cursor, size_t limit, json_t *reply)
-{
-    const struct total *items = (const struct total *)totals->items.data;
-    size_t count = totals->items.size / sizeof(*items);
-    AUTO_FREE struct named_total *named = must_calloc(count + 1, sizeof(*named));
-    struct named_total *end = named;
-    json_t *rows = must(json_array());
-
-    for (size_t i = 0; i < count; i++) {
-        end->total = &items[i];
-        snprintf(end->name, sizeof(end->name), "%010u-%s", items[i].uid, items[i].tenant);
-        if (strcmp(end->name, cursor) > 0)
-            end++;
+                            is_known ? json_integer(total->figures[i]) : json_null());
     }
-    qsort(named, (size_t)(end - named), sizeof(*named), named_compare);
-
-    const struct named_total *at = named;
-    while (at < end && json_array_size(rows) < limit)
-        json_array_append_new(rows, row_take(&at, end));
-    json_object_set_new(reply, "tenants", rows);
-    if (at < end)
-        json_object_set_new(reply, "cursor", json_string(at[-1].name));
 }

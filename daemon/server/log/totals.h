@@ -6,7 +6,7 @@
 
 #define TENANT_MAX 64
 #define OUTCOME_MAX 22
-#define FIGURE_COUNT 9
+#define FIGURE_COUNT 10 /* the first counts calls */
 
 /* Index files hold these as they are. */
 struct total {
@@ -24,9 +24,10 @@ struct totals {
 };
 
 struct total total_of_end(const struct record *end);
+struct total total_of_receipt(const struct record *end,
+                              const json_t *receipt); /* parsed, or NULL */
+void total_merge(struct total *total, const struct total *more);
+void total_describe(const struct total *total, json_t *row); /* sets each figure in it */
+
 void totals_add(struct totals *totals, const struct total *more);
 void totals_done(struct totals *totals); /* leaves it empty */
-
-/* Sets GetUsage's `tenants` in `reply`: at most `limit` rows, sorted by caller and tenant, that
- * come after `cursor`. Sets `cursor` too if more follow. */
-void totals_report(const struct totals *totals, const char *cursor, size_t limit, json_t *reply);

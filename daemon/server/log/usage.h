@@ -1,14 +1,8 @@
-/* GetUsage: adds up the indexes' totals, and the receipts that those do not cover. */
+/* GetUsage: adds up the indexes' totals, the receipts that those do not cover, and refusals. */
 #pragma once
 
 #include "daemon/server/log/files.h"
-
-/* Which receipts a reader wants. */
-struct selection {
-    uid_t uid; /* 0: everyone's */
-    uint64_t since_usec;
-    char tenant[TENANT_MAX + 1]; /* empty: all */
-};
+#include "daemon/server/log/selection.h"
 
 /* Blocks. Gives the reply with the rows after `cursor` (empty: the first), or a negative errno. */
 int usage_report(const struct segment_list *list, const struct selection *selection,

@@ -17,6 +17,17 @@ bool span_has_chosen_id_since(const struct span *span, uint64_t since_usec)
     return span->chosen_usec > 0 && span->chosen_usec >= since_usec;
 }
 
+bool span_is_never_wanted(UNUSED const struct span *span, UNUSED uint64_t since_usec)
+{
+    return false;
+}
+
+static bool is_wanted(const struct walk *walk, const struct span *span)
+{
+    return walk->wanted(span, walk->since_usec) &&
+           (walk->until_usec == 0 || span->oldest_usec < walk->until_usec);
+}
+
 static bool stretch_visit(void *data, const struct piece *piece)
 {
     struct stretch *stretch = data;
@@ -27,7 +38,7 @@ static bool stretch_visit(void *data, const struct piece *piece)
 
 static bool can_skip(const struct walk *walk, const struct span *span, uint64_t position)
 {
-    return span->start == position && !walk->wanted(span, walk->since_usec);
+    return span->start == position && !is_wanted(walk, span);
 }
 
 static int skip(const struct walk *walk, const struct span *span, uint64_t *position)
@@ -45,7 +56,7 @@ static int read_stretch(const struct segment_list *list, size_t number, const st
     const struct index *index = list->items[number].index;
     const struct span *last = &index->spans[index->head.span_count - 1];
 
-    while (span < last && walk->wanted(span + 1, walk->since_usec))
+    while (span < last && is_wanted(walk, span + 1))
         span++;
     struct stretch stretch = { .walk = walk, .end = span->end };
     /* What an index covers has been synced. */

@@ -4,7 +4,7 @@
 #include "daemon/server/log/files.h"
 
 typedef bool span_test_fn(const struct span *span, uint64_t since_usec);
-span_test_fn span_has_end_since, span_has_chosen_id_since;
+span_test_fn span_has_end_since, span_has_chosen_id_since, span_is_never_wanted;
 
 struct walk {
     span_test_fn *wanted;
@@ -12,6 +12,7 @@ struct walk {
     bool sync;
     segment_visit_fn *visit; /* gets a PIECE_SKIPPED for each span that is not wanted */
     void *data;
+    uint64_t until_usec; /* if not 0, a span needs an END before this too */
 };
 
 /* Like segment_scan. */

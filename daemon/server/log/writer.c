@@ -3,6 +3,7 @@
 #include "daemon/server/base/background.h"
 #include "daemon/server/base/monitor.h"
 #include "daemon/server/log/record.h"
+#include "daemon/server/log/refusal_batch.h"
 #include "proto/platform.h"
 
 #include <errno.h>
@@ -37,6 +38,11 @@ static struct receipt_log *the_log; /* the log's thread's */
 static sem_t opened_or_closed;
 static struct error opening;
 static const struct log_claims *opening_claims;
+
+/* The main loop's. */
+static struct refusal_batch refused;
+static struct event *refusals_timer;
+static size_t batches_under_way;
 
 static int open_folder(enum log_folder folder, struct error *err)
 {
@@ -97,6 +103,53 @@ void log_writer_configure(const struct config *config)
     mailbox_post(log_mailbox, configure, sizes);
 }
 
+static void refusals_written(void *batch)
+{
+    refusal_batch_done(batch);
+    free(batch);
+    batches_under_way--;
+}
+
+static void write_refusals(void *data)
+{
+    struct refusal_batch *batch = data;
+
+    receipt_log_count_refusals(the_log, (const struct refusal_count *)batch->counts.data,
+                               batch->counts.size / sizeof(struct refusal_count));
+    mailbox_post(main_mailbox, refusals_written, batch);
+}
+
+static void post_refusals(void)
+{
+    if (refused.counts.size == 0)
+        return;
+    struct refusal_batch *batch = must_calloc(1, sizeof(*batch));
+    *batch = refused;
+    refused = (struct refusal_batch){ 0 };
+    batches_under_way++;
+    mailbox_post(log_mailbox, write_refusals, batch);
+}
+
+/* While the disk stalls, the one batch goes on counting. */
+static void on_refusals_due(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
+{
+    if (batches_under_way > 0)
+        timer_set(refusals_timer, USEC_PER_SEC);
+    else
+        post_refusals();
+}
+
+void log_writer_count_refusal(uid_t uid, const char *tenant, const char *error)
+{
+    if (!log_mailbox)
+        return;
+    refusal_batch_add(&refused, realtime_usec(), uid, tenant, error);
+    if (!refusals_timer)
+        refusals_timer = timer_new(on_refusals_due, NULL);
+    if (!evtimer_pending(refusals_timer, NULL))
+        timer_set(refusals_timer, USEC_PER_SEC);
+}
+
 static void end_loop(void *data UNUSED)
 {
     event_base_loopbreak(loop_base);
@@ -106,6 +159,7 @@ void log_writer_close(void)
 {
     if (!log_mailbox)
         return;
+    post_refusals();
     mailbox_post(log_mailbox, end_loop, NULL);
     sem_wait(&opened_or_closed);
 }
@@ -256,6 +310,8 @@ int log_writer_query(log_query_fn *query, uid_t uid, const json_t *parameters,
 {
     if (!log_mailbox)
         return error_set(err, EINVAL, "an embedded supervisor keeps no receipt log");
+    if (query == receipt_log_usage)
+        post_refusals();
     post(run_query, answered,
          (struct task){ .json = json_deep_copy(parameters),
                         .query = query,

@@ -37,6 +37,9 @@ void log_call_update(struct log_call *call, json_t *if_crashed);
 void log_call_end(struct log_call *call, json_t *receipt);
 void log_call_void(struct log_call *call);
 
+/* The count is written within a second, and before any later GetUsage. */
+void log_writer_count_refusal(uid_t uid, const char *tenant, const char *error);
+
 /* Runs receipt_log_get, _read or _usage. `parameters` are borrowed. */
 typedef void log_query_fn(struct receipt_log *log, uid_t uid, json_t *parameters,
                           log_answer_fn *answer, void *data);

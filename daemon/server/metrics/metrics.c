@@ -12,8 +12,8 @@
 #define OTHER "(other)"
 #define LABEL_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._@-"
 
-enum table_kind { OUTCOMES, REFUSALS, LAUNCHES, TENANTS, TABLE_KINDS };
-enum column { COUNT, CPU, WALL, QUEUE, READ, WRITTEN, COLUMNS };
+enum table_kind { OUTCOMES, REFUSALS, LAUNCHES, TENANTS, REFUSED_TENANTS, TABLE_KINDS };
+enum column { COUNT, CPU, WALL, QUEUE, READ, WRITTEN, MEMORY, COLUMNS };
 enum histogram_kind { QUEUE_WAIT, LAUNCH, HISTOGRAM_KINDS };
 
 static const uint64_t bucket_usec[] = {
@@ -23,7 +23,7 @@ static const uint64_t bucket_usec[] = {
 
 static const char *const usage_keys[COLUMNS] = {
     [CPU] = "cpuUsec",    [WALL] = "wallUsec",        [QUEUE] = "queueUsec",
-    [READ] = "readBytes", [WRITTEN] = "writtenBytes",
+    [READ] = "readBytes", [WRITTEN] = "writtenBytes", [MEMORY] = "memoryByteSeconds",
 };
 
 static const struct counter {
@@ -41,6 +41,10 @@ static const struct counter {
     { "tenant_queue_seconds_total", "tenant", TENANTS, QUEUE, "Waiting time of calls that ended." },
     { "tenant_read_bytes_total", "tenant", TENANTS, READ, "Bytes read from storage." },
     { "tenant_written_bytes_total", "tenant", TENANTS, WRITTEN, "Bytes written to storage." },
+    { "tenant_memory_byte_seconds_total", "tenant", TENANTS, MEMORY,
+      "Memory of calls that ended, integrated over time." },
+    { "tenant_refusals_total", "tenant", REFUSED_TENANTS, COUNT,
+      "Calls and sessions that were refused." },
 };
 
 static const struct histogram_info {
@@ -136,9 +140,10 @@ static struct row *caller_count(struct caller *caller, enum table_kind kind, con
 {
     struct table *table = &caller->tables[kind];
     struct row *row = label ? table_find(table, label) : NULL;
+    size_t most = kind == TENANTS || kind == REFUSED_TENANTS ? TENANTS_MAX : KINDS_MAX;
 
-    if (!row && (!label || table->count >= (kind == TENANTS ? TENANTS_MAX : KINDS_MAX) ||
-                 label[strspn(label, LABEL_CHARACTERS)] || strlen(label) >= sizeof(row->label))) {
+    if (!row && (!label || table->count >= most || label[strspn(label, LABEL_CHARACTERS)] ||
+                 strlen(label) >= sizeof(row->label))) {
         label = OTHER;
         row = table_find(table, label);
     }
@@ -168,6 +173,12 @@ void metrics_count_refusal(struct metrics *metrics, uid_t uid, const char *stati
     const char *dot = strrchr(static_error_name, '.');
 
     caller_count(caller_for(metrics, uid), REFUSALS, dot ? dot + 1 : static_error_name);
+}
+
+/* In a table of its own, so that refused names take no labels from tenants that run. */
+void metrics_count_tenants_refusal(struct metrics *metrics, uid_t uid, const char *tenant)
+{
+    caller_count(caller_for(metrics, uid), REFUSED_TENANTS, tenant);
 }
 
 static void histogram_add(struct histogram *histogram, uint64_t usec)
@@ -225,7 +236,7 @@ static void print_counter(FILE *out, const struct counter *counter, const struct
         uint64_t value = table->rows[i].values[counter->column];
         fprintf(out, "tooljail_%s{caller=\"%s\",%s=\"%s\"} ", counter->name, caller->label,
                 counter->label, table->rows[i].label);
-        if (strstr(counter->name, "_seconds"))
+        if (counter->column >= CPU && counter->column <= QUEUE)
             print_seconds(out, value);
         else
             fprintf(out, "%" PRIu64 "\n", value);

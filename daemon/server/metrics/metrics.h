@@ -20,6 +20,7 @@ struct metrics *server_metrics(void); /* the one that the server counts in */
 void metrics_free(struct metrics *metrics);
 void metrics_count_launch(struct metrics *metrics, uid_t uid, enum jail_source source);
 void metrics_count_refusal(struct metrics *metrics, uid_t uid, const char *static_error_name);
+void metrics_count_tenants_refusal(struct metrics *metrics, uid_t uid, const char *tenant);
 void metrics_count_receipt(struct metrics *metrics, json_t *receipt);
 
 /* Root reads every caller's figures, anyone else their own. The caller frees the text. */

@@ -37,6 +37,16 @@ static int64_t tasks_peak(const struct result *result)
                                                : -1;
 }
 
+/* A meter still runs if its jail does, or has ended without a last word. */
+static int64_t memory_byte_seconds(const struct result *result)
+{
+    double figure = meter_read(&result->jail.memory, now_usec());
+
+    if (!result->jail.is_metered)
+        return -1;
+    return figure < (double)INT64_MAX ? (int64_t)figure : INT64_MAX;
+}
+
 int64_t result_wall_usec(const struct result *result)
 {
     if (result->jail.has_report)
@@ -63,6 +73,7 @@ json_t *receipt_usage(const struct result *result, bool measured)
         { "memoryPeakBytes", !result->permit->spec.n.watch_memory ? c->memory_peak_bytes
                              : result->jail.has_report ? MAX(report->memory_peak_bytes, resident)
                                                        : -1 },
+        { "memoryByteSeconds", memory_byte_seconds(result) },
         { "residentPeakBytes", resident },
         { "pageCacheBytes", c->page_cache_bytes },
         { "tasksPeak", tasks_peak(result) },

@@ -72,6 +72,7 @@ static bool take_off_billed(const struct session *session, struct result *result
     take_off(&counters->read_bytes, billed->read_bytes);
     take_off(&counters->written_bytes, billed->written_bytes);
     take_off(&wall_usec, billed->wall_usec);
+    result->jail.memory = session->own_memory;
     result->jail.report.wall_usec = wall_usec;
     result->ended_usec = result->started_usec + (uint64_t)wall_usec;
     return take_off_traffic(result->jail.proxy.traffic, &saved->billed_traffic);

@@ -87,6 +87,7 @@ static void take_news(struct job *job, const struct job_news *news, struct messa
     if (!job->has_ended)
         job->facts.report = news->report;
     job->facts.has_report = news->phase >= JOB_EXITED;
+    job->facts.is_metered = job->session->jail->facts.is_metered;
     if (news->phase != JOB_EMPTY &&
         (has_overrun(job, &news->report) || (job->must_empty && news->phase == JOB_EXITED)))
         job_kill(job);
@@ -94,6 +95,17 @@ static void take_news(struct job *job, const struct job_news *news, struct messa
         return;
     if (news->phase == JOB_EMPTY || (news->phase == JOB_EXITED && !job->must_empty))
         tell(job, JAIL_ENDED);
+}
+
+static void take_memory(struct session *session, const struct memory_news *news)
+{
+    struct job *job = find(session, news->number);
+
+    session->jail->facts.is_metered = true;
+    session->jail->facts.memory = news->whole;
+    session->own_memory = news->rest;
+    if (job)
+        job->facts.memory = news->of_job;
 }
 
 /* What an earlier server had no command for: a spare, an errand, or background processes. */
@@ -123,6 +135,7 @@ static void end_recall(struct session *session)
 void jobs_hear(struct jail *jail, struct message *message, bool has_lost_fds)
 {
     struct session *session = jail->owner;
+    struct memory_news memory;
     struct job_news news;
     uint64_t mark;
 
@@ -131,6 +144,9 @@ void jobs_hear(struct jail *jail, struct message *message, bool has_lost_fds)
         session->recall_mark = 0;
         session->is_recalling = true;
     } else if (session->recall_mark != 0) {
+        return;
+    } else if (message->type == JOB_MEMORY && message_read(message, &memory, sizeof(memory))) {
+        take_memory(session, &memory);
         return;
     } else if (message->type == JOB_RECALL_ENDED) {
         end_recall(session);

@@ -31,6 +31,7 @@ static void open_if_ready(struct session *session)
 
     if (!session->is_logged || jail->state != JAIL_OPEN)
         return;
+    jail->facts.is_metered = true; /* one that was adopted is, once its pid 1 has said so */
     saved->confinement = jail->facts.confinement;
     saved->proxy = proxy_handle(jail->proxy);
     saved->result.started_usec = now_usec();

@@ -58,7 +58,8 @@ static int remove_all(json_t *parameters, struct grants *grants, struct error *e
 /* Only what is added is held to the ceiling, so that a session can be brought back below it. */
 static int check_added(const struct permit *permit, const struct grants *added, struct error *err)
 {
-    const struct ceiling *ceiling = permit_tenants_ceiling(permit->caller, permit->tenant_name, err);
+    const struct ceiling *ceiling =
+        permit_tenants_ceiling(permit->caller, permit->tenant_name, err);
     AUTO_STRV struct strv hosts = { 0 };
 
     if (!ceiling)

@@ -71,6 +71,7 @@ struct session {
     struct event *usage_timer;
     int64_t logged_cpu_usec, logged_own_cpu_usec; /* of the whole; of that, the session's */
     bool has_logged_traffic;
+    struct meter own_memory; /* what no command has, as pid 1 has last told */
 
     TAILQ_ENTRY(session) link;
 };

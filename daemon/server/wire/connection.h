@@ -6,6 +6,7 @@
 
 #include "daemon/server/admission/caller.h"
 #include "daemon/server/streams/passed.h"
+#include "proto/stage.h"
 #include "proto/varlink/varlink.h"
 
 #define CALLER_CONNECTIONS_MAX 2048
@@ -35,6 +36,14 @@ bool connection_refuse_if_spare(struct connection *connection);
  * caller as a whole; and about how large the last will be, if its values do not show that. */
 void connection_charge_to(struct connection *connection, struct account *tenant);
 void connection_expect(struct connection *connection, size_t encoded_bytes);
+
+/* If the call being answered fails, `count` is called with this caller and tenant. */
+struct refusal_counter {
+    void (*count)(uid_t uid, const char *tenant, const char *error_name);
+    uid_t uid;
+    char tenant[STAGE_NAME_MAX + 1];
+};
+void connection_count_refusal(struct connection *connection, struct refusal_counter counter);
 
 /* For the call being answered; neither is called from inside another function of this file. */
 struct connection_watch {

@@ -72,6 +72,7 @@ static void encoded(void *data)
 void connection_send(struct connection *c, json_t *reply)
 {
     c->answering = false;
+    c->counter.count = NULL;
     c->watch = (struct connection_watch){ 0 };
     c->reply = reply;
     size_t weight = encode_weigh(reply), bytes = MAX(weight, c->expected_bytes);
@@ -95,9 +96,18 @@ void connection_reply(struct connection *c, json_t *parameters)
     connection_send(c, must(json_pack("{so}", "parameters", parameters)));
 }
 
+void connection_count_refusal(struct connection *c, struct refusal_counter counter)
+{
+    c->counter = counter;
+}
+
 void connection_fail(struct connection *c, const struct error *err)
 {
-    metrics_count_refusal(server_metrics(), c->caller->identity.uid, varlink_error_name(err));
+    const char *name = varlink_error_name(err);
+
+    metrics_count_refusal(server_metrics(), c->caller->identity.uid, name);
+    if (c->counter.count)
+        c->counter.count(c->counter.uid, c->counter.tenant, name);
     connection_send(c, varlink_error(err));
 }
 

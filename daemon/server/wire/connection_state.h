@@ -31,6 +31,7 @@ struct connection {
     bool given_up;  /* an errand may keep it after the server's copy is closed */
     bool oneway, congested;
     struct connection_watch watch;
+    struct refusal_counter counter;
 
     /* While `working`, a background thread has these and the inbox. */
     bool working;

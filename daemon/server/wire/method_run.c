@@ -62,6 +62,7 @@ int method_run(struct connection *connection, const struct varlink_call *call,
     struct command *command = NULL;
     struct session *session = NULL;
 
+    count_refusal_of_work(connection, call->parameters);
     if (json_is_string(json_object_get(call->parameters, "session")) &&
         !(session = session_for_work(connection, call->parameters, err)))
         return -err->code;

@@ -22,9 +22,11 @@ bool send_output(void *connection, const char *name, const void *bytes,
 method_fn method_attach;
 
 /* methods_sessions.c. session_for_work gives the session that "session" and "callerUid" name, if it
- * takes work from this caller now; or NULL with the refusal. */
+ * takes work from this caller now; or NULL with the refusal. count_refusal_of_work
+ * is for Run and OpenSession: should they fail, that counts against their tenant. */
 method_fn method_open_session, method_list_sessions, method_pause_session, method_resume_session,
     method_update_session, method_close_session;
+void count_refusal_of_work(struct connection *connection, const json_t *parameters);
 struct session *session_for_work(struct connection *connection, const json_t *parameters,
                                  struct error *err);
 

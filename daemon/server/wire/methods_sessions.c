@@ -4,6 +4,7 @@
 
 #include "daemon/server/base/loop.h"
 #include "daemon/server/commands/table.h"
+#include "daemon/server/log/refusals.h"
 #include "daemon/server/receipts/receipt.h"
 #include "daemon/server/sessions/billing.h"
 #include "daemon/server/sessions/regrant.h"
@@ -13,6 +14,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define FREEZE_PAUSE_USEC (2 * USEC_PER_MSEC)
 #define FREEZE_USEC (5 * USEC_PER_SEC)
@@ -45,6 +47,29 @@ static struct session *session_named(struct connection *connection, const json_t
         error_of_kind(err, ERROR_NO_SESSION);
     }
     return session;
+}
+
+static void count_refusal(uid_t uid, const char *tenant, const char *error_name)
+{
+    metrics_count_tenants_refusal(server_metrics(), uid, tenant);
+    log_writer_count_refusal(uid, tenant, error_name + strlen(VARLINK_INTERFACE "."));
+}
+
+void count_refusal_of_work(struct connection *connection, const json_t *parameters)
+{
+    struct refusal_counter counter = { count_refusal,
+                                       .uid = connection_caller(connection)->identity.uid };
+    const char *tenant = field_string(parameters, "tenant", "default");
+    struct error ignored;
+
+    if (json_is_string(json_object_get(parameters, "session"))) {
+        const struct session *session = session_named(connection, parameters, &ignored);
+        counter.uid = session ? session->name.uid : counter.uid;
+        tenant = session ? session->permit->tenant_name : OTHER_TENANTS;
+    }
+    snprintf(counter.tenant, sizeof(counter.tenant), "%s",
+             stage_name_is_valid(tenant) ? tenant : OTHER_TENANTS);
+    connection_count_refusal(connection, counter);
 }
 
 static bool has_group(const struct identity *who, gid_t group)
@@ -106,6 +131,7 @@ int method_open_session(struct connection *connection, json_t *parameters, struc
 {
     struct session *session = NULL;
 
+    count_refusal_of_work(connection, parameters);
     if (commands_are_refused)
         return error_set(err, ESHUTDOWN, "the supervisor is stopping");
     if (session_open(connection_caller(connection), parameters, on_opened, connection, &session,

@@ -1,9 +1,10 @@
 """The supervisor's methods."""
 from __future__ import annotations
 
-from typing import AsyncContextManager
+from typing import AsyncContextManager, AsyncIterator
 
-from .._receipt import Receipt, SessionInfo, StageInfo, parse_receipt
+from .._log import parse_receipts, parse_usage, receipts_parameters, usage_parameters
+from .._receipt import Receipt, SessionInfo, StageInfo, UsageReport, parse_receipt
 from .._request import (Parameters, Path, arguments_of, closed_input, run_parameters,
                         session_parameters)
 from .call import AsyncCall, logged_receipt, streamed
@@ -71,6 +72,25 @@ class AsyncClient:
     async def receipt(self, id: str) -> Receipt:
         """The logged receipt of a call or session that has ended. It has no output."""
         return await logged_receipt(self._transport, id)
+
+    @arguments_of(receipts_parameters)
+    async def receipts(self, parameters: Parameters) -> AsyncIterator[Receipt]:
+        """The logged receipts, oldest first, of calls that ended from `since` to before `until`."""
+        while True:
+            page = await self.request("ReadReceipts", parameters)
+            for receipt in parse_receipts(page):
+                yield receipt
+            if page["atEnd"]:
+                return
+            parameters = {**parameters, "cursor": page["cursor"]}
+
+    @arguments_of(usage_parameters)
+    async def usage(self, parameters: Parameters) -> UsageReport:
+        """Those receipts added up, and the refusals: by tenant, and by the labels in `group_by`."""
+        pages = [await self.request("GetUsage", parameters)]
+        while cursor := pages[-1].get("cursor"):
+            pages.append(await self.request("GetUsage", {**parameters, "cursor": cursor}))
+        return parse_usage(pages, parameters.get("since"))
 
     async def request(self, method: str, parameters: Parameters | None = None) -> Parameters:
         """Calls any method of io.tooljail.Supervisor, with the wire's own names."""

@@ -1,9 +1,10 @@
 """The supervisor's methods."""
 from __future__ import annotations
 
-from typing import ContextManager
+from typing import ContextManager, Iterator
 
-from .._receipt import Receipt, SessionInfo, StageInfo, parse_receipt
+from .._log import parse_receipts, parse_usage, receipts_parameters, usage_parameters
+from .._receipt import Receipt, SessionInfo, StageInfo, UsageReport, parse_receipt
 from .._request import (Parameters, Path, arguments_of, closed_input, run_parameters,
                         session_parameters)
 from .call import Call, logged_receipt, streamed
@@ -79,6 +80,24 @@ class Client:
     def receipt(self, id: str) -> Receipt:
         """The logged receipt of a call or session that has ended. It has no output."""
         return logged_receipt(self._transport, id)
+
+    @arguments_of(receipts_parameters)
+    def receipts(self, parameters: Parameters) -> Iterator[Receipt]:
+        """The logged receipts, oldest first, of calls that ended from `since` to before `until`."""
+        while True:
+            page = self.request("ReadReceipts", parameters)
+            yield from parse_receipts(page)
+            if page["atEnd"]:
+                return
+            parameters = {**parameters, "cursor": page["cursor"]}
+
+    @arguments_of(usage_parameters)
+    def usage(self, parameters: Parameters) -> UsageReport:
+        """Those receipts added up, and the refusals: by tenant, and by the labels in `group_by`."""
+        pages = [self.request("GetUsage", parameters)]
+        while cursor := pages[-1].get("cursor"):
+            pages.append(self.request("GetUsage", {**parameters, "cursor": cursor}))
+        return parse_usage(pages, parameters.get("since"))
 
     def request(self, method: str, parameters: Parameters | None = None) -> Parameters:
         """Calls any method of io.tooljail.Supervisor, with the wire's own names."""

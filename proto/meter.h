@@ -1,0 +1,14 @@
+/* Memory integrated over time. Each sample holds until the next, so memory that stays as it is
+ * needs no look, and whoever has a copy can read it for any later time. */
+#pragma once
+
+#include <stdint.h>
+
+/* Starts as zeros. Times are those of now_usec. */
+struct meter {
+    uint64_t bytes, since_usec;
+    double byte_seconds; /* up to then */
+};
+
+double meter_read(const struct meter *meter, uint64_t at_usec);
+void meter_set(struct meter *meter, uint64_t bytes, uint64_t at_usec);

@@ -1,0 +1,17 @@
+/* Samples what the kernel's memory controller charges, for a meter. Where there is no controller,
+ * the watchdog's looks serve instead. */
+#pragma once
+
+#include "proto/job.h"
+#include "worker/init/watchdog.h"
+
+/* Anonymous and shared memory and page tables, as the watchdog counts: no page cache. `cgroup` is
+ * below the jail's, or ".". */
+uint64_t charge_read(const char *cgroup);
+
+bool charge_is_due(const struct pace *pace);
+
+/* After a sample. The pause grows to 100 ms while the figure moves, and to 2 s while it rests. */
+void charge_plan_next(struct pace *pace, uint64_t bytes_before, uint64_t bytes);
+
+void charge_tell(const struct memory_news *news);

@@ -1,0 +1,149 @@
+#include "worker/session/metering.h"
+
+#include "worker/init/charge.h"
+#include "worker/init/sample.h"
+
+#include <poll.h>
+
+#define SAMPLE_GAP_USEC (25 * USEC_PER_MSEC) /* however quickly commands follow each other */
+#define TELL_GAP_USEC USEC_PER_SEC
+
+/* The server's copies serve for live usage and after a crash. They may be off by this much. */
+#define DRIFT_SHARE 16
+#define DRIFT_BYTES (256 * KIB)
+
+static struct meter whole, rest, told_whole, told_rest;
+static struct pace pace;
+static uint64_t sampled_usec, told_usec;
+
+static bool has_own_meter(const struct job *job)
+{
+    return job->news.phase == JOB_RUNNING && !job->order.is_errand;
+}
+
+static void tell(const struct job *job)
+{
+    struct memory_news news = { .whole = whole, .rest = rest };
+
+    if (job) {
+        news.number = job->news.number;
+        news.of_job = job->memory;
+    }
+    charge_tell(&news);
+    told_whole = whole;
+    told_rest = rest;
+}
+
+void metering_note_job(struct job *job)
+{
+    uint64_t now = now_usec();
+
+    pace_start(&pace);
+    pace.next_usec = MAX(pace.next_usec, sampled_usec + SAMPLE_GAP_USEC);
+    if (!has_own_meter(job)) {
+        meter_set(&whole, whole.bytes - job->memory.bytes, now);
+        meter_set(&job->memory, 0, now);
+    }
+    if (meter_read(&job->memory, now) > 0)
+        tell(job);
+}
+
+void metering_note_sample(uint64_t bytes)
+{
+    uint64_t now = now_usec(), of_commands = 0;
+    struct job *job;
+
+    LIST_FOREACH (job, &jobs, link) {
+        if (has_own_meter(job))
+            meter_set(&job->memory, job->memory_bytes, now);
+        of_commands += job->memory.bytes;
+    }
+    meter_set(&whole, MAX(bytes, of_commands), now);
+    meter_set(&rest, whole.bytes - of_commands, now);
+}
+
+static void sample_charges(void)
+{
+    uint64_t before = whole.bytes;
+    struct job *job;
+
+    LIST_FOREACH (job, &jobs, link) {
+        if (!has_own_meter(job))
+            continue;
+        AUTO_FREE char *cgroup = must_printf(JOB_CGROUP, job->news.number);
+        job->memory_bytes = charge_read(cgroup);
+    }
+    metering_note_sample(charge_read("."));
+    charge_plan_next(&pace, before, whole.bytes);
+}
+
+static bool is_far(double told, double real)
+{
+    return MAX(told, real) - MIN(told, real) > real / DRIFT_SHARE + DRIFT_BYTES;
+}
+
+static bool has_drifted(const struct meter *told, const struct meter *real, uint64_t now)
+{
+    return is_far((double)told->bytes, (double)real->bytes) ||
+           is_far(meter_read(told, now), meter_read(real, now));
+}
+
+/* A server that does not listen must not hold the watchdog up. */
+static bool server_has_room(void)
+{
+    return poll(&(struct pollfd){ .fd = WORKER_CONTROL_FD, .events = POLLOUT }, 1, 0) > 0;
+}
+
+static void tell_drift(uint64_t now)
+{
+    const struct job *job;
+
+    if (!has_drifted(&told_whole, &whole, now) && !has_drifted(&told_rest, &rest, now))
+        return;
+    told_usec = now;
+    if (server_has_room())
+        tell(NULL);
+    LIST_FOREACH (job, &jobs, link)
+        if (has_own_meter(job) && server_has_room())
+            tell(job);
+}
+
+void metering_check(const struct jail *jail)
+{
+    bool is_due = charge_is_due(&pace), has_job = false, has_command = false;
+    bool is_watched = jail->spec.n.watch_memory;
+    uint64_t now = now_usec();
+    const struct job *job;
+
+    LIST_FOREACH (job, &jobs, link) {
+        has_job |= job_is_alive(job);
+        has_command |= job_is_alive(job) && !job->order.is_errand;
+    }
+    if (is_due) {
+        sampled_usec = now;
+        if (!is_watched)
+            sample_charges();
+        else if (!has_command) /* otherwise the watchdog looks */
+            metering_note_sample(sample_stored_bytes());
+        if (is_watched || !has_job)
+            pace.next_usec = 0;
+    }
+    if (now >= told_usec + TELL_GAP_USEC || (is_due && !has_command))
+        tell_drift(now);
+}
+
+uint64_t metering_next_usec(void)
+{
+    return pace.next_usec;
+}
+
+void metering_recall(void)
+{
+    tell(NULL);
+}
+
+void metering_end(void)
+{
+    metering_note_sample(0);
+    tell(NULL);
+}
