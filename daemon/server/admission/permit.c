@@ -439,6 +439,18 @@ void permit_apply_budgets(const struct permit *permit)
     account_set_budget(permit->tenant, ceiling_tenant_budget(permit->ceiling, permit->tenant_name));
 }
 
+void permit_blame_plan(const struct permit *permit, struct error *refusal)
+{
+    bool is_disk = str_starts(refusal->message, "the tenant's disk budget of ");
+
+    if (!permit->ceiling || (!is_disk && !str_starts(refusal->message, "the tenant's budget of ")))
+        return;
+    const struct budget *budget = ceiling_tenant_budget(permit->ceiling, permit->tenant_name);
+    size_t length = strlen(refusal->message);
+    snprintf(refusal->message + length, sizeof(refusal->message) - length, "%s",
+             blame_for_budget(budget, is_disk ? "disk" : "stages").text);
+}
+
 static bool identity_equal(const struct identity *a, const struct identity *b)
 {
     return memcmp(a, b, offsetof(struct identity, groups) + a->group_count * sizeof(gid_t)) == 0;

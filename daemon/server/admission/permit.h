@@ -50,6 +50,10 @@ void permit_unref(struct permit *permit); /* accepts NULL */
 /* Gives the caller's and the tenant's accounts the budgets of its ceiling. */
 void permit_apply_budgets(const struct permit *permit);
 
+/* The worker holds the budgets of stages, and knows of no plan. This adds the plan's key to its
+ * refusal, if that is for a tenant's budget which the plan has set. */
+void permit_blame_plan(const struct permit *permit, struct error *refusal);
+
 /* Whether a jail made for one serves for the other, if their callers see the same mounts. */
 bool permit_same_jail(const struct permit *a, const struct permit *b);
 

@@ -207,6 +207,8 @@ static void handle(struct jail *jail, struct message *message)
         facts->may_have_run = false;
         message_read(message, &jail->failure, sizeof(jail->failure));
         jail->failure.error.message[sizeof(jail->failure.error.message) - 1] = '\0';
+        if (jail->permit)
+            permit_blame_plan(jail->permit, &jail->failure.error);
         tell(jail, JAIL_FAILED);
         break;
     case MESSAGE_ENDED:

@@ -14,7 +14,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define FREEZE_PAUSE_USEC (2 * USEC_PER_MSEC)
 #define FREEZE_USEC (5 * USEC_PER_SEC)
@@ -52,7 +51,7 @@ static struct session *session_named(struct connection *connection, const json_t
 static void count_refusal(uid_t uid, const char *tenant, const char *error_name)
 {
     metrics_count_tenants_refusal(server_metrics(), uid, tenant);
-    log_writer_count_refusal(uid, tenant, error_name + strlen(VARLINK_INTERFACE "."));
+    log_writer_count_refusal(uid, tenant, error_name);
 }
 
 void count_refusal_of_work(struct connection *connection, const json_t *parameters)

@@ -39,7 +39,7 @@ def restart(start_supervisor, state):
 
 
 def segments(state):
-    return sorted((state / "receipts").iterdir())
+    return sorted(state.glob("receipts/*.jsonl"))
 
 
 def log_size(state):

@@ -20,6 +20,8 @@ static void what_an_open_session_holds_has_not_changed(void **state UNUSED)
     assert_int_equal(sizeof(struct command_numbers), 32);
     assert_int_equal(MESSAGE_ENDED, 12);
     assert_int_equal(JOB_RECALL_ENDED, 110);
+    assert_int_equal(JOB_MEMORY, 111);
+    assert_int_equal(sizeof(struct memory_news), 80);
     assert_int_equal(STOP_IDLE, 6);
     assert_int_equal(LIMIT_OUTPUT, 8);
     assert_int_equal(LAPSE_LIFTED, 3);
