@@ -1,6 +1,7 @@
 #include "client/base/options.h"
 
 #include "client/base/complain.h"
+#include "client/base/outside.h"
 #include "client/base/request_policy.h"
 #include "client/base/secrets.h"
 #include "client/base/workspace_at.h"
@@ -469,6 +470,13 @@ json_t *options_retry(struct options *options, struct link *link, int r)
     if (r != -EPERM && r != -EINVAL)
         return NULL;
     return toolchains_next(&options->toolchains, options->fallback, link);
+}
+
+json_t *options_retry_work(struct options *options, struct link *link, int r)
+{
+    if (r == -EPERM && options->fallback && outside_is_forbidden(link, options->fallback))
+        return NULL;
+    return options_retry(options, link, r);
 }
 
 void options_tell(const struct options *options)

@@ -5,6 +5,7 @@
 #include "lib/base/strv.h"
 #include "lib/hints/hints.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdlib.h>
@@ -141,14 +142,27 @@ static void add_view(struct strv *view, const char *path)
     }
 }
 
-json_t *outside_ask_plan(struct link *link, json_t *request)
+static int explain(struct link *link, json_t *request, json_t **ret_plan)
 {
     json_auto_t *asked = must(json_copy(request));
-    json_t *plan = NULL;
     struct error ignored;
 
     json_object_del(asked, "pipes");
-    return link_explain(link, asked, &plan, &ignored) < 0 ? NULL : plan;
+    return link_explain(link, asked, ret_plan, &ignored);
+}
+
+json_t *outside_ask_plan(struct link *link, json_t *request)
+{
+    json_t *plan = NULL;
+
+    return explain(link, request, &plan) < 0 ? NULL : plan;
+}
+
+bool outside_is_forbidden(struct link *link, json_t *request)
+{
+    json_auto_t *plan = NULL;
+
+    return explain(link, request, &plan) == -EPERM;
 }
 
 static bool load_view(struct link *link, json_t *request, struct strv *view)

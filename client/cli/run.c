@@ -287,7 +287,7 @@ static int call(struct run *run, struct error *err)
         return -err->code;
 
     int r = attempt(run, run->options.request, err);
-    for (json_t *next; !run->id && (next = options_retry(&run->options, run->link, r));)
+    for (json_t *next; !run->id && (next = options_retry_work(&run->options, run->link, r));)
         r = attempt(run, next, err);
     return r;
 }

@@ -62,7 +62,7 @@ int session_open_with(struct ask *ask, struct options *options, const char *idle
         writable_protect_policy(ask->link, requests, options->request, &ask->err) < 0)
         return -ask->err.code;
     for (json_t *request = options->request; request;
-         request = options_retry(options, ask->link, r)) {
+         request = options_retry_work(options, ask->link, r)) {
         if (idle)
             json_object_set_new(request, "idleTimeoutUsec", json_integer(idle_usec));
         r = link_call(ask->link, "OpenSession", request, &ask->reply, &ask->err);

@@ -25,8 +25,8 @@ def _time(name: str, when: When | None) -> str | None:
 
 def _selection(since: When | None, until: When | None, labels: Mapping[str, str] | None,
                **more: object) -> Parameters:
-    given = {"since": _time("since", since), "until": _time("until", until),
-             "labels": dict(labels) if labels else None, **more}
+    given: Parameters = {"since": _time("since", since), "until": _time("until", until),
+                         "labels": dict(labels) if labels else None, **more}
     return {name: value for name, value in given.items() if value is not None}
 
 

@@ -257,6 +257,17 @@ def test_refusals_are_counted_by_tenant_and_outlast_a_restart(restart, state):
     assert refusals(restart()) == {**wanted, (0, "unasked"): {"NotPermitted": 2}}
 
 
+@pytest.mark.parametrize("command, rest", [(["run"], ["--", "tool"]), (["session", "open"], [])])
+def test_a_refused_command_line_counts_once(restart, scratch, workspace, command, rest):
+    supervisor = restart()
+    (scratch / "bin").mkdir()  # a toolchain, without which a refused request is tried again
+    shutil.copy("/bin/true", scratch / "bin/tool")
+    done = harness.cli(*command, "--socket", supervisor.socket, "--timeout", "365d", *rest,
+                       cwd=workspace, env={"PATH": f"{scratch}/bin:/usr/bin"})
+    assert done.returncode == 125 and "above your ceiling" in done.stderr
+    assert refusals(supervisor) == {(0, "default"): {"NotPermitted": 1}}
+
+
 def test_a_flood_of_refusals_takes_no_room_from_receipts(restart, state):
     supervisor = restart({"logSize": "64K"})
     supervisor.run(TRUE, id="kept", tenant="runs")
