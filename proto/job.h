@@ -5,7 +5,7 @@
  * failure and exit_report in it. A change to any of them takes a new SESSION_VERSION. */
 #pragma once
 
-#include "proto/meter.h"
+#include "proto/integral.h"
 #include "proto/worker.h"
 
 #include <inttypes.h>
@@ -64,6 +64,6 @@ struct job_news {
  * tell. The pid 1 of a single call sends one too, with only `whole`. */
 struct memory_news {
     uint64_t number; /* of a job, or 0 */
-    struct meter of_job;
-    struct meter whole, rest; /* the jail's; and the part of that which no command has */
+    struct integral of_job;
+    struct integral whole, rest; /* the jail's; and the part of that which no command has */
 };

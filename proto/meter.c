@@ -1,15 +1,14 @@
 #include "proto/meter.h"
 
-#include "lib/base/util.h"
+#include <errno.h>
+#include <sys/resource.h>
 
-double meter_read(const struct meter *meter, uint64_t at_usec)
+int64_t meter_job_of(pid_t task)
 {
-    uint64_t held_usec = at_usec - MIN(at_usec, meter->since_usec);
+    struct rlimit untagged, its;
 
-    return meter->byte_seconds + (double)meter->bytes * (double)held_usec / USEC_PER_SEC;
-}
-
-void meter_set(struct meter *meter, uint64_t bytes, uint64_t at_usec)
-{
-    *meter = (struct meter){ bytes, at_usec, meter_read(meter, at_usec) };
+    if (prlimit(0, RLIMIT_LOCKS, NULL, &untagged) < 0 ||
+        prlimit(task, RLIMIT_LOCKS, NULL, &its) < 0)
+        return -errno;
+    return its.rlim_cur < untagged.rlim_cur ? (int64_t)its.rlim_cur : WHOLE_JAIL;
 }

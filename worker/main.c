@@ -105,6 +105,7 @@ static const struct step {
     { RESIDENT, "descriptors", leave_control_socket, FAILURE_SETUP },
     { RESIDENT, "landlock", renew_resident, FAILURE_SETUP },
     { RESIDENT, "fork-job", fork_jobs, FAILURE_REFUSED },
+    { RESIDENT, "tag-job", tag_job, FAILURE_SETUP },
     { RESIDENT, "spare-resident", spare_resident, FAILURE_SETUP }, /* if rootless */
     { RESIDENT, "confine-job", confine_job, FAILURE_SETUP },
     { RESIDENT, "session", start_session, FAILURE_SETUP },

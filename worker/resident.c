@@ -26,7 +26,7 @@
 static int fork_job(struct jail *jail, int cgroup_fd, int link_fd)
 {
     struct failure failure = { .kind = FAILURE_REFUSED };
-    pid_t pid = fork_sibling(cgroup_fd);
+    pid_t pid = fork_into(cgroup_fd, CLONE_PARENT, 0);
 
     if (pid == 0 && (jail->link_fd = dup2(link_fd, WORKER_CONTROL_FD)) < 0)
         _exit(1);
@@ -105,7 +105,8 @@ int fork_jobs(struct jail *jail, struct error *err)
         if (order.type == RESIDENT_DRAIN) {
             drain_add(&sources, fd_take(&order.fds[0]));
             drain_add(&sources, fd_take(&order.fds[1]));
-        } else if (r == 0 && fork_job(jail, order.fds[0], order.fds[1])) {
+        } else if (r == 0 && message_read(&order, &jail->job, sizeof(jail->job)) &&
+                   fork_job(jail, order.fds[0], order.fds[1])) {
             free(sources.all);
             return 0;
         }

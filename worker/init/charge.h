@@ -1,4 +1,4 @@
-/* Samples what the kernel's memory controller charges, for a meter. Where there is no controller,
+/* Samples what the kernel's memory controller charges, for an integral. Where there is no controller,
  * the watchdog's looks serve instead. */
 #pragma once
 

@@ -37,12 +37,12 @@ static int64_t tasks_peak(const struct result *result)
                                                : -1;
 }
 
-/* A meter still runs if its jail does, or has ended without a last word. */
+/* It still grows if its jail runs, or has ended without a last word. */
 static int64_t memory_byte_seconds(const struct result *result)
 {
-    double figure = meter_read(&result->jail.memory, now_usec());
+    double figure = integral_read(&result->jail.memory, now_usec());
 
-    if (!result->jail.is_metered)
+    if (!result->jail.knows_memory)
         return -1;
     return figure < (double)INT64_MAX ? (int64_t)figure : INT64_MAX;
 }
@@ -228,13 +228,16 @@ static void add_limit_denial(json_t *denials, const char *limit, const char *bud
                                              "count", (json_int_t)count, "budget", budget));
 }
 
-/* RLIMIT_NPROC keeps no count: reaching it stands for one refusal. */
+/* RLIMIT_NPROC keeps no count: reaching it stands for one refusal. In a rootless session, the job
+ * that is forked ahead has the tool's uid, and takes one of the tasks. */
 static int64_t refused_forks(const struct result *result)
 {
     if (!result->permit->spec.n.watch_tasks)
         return result->jail.counters.refused_forks;
+
+    int64_t ahead = platform.is_rootless && result->session;
     return has_own_task_count(result) && !result->is_session &&
-           tasks_peak(result) >= result->permit->limits.value[LIMIT_TASKS] &&
+           tasks_peak(result) + ahead >= result->permit->limits.value[LIMIT_TASKS] &&
            tasks_peak(result) > 1;
 }
 

@@ -2,8 +2,6 @@
 #include "daemon/server/sessions/job.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
 
 static void tell(struct job *job, enum jail_event event)
 {
@@ -87,7 +85,7 @@ static void take_news(struct job *job, const struct job_news *news, struct messa
     if (!job->has_ended)
         job->facts.report = news->report;
     job->facts.has_report = news->phase >= JOB_EXITED;
-    job->facts.is_metered = job->session->jail->facts.is_metered;
+    job->facts.knows_memory = job->session->jail->facts.knows_memory;
     if (news->phase != JOB_EMPTY &&
         (has_overrun(job, &news->report) || (job->must_empty && news->phase == JOB_EXITED)))
         job_kill(job);
@@ -101,7 +99,7 @@ static void take_memory(struct session *session, const struct memory_news *news)
 {
     struct job *job = find(session, news->number);
 
-    session->jail->facts.is_metered = true;
+    session->jail->facts.knows_memory = true;
     session->jail->facts.memory = news->whole;
     session->own_memory = news->rest;
     if (job)
@@ -132,6 +130,14 @@ static void end_recall(struct session *session)
             job_lose(job, "the supervisor was replaced");
 }
 
+static void take_readings(const struct session *session, const struct message *message)
+{
+    struct job *job;
+
+    LIST_FOREACH (job, &session->jobs, link)
+        leaf_take_readings(job->leaf, message);
+}
+
 void jobs_hear(struct jail *jail, struct message *message, bool has_lost_fds)
 {
     struct session *session = jail->owner;
@@ -139,6 +145,10 @@ void jobs_hear(struct jail *jail, struct message *message, bool has_lost_fds)
     struct job_news news;
     uint64_t mark;
 
+    if (message->type == METER_READINGS) {
+        take_readings(session, message);
+        return;
+    }
     if (message->type == JOB_RECALL_BEGUN && message_read(message, &mark, sizeof(mark)) &&
         mark == session->recall_mark) {
         session->recall_mark = 0;
@@ -165,28 +175,14 @@ void jobs_hear(struct jail *jail, struct message *message, bool has_lost_fds)
     session_wake(session);
 }
 
-static bool has_thread(const struct job *job, pid_t thread)
-{
-    AUTO_CLOSE int fd = openat(job->leaf->fd, "cgroup.threads", O_RDONLY | O_CLOEXEC);
-    AUTO_FCLOSE FILE *threads = fd < 0 ? NULL : fdopen(fd, "r");
-    char line[16];
-
-    if (threads)
-        fd_take(&fd);
-    while (threads && fgets(line, sizeof(line), threads))
-        if (strtol(line, NULL, 10) == thread)
-            return true;
-    return false;
-}
-
 struct denial_counts *jobs_route_denial(void *data, pid_t thread)
 {
     struct session *session = data;
     struct job *job = session->last_denied;
 
-    if (!job || !has_thread(job, thread))
+    if (!job || !leaf_has_thread(job->leaf, thread))
         LIST_FOREACH (job, &session->jobs, link)
-            if (job->phase != JOB_EMPTY && has_thread(job, thread))
+            if (job->phase != JOB_EMPTY && leaf_has_thread(job->leaf, thread))
                 break;
     session->last_denied = job;
     return job && !job->has_ended ? job->denials : &session->saved.session->result.denials;

@@ -5,6 +5,7 @@
 #include "daemon/server/base/names.h"
 #include "daemon/server/jails/checks.h"
 #include "daemon/server/jails/jail.h"
+#include "daemon/server/jails/leaf_control.h"
 #include "daemon/server/log/writer.h"
 #include "daemon/server/sessions/saved.h"
 
@@ -71,7 +72,7 @@ struct session {
     struct event *usage_timer;
     int64_t logged_cpu_usec, logged_own_cpu_usec; /* of the whole; of that, the session's */
     bool has_logged_traffic;
-    struct meter own_memory; /* what no command has, as pid 1 has last told */
+    struct integral own_memory; /* what no command has, as pid 1 has last told */
 
     TAILQ_ENTRY(session) link;
 };

@@ -7,14 +7,14 @@
 #include "worker/session/jobs.h"
 
 /* Before the server is told of a job. */
-void metering_note_job(struct job *job);
+void memory_use_note_job(struct job *job);
 
 /* A sample: `bytes` of the whole, and each running job's `memory_bytes`. */
-void metering_note_sample(uint64_t bytes);
+void memory_use_note_sample(uint64_t bytes);
 
-/* In each turn, and no later than metering_next_usec (0: never). */
-void metering_check(const struct jail *jail);
-uint64_t metering_next_usec(void);
+/* In each turn, and no later than memory_use_next_usec (0: never). */
+void memory_use_check(const struct jail *jail);
+uint64_t memory_use_next_usec(void);
 
-void metering_recall(void); /* for a new server */
-void metering_end(void);
+void memory_use_recall(void); /* for a new server */
+void memory_use_end(void);

@@ -1,4 +1,4 @@
-#include "worker/session/metering.h"
+#include "worker/session/memory_use.h"
 
 #include "worker/init/charge.h"
 #include "worker/init/sample.h"
@@ -12,11 +12,11 @@
 #define DRIFT_SHARE 16
 #define DRIFT_BYTES (256 * KIB)
 
-static struct meter whole, rest, told_whole, told_rest;
+static struct integral whole, rest, told_whole, told_rest;
 static struct pace pace;
 static uint64_t sampled_usec, told_usec;
 
-static bool has_own_meter(const struct job *job)
+static bool has_own_share(const struct job *job)
 {
     return job->news.phase == JOB_RUNNING && !job->order.is_errand;
 }
@@ -34,32 +34,32 @@ static void tell(const struct job *job)
     told_rest = rest;
 }
 
-void metering_note_job(struct job *job)
+void memory_use_note_job(struct job *job)
 {
     uint64_t now = now_usec();
 
     pace_start(&pace);
     pace.next_usec = MAX(pace.next_usec, sampled_usec + SAMPLE_GAP_USEC);
-    if (!has_own_meter(job)) {
-        meter_set(&whole, whole.bytes - job->memory.bytes, now);
-        meter_set(&job->memory, 0, now);
+    if (!has_own_share(job)) {
+        integral_set(&whole, whole.bytes - job->memory.bytes, now);
+        integral_set(&job->memory, 0, now);
     }
-    if (meter_read(&job->memory, now) > 0)
+    if (integral_read(&job->memory, now) > 0)
         tell(job);
 }
 
-void metering_note_sample(uint64_t bytes)
+void memory_use_note_sample(uint64_t bytes)
 {
     uint64_t now = now_usec(), of_commands = 0;
     struct job *job;
 
     LIST_FOREACH (job, &jobs, link) {
-        if (has_own_meter(job))
-            meter_set(&job->memory, job->memory_bytes, now);
+        if (has_own_share(job))
+            integral_set(&job->memory, job->memory_bytes, now);
         of_commands += job->memory.bytes;
     }
-    meter_set(&whole, MAX(bytes, of_commands), now);
-    meter_set(&rest, whole.bytes - of_commands, now);
+    integral_set(&whole, MAX(bytes, of_commands), now);
+    integral_set(&rest, whole.bytes - of_commands, now);
 }
 
 static void sample_charges(void)
@@ -68,12 +68,12 @@ static void sample_charges(void)
     struct job *job;
 
     LIST_FOREACH (job, &jobs, link) {
-        if (!has_own_meter(job))
+        if (!has_own_share(job))
             continue;
         AUTO_FREE char *cgroup = must_printf(JOB_CGROUP, job->news.number);
         job->memory_bytes = charge_read(cgroup);
     }
-    metering_note_sample(charge_read("."));
+    memory_use_note_sample(charge_read("."));
     charge_plan_next(&pace, before, whole.bytes);
 }
 
@@ -82,10 +82,10 @@ static bool is_far(double told, double real)
     return MAX(told, real) - MIN(told, real) > real / DRIFT_SHARE + DRIFT_BYTES;
 }
 
-static bool has_drifted(const struct meter *told, const struct meter *real, uint64_t now)
+static bool has_drifted(const struct integral *told, const struct integral *real, uint64_t now)
 {
     return is_far((double)told->bytes, (double)real->bytes) ||
-           is_far(meter_read(told, now), meter_read(real, now));
+           is_far(integral_read(told, now), integral_read(real, now));
 }
 
 /* A server that does not listen must not hold the watchdog up. */
@@ -104,11 +104,11 @@ static void tell_drift(uint64_t now)
     if (server_has_room())
         tell(NULL);
     LIST_FOREACH (job, &jobs, link)
-        if (has_own_meter(job) && server_has_room())
+        if (has_own_share(job) && server_has_room())
             tell(job);
 }
 
-void metering_check(const struct jail *jail)
+void memory_use_check(const struct jail *jail)
 {
     bool is_due = charge_is_due(&pace), has_job = false, has_command = false;
     bool is_watched = jail->spec.n.watch_memory;
@@ -124,7 +124,7 @@ void metering_check(const struct jail *jail)
         if (!is_watched)
             sample_charges();
         else if (!has_command) /* otherwise the watchdog looks */
-            metering_note_sample(sample_stored_bytes());
+            memory_use_note_sample(sample_stored_bytes());
         if (is_watched || !has_job)
             pace.next_usec = 0;
     }
@@ -132,18 +132,18 @@ void metering_check(const struct jail *jail)
         tell_drift(now);
 }
 
-uint64_t metering_next_usec(void)
+uint64_t memory_use_next_usec(void)
 {
     return pace.next_usec;
 }
 
-void metering_recall(void)
+void memory_use_recall(void)
 {
     tell(NULL);
 }
 
-void metering_end(void)
+void memory_use_end(void)
 {
-    metering_note_sample(0);
+    memory_use_note_sample(0);
     tell(NULL);
 }
