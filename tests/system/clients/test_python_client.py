@@ -80,7 +80,7 @@ def test_module_functions_follow_the_environment(supervisor, monkeypatch):
 
 @pytest.mark.parametrize("name", ["Receipt", "Usage", "Limits", "Enforced", "Denial",
                                   "HostTraffic", "Session", "FileInfo", "Staged", "Stage",
-                                  "Change"])
+                                  "Change", "TenantUsage"])
 def test_types_have_every_field_of_the_interface(name):
     interface = (harness.SOURCE / "proto/io.tooljail.Supervisor.varlink").read_text()
     wire = re.findall(r"(\w+):", re.search(rf"^type {name} \((.*?)\)", interface, re.M | re.S)[1])
