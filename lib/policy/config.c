@@ -189,22 +189,15 @@ static int read_id(const struct node *node, const struct key *key, void *field)
     return 0;
 }
 
-static int read_maxima(const struct node *node, UNUSED const struct key *key, void *field)
+static int read_maxima(const struct node *node, const struct key *key, void *field)
 {
     struct limits *maxima = field;
+    int r = read_limits(node, key, maxima);
 
-    if (node_expect(node, JSON_OBJECT) < 0)
-        return -EINVAL;
-    for (struct node item = { 0 }; node_next(node, &item);) {
-        enum limit limit = 0;
-        int64_t value = 0;
-        if (node_limit(&item, &limit, &value) < 0)
-            return -EINVAL;
-        if (value == LIMIT_CEILING)
-            value = limit_infos[limit].default_ceiling ? limit_infos[limit].most : LIMIT_UNSET;
-        maxima->value[limit] = value;
-    }
-    return 0;
+    for (enum limit i = 0; i < LIMIT_COUNT; i++)
+        if (maxima->value[i] == LIMIT_CEILING)
+            maxima->value[i] = limit_infos[i].default_ceiling ? limit_infos[i].most : LIMIT_UNSET;
+    return r;
 }
 
 static int read_later(UNUSED const struct node *node, UNUSED const struct key *key,

@@ -59,6 +59,22 @@ int read_hosts(const struct node *node, UNUSED const struct key *key, void *list
     return read_list(node, list, as_host);
 }
 
+int read_limits(const struct node *node, UNUSED const struct key *key, void *field)
+{
+    struct limits *limits = field;
+
+    if (node_expect(node, JSON_OBJECT) < 0)
+        return -EINVAL;
+    for (struct node item = { 0 }; node_next(node, &item);) {
+        enum limit limit = 0;
+        int64_t value = 0;
+        if (node_limit(&item, &limit, &value) < 0)
+            return -EINVAL;
+        limits->value[limit] = value;
+    }
+    return 0;
+}
+
 /* A quantity, or "max" for no bound. Memory may also be a share of the host's. */
 static int read_bound(const struct node *node, const struct key *key, void *field)
 {

@@ -12,6 +12,7 @@ char *as_host(const struct node *item, const char *text);
 
 int read_names(const struct node *node, const struct key *key, void *list);
 int read_hosts(const struct node *node, const struct key *key, void *list);
+int read_limits(const struct node *node, const struct key *key, void *field); /* as written */
 int read_budget(const struct node *node, const struct key *key, void *budget);
 
 extern const struct key budget_keys[];

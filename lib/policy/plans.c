@@ -7,22 +7,6 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-static int read_limits(const struct node *node, UNUSED const struct key *key, void *field)
-{
-    struct limits *limits = field;
-
-    if (node_expect(node, JSON_OBJECT) < 0)
-        return -EINVAL;
-    for (struct node item = { 0 }; node_next(node, &item);) {
-        enum limit limit = 0;
-        int64_t value = 0;
-        if (node_limit(&item, &limit, &value) < 0)
-            return -EINVAL;
-        limits->value[limit] = value == LIMIT_CEILING ? LIMIT_UNSET : value;
-    }
-    return 0;
-}
-
 static int line_of(const struct node *object, const char *key)
 {
     struct node member;

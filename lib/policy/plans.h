@@ -13,7 +13,7 @@ struct plan {
         int tenants, policies, hosts, limits, budget; /* 0 for a key that is absent */
     } lines;
 
-    /* As written. 0 in the last two leaves the entry's value. */
+    /* As written. 0 or LIMIT_CEILING in the last two leaves the entry's value. */
     struct strv tenants, policies, hosts;
     struct limits limits;
     struct budget budget;

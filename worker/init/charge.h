@@ -1,5 +1,5 @@
-/* Samples what the kernel's memory controller charges, for an integral. Where there is no controller,
- * the watchdog's looks serve instead. */
+/* Samples what the kernel's memory controller charges, for an integral. Where there is no
+ * controller, the watchdog's looks serve instead. */
 #pragma once
 
 #include "proto/job.h"
