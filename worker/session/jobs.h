@@ -14,6 +14,7 @@ struct job {
     int link_fd, streams[3];
     bool has_sent_streams, is_released;
     uint64_t started_usec;
+    struct integral memory; /* see memory_use.h */
     struct meter_group group;
 
     /* The watchdog's. */

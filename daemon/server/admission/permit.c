@@ -38,6 +38,12 @@ const struct ceiling *permit_find_ceiling(const struct caller *caller, struct er
     return ceiling;
 }
 
+const struct ceiling *permit_tenants_ceiling(const struct caller *caller, const char *tenant,
+                                             struct error *err)
+{
+    return ceiling_of_tenant(permit_find_ceiling(caller, err), tenant);
+}
+
 /* Unlike policy_set_find, suggests no other names. */
 static int check_installed(const struct policy_set *set, const char *name, struct error *err)
 {
@@ -54,8 +60,8 @@ static int check_policy_name(const struct request *request, const struct ceiling
     AUTO_FREE char *extends = NULL;
 
     if (request->policy && !ceiling_allows_policy(ceiling, request->policy))
-        return error_set(err, EPERM, "your ceiling does not allow the policy \"%.200s\"",
-                         request->policy);
+        return error_set(err, EPERM, "%s does not allow the policy \"%.200s\"",
+                         blame_for_policy(ceiling, request->policy).text, request->policy);
     if (!request->policy && !ceiling->own_policies)
         return error_set(err, EPERM, "your ceiling does not allow policy files of your own");
     if (ceiling->any_policy)
@@ -67,22 +73,24 @@ static int check_policy_name(const struct request *request, const struct ceiling
         return -EINVAL;
     if (!extends || !ceiling_allows_policy(ceiling, extends))
         return error_set(err, EPERM,
-                         "your ceiling does not allow the policy \"%.200s\": it must extend one "
+                         "%s does not allow the policy \"%.200s\": it must extend one "
                          "that is allowed",
-                         request->policy_files[0].name);
+                         blame_for_policy(ceiling, extends).text, request->policy_files[0].name);
     return check_installed(set, extends, err);
 }
 
-static int check_kept(const struct policy *own, const struct traced_list *kept,
+static int check_kept(const struct permit *permit, const struct traced_list *kept,
                       const struct traced_list *inherited, const char *key, struct error *err)
 {
+    const struct policy *own = permit->own_policy;
+
     STRV_FOREACH (path, &inherited->values)
         if (!strv_contains(&kept->values, *path))
-            return error_set(
-                err, EPERM,
-                "your ceiling does not allow \"%s\" to %s \"%.200s\", which it inherits "
-                "from \"%s\"",
-                own->name, key, *path, own->base);
+            return error_set(err, EPERM,
+                             "%s does not allow \"%s\" to %s \"%.200s\", which it inherits "
+                             "from \"%s\"",
+                             blame_for_policy(permit->ceiling, NULL).text, own->name, key, *path,
+                             own->base);
     return 0;
 }
 
@@ -94,14 +102,13 @@ static int check_own_policy(struct permit *permit, struct error *err)
     permit->base = policy_set_find(&permit->settings->policies, own->base, err);
     if (!permit->base || !str_equal(own->syscalls, permit->base->syscalls) ||
         own->workspace_writable > permit->base->workspace_writable)
-        return error_set(
-            err, EPERM,
-            "your ceiling does not allow \"%s\" to change the system calls of \"%s\" or to "
-            "make its workspace writable",
-            own->name, own->base);
-    if (check_kept(own, &own->protect, &permit->base->protect, "unprotect", err) < 0)
+        return error_set(err, EPERM,
+                         "%s does not allow \"%s\" to change the system calls of \"%s\" or to "
+                         "make its workspace writable",
+                         blame_for_policy(permit->ceiling, NULL).text, own->name, own->base);
+    if (check_kept(permit, &own->protect, &permit->base->protect, "unprotect", err) < 0)
         return -EPERM;
-    return check_kept(own, &own->hide, &permit->base->hide, "unhide", err);
+    return check_kept(permit, &own->hide, &permit->base->hide, "unhide", err);
 }
 
 /* A receipt must not pass a caller's file off as the installed policy of the same name. A caller
@@ -159,9 +166,10 @@ int permit_choose_limits(const struct request *request, struct permit *permit, s
             own = false;
         }
         if (own && most != LIMIT_UNSET && chosen[i] > most)
-            return error_set(err, EPERM, "%s (%s) %s is above your ceiling of %s",
-                             limit_infos[i].key, limit_infos[i].wire_name,
+            return error_set(err, EPERM, "%s (%s) %s is above %s of %s", limit_infos[i].key,
+                             limit_infos[i].wire_name,
                              unit_format(limit_infos[i].unit, chosen[i]).text,
+                             blame_for_limit(permit->ceiling, i).text,
                              unit_format(limit_infos[i].unit, most).text);
         if (chosen[i] <= LIMIT_UNSET || (most != LIMIT_UNSET && chosen[i] > most))
             chosen[i] = most;
@@ -364,7 +372,7 @@ static struct permit *permit_begin(struct caller *caller, const char *tenant, st
     permit->tenant = account_of_tenant(caller->account, tenant);
     snprintf(permit->tenant_name, sizeof(permit->tenant_name), "%s", tenant);
     permit->settings = settings_ref(current_settings);
-    permit->ceiling = permit_find_ceiling(caller, err);
+    permit->ceiling = permit_tenants_ceiling(caller, tenant, err);
     return permit;
 }
 
@@ -433,6 +441,18 @@ void permit_apply_budgets(const struct permit *permit)
         return;
     account_set_budget(permit->caller->account, &permit->ceiling->budget);
     account_set_budget(permit->tenant, ceiling_tenant_budget(permit->ceiling, permit->tenant_name));
+}
+
+void permit_blame_plan(const struct permit *permit, struct error *refusal)
+{
+    bool is_disk = str_starts(refusal->message, "the tenant's disk budget of ");
+
+    if (!permit->ceiling || (!is_disk && !str_starts(refusal->message, "the tenant's budget of ")))
+        return;
+    const struct budget *budget = ceiling_tenant_budget(permit->ceiling, permit->tenant_name);
+    size_t length = strlen(refusal->message);
+    snprintf(refusal->message + length, sizeof(refusal->message) - length, "%s",
+             blame_for_budget(budget, is_disk ? "disk" : "stages").text);
 }
 
 static bool identity_equal(const struct identity *a, const struct identity *b)

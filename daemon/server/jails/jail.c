@@ -209,10 +209,13 @@ static void handle(struct jail *jail, struct message *message)
         facts->may_have_run = false;
         message_read(message, &jail->failure, sizeof(jail->failure));
         jail->failure.error.message[sizeof(jail->failure.error.message) - 1] = '\0';
+        if (jail->permit)
+            permit_blame_plan(jail->permit, &jail->failure.error);
         tell(jail, JAIL_FAILED);
         break;
     case MESSAGE_ENDED:
         facts->has_report = message_read(message, &facts->report, sizeof(facts->report));
+        facts->knows_memory |= !jail->permit->spec.n.is_session;
         jail->survey_fd = fd_take(&message->fds[0]);
         jail->watch_fd = fd_take(&message->fds[1]);
         tell(jail, JAIL_ENDED);
@@ -227,6 +230,7 @@ static bool receive(struct jail *jail)
 {
     AUTO_MESSAGE struct message message = { 0 };
     int r = jail->state == JAIL_OVER ? -EAGAIN : message_receive(jail->control_fd, &message);
+    struct memory_news memory;
     struct error err;
 
     if (r == -EAGAIN)
@@ -241,6 +245,11 @@ static bool receive(struct jail *jail)
         if (jail->hear_job)
             jail->hear_job(jail, &message, r < 0);
         background_close(message.fds, ARRAY_LEN(message.fds)); /* pipes that no command took */
+        return true;
+    }
+    if (jail->state == JAIL_RUNNING && r == 0 && message.type == JOB_MEMORY &&
+        message_read(&message, &memory, sizeof(memory))) {
+        jail->facts.memory = memory.whole;
         return true;
     }
     jail->facts.may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;
