@@ -15,6 +15,7 @@ struct platform {
         bool is_strict; /* weaker limits and a call as uid 0 need the operator's consent */
         bool has_one_user; /* it serves root's command that started it, and shares its stderr */
         bool is_lasting;   /* it keeps a log and spare workers, and follows changes of the view */
+        bool is_contained; /* other containers share the host, and their root is not its operator */
     } traits;
 
     bool

@@ -18,6 +18,8 @@ static const char help[] =
     "  --max-running N   run at most N calls at once\n"
     "  --check           check the configuration and the policies, then exit\n"
     "  --service         as the systemd unit: log to the journal, refuse weaker fallbacks\n"
+    "  --container       in a container: refuse them too, share no uid with other supervisors,\n"
+    "                    and serve root only from inside this container\n"
     "  --version\n\n"
     "SIGHUP reloads; SIGTERM lets running calls finish for a while, then stops.\n"
     "SIGUSR2 changes to the installed version, and keeps the sessions.\n\n"
@@ -25,6 +27,9 @@ static const char help[] =
 
 static const struct traits by_hand = { .is_lasting = true };
 static const struct traits service = { .has_unit = true, .is_strict = true, .is_lasting = true };
+static const struct traits contained = { .is_contained = true,
+                                         .is_strict = true,
+                                         .is_lasting = true };
 static const struct traits embedded = { .has_one_user = true };
 
 int arguments_copy_path(char *absolute, const char *path, struct error *err)
@@ -64,6 +69,9 @@ static int take_option(int option, struct arguments *arguments, struct error *er
     case 'S':
         platform.traits = service;
         return 0;
+    case 'C':
+        platform.traits = contained;
+        return 0;
     case 'E':
         platform.traits = embedded;
         return 0;
@@ -81,6 +89,7 @@ int arguments_parse(int argc, char **argv, struct arguments *ret_arguments, stru
         { "max-running", required_argument, NULL, 'n' },
         { "check", no_argument, NULL, 'k' },
         { "service", no_argument, NULL, 'S' },
+        { "container", no_argument, NULL, 'C' },
         { "embedded", no_argument, NULL, 'E' },
         { "version", no_argument, NULL, 'v' },
         { "help", no_argument, NULL, 'h' },

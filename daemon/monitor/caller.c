@@ -184,6 +184,12 @@ struct caller *caller_new(int socket, struct caller_event *event)
     int r = identify(socket, caller, &event->error);
     if (r == 0)
         r = caller_look_at_mounts(caller, &event->error);
+    /* Root reaches every caller's sessions and receipts, and any pod can be root. */
+    if (r == 0 && platform.traits.is_contained && caller->identity.uid == 0 &&
+        caller->mounts_id != lasting[1].mounts_id)
+        r = error_set(
+            &event->error, EPERM,
+            "root may call only from the supervisor's own container; run as another user");
     event->identity = caller->identity;
     if (r < 0) {
         caller_free(caller);

@@ -67,11 +67,11 @@ static int check_controllers(struct error *err)
 /* A renewed monitor has these from the last one. */
 static int claim_host(struct error *err)
 {
-    if (uids_open(err) < 0 || cgroup_root_open(err) < 0 || settings_init(LOAD_START, err) < 0 ||
+    if (cgroup_root_open(err) < 0 || settings_init(LOAD_START, err) < 0 ||
         check_controllers(err) < 0)
         return -err->code;
     uids_set_range(settings_current()->own.uid_first, settings_current()->own.uid_count);
-    return 0;
+    return uids_claim_init(err);
 }
 
 /* These three return the exit status, or a negative errno. */
@@ -93,6 +93,7 @@ static int serve(const struct arguments *arguments, char **argv, struct error *e
     callers_init();
     int is_renewed = renewal_resume(argv, err);
     if (is_renewed < 0 || listener_open(arguments->socket, err) < 0 ||
+        (!is_renewed && (uids_open(err) < 0 || uids_claim_server(err) < 0)) ||
         (platform.traits.is_lasting &&
          state_dir_init(arguments->state_dir, arguments->socket, err) < 0) ||
         (is_renewed ? settings_init(LOAD_RELOAD, err) : claim_host(err)) < 0)

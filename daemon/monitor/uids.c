@@ -1,6 +1,7 @@
 #include "daemon/monitor/uids.h"
 
 #include "daemon/monitor/carry.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,12 +11,14 @@
 
 #define LOCK_FOLDER "/run/tooljail"
 #define LOCK_FILE LOCK_FOLDER "/uids"
-#define SPARE_SERVER_UID 65521 /* below any range for calls */
+#define SPARE_SERVER_UID 65521     /* below any range for calls */
+#define CLAIMED_SERVER_FIRST 60706 /* neither Debian nor systemd hands these out */
+#define CLAIMED_SERVER_LAST 61183
 
 static uid_t server_uid = SPARE_SERVER_UID;
 static gid_t server_gid = SPARE_SERVER_UID;
 static int lock_fd = -1;
-static uid_t first, count, next;
+static uid_t first, count, next, claimed_init;
 static bool *taken; /* a process is granted the locks that it holds already */
 
 static int set_lock(int command, short type, uid_t byte)
@@ -58,7 +61,9 @@ gid_t uids_group_of(uid_t uid)
 
 bool uids_is_servers(uid_t uid)
 {
-    return uid == server_uid || uid == SPARE_SERVER_UID;
+    return uid == server_uid || uid == SPARE_SERVER_UID ||
+           (platform.traits.is_contained && uid >= CLAIMED_SERVER_FIRST &&
+            uid <= CLAIMED_SERVER_LAST);
 }
 
 int uids_open(struct error *err)
@@ -100,9 +105,26 @@ void uids_give_back(uid_t uid)
     taken[uid - first] = false;
 }
 
+int uids_claim_server(struct error *err)
+{
+    if (!platform.traits.is_contained)
+        return 0;
+    for (server_uid = CLAIMED_SERVER_FIRST; server_uid <= CLAIMED_SERVER_LAST; server_uid++) {
+        server_gid = server_uid;
+        if (set_lock(F_OFD_SETLK, F_WRLCK, server_uid) == 0)
+            return 0;
+    }
+    return error_system(err, errno, "lock a uid for the server in %s", LOCK_FILE);
+}
+
+int uids_claim_init(struct error *err)
+{
+    return platform.traits.is_contained ? uids_take(&claimed_init, err) : 0;
+}
+
 uid_t uids_for_init(void)
 {
-    return first;
+    return claimed_init ? claimed_init : first;
 }
 
 bool uids_contain(uid_t uid)
@@ -126,6 +148,10 @@ void uids_carry(void)
     next = (uid_t)carry_number("uid-next", next);
     if (carry_is_reading() && count > 0)
         uids_set_range(first, count);
+    if (platform.traits.is_contained) {
+        claimed_init = (uid_t)carry_number("uid-init", claimed_init);
+        uids_mark_taken(claimed_init);
+    }
 }
 
 void uids_mark_taken(uid_t uid)

@@ -10,12 +10,18 @@
 int uids_find_server(struct error *err);
 uid_t uids_for_server(void);
 gid_t uids_group_of(uid_t uid);  /* of the server, or of a child */
-bool uids_is_servers(uid_t uid); /* either of the two */
+bool uids_is_servers(uid_t uid); /* one that a server may have had */
 
 int uids_open(struct error *err);
 void uids_set_range(uid_t first_uid, uid_t uid_count);
 int uids_take(uid_t *ret_uid, struct error *err);
 void uids_give_back(uid_t uid);
+
+/* In a container, the server and pid 1 lock their uids too, so that no other supervisor shares the
+ * kernel's quotas for them. Elsewhere these do nothing. */
+int uids_claim_server(struct error *err);
+int uids_claim_init(struct error *err);
+
 uid_t uids_for_init(void);
 bool uids_contain(uid_t uid);
 

@@ -127,8 +127,9 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 *usage* [*--since* _when_] [*--tenant* _name_]
 	Add up the logged receipts by tenant.
 
-*metrics*
-	Print the supervisor's metrics in Prometheus's text format.
+*metrics* [*--listen* [_address_]:_port_]
+	Print the supervisor's metrics in Prometheus's text format. With *--listen*,
+	serve them over HTTP at _/metrics_ until SIGTERM; root may not.
 
 *doctor* [*--workspace* _dir_] [*--tenant* _name_] [*--policy* _name_]
 	Try what a jail needs; say what is weaker on this host and how to mend it.

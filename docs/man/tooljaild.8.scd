@@ -48,6 +48,11 @@ hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
 	journal. Unless the configuration allows it, refuse to start without the
 	cgroup v2 controllers, and refuse calls that would run as uid 0.
 
+*--container*
+	For a container. Refuse weaker limits and calls as uid 0, as *--service* does.
+	Lock a uid for the server and one for the jails' pid 1, so that supervisors with
+	one _/run/tooljail_ share none. Serve root only from this container.
+
 *--embedded*
 	For *tooljail*(1), when root has no supervisor to ask.
 

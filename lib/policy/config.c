@@ -401,6 +401,21 @@ static int read_uids(const struct node *node, UNUSED const struct key *key, void
     return node_read(node, keys, config);
 }
 
+static int read_metrics(const struct node *node, UNUSED const struct key *key, void *target)
+{
+    static const struct key keys[] = {
+        { "user", read_id, AT(metrics_uid), UNIT_COUNT, 0, ID_MAX },
+        { 0 },
+    };
+    struct config *config = target;
+
+    if (node_read(node, keys, config) < 0)
+        return -EINVAL;
+    return config->metrics_uid == 0
+               ? node_refuse(node, "the \"user\" of \"metrics\" cannot be root")
+               : 0;
+}
+
 static int read_host_budget(const struct node *node, const struct key *key, void *target)
 {
     struct config *config = target;
@@ -421,6 +436,7 @@ static const struct key config_keys[] = {
     { "usageInterval", key_quantity, AT(usage_interval_usec), UNIT_USEC, 10000, HOUR },
     { "pool", key_quantity, AT(pool), UNIT_COUNT, 0, 1024 },
     { .name = "uids", read_uids },
+    { .name = "metrics", read_metrics },
     { "logSize", key_quantity, AT(log_bytes), UNIT_BYTES, 64 * KIB, 1024 * GIB },
     { "idWindow", key_quantity, AT(id_window_usec), UNIT_USEC, 1000, HOUR * 24 * 7 },
     { "stageExpiry", key_quantity, AT(stage_expiry_usec), UNIT_USEC, 0, HOUR * 24 * 3650 },
@@ -465,6 +481,7 @@ static struct config *config_new(void)
         .pool = 4,
         .uid_first = 70000,
         .uid_count = 20000,
+        .metrics_uid = -1,
         .log_bytes = 256 * MIB,
         .id_window_usec = 600 * USEC_PER_SEC,
         .policy_dir = must_strdup("policies"),

@@ -57,6 +57,7 @@ struct config {
     struct strv trusted_certificates; /* "trustedCertificates": paths, as policy_dir is */
     char *upstream_proxy;             /* "upstreamProxy", or NULL */
     struct strv upstream_exceptions;  /* "upstreamProxyExceptions" */
+    int64_t metrics_uid;              /* "metrics": {"user": ...}, or -1 */
     struct ceiling *ceilings;         /* "callers" */
     size_t ceiling_count;
     bool has_callers;

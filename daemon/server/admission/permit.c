@@ -22,12 +22,22 @@ int permit_check_tenant(const struct ceiling *ceiling, const char *tenant, struc
     return error_set(err, EPERM, "your ceiling does not allow the tenant \"%s\"", tenant);
 }
 
+bool permit_is_for_metrics(const struct caller *caller)
+{
+    return caller->identity.uid == current_settings->config->metrics_uid;
+}
+
 const struct ceiling *permit_find_ceiling(const struct caller *caller, struct error *err)
 {
     const struct identity *who = &caller->identity;
     const struct ceiling *ceiling =
         config_ceiling(current_settings->config, who->uid, who->gid, who->groups, who->group_count);
 
+    if (permit_is_for_metrics(caller)) {
+        error_set(err, EPERM, "uid %u is the user of \"metrics\", and may only read those",
+                  who->uid);
+        return NULL;
+    }
     if (!ceiling)
         error_set(err, EPERM,
                   "the configuration's \"callers\" has no entry for uid %u or its groups",

@@ -30,6 +30,9 @@ struct permit {
     struct permit *session; /* of the session that its command runs in */
 };
 
+/* Whether it is the user of "metrics", which has no ceiling, whatever "callers" says. */
+bool permit_is_for_metrics(const struct caller *caller);
+
 /* The entry of the present configuration, or NULL with EPERM. */
 const struct ceiling *permit_find_ceiling(const struct caller *caller, struct error *err);
 

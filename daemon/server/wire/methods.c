@@ -214,8 +214,10 @@ void methods_dispatch(struct connection *connection, const struct varlink_call *
         connection_end_after_call(connection); /* what follows it is no request */
     if (!is_for_recovery(name) && connection_refuse_if_spare(connection))
         return;
+    bool is_export = str_equal(name, VARLINK_INTERFACE ".GetMetrics") &&
+                     permit_is_for_metrics(connection_caller(connection));
     /* A caller without a ceiling learns only that this is a Varlink service, and which. */
-    if (str_starts(name, VARLINK_INTERFACE ".") &&
+    if (str_starts(name, VARLINK_INTERFACE ".") && !is_export &&
         !permit_find_ceiling(connection_caller(connection), &err)) {
         connection_fail(connection, &err);
         return;

@@ -1,5 +1,6 @@
 /* The methods that reach calls, running or logged. A caller has only its own; root has all. */
 
+#include "daemon/server/admission/permit.h"
 #include "daemon/server/commands/place.h"
 #include "daemon/server/commands/table.h"
 #include "daemon/server/wire/methods.h"
@@ -247,7 +248,7 @@ int method_get_usage(struct connection *connection, json_t *parameters, struct e
 int method_get_metrics(struct connection *connection, json_t *parameters UNUSED,
                        struct error *err UNUSED)
 {
-    uid_t uid = uid_of(connection);
+    uid_t uid = permit_is_for_metrics(connection_caller(connection)) ? 0 : uid_of(connection);
     const struct account *own = uid == 0 ? account_host() : connection_caller(connection)->account;
     struct metrics_gauges gauges = { .running = (size_t)own->running,
                                      .queued = (size_t)own->queued,
