@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import subprocess
 
 import pytest
@@ -26,9 +27,15 @@ def install(kube, values, *args):
     return namespace, workload, kube.get(namespace, "configmap", "tooljail")["data"]
 
 
-def containers(workload):
-    pod = workload["spec"]["template"]["spec"]
+def containers(pod_or_workload):
+    pod = pod_or_workload["spec"].get("template", pod_or_workload)["spec"]
     return {one["name"]: one for one in pod.get("initContainers", []) + pod["containers"]}
+
+
+def check_config(kube, files):
+    (kube.folder / "config.json").write_text(files["config.json"])
+    subprocess.run([harness.TOOLJAILD, "--check", "--config", kube.folder / "config.json"],
+                   check=True)
 
 
 def test_the_chart_is_clean_and_has_the_products_version(kube):
@@ -56,15 +63,13 @@ def test_the_api_server_and_the_supervisor_accept_it(kube, mode, metrics):
                             "spec": {**pod, "volumes": pod["volumes"] + claims}})
     assert pod["shareProcessNamespace" if mode == "sidecar" else "hostPID"]
     assert ("tooljail-metrics" in containers(workload)) == metrics
-    for name, container in containers({"spec": {"template": kube.get(namespace, "pod/one")}}).items():
+    for name, container in containers(kube.get(namespace, "pod/one")).items():
         assert container["securityContext"].get("runAsNonRoot", False) == (name != "tooljail")
         has_token = any("secrets" in mount["mountPath"] for mount in container["volumeMounts"])
         assert has_token == (name == "agent-host" and metrics)
 
     assert json.loads(files["config.json"])["budget"] == {"memory": 800 << 30, "running": 9}
-    (kube.folder / "config.json").write_text(files["config.json"])
-    subprocess.run([harness.TOOLJAILD, "--check", "--config", kube.folder / "config.json"],
-                   check=True)
+    check_config(kube, files)
 
 
 def test_a_client_of_the_daemonset_meets_the_restricted_level(kube):
@@ -99,6 +104,14 @@ def test_a_users_text_stays_text(kube, mode):
         stored = containers(workload)["agent-host"]
         assert {key: stored[key] for key in host} == host and "command" not in stored
         assert stored["securityContext"]["runAsUser"] == 1000680000
+
+
+def test_the_manuals_values_work(kube):
+    manual = (harness.SOURCE / "docs/deploying.md").read_text()
+    sidecar, daemonset = re.findall(r"^```yaml\n(.*?)^```", manual, re.M | re.S)
+    kube.namespace("agents", "restricted")
+    for values in sidecar, daemonset:
+        check_config(kube, install(kube, yaml.safe_load(values))[2])
 
 
 def test_a_changed_policy_replaces_the_pods(kube):

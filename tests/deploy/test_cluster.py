@@ -21,6 +21,7 @@ PATIENCE = 1200
 TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 SMALL = {"resources": {"requests": {"cpu": "100m"}, "limits": {"memory": "512Mi"}},
          "config": {"launchTimeout": "2min"}}
+SLOW_TOOLS = [{"name": "TOOL_SECONDS", "value": "40"}]  # emulated, Python takes seconds to start
 CONTROLLERS = ("statefulset,daemonset,nodelifecycle,garbagecollector,persistentvolume-binder,"
                "pvc-protection,pv-protection,root-ca-cert-publisher")
 
@@ -99,9 +100,9 @@ def sidecar(kube, node):
         "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "log"},
         "spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"},
                  "hostPath": {"path": "/scratch/log", "type": "DirectoryOrCreate"}}})
-    kube.helm("install", namespace, {**SMALL, "sidecar": {"serviceAccountToken": True},
-                                     "policies": {"ours": {"extends": "workspace",
-                                                           "limits": {"tasks": 33}}}})
+    kube.helm("install", namespace, {
+        **SMALL, "sidecar": {"serviceAccountToken": True, "agentHost": {"env": SLOW_TOOLS}},
+        "policies": {"ours": {"extends": "workspace", "limits": {"tasks": 33}}}})
     return Pod(kube, namespace)
 
 
@@ -112,6 +113,12 @@ def daemon(kube, node):
     kube.helm("install", namespace, {**SMALL, "mode": "daemonset", "drainSeconds": 60,
                                      "daemonset": {"clientNamespaces": ["apps"]}})
     return Pod(kube, namespace)
+
+
+def start_client(kube, name, **container):
+    pod = yaml.safe_load(EXAMPLE_POD.read_text())
+    pod["spec"]["containers"][0].update(container)
+    kube.create("apps", {**pod, "metadata": {"name": name}})
 
 
 def check_example(kube, namespace, pod):
@@ -169,7 +176,7 @@ def test_the_exporter_serves_every_callers_figures_and_cannot_call(sidecar):
 
 
 def test_the_example_runs_in_a_restricted_pod_through_the_daemonset(kube, daemon):
-    kube.kubectl("create", "-n", "apps", "-f", EXAMPLE_POD)
+    start_client(kube, "agent-host", env=SLOW_TOOLS)
     check_example(kube, "apps", "agent-host")
     tenants = {one["tenant"] for one in daemon.receipts() if one["callerUid"] == 1000}
     assert tenants == {"team-a", "team-b", "team-c"}
@@ -199,10 +206,8 @@ def test_two_supervisors_share_no_uid_and_keep_their_jails_in_their_pods(sidecar
 
 
 def test_a_call_finishes_while_the_daemonset_is_replaced(kube, daemon):
-    pod = yaml.safe_load(EXAMPLE_POD.read_text())
     script = "cd /workspaces; tooljail run --id last -- sh -c 'echo begun; sleep 30; echo done'"
-    pod["spec"]["containers"][0]["command"] = ["sh", "-c", script]
-    kube.create("apps", {**pod, "metadata": {"name": "late"}})
+    start_client(kube, "late", command=["sh", "-c", script])
 
     def said():
         return kube.kubectl("logs", "-n", "apps", "late", check=False).stdout

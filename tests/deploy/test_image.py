@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import sqlite3
 import subprocess
 from pathlib import Path
 
 import pytest
 
 import harness
+from clients_support import documented
 
 pytestmark = pytest.mark.timeout(300 * harness.SLOW)
 
@@ -95,7 +97,8 @@ class Supervisor(contextlib.ExitStack):
         for name in "run", "state", "etc", "workspaces":
             (self.folder / name).mkdir()
         harness.give(self.folder / "workspaces", 1000)
-        (self.folder / "etc/config.json").write_text('{"allowWatchdog": true, "drainTimeout": "1h"}')
+        config = {"allowWatchdog": True, "drainTimeout": "1h"}
+        (self.folder / "etc/config.json").write_text(json.dumps(config))
         UID_LOCKS.parent.mkdir(exist_ok=True)
         UID_LOCKS.touch(0o600)
         self.workspaces = bind(self.folder / "workspaces", "/srv")
@@ -155,10 +158,32 @@ def test_the_example_agent_host_runs_in_a_container_beside_it(supervisor):
     assert (supervisor.folder / "workspaces/team-a/answer.py").stat().st_uid == 1000
 
 
+def test_the_manuals_collector_stores_each_receipt_once(supervisor):
+    script = 'cd /srv; tooljail run --id "$0" true; python3 -c "$1"; python3 -c "$1"'
+    for name in "first", "second":
+        result = run(supervisor.client("env", "LOG_NAME=one", "sh", "-ec", script, name,
+                                       documented("deploying.md", "python")))
+        assert result.returncode == 0, result.stderr
+    with contextlib.closing(sqlite3.connect(supervisor.folder / "workspaces/billing.db")) as db:
+        stored = [json.loads(text)["id"] for text, in db.execute("SELECT receipt FROM receipts")]
+    assert stored == ["first", "second"]
+
+
 def test_root_is_served_only_in_the_supervisors_container(supervisor):
     assert supervisor.exec("tooljail", "run", "echo", "ran").stdout == "ran\n"
     result = run(supervisor.client("tooljail", "receipts", uid=0))
     assert result.returncode == 125 and "own container" in result.stderr
+
+
+def test_a_granted_host_is_reached_through_the_containers_network(supervisor):
+    script = """
+        echo page >page; python3 -m http.server --bind 127.0.0.1 8000 >/dev/null 2>&1 &
+        until curl -fs http://127.0.0.1:8000/page; do sleep 0.1; done
+        tooljail run -- curl -fs http://127.0.0.1:8000/page || echo "curl: $?"
+        tooljail run --allow-host 127.0.0.1:8000 -- curl -fs --noproxy '' http://127.0.0.1:8000/page
+        kill $!"""
+    result = supervisor.exec("sh", "-c", script)
+    assert result.stdout == "page\ncurl: 7\npage\n", result.stderr
 
 
 def test_as_pid_1_it_runs_git_sessions_and_stages(runtime):

@@ -3,10 +3,13 @@
     python3 agent_host.py FOLDER
 """
 import asyncio
+import os
 import sys
 from pathlib import Path
 
 import tooljail
+
+SECONDS = float(os.environ.get("TOOL_SECONDS", "3"))  # for each call
 
 # What each tenant's model asked for.
 COMMANDS = {
@@ -22,7 +25,8 @@ async def shell_tool(client: tooljail.AsyncClient, jobs: Path, tenant: str, comm
     workspace.mkdir(parents=True, exist_ok=True)
     try:
         receipt = await client.run(["sh", "-c", command], workspace=workspace, tenant=tenant,
-                                   timeout=3, memory_bytes=256 << 20, output_bytes=16 << 10)
+                                   timeout=SECONDS, memory_bytes=256 << 20,
+                                   output_bytes=16 << 10)
     except tooljail.Refused as refusal:
         return f"not run ({'try again' if refusal.retry else 'do not retry'}): {refusal}"
     output = receipt.stdout.text + receipt.stderr.text
