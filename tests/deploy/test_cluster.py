@@ -20,7 +20,7 @@ pytestmark = pytest.mark.timeout(3600)
 PATIENCE = 1200
 TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 SMALL = {"resources": {"requests": {"cpu": "100m"}, "limits": {"memory": "512Mi"}},
-         "config": {"launchTimeout": "2min"}}
+         "config": {"launchTimeout": "2min"}, "probeSeconds": 60}
 SLOW_TOOLS = [{"name": "TOOL_SECONDS", "value": "40"}]  # emulated, Python takes seconds to start
 CONTROLLERS = ("statefulset,daemonset,nodelifecycle,garbagecollector,persistentvolume-binder,"
                "pvc-protection,pv-protection,root-ca-cert-publisher")

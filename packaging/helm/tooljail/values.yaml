@@ -28,6 +28,9 @@ resources:
 drainSeconds: 20
 terminationGracePeriodSeconds: 90
 
+# How often readiness is probed, and how long that may take. Liveness gets three times as long.
+probeSeconds: 10
+
 metrics:
   enabled: true
   port: 9464

@@ -38,17 +38,17 @@ terminationMessagePolicy: FallbackToLogsOnError
 startupProbe:
   exec: {command: [tooljail, run, --tenant, probe, --workspace, /probe, --, "true"]}
   periodSeconds: 2
-  timeoutSeconds: 30
+  timeoutSeconds: {{ mul 3 .Values.probeSeconds }}
   failureThreshold: 30
 readinessProbe:
   exec: {command: [tooljail, ps, --tenant, probe]}
-  periodSeconds: 10
-  timeoutSeconds: 10
+  periodSeconds: {{ int .Values.probeSeconds }}
+  timeoutSeconds: {{ int .Values.probeSeconds }}
 # Slower than the monitor, which replaces a hung server without ending the sessions.
 livenessProbe:
   exec: {command: [tooljail, ps, --tenant, probe]}
-  periodSeconds: 30
-  timeoutSeconds: 30
+  periodSeconds: {{ mul 3 .Values.probeSeconds }}
+  timeoutSeconds: {{ mul 3 .Values.probeSeconds }}
 volumeMounts:
   - {name: tooljail-socket, mountPath: /run/tooljail-pod}
   - {name: tooljail-uids, mountPath: /run/tooljail}
@@ -70,8 +70,8 @@ resources:
   limits: {cpu: 500m, memory: 256Mi}
 livenessProbe:
   httpGet: {path: /healthz, port: {{ int .Values.metrics.port }}}
-  periodSeconds: 30
-  timeoutSeconds: 10
+  periodSeconds: {{ mul 3 .Values.probeSeconds }}
+  timeoutSeconds: {{ mul 3 .Values.probeSeconds }}
 volumeMounts:
   - {name: tooljail-socket, mountPath: /run/tooljail, readOnly: true}
 {{- end -}}
