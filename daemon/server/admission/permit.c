@@ -30,8 +30,11 @@ bool permit_is_for_metrics(const struct caller *caller)
 const struct ceiling *permit_find_ceiling(const struct caller *caller, struct error *err)
 {
     const struct identity *who = &caller->identity;
+    const struct config *config = current_settings->config;
+    /* A user is to a rootless supervisor what root is to the service. */
+    uid_t uid = platform.is_rootless && !config->has_callers ? 0 : who->uid;
     const struct ceiling *ceiling =
-        config_ceiling(current_settings->config, who->uid, who->gid, who->groups, who->group_count);
+        config_ceiling(config, uid, who->gid, who->groups, who->group_count);
 
     if (permit_is_for_metrics(caller)) {
         error_set(err, EPERM, "uid %u is the user of \"metrics\", and may only read those",
