@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import secrets
-import signal
 import subprocess
 import time
 
@@ -15,6 +14,8 @@ import harness
 CHART = harness.SOURCE / "packaging/helm/tooljail"
 EXAMPLE_POD = harness.SOURCE / "packaging/helm/agent-pod.yaml"
 HOST_FROM_GUEST = "10.0.2.2"  # QEMU leads this address to the loopback
+# A program ends with all its children, also if the tests are killed.
+TIED = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--kill-child", "--mount-proc"]
 
 
 class ControlPlane(contextlib.ExitStack):
@@ -65,17 +66,12 @@ class ControlPlane(contextlib.ExitStack):
         """Starts a program that has to run until the end."""
         log = log or self.folder / f"{name}.log"
         with open(log, "wb") as output:
-            process = subprocess.Popen([*self.prefix, *argv], cwd=self.folder,
+            process = subprocess.Popen([*self.prefix, *TIED, *argv], cwd=self.folder,
                                        env={**self.env, **env}, stdin=subprocess.DEVNULL,
-                                       stdout=output, stderr=output, start_new_session=True)
+                                       stdout=output, stderr=output)
         self.daemons[name] = process, log
         self.callback(process.wait)
-        self.callback(self._end, process)
-
-    @staticmethod
-    def _end(process):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        self.callback(process.kill)
 
     def wait(self, condition, what, seconds):
         deadline = time.monotonic() + seconds

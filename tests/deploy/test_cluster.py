@@ -110,7 +110,8 @@ def sidecar(kube, node):
 def daemon(kube, node):
     kube.namespace("apps", "restricted")
     namespace = kube.namespace("daemon", "privileged")
-    kube.helm("install", namespace, {**SMALL, "mode": "daemonset", "drainSeconds": 60,
+    kube.helm("install", namespace, {**SMALL, "mode": "daemonset", "drainSeconds": 600,
+                                     "terminationGracePeriodSeconds": 700,
                                      "daemonset": {"clientNamespaces": ["apps"]}})
     return Pod(kube, namespace)
 
@@ -206,14 +207,21 @@ def test_two_supervisors_share_no_uid_and_keep_their_jails_in_their_pods(sidecar
 
 
 def test_a_call_finishes_while_the_daemonset_is_replaced(kube, daemon):
-    script = "cd /workspaces; tooljail run --id last -- sh -c 'echo begun; sleep 30; echo done'"
-    start_client(kube, "late", command=["sh", "-c", script])
+    tool = "echo begun; until [ -e go ]; do sleep 5; done; echo done"
+    start_client(kube, "late", workingDir="/workspaces", command=[
+        "tooljail", "run", "--id", "last", "--timeout", "1h", "--", "sh", "-c", tool])
 
     def said():
         return kube.kubectl("logs", "-n", "apps", "late", check=False).stdout
 
+    def inside(*argv, **options):
+        return kube.kubectl("exec", "-n", "apps", "late", "--", *argv, **options)
+
     assert kube.wait(said, "the call", PATIENCE) == "begun\n"
-    kube.kubectl("delete", "pod", "-n", daemon.namespace, daemon.name)
+    kube.kubectl("delete", "pod", "-n", daemon.namespace, daemon.name, "--wait=false")
+    kube.wait(lambda: inside("tooljail", "run", "true", check=False).returncode == 125,
+              "the drain", PATIENCE)
+    inside("touch", "go", check=False)  # the container may end under it
     successor = Pod(kube, daemon.namespace, other_than=daemon.uid)
     assert said() == "begun\ndone\n"
     assert [one["outcome"] for one in successor.receipts() if one["id"] == "last"] == ["exited"]
