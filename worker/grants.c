@@ -34,6 +34,7 @@ int receive_spec(struct jail *jail, struct error *err)
     r = jail_spec_unpack(jail->spec_message.body, jail->spec_message.size, &jail->spec, err);
     jail->spec.caller = launch.caller;
     jail->made_ahead = launch.ahead;
+    jail->has_cgroup = jail->launch.fds[LAUNCH_FD_LEAF] >= 0;
     jail->allow_root_identity = launch.allow_root_identity;
     jail->stages_path = must(strndup(launch.stages_path, sizeof(launch.stages_path)));
     jail->stage_expiry_usec = launch.stage_expiry_usec;
@@ -188,7 +189,7 @@ static int clone_places(struct jail *jail, bool mapped, struct error *err)
                              strerrordesc_np(-tree));
         jail->trees[i] = tree;
     }
-    return 0;
+    return clone_rootfs(jail, mapped, err);
 }
 
 /* The same for the layers. Under the caller's uid, each is still mapped if it can be. */
@@ -229,10 +230,13 @@ static int fall_back_to_caller(struct jail *jail, struct error *err)
 {
     const struct mount_plan *plan = &jail->plan;
     const struct place *place = plan->workspace ? mount_plan_find(plan, plan->workspace) : NULL;
+    const struct place image = { .uid = plan->rootfs.uid, .gid = plan->rootfs.gid };
 
     for (size_t i = 0; !place && i < plan->count; i++)
         if (plan->places[i].access != ACCESS_NONE)
             place = &plan->places[i];
+    if (!place && plan->rootfs.rule)
+        place = &image;
     if (!place || (place->uid == 0 && !jail->allow_root_identity))
         return error_set(
             err, EPERM,
@@ -269,8 +273,9 @@ static int attach_place(int root, const struct place *place, int *tree)
 
     if (r == 0)
         r = resolve_exact(root, place->at.path, &target);
-    if (r == -ENOENT && place->access == ACCESS_NONE && !place->nested)
-        return 0; /* not in the view anyway */
+    if ((r == -ENOENT || r == -ENOTDIR || r == -ELOOP) && place->access == ACCESS_NONE &&
+        !place->nested)
+        return 0; /* not in the view anyway, or left out of an image */
     /* Another call may be renaming things in the same workspace. */
     if (r == 0 && place->nested && !place->is_made &&
         (target.device != place->at.device || target.inode != place->at.inode))

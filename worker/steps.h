@@ -10,6 +10,7 @@ step_fn set_up_process, leave_keyring, empty_core_dumps, enter_namespaces, enter
 /* rootless.c */
 step_fn map_own_ids, copy_host_mounts, enter_own_view, spare_resident;
 int open_caller_root(const struct jail *jail, int proc_fd);
+int cover_cgroups(int tree, struct error *err);
 uint64_t count_own_tasks(const struct jail *jail);
 /* view.c */
 step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accounts,
@@ -17,6 +18,9 @@ step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accoun
 /* grants.c */
 step_fn receive_spec, open_caller_mounts, visit_caller, plan_mounts, move_workspace, clone_grants,
     leave_caller, attach_grants, check_plan;
+/* rootfs_mounts.c; clone_rootfs returns 1 if the call has to run under the caller's uid */
+step_fn open_rootfs, enter_rootfs;
+int clone_rootfs(struct jail *jail, bool mapped, struct error *err);
 /* scout.c; `root` is the caller's */
 step_fn watch_folders;
 int scout_ahead(struct jail *jail, int root, struct error *err);
@@ -29,7 +33,6 @@ step_fn check_submounts, check_file_systems;
 /* start.c */
 step_fn fork_tool, receive_command, share_passed_pipes, drop_init_privilege, release_tool,
     await_resident;
-pid_t fork_sibling(int cgroup_fd); /* a child of pid 1, in that cgroup */
 /* tool.c */
 step_fn mount_own_cgroup, watch_own_mounts, check_own_mounts, start_session, limit_resources,
     limit_tasks, drop_tool_privilege, apply_landlock, close_descriptors, make_pipes, apply_seccomp,
@@ -42,6 +45,8 @@ step_fn start_keeper;
 /* resident.c */
 step_fn leave_control_socket, renew_resident, fork_jobs, confine_job, drop_job_uid,
     leave_terminal_leader, announce_job, run_errand;
+/* job_tag.c */
+step_fn tag_job;
 
 #define FILTER_LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define FILTER_IF_EQUAL(value, skip_if_so, skip_if_not)                                            \

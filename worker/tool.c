@@ -23,7 +23,7 @@
 
 /* In its new cgroup namespace the root of this mount is the leaf. Runtimes size themselves by it.
  */
-int mount_own_cgroup(struct jail *jail UNUSED, struct error *err)
+int mount_own_cgroup(struct jail *jail, struct error *err)
 {
     AUTO_CLOSE int context = fsopen("cgroup2", FSOPEN_CLOEXEC);
     AUTO_CLOSE int tree = -1;
@@ -34,7 +34,7 @@ int mount_own_cgroup(struct jail *jail UNUSED, struct error *err)
                             MOUNT_ATTR_NOEXEC)) < 0 ||
         mounts_attach(tree, AT_FDCWD, "/sys/fs/cgroup") < 0)
         return error_system(err, errno, "mount /sys/fs/cgroup");
-    return 0;
+    return jail->has_cgroup ? 0 : cover_cgroups(tree, err);
 }
 
 /* When the host unlinks a protected file, the kernel takes its mount out of every jail. Should the

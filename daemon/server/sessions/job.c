@@ -3,6 +3,7 @@
 
 #include "daemon/server/base/background.h"
 #include "daemon/server/sessions/orders.h"
+#include "proto/platform.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -26,6 +27,7 @@ static struct job *job_new(struct session *session, uint64_t number, struct leaf
                          .facts = { .confined = true,
                                     .confinement = session->saved.session->confinement },
                          .denials = &session->saved.session->result.denials };
+    leaf_connect(leaf, session->jail->control_fd, number);
     LIST_INSERT_HEAD(&session->jobs, job, link);
     session->job_count++;
     return job;
@@ -167,9 +169,12 @@ void job_close(struct job *job, const struct limits *limits)
     const struct permit *permit = job->session->permit;
     int64_t tasks = permit->limits.value[LIMIT_TASKS];
 
+    /* Without a cgroup only pid 1 can kill a job. If it has not in time, all goes with pid 1. */
+    if (platform.has_no_cgroup && job->must_empty && job->phase != JOB_EMPTY)
+        child_kill(&job->session->jail->worker);
     job->has_ended = true;
     orders_forget(job->session, JOB_COMMAND, job->number);
-    cgroup_read_counters(job->leaf->fd, &facts->counters);
+    leaf_read_counters(job->leaf, &facts->counters);
     facts->denials = *job->denials;
     budgets_finish(&job->budgets, permit->tenant, counters, limits->value[LIMIT_TASKS],
                    &facts->tasks_budget, &facts->memory_budget);
