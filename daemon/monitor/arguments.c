@@ -18,6 +18,8 @@ static const char help[] =
     "  --max-running N   run at most N calls at once\n"
     "  --check           check the configuration and the policies, then exit\n"
     "  --service         as the systemd unit: log to the journal, refuse weaker fallbacks\n"
+    "  --container       in a container: refuse them too, share no uid with other supervisors,\n"
+    "                    and serve root only from inside this container\n"
     "  --version\n\n"
     "SIGHUP reloads; SIGTERM lets running calls finish for a while, then stops.\n"
     "SIGUSR2 changes to the installed version, and keeps the sessions.\n\n"
@@ -25,6 +27,9 @@ static const char help[] =
 
 static const struct traits by_hand = { .is_lasting = true };
 static const struct traits service = { .has_unit = true, .is_strict = true, .is_lasting = true };
+static const struct traits contained = { .is_contained = true,
+                                         .is_strict = true,
+                                         .is_lasting = true };
 static const struct traits embedded = { .has_one_user = true };
 
 int arguments_copy_path(char *absolute, const char *path, struct error *err)
@@ -63,7 +68,9 @@ static int take_option(int option, struct arguments *arguments, struct error *er
         return 0;
     case 'S':
         platform.traits = service;
-        platform.is_rootless = false; /* a user may still check the service's files */
+        return 0;
+    case 'C':
+        platform.traits = contained;
         return 0;
     case 'E':
         platform.traits = embedded;
@@ -82,6 +89,7 @@ int arguments_parse(int argc, char **argv, struct arguments *ret_arguments, stru
         { "max-running", required_argument, NULL, 'n' },
         { "check", no_argument, NULL, 'k' },
         { "service", no_argument, NULL, 'S' },
+        { "container", no_argument, NULL, 'C' },
         { "embedded", no_argument, NULL, 'E' },
         { "version", no_argument, NULL, 'v' },
         { "help", no_argument, NULL, 'h' },
@@ -91,12 +99,13 @@ int arguments_parse(int argc, char **argv, struct arguments *ret_arguments, stru
 
     *ret_arguments = (struct arguments){ .socket = DEFAULT_SOCKET };
     platform = (struct platform){ .traits = by_hand,
-                                  .is_rootless = geteuid() != 0,
                                   .config_optional = true,
                                   .config_path = DEFAULT_CONFIG };
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;)
         if (take_option(option, ret_arguments, err) < 0)
             return -err->code;
+    /* A user may still check the service's files. */
+    platform.is_rootless = geteuid() != 0 && !platform.traits.is_strict;
     if (optind < argc)
         return error_set(err, EINVAL, "unexpected \"%s\"; see tooljaild --help", argv[optind]);
     return arguments_copy_path(platform.prefix, prefix, err);

@@ -132,8 +132,9 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 	Add up the logged receipts and count the refusals, by tenant and by the values
 	of up to four labels.
 
-*metrics*
-	Print the supervisor's metrics in Prometheus's text format.
+*metrics* [*--listen* [_address_]:_port_]
+	Print the supervisor's metrics in Prometheus's text format. With *--listen*,
+	serve them over HTTP at _/metrics_ until SIGTERM; root may not.
 
 *doctor* [*--workspace* _dir_] [*--tenant* _name_] [*--policy* _name_]
 	Try what a jail needs; say what is weaker on this host and how to mend it.
