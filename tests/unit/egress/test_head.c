@@ -35,7 +35,7 @@ static void assert_rewritten(const char *text, bool request, const char *expecte
     else
         head_write_response(&head, THEN_KEEP, out);
     evbuffer_add(out, "", 1);
-    assert_string_equal(evbuffer_pullup(out, -1), expected);
+    assert_string_equal((const char *)evbuffer_pullup(out, -1), expected);
     evbuffer_free(out);
 }
 
