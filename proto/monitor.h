@@ -9,6 +9,8 @@
 
 enum { SERVER_REQUESTS_FD = 3, SERVER_EVENTS_FD };
 
+#define SERVER_EXIT_IDLE 3 /* its status after platform.idle_seconds; no other server follows */
+
 /* Each has a struct monitor_request. Those with a "->" are answered with a struct monitor_reply. */
 enum monitor_request_type {
     MONITOR_READY,

@@ -1,12 +1,15 @@
-/* Finds a supervisor, or starts one that lives as long as this command: an embedded run. */
+/* Finds a supervisor, or starts one: a user's own (own.h), or one that lives as long as this
+ * command, which is an embedded run. */
+#include "client/base/launch.h"
 #include "client/base/link.h"
+#include "client/base/own.h"
+#include "client/base/userns.h"
 #include "lib/base/layout.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <signal.h>
-#include <spawn.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -15,54 +18,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Where `tooljaild --embedded` expects its descriptors. */
-enum { EMBEDDED_LISTENER = 3, EMBEDDED_LIFELINE, EMBEDDED_END };
+enum need { NEED_RUNNING, NEED_LASTING, NEED_ANY };
 
 struct endpoint {
+    enum endpoint_kind kind;
     struct sockaddr_un address;
     socklen_t length;
     pid_t pid;    /* of an embedded supervisor, or 0 */
     int lifeline; /* the pipe whose end of file stops it */
+    struct own own;
 };
-
-static int spawn_supervisor(char *program, int listener, int lifeline, pid_t *ret_pid)
-{
-    /* Copies above the targets, so that neither dup2 overwrites the other's source. */
-    AUTO_CLOSE int high_listener = fcntl(listener, F_DUPFD_CLOEXEC, EMBEDDED_END);
-    AUTO_CLOSE int high_lifeline = fcntl(lifeline, F_DUPFD_CLOEXEC, EMBEDDED_END);
-    posix_spawn_file_actions_t files;
-    posix_spawnattr_t attributes;
-    sigset_t none, all;
-
-    if (high_listener < 0 || high_lifeline < 0)
-        return -errno;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    /* Its own session: Ctrl-C is for the tool, and must not stop the supervisor. */
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    posix_spawn_file_actions_init(&files);
-
-    int r = ENOMEM;
-    if (!posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDWR, 0) &&
-        !posix_spawn_file_actions_adddup2(&files, STDIN_FILENO, STDOUT_FILENO) &&
-        !posix_spawn_file_actions_adddup2(&files, high_listener, EMBEDDED_LISTENER) &&
-        !posix_spawn_file_actions_adddup2(&files, high_lifeline, EMBEDDED_LIFELINE) &&
-        !posix_spawn_file_actions_addclosefrom_np(&files, EMBEDDED_END))
-        r = posix_spawn(ret_pid, program, &files, &attributes,
-                        (char *[]){ program, "--embedded", NULL }, environ);
-    posix_spawn_file_actions_destroy(&files);
-    posix_spawnattr_destroy(&attributes);
-    return -r;
-}
 
 /* The socket listens before the supervisor exists, so there is nothing to wait for. */
 static int embed(struct endpoint *endpoint, struct error *err)
 {
-    AUTO_FREE char *program = layout_path(LAYOUT_DAEMON);
     AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct sockaddr *address = (struct sockaddr *)&endpoint->address;
     int ends[2];
@@ -73,46 +42,121 @@ static int embed(struct endpoint *endpoint, struct error *err)
         pipe2(ends, O_CLOEXEC) < 0)
         return error_system(err, errno, "cannot make a socket for the embedded supervisor");
 
+    endpoint->kind = ENDPOINT_EMBEDDED;
     endpoint->lifeline = ends[1];
-    int r = spawn_supervisor(program, listener, ends[0], &endpoint->pid);
+    pid_t pid = launch_embedded(listener, ends[0], err);
     close(ends[0]);
-    return r < 0 ? error_system(err, -r, "cannot start %s", program) : 0;
+    endpoint->pid = MAX(pid, 0);
+    return MIN(pid, 0);
+}
+
+/* Waits for its first answer, so that a failure to start can be given its remedy. */
+static int embed_rootless(struct endpoint *endpoint, struct error *err)
+{
+    struct link *link = NULL;
+
+    if (userns_check(err) < 0 || embed(endpoint, err) < 0)
+        return -err->code;
+    int r = link_connect(endpoint, &link, err);
+    if (r == 0)
+        r = link_greet(link, err);
+    link_free(link);
+    if (r != -ECONNRESET)
+        return r;
+    error_set(err, ECONNRESET, "the embedded supervisor did not start");
+    return userns_blame(err);
+}
+
+/* A command that needs none still uses the user's own supervisor if that runs: it is quicker, keeps
+ * the receipt, and knows the sessions that hold a stage. */
+static int choose_for_user(struct endpoint *endpoint, enum need need, struct error *err)
+{
+    int r = need == NEED_LASTING ? own_start(&endpoint->own, err) : own_find(&endpoint->own, err);
+
+    endpoint->kind = ENDPOINT_OWN;
+    return r < 0 && need == NEED_ANY ? embed_rootless(endpoint, err) : r;
+}
+
+static const char *named_path(const char *socket)
+{
+    const char *named = socket ? socket : getenv("TOOLJAIL_SOCKET");
+
+    return named && *named ? named : NULL;
+}
+
+bool endpoint_has_service(void)
+{
+    return access(DEFAULT_SOCKET, F_OK) == 0 || errno != ENOENT;
+}
+
+bool endpoint_is_given(const char *socket)
+{
+    return named_path(socket) || endpoint_has_service();
+}
+
+static int choose(struct endpoint *endpoint, const char *socket, enum need need, struct error *err)
+{
+    const char *named = named_path(socket), *path = named ? named : DEFAULT_SOCKET;
+
+    if (socket && !*socket)
+        return error_set(err, EINVAL, "--socket needs a path");
+    if (strlen(path) >= sizeof(endpoint->address.sun_path))
+        return error_set(err, EINVAL, "a socket's path has at most %zu bytes: %s",
+                         sizeof(endpoint->address.sun_path) - 1, path);
+    if (endpoint_is_given(socket)) {
+        memcpy(endpoint->address.sun_path, path, strlen(path));
+        return 0;
+    }
+    if (geteuid() != 0)
+        return choose_for_user(endpoint, need, err);
+    if (need == NEED_ANY)
+        return embed(endpoint, err);
+    return error_set(err, ENOENT,
+                     "no supervisor at %s: start one (sudo systemctl enable --now "
+                     "tooljail.socket) or name one with --socket",
+                     path);
+}
+
+static int open_for(const char *socket, enum need need, struct endpoint **ret_endpoint,
+                    struct error *err)
+{
+    struct endpoint *endpoint = must_calloc(1, sizeof(*endpoint));
+
+    *endpoint = (struct endpoint){ .address.sun_family = AF_UNIX,
+                                   .length = sizeof(endpoint->address),
+                                   .lifeline = -1 };
+    int r = choose(endpoint, socket, need, err);
+    if (r < 0)
+        endpoint_close(endpoint);
+    else
+        *ret_endpoint = endpoint;
+    return r;
 }
 
 int endpoint_open(const char *socket, bool may_embed, struct endpoint **ret_endpoint,
                   struct error *err)
 {
-    struct endpoint made = { .address.sun_family = AF_UNIX,
-                             .length = sizeof(made.address),
-                             .lifeline = -1 };
-    const char *named = socket ? socket : getenv("TOOLJAIL_SOCKET");
-    bool is_named = named && *named;
-    const char *path = is_named ? named : DEFAULT_SOCKET;
+    return open_for(socket, may_embed ? NEED_ANY : NEED_LASTING, ret_endpoint, err);
+}
 
-    if (socket && !*socket)
-        return error_set(err, EINVAL, "--socket needs a path");
-    if (strlen(path) >= sizeof(made.address.sun_path))
-        return error_set(err, EINVAL, "a socket's path has at most %zu bytes: %s",
-                         sizeof(made.address.sun_path) - 1, path);
-    if (is_named || access(path, F_OK) == 0 || errno != ENOENT) {
-        memcpy(made.address.sun_path, path, strlen(path));
-    } else if (!may_embed || geteuid() != 0) {
-        return error_set(err, ENOENT,
-                         "no supervisor at %s: start one (sudo systemctl enable --now "
-                         "tooljail.socket)%s or name one with --socket",
-                         path, may_embed ? ", run this command as root," : "");
-    } else if (embed(&made, err) < 0) {
-        fd_close(&made.lifeline);
-        return -err->code;
-    }
-    *ret_endpoint = must_calloc(1, sizeof(made));
-    **ret_endpoint = made;
-    return 0;
+int endpoint_find(const char *socket, struct endpoint **ret_endpoint, struct error *err)
+{
+    return open_for(socket, NEED_RUNNING, ret_endpoint, err);
+}
+
+enum endpoint_kind endpoint_kind(const struct endpoint *endpoint)
+{
+    return endpoint->kind;
+}
+
+const char *endpoint_path(const struct endpoint *endpoint)
+{
+    return (endpoint->kind == ENDPOINT_OWN ? &endpoint->own.address : &endpoint->address)->sun_path;
 }
 
 int endpoint_blame_session(struct error *err)
 {
-    if (err->code != ENOENT)
+    if (err->code != ENOENT || geteuid() != 0)
         return -err->code;
     return error_set(err, ENOENT, "a session needs a supervisor that outlasts this command; %s",
                      err->message);
@@ -156,16 +200,30 @@ static int explain_denial(const char *path, struct error *err)
                      path, group, group);
 }
 
-/* An abstract name has no owner: once the embedded supervisor has gone, anyone can take it. */
-static bool peer_is_root(int fd)
+bool endpoint_peer_is_caller(int fd)
 {
     struct ucred peer;
     socklen_t size = sizeof(peer);
 
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == 0;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
-int endpoint_connect(struct endpoint *endpoint, struct error *err)
+/* A gateway may outlast a supervisor that was stopped or killed. `forward` has threads. */
+static int connect_own(struct own *own, struct error *err)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    pthread_mutex_lock(&lock);
+    int r = own->hold ? own_connect(own, err) : -ENOENT;
+    if (r == -ENOENT) {
+        own_done(own);
+        r = own_start(own, err) < 0 ? -err->code : own_connect(own, err);
+    }
+    pthread_mutex_unlock(&lock);
+    return r;
+}
+
+static int connect_address(const struct endpoint *endpoint, struct error *err)
 {
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     const struct sockaddr *address = (struct sockaddr *)&endpoint->address;
@@ -173,8 +231,9 @@ int endpoint_connect(struct endpoint *endpoint, struct error *err)
 
     if (fd < 0)
         return error_system(err, errno, "cannot make a socket");
+    /* An abstract name has no owner: once the embedded supervisor has gone, anyone can take it. */
     if (TEMP_FAILURE_RETRY(connect(fd, address, endpoint->length)) == 0 &&
-        (endpoint->pid == 0 || peer_is_root(fd)))
+        (endpoint->pid == 0 || endpoint_peer_is_caller(fd)))
         return fd_take(&fd);
     if (endpoint->pid > 0)
         return error_set(err, ECONNRESET, "the embedded supervisor has stopped");
@@ -183,10 +242,17 @@ int endpoint_connect(struct endpoint *endpoint, struct error *err)
     return error_system(err, errno, "no supervisor answers at %s", path);
 }
 
+int endpoint_connect(struct endpoint *endpoint, struct error *err)
+{
+    return endpoint->kind == ENDPOINT_OWN ? connect_own(&endpoint->own, err)
+                                          : connect_address(endpoint, err);
+}
+
 void endpoint_close(struct endpoint *endpoint)
 {
     if (!endpoint)
         return;
+    own_done(&endpoint->own);
     fd_close(&endpoint->lifeline);
     if (endpoint->pid > 0)
         TEMP_FAILURE_RETRY(waitpid(endpoint->pid, NULL, 0));

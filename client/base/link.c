@@ -61,7 +61,7 @@ int link_connect(struct endpoint *endpoint, struct link **ret_link, struct error
 int link_open(const char *socket, struct link **ret_link, struct error *err)
 {
     struct endpoint *endpoint = NULL;
-    int r = endpoint_open(socket, false, &endpoint, err);
+    int r = endpoint_find(socket, &endpoint, err);
 
     if (r == 0)
         r = link_connect(endpoint, ret_link, err);
@@ -215,6 +215,16 @@ int link_call(struct link *link, const char *method, json_t *parameters, json_t 
     int r = link_send(link, method, parameters, false, NULL, 0, err);
 
     return r < 0 ? r : link_receive(link, true, ret_parameters, err);
+}
+
+int link_greet(struct link *link, struct error *err)
+{
+    static const char call[] = "{\"method\":\"org.varlink.service.GetInfo\"}";
+    json_auto_t *reply = NULL;
+
+    if (TEMP_FAILURE_RETRY(send(link->fd, call, sizeof(call), MSG_NOSIGNAL)) < 0)
+        return explain_hang_up(link, err);
+    return link_receive(link, true, &reply, err);
 }
 
 int link_upgrade(struct link *link, const char *method, json_t *parameters, struct error *err)

@@ -19,7 +19,7 @@ struct ask {
 };
 
 /* Every function that returns an int leaves its failure in `err`. ask_parse returns 1 for --help.
- * ask_call connects when first used. It starts a supervisor only with `may_embed`, since a new one
+ * ask_call connects when first used. It embeds a supervisor only with `may_embed`, since that
  * has little to tell. */
 int ask_parse(struct ask *ask, int argc, char **argv, const struct flag *flags, const char *help,
               bool takes_operands);

@@ -14,6 +14,7 @@ int command_why(int argc, char **argv);
 int command_toolchains(int argc, char **argv);
 int command_policy(int argc, char **argv);
 int command_doctor(int argc, char **argv);
+int command_supervisor(int argc, char **argv);
 int command_ps(int argc, char **argv);
 int command_kill(int argc, char **argv);
 int command_receipts(int argc, char **argv);

@@ -2,6 +2,7 @@
  * features in a child of this process, the rest by running `true` in real jails. */
 #include "client/base/link.h"
 #include "client/base/options.h"
+#include "client/base/userns.h"
 #include "client/cli/commands.h"
 #include "lib/base/core_pattern.h"
 #include "lib/base/landlock.h"
@@ -45,6 +46,7 @@ static const struct {
 struct doctor {
     const char *socket, *workspace, *tenant, *policy;
     bool json, failed;
+    bool is_rootless; /* the supervisor runs as this ordinary user */
     json_t *checks;
 };
 
@@ -175,7 +177,6 @@ static void check_seccomp(struct doctor *doctor)
 /* Gives a link to a supervisor that has answered, or NULL. */
 static struct link *check_socket(struct doctor *doctor, struct endpoint **ret_endpoint)
 {
-    const char *path = doctor->socket ? doctor->socket : getenv("TOOLJAIL_SOCKET");
     json_auto_t *nothing = must(json_object());
     json_auto_t *reply = NULL;
     struct link *link = NULL;
@@ -184,20 +185,21 @@ static struct link *check_socket(struct doctor *doctor, struct endpoint **ret_en
 
     if (endpoint_open(doctor->socket, true, ret_endpoint, &err) >= 0)
         fd = endpoint_connect(*ret_endpoint, &err);
-    if (fd >= 0)
+    if (fd >= 0) {
         link = link_new(fd);
+        doctor->is_rootless = geteuid() != 0 && endpoint_peer_is_caller(fd);
+    }
     if (!link || link_call(link, "GetPolicies", nothing, &reply, &err) < 0) {
         report(doctor, "socket", FAILED,
-               link && err.code != EPERM ? "read the supervisor's log (journalctl -u tooljail)"
+               link && err.code != EPERM && !doctor->is_rootless ? "read the supervisor's log (journalctl -u tooljail)"
                                          : NULL,
                "%s", err.message);
         link_free(link);
         return NULL;
     }
-    if (!path || !*path)
-        path = access(DEFAULT_SOCKET, F_OK) == 0 ? DEFAULT_SOCKET : NULL;
-    if (path)
-        report(doctor, "socket", OK, NULL, "a supervisor answers at %s", path);
+    if (endpoint_kind(*ret_endpoint) != ENDPOINT_EMBEDDED)
+        report(doctor, "socket", OK, NULL, "%s supervisor answers at %s",
+               doctor->is_rootless ? "your own" : "a", endpoint_path(*ret_endpoint));
     else
         report(doctor, "socket", OK, NULL, "none at %s, so each command starts its own supervisor",
                DEFAULT_SOCKET);
@@ -247,8 +249,11 @@ static void check_cgroups(struct doctor *doctor, const json_t *receipt)
             must_printf("%s %s", before, json_is_string(warning) ? json_string_value(warning) : "");
     }
     report(doctor, "cgroups", WEAKER,
-           "boot with systemd.unified_cgroup_hierarchy=1, and delegate the memory, pids and "
-           "cpu controllers to the supervisor (tooljail.service does)",
+           doctor->is_rootless
+               ? "log in under systemd, with Delegate=cpu memory pids in user@.service and the "
+                 "cgroup v2 tree alone; or install the service"
+               : "boot with systemd.unified_cgroup_hierarchy=1, and delegate the memory, pids and "
+                 "cpu controllers to the supervisor (tooljail.service does)",
            "a cgroup v2 controller is missing, so limits are held by: memory %s, tasks %s, "
            "CPU rate %s (a watchdog acts only after the fact), and budgets that need it are not "
            "held.%s",
@@ -259,6 +264,10 @@ static void check_id_mapping(struct doctor *doctor, const json_t *receipt, const
 {
     if (str_equal(text_at(json_object_get(receipt, "enforced"), "identity"), "ephemeral"))
         report(doctor, "id-mapping", OK, NULL, "calls in %s get a uid of their own", workspace);
+    else if (doctor->is_rootless)
+        report(doctor, "id-mapping", WEAKER, "install the service, and join the group tooljail",
+               "without root, calls and the supervisor all run under your uid: a tool that breaks "
+               "out of its jail has your rights, and any program of yours can change the receipts");
     else
         report(doctor, "id-mapping", WEAKER, "keep workspaces on ext4, XFS or Btrfs",
                "%s cannot be id-mapped, so calls there run under your uid (root's: its owner's)",
@@ -292,6 +301,16 @@ static void check_jails(struct doctor *doctor, struct link *link, const char *wo
         report(doctor, "id-mapping", SKIPPED, NULL, "needs a jail");
 }
 
+/* Only where this user would start a supervisor. Returns false if that could build no jail. */
+static bool check_namespaces(struct doctor *doctor)
+{
+    struct userns_denial denial;
+
+    if (geteuid() == 0 || endpoint_is_given(doctor->socket) || !userns_is_denied(false, &denial))
+        return true;
+    return report(doctor, "namespaces", FAILED, denial.remedy, "%s", denial.cause);
+}
+
 static void check_all(struct doctor *doctor, const char *workspace)
 {
     struct endpoint *endpoint = NULL;
@@ -300,7 +319,7 @@ static void check_all(struct doctor *doctor, const char *workspace)
     check_landlock(doctor);
     check_seccomp(doctor);
 
-    struct link *link = check_socket(doctor, &endpoint);
+    struct link *link = check_namespaces(doctor) ? check_socket(doctor, &endpoint) : NULL;
     check_jails(doctor, link, workspace);
     link_free(link);
     endpoint_close(endpoint);

@@ -1,5 +1,5 @@
 /* tooljail: the command line. It runs with the caller's own rights and asks a supervisor for all
- * else. As root with no supervisor to ask, it starts one as its child (endpoint.c). */
+ * else. With no supervisor to ask, it starts one (endpoint.c). */
 #include "client/cli/commands.h"
 #include "client/cli/streams.h"
 #include "client/mcp/commands.h"
@@ -38,6 +38,7 @@ static const struct command {
     { "receipts", command_receipts, "print the receipts of past calls" },
     { "usage", command_usage, "add up what calls have cost" },
     { "metrics", command_metrics, "print the supervisor's metrics" },
+    { "supervisor", command_supervisor, "start, find or stop your own, where there is no service" },
     { "doctor", command_doctor, "check what this host can enforce" },
 };
 

@@ -14,7 +14,7 @@ static int ask_supervisor(const char *socket, json_t **ret_reply, struct error *
 {
     struct endpoint *endpoint = NULL;
 
-    if (endpoint_open(socket, false, &endpoint, err) < 0)
+    if (endpoint_find(socket, &endpoint, err) < 0)
         return -err->code;
     int r = endpoint_connect(endpoint, err);
     if (r >= 0) {

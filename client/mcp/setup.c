@@ -25,7 +25,9 @@ int mcp_setup_connect(struct mcp_setup *setup, struct error *err)
 {
     if (json_object_get(setup->options.request, "id"))
         return error_set(err, EINVAL, "--id names one call, and this makes many; use --label");
-    if (endpoint_open(setup->options.socket, true, &setup->broker.endpoint, err) < 0 ||
+    /* Root's embedded supervisor says for itself that it keeps no session. */
+    bool may_embed = !setup->needs_session || geteuid() == 0;
+    if (endpoint_open(setup->options.socket, may_embed, &setup->broker.endpoint, err) < 0 ||
         link_connect(setup->broker.endpoint, &setup->link, err) < 0)
         return -err->code;
     options_settle(&setup->options, setup->link);

@@ -10,6 +10,7 @@ struct mcp_setup {
     struct options options;
     struct mcp_broker broker;
     struct link *link;
+    bool needs_session;
     void (*finish)(struct mcp_setup *setup); /* runs last, with the endpoint still open; or NULL */
 };
 

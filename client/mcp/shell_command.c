@@ -59,6 +59,7 @@ static int prepare(struct mcp_setup *setup, struct mcp_shell *shell, const char 
         return error_set(err, EINVAL, "mcp-shell takes no command: the MCP client sends them");
     if (output && limit_parse(LIMIT_OUTPUT, output, &bytes, err) < 0)
         return error_set(err, EINVAL, "--output: %s", err->message);
+    setup->needs_session = shell->in_session;
     if (mcp_setup_connect(setup, err) < 0)
         return -err->code;
 

@@ -16,6 +16,7 @@ static const char help[] =
     "  --state-dir DIR   keep the receipt log here (" DEFAULT_STATE_DIR ", or with --socket a\n"
     "                    folder in it that is named after the socket)\n"
     "  --max-running N   run at most N calls at once\n"
+    "  --idle-exit N     exit after N seconds without a connection, a call or a session\n"
     "  --check           check the configuration and the policies, then exit\n"
     "  --service         as the systemd unit: log to the journal, refuse weaker fallbacks\n"
     "  --version\n\n"
@@ -33,6 +34,17 @@ int arguments_copy_path(char *absolute, const char *path, struct error *err)
 
     if (snprintf(absolute, PATH_MAX, "%s%s%s", here ? here : "", here ? "/" : "", path) >= PATH_MAX)
         return error_set(err, EINVAL, "a path has less than %d bytes: %s", PATH_MAX, path);
+    return 0;
+}
+
+static int take_idle_seconds(struct error *err)
+{
+    char *end = NULL;
+    long seconds = strtol(optarg, &end, 10);
+
+    if (*end || seconds < 1 || seconds > 86400)
+        return error_set(err, EINVAL, "--idle-exit takes 1 to 86400 seconds, not \"%s\"", optarg);
+    platform.idle_seconds = (uint32_t)seconds;
     return 0;
 }
 
@@ -58,6 +70,8 @@ static int take_option(int option, struct arguments *arguments, struct error *er
             return error_set(err, EINVAL, "--max-running takes a positive number, not \"%s\"",
                              optarg);
         return 0;
+    case 'i':
+        return take_idle_seconds(err);
     case 'k':
         arguments->check = true;
         return 0;
@@ -79,6 +93,7 @@ int arguments_parse(int argc, char **argv, struct arguments *ret_arguments, stru
         { "config", required_argument, NULL, 'c' },
         { "state-dir", required_argument, NULL, 'd' },
         { "max-running", required_argument, NULL, 'n' },
+        { "idle-exit", required_argument, NULL, 'i' },
         { "check", no_argument, NULL, 'k' },
         { "service", no_argument, NULL, 'S' },
         { "embedded", no_argument, NULL, 'E' },

@@ -159,6 +159,11 @@ static void on_server_exit(void)
 {
     int status = server_reap();
 
+    if (status == SERVER_EXIT_IDLE && platform.idle_seconds > 0) {
+        stopping = true;
+        status = 0;
+        leaving = false;
+    }
     if (leaving && status == 0)
         return;
     if (!leaving && (stopping || !(announced || renewed) || unready_starts >= STARTS_MAX))

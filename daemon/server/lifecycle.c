@@ -23,6 +23,12 @@ static uint64_t drain_end_usec, replies_end_usec;
 static int newest_watch;
 static bool leaves_sessions;
 
+/* From the moment that it leaves for being idle, the server reads no connection. A client whose
+ * request is unread can safely take it to the next supervisor. */
+static struct event *idle_timer;
+static uint64_t busy_usec;
+static bool leaves_idle;
+
 /* Given up for a moment when the next event comes, so that a caller can always be told no. */
 static int spare_fds[2] = { -1, -1 };
 
@@ -154,6 +160,18 @@ static void on_stop(bool at_once, bool for_successor)
     watch_stop(-1, 0, NULL);
 }
 
+static void watch_idle(evutil_socket_t fd UNUSED, short what UNUSED, void *data UNUSED)
+{
+    if (connection_count() > 0 || !TAILQ_EMPTY(&commands) || !TAILQ_EMPTY(&sessions) ||
+        chore_count() > 0 || commands_are_refused)
+        busy_usec = now_usec();
+    leaves_idle = now_usec() - busy_usec >= platform.idle_seconds * USEC_PER_SEC;
+    if (leaves_idle)
+        on_stop(true, false);
+    else
+        timer_set(idle_timer, platform.tick_usec);
+}
+
 static bool keep_spare_fds(void)
 {
     for (size_t i = 0; i < ARRAY_LEN(spare_fds); i++)
@@ -169,6 +187,9 @@ static void on_caller(struct message *message, struct caller_event *event, bool 
 
     if (!has_room)
         error_set(&event->error, EIO, "the supervisor is out of descriptors");
+    busy_usec = now_usec();
+    if (leaves_idle)
+        fd_close(&socket);
     if (socket >= 0)
         connection_accept(socket, caller, event->error.code ? &event->error : NULL,
                           methods_dispatch);
@@ -211,7 +232,7 @@ static void on_event(evutil_socket_t fd, short what UNUSED, void *self)
         on_stop(false, true);
 }
 
-void lifecycle_run(int view_watch_fd)
+int lifecycle_run(int view_watch_fd)
 {
     struct event *events = event_watch(SERVER_EVENTS_FD, EV_READ, on_event, event_self_cbarg());
     struct event *changes =
@@ -220,6 +241,7 @@ void lifecycle_run(int view_watch_fd)
     status_timer = timer_new(on_status, NULL);
     settle_timer = timer_new(on_settled, NULL);
     stop_timer = timer_new(watch_stop, NULL);
+    idle_timer = timer_new(watch_idle, NULL);
     keep_spare_fds();
     apply_settings();
     leaves_sweep();
@@ -227,8 +249,12 @@ void lifecycle_run(int view_watch_fd)
     sweep_init();
     monitor_tell(MONITOR_READY, (struct monitor_request){ 0 });
     timer_set(status_timer, platform.tick_usec);
+    busy_usec = now_usec();
+    if (platform.idle_seconds > 0)
+        timer_set(idle_timer, platform.tick_usec);
 
     event_base_dispatch(loop_base);
     event_drop(&events);
     event_drop(&changes);
+    return leaves_idle ? SERVER_EXIT_IDLE : 0;
 }

@@ -65,11 +65,11 @@ int main(void)
         log_line(LOG_ERR, "%s", err.message);
         return 1;
     }
-    lifecycle_run(first.fds[START_FD_VIEW_WATCH]);
+    int status = lifecycle_run(first.fds[START_FD_VIEW_WATCH]);
     outputs_leave();
     log_writer_close();
     if (!background_wait(BRIEF_MSEC))
         shutdown(SERVER_REQUESTS_FD, SHUT_RDWR); /* the monitor then makes tools let go of pipes */
     background_finish();
-    return 0;
+    return status;
 }
