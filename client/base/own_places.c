@@ -1,8 +1,9 @@
 #include "client/base/own_places.h"
 
+#include "lib/base/layout.h"
+
 #include <errno.h>
 #include <libgen.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
@@ -20,13 +21,6 @@ static bool is_private(const char *folder)
            (status.st_mode & ACCESSPERMS) == S_IRWXU;
 }
 
-static const char *absolute_variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value && value[0] == '/' ? value : NULL;
-}
-
 static int make_folders(char *path)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
@@ -39,34 +33,24 @@ static int make_folders(char *path)
     return mkdir(path, 0700) < 0 && errno != EEXIST ? -errno : 0;
 }
 
-static char *name_state_folder(void)
-{
-    const char *base = absolute_variable("XDG_STATE_HOME"), *home = absolute_variable("HOME");
-
-    if (base)
-        return must_printf("%s/tooljail", base);
-    return home ? must_printf("%s/.local/state/tooljail", home) : NULL;
-}
-
 char *own_state_folder(bool make, struct error *err)
 {
-    AUTO_FREE char *named = name_state_folder();
-    struct stat status;
-
-    if (!named) {
-        error_set(err, ENOENT, "HOME names no folder for your supervisor's receipts; " ELSEWHERE);
-        return NULL;
-    }
+    AUTO_FREE char *named = layout_state_dir();
+    struct stat status, link;
 
     int r = make && access(named, F_OK) < 0 ? make_folders(named) : 0;
     AUTO_FREE char *real = r < 0 ? NULL : realpath(named, NULL);
-    if (!real || stat(real, &status) < 0) {
+    if (!real || stat(real, &status) < 0 || lstat(named, &link) < 0) {
         int code = r < 0 ? -r : errno;
         error_set(err, code, "cannot keep your supervisor's receipts in %s: %s; " ELSEWHERE, named,
                   strerror(code));
         return NULL;
     }
-    if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH))) {
+    if (status.st_uid != geteuid() || link.st_uid != geteuid()) {
+        error_set(err, EPERM, "%s is not your own; " ELSEWHERE, named);
+        return NULL;
+    }
+    if (status.st_mode & (S_IWGRP | S_IWOTH)) {
         error_set(err, EPERM, "others can write to %s; run `chmod 700` on it, or " ELSEWHERE, real);
         return NULL;
     }
@@ -110,8 +94,8 @@ static bool keeps_users_apart(const char *folder)
 /* `su` leaves another user's XDG_RUNTIME_DIR, and anyone can take the name in /tmp first. */
 char *own_socket_choose(const char *state, struct error *err)
 {
-    const char *variable = absolute_variable("XDG_RUNTIME_DIR");
-    AUTO_FREE char *runtime = variable ? realpath(variable, NULL) : NULL;
+    const char *variable = getenv("XDG_RUNTIME_DIR");
+    AUTO_FREE char *runtime = variable && variable[0] == '/' ? realpath(variable, NULL) : NULL;
     AUTO_FREE char *name = must_printf("tooljail-%u", geteuid());
     char *socket = runtime && is_private(runtime) ? socket_in(runtime, "tooljail", state) : NULL;
 
