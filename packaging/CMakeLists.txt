@@ -9,6 +9,17 @@ install(CODE "
                  @ONLY NO_SOURCE_PERMISSIONS)
   list(APPEND CMAKE_INSTALL_MANIFEST_FILES \"\${service}\")")
 
+# An AppArmor profile names its program by path, so the build folder has one of its own.
+set(profile ${CMAKE_CURRENT_SOURCE_DIR}/apparmor/tooljaild.in)
+get_filename_component(prefix ${PROJECT_BINARY_DIR} REALPATH)
+configure_file(${profile} ${PROJECT_BINARY_DIR}/share/tooljail/apparmor/tooljaild
+               @ONLY NO_SOURCE_PERMISSIONS)
+install(CODE "
+  set(prefix \"\${CMAKE_INSTALL_PREFIX}\")
+  set(profile \"\${prefix}/share/tooljail/apparmor/tooljaild\")
+  configure_file(\"${profile}\" \"\$ENV{DESTDIR}\${profile}\" @ONLY NO_SOURCE_PERMISSIONS)
+  list(APPEND CMAKE_INSTALL_MANIFEST_FILES \"\${profile}\")")
+
 install(FILES completions/tooljail.bash DESTINATION share/bash-completion/completions RENAME tooljail)
 install(FILES completions/tooljail.zsh DESTINATION share/zsh/site-functions RENAME _tooljail)
 install(FILES completions/tooljail.fish DESTINATION share/fish/vendor_completions.d)

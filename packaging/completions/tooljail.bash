@@ -23,6 +23,8 @@ _tooljail() {
         words="list show check"
     elif [[ $previous == mcp ]] && ((COMP_CWORD == 2)); then
         words="wrap unwrap"
+    elif [[ $previous == supervisor ]]; then
+        words="start status stop"
     elif [[ $previous == session ]]; then
         words="open list update pause resume close"
     elif [[ $previous == stage ]] && ((COMP_CWORD == 2)); then

@@ -17,6 +17,8 @@ function __tooljail_words
         printf '%s\n' list show check
     else if test "$words[2..]" = mcp
         printf '%s\n' wrap unwrap
+    else if test "$words[2..]" = supervisor
+        printf '%s\n' start status stop
     else if test "$words[-1]" = session
         printf '%s\n' open list update pause resume close
     else if test "$words[2..]" = stage

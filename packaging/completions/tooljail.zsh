@@ -19,6 +19,8 @@ elif [[ $words[CURRENT-1] == policy ]]; then
     found=(list show check)
 elif [[ $words[2] == mcp && $CURRENT == 3 ]]; then
     found=(wrap unwrap)
+elif [[ $words[2] == supervisor && $CURRENT == 3 ]]; then
+    found=(start status stop)
 elif [[ $words[CURRENT-1] == session ]]; then
     found=(open list update pause resume close)
 elif [[ $words[2] == stage && $CURRENT == 3 ]]; then

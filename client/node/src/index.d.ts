@@ -426,7 +426,7 @@ export interface Session {
 }
 
 export interface ClientOptions {
-  /** Default: $TOOLJAIL_SOCKET, then /run/tooljail/socket. */
+  /** Default: $TOOLJAIL_SOCKET, then /run/tooljail/socket, then a supervisor of your own. */
   socket?: string;
   /** Milliseconds to wait for a supervisor that is not there, as in a restart. Default: 2000. */
   connectTimeout?: number;

@@ -14,38 +14,47 @@ const HOME_FOLDERS = ["bin", ".local/bin"];
 const OUTPUT_BYTES = 64 << 20;
 
 /** @param {string} path */
-const real = (path) => realpath(path).catch(() => path);
+export const real = (path) => realpath(path).catch(() => path);
 
 /** @param {string} path */
-const canRun = (path) => access(path, constants.X_OK).then(() => true, () => false);
+export const canRun = (path) => access(path, constants.X_OK).then(() => true, () => false);
+
+/**
+ * @param {string} path
+ * @param {string} folder
+ */
+export const isWithin = (path, folder) => `${path}/`.startsWith(join(folder, "/"));
+
+/** @param {Wire} wire */
+export function writableFolders({ workspace, home, write, callerHome }) {
+  const named = [workspace, home, write].flat().filter((path) => path && typeof path === "string");
+  return Promise.all(named.map((path) =>
+    real(resolve(workspace ?? "/", path.replace(/^~(?=\/|$)/, () => callerHome ?? "~")))));
+}
 
 /**
  * The command runs outside any jail, and a tool may have left one in any project on PATH.
  * @param {Wire} wire
  */
-async function findCommand({ workspace, home, write, callerHome }) {
-  const named = [workspace, home, write].flat().filter((path) => path && typeof path === "string");
-  const writable = await Promise.all(named.map((path) =>
-    real(resolve(workspace ?? "/", path.replace(/^~(?=\/|$)/, () => callerHome ?? "~")))));
+async function findCommand(wire) {
+  const { callerHome } = wire;
+  const writable = await writableFolders(wire);
   const own = [...SYSTEM_FOLDERS, ...(callerHome ? HOME_FOLDERS : []).map((name) =>
     resolve(callerHome, name))];
   for (const folder of (process.env.PATH ?? "").split(":").filter(isAbsolute)) {
     const program = join(folder, "tooljail");
     if (!own.includes(resolve(folder)) || !await canRun(program)) continue;
     const places = [resolve(folder), await real(folder), await real(program)];
-    if (!places.some((place) => writable.some((top) => `${place}/`.startsWith(join(top, "/"))))) {
-      return program;
-    }
+    if (!places.some((place) => writable.some((top) => isWithin(place, top)))) return program;
   }
   throw new Unavailable("toolchains needs the command `tooljail` on PATH, in /usr/bin, " +
     "/usr/local/bin, ~/.local/bin or ~/bin, where the call cannot write; or set " +
     "TOOLJAIL_COMMAND to its path");
 }
 
-/** @param {Wire} wire */
-async function chooseCommand(wire) {
+export async function namedCommand() {
   const named = process.env.TOOLJAIL_COMMAND;
-  if (!named) return findCommand(wire);
+  if (!named) return undefined;
   if (isAbsolute(named) && await canRun(named)) return named;
   throw new Unavailable(
     `TOOLJAIL_COMMAND is not the absolute path of a program: ${JSON.stringify(named)}`);
@@ -68,7 +77,7 @@ function parseAttempt(line) {
  * @returns {Promise<Wire[]>}
  */
 async function findAttempts(wire, socket) {
-  const program = await chooseCommand(wire);
+  const program = await namedCommand() ?? await findCommand(wire);
   const words = ["toolchains", "--json", "--stdin", "--no-toolchains", "--workspace=/"];
   if (socket) words.push("--socket", socket);
   const options = { maxBuffer: OUTPUT_BYTES, env: withoutSecrets(process.env, wire.secrets) };

@@ -8,11 +8,13 @@
 /** @import { Wire } from "./request.js" */
 import { Buffer } from "node:buffer";
 import { once } from "node:events";
+import { statSync } from "node:fs";
 import { Socket } from "node:net";
 import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { unwatchAbort, watchAbort } from "./abort.js";
 import * as errors from "./errors.js";
+import { Own } from "./own.js";
 import { withValues } from "./secret.js";
 
 const DEFAULT_SOCKET = "/run/tooljail/socket";
@@ -20,6 +22,7 @@ const INTERFACE = "io.tooljail.Supervisor";
 const IDLE_CONNECTIONS = 16;
 const MESSAGE_BYTES = 64 << 20;
 const RECONNECT_MS = 20;
+const OWN_STARTS = 8; // for one request
 const PASSING = ["ENOENT", "ECONNREFUSED", "ECONNRESET", "EAGAIN"];
 const EVENTS = ["readable", "end", "close", "error"];
 const NOTHING = Buffer.alloc(0);
@@ -46,6 +49,7 @@ export class Connection {
   #listener = () => this.#wake();
   #reused = false;
   #upgraded = false;
+  isOwn = false; // it leads to the user's own supervisor
   #abort = () => this.close();
   /** @type {AbortSignal | undefined} */
   #signal;
@@ -118,10 +122,10 @@ export class Connection {
     }
   }
 
-  /** Whether this was an idle connection that was closed just as a request was written to it. */
+  /** Whether an idle connection or supervisor closed just as a request was written to it. */
   get wasUnread() {
     const error = /** @type {NodeJS.ErrnoException | null} */ (this.#socket.errored);
-    return this.#reused && error?.code === "ECONNRESET";
+    return (this.#reused || this.isOwn) && error?.code === "ECONNRESET";
   }
 
   /**
@@ -202,6 +206,8 @@ export class Pool {
   #idle = [];
   #path;
   #connectTimeout;
+  #own = new Own();
+  #hasSeenService = false;
 
   /**
    * @param {string | undefined} path
@@ -254,11 +260,12 @@ export class Pool {
       throw new errors.InvalidRequest("the request is larger than 64 MiB");
     }
     for (;;) {
-      const connection = await this.#send(message, parameters.id, flags);
+      const connection = await this.#send(message, parameters, flags);
       try {
         return { connection, reply: await connection.receive() };
       } catch (error) {
         if (!(error instanceof errors.ConnectionLost && connection.wasUnread)) throw error;
+        this.#own.forget();
       }
     }
   }
@@ -275,14 +282,14 @@ export class Pool {
 
   /**
    * @param {Buffer} message
-   * @param {string | undefined} id
+   * @param {Wire} wire
    * @param {Flags} flags
    */
-  async #send(message, id, flags) {
+  async #send(message, wire, flags) {
     const deadline = performance.now() + this.#connectTimeout;
     for (;;) {
       try {
-        return await this.#trySend(message, id, flags);
+        return await this.#trySend(message, wire, flags);
       } catch (error) {
         flags.signal?.throwIfAborted();
         const passing = error instanceof errors.Unavailable && error.retry;
@@ -294,22 +301,47 @@ export class Pool {
 
   /**
    * @param {Buffer} message
-   * @param {string | undefined} id
+   * @param {Wire} wire
    * @param {Flags} flags
    */
-  async #trySend(message, id, flags) {
+  async #trySend(message, wire, flags) {
     flags.signal?.throwIfAborted();
-    const path = this.#path || process.env.TOOLJAIL_SOCKET || DEFAULT_SOCKET;
+    const path = this.#givenPath();
     // A connection keeps the identity that it was opened with, whatever the process becomes.
     const key = [path, process.geteuid?.(), process.getegid?.(), process.getgroups?.()].join("\0");
     for (let idle; (idle = this.#idle.pop()); ) {
       if (idle.key !== key) idle.close();
-      else if (await idle.send(message, id, flags)) return idle;
+      else if (await idle.send(message, wire.id, flags)) return idle;
     }
-    const connection = new Connection(this, key);
-    await connection.open(path);
-    if (await connection.send(message, id, flags)) return connection;
+    for (let tries = path ? 1 : OWN_STARTS; tries > 0; tries--) {
+      const connection = new Connection(this, key);
+      connection.isOwn = !path;
+      const place = path ?? await this.#own.path(wire);
+      try {
+        await connection.open(place);
+        if (await connection.send(message, wire.id, flags)) return connection;
+      } catch (error) {
+        if (path || !(error instanceof errors.Unavailable && error.retry)) throw error;
+      }
+      flags.signal?.throwIfAborted();
+      this.#own.forget(); // it was leaving
+    }
     throw new errors.Unavailable(
       "the supervisor closed the connection before the request was sent", true);
+  }
+
+  /** None for the user's own supervisor, which never stands in for a service that restarts. */
+  #givenPath() {
+    const named = this.#path || process.env.TOOLJAIL_SOCKET;
+    if (named) return named;
+    if (!this.#hasSeenService && process.geteuid?.()) {
+      try {
+        statSync(DEFAULT_SOCKET);
+      } catch (error) {
+        if (/** @type {NodeJS.ErrnoException} */ (error).code === "ENOENT") return undefined;
+      }
+      this.#hasSeenService = true;
+    }
+    return DEFAULT_SOCKET;
   }
 }

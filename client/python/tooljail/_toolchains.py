@@ -21,7 +21,7 @@ class ToolchainWarning(UserWarning):
     """A program or a setting in the jail is not the one that this process would get."""
 
 
-def _writable(parameters: Parameters) -> list[str]:
+def writable(parameters: Parameters) -> list[str]:
     named = [parameters.get("workspace"), parameters.get("home"), *parameters.get("write", [])]
     base = parameters.get("workspace", "/")
     return [os.path.realpath(os.path.join(base, os.path.expanduser(path)))
@@ -33,22 +33,26 @@ def _installed(parameters: Parameters) -> Iterator[str]:
     home = parameters.get("callerHome")
     own = [*SYSTEM_FOLDERS,
            *(os.path.normpath(os.path.join(home, name)) for name in HOME_FOLDERS if home)]
-    writable = _writable(parameters)
+    tops = writable(parameters)
     for entry in os.get_exec_path():
         folder = os.path.normpath(entry)
         program = os.path.join(folder, "tooljail")
         if folder in own and shutil.which(program):
             places = [folder, os.path.realpath(folder), os.path.realpath(program)]
             if not any(os.path.commonpath([place, top]) == top
-                       for place in places for top in writable):
+                       for place in places for top in tops):
                 yield program
 
 
-def _program(parameters: Parameters) -> str:
+def named_program() -> str | None:
     named = os.environ.get("TOOLJAIL_COMMAND")
     if named and not (os.path.isabs(named) and shutil.which(named)):
         raise Unavailable(f"TOOLJAIL_COMMAND is not the absolute path of a program: {named!r}")
-    program = named or next(_installed(parameters), None)
+    return named
+
+
+def _program(parameters: Parameters) -> str:
+    program = named_program() or next(_installed(parameters), None)
     if not program:
         raise Unavailable("toolchains needs the command `tooljail` on PATH, in /usr/bin, "
                           "/usr/local/bin, ~/.local/bin or ~/bin, where the call cannot write; or "

@@ -15,6 +15,7 @@ from collections import deque
 from typing import Literal, NamedTuple, Optional
 
 from ._errors import ConnectionLost, InvalidRequest, NotPermitted, Unavailable, refusal
+from ._own import Own, Unknown
 from ._request import Parameters, Path, present
 from ._secret import Sealed, reveal
 
@@ -49,6 +50,7 @@ class Connection:
         self.socket = socket.socket(socket.AF_UNIX)
         self.key = key
         self.reused = False
+        self.own: Own | None = None  # set if it leads to the user's own supervisor
         self.call_id: str | None = None
         self.answered = False
         self._pool = weakref.ref(pool)
@@ -105,22 +107,41 @@ class Pool:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self.idle: deque[Connection] = deque()
+        self.own = Own()
+        self._has_seen_service = False
+
+    def _given_path(self) -> str | None:
+        """None for the user's own supervisor, which never stands in for a service that restarts."""
+        if named := self._path or os.environ.get("TOOLJAIL_SOCKET"):
+            return os.fspath(named)
+        if not self._has_seen_service and os.geteuid() != 0:
+            try:
+                os.stat(DEFAULT_SOCKET)
+            except OSError as error:
+                if isinstance(error, FileNotFoundError):
+                    return None
+            self._has_seen_service = True
+        return DEFAULT_SOCKET
 
     def take(self) -> Connection:
         """An idle connection or a new one, in non-blocking mode if new. Never waits."""
-        path = os.fspath(self._path or os.environ.get("TOOLJAIL_SOCKET") or DEFAULT_SOCKET)
+        given = self._given_path()
         # A connection keeps the identity that it was opened with, whatever the process becomes.
-        key = (path, os.getpid(), os.geteuid(), os.getegid(), os.getgroups())
+        key = (given, os.getpid(), os.geteuid(), os.getegid(), os.getgroups())
         while connection := self._pop():
             if connection.key == key:
                 return connection
             connection.socket.close()
+        path = given or self.own.path()
         connection = Connection(self, key)
+        connection.own = None if given else self.own
         connection.socket.setblocking(False)
         try:
             connection.socket.connect(path)
         except OSError as error:
             connection.socket.close()
+            if not given and isinstance(error, (FileNotFoundError, ConnectionError)):
+                raise Unknown from error
             message = f"cannot connect to the supervisor at {path}: {error.strerror or error}"
             if isinstance(error, PermissionError):
                 raise NotPermitted(message) from error
@@ -139,20 +160,26 @@ class Pool:
             return None
 
 
-def unsent(connection: Connection) -> Unavailable:
+def unsent(connection: Connection) -> Exception:
     """For a request that could not be written. Raises the supervisor's reason if it left one."""
     try:
         connection.feed(connection.socket.recv(READ_BYTES, socket.MSG_DONTWAIT))
         connection.take_reply()
     except (OSError, ConnectionLost):
         pass
+    if connection.own:  # it was leaving
+        return Unknown()
     return Unavailable("the supervisor closed the connection before the request was sent", True)
 
 
 def was_unread(connection: Connection, error: BaseException) -> bool:
-    """Whether an idle connection was closed just as a request was written to it."""
-    return (connection.reused and isinstance(error, ConnectionLost)
-            and isinstance(error.__cause__, ConnectionResetError))
+    """Whether an idle connection or supervisor closed just as a request was written to it."""
+    if not isinstance(error, ConnectionLost) or not isinstance(error.__cause__,
+                                                               ConnectionResetError):
+        return False
+    if connection.own:
+        connection.own.forget()
+    return connection.reused or connection.own is not None
 
 
 def _close_in_child() -> None:

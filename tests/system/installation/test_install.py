@@ -78,6 +78,7 @@ def test_the_man_pages_cover_every_command_and_option(prefix):
     ("tooljail run --sec", ["--secret"]),
     ("tooljail session open --idl", ["--idle-timeout"]),
     ("tooljail session close --j", ["--json"]),
+    ("tooljail supervisor sto", ["stop"]),
     ("tooljail stage di", ["diff", "discard"]),
     ("tooljail stage commit a --ov", ["--overwrite"]),
 ])

@@ -15,8 +15,9 @@ from .transport import Transport
 class AsyncClient:
     """Talks to one supervisor. Safe to share between tasks and loops, and to use after a fork.
 
-    `socket` defaults to $TOOLJAIL_SOCKET, then /run/tooljail/socket. A supervisor that is not
-    there, as during a restart, is awaited for `connect_timeout` seconds.
+    `socket` defaults to $TOOLJAIL_SOCKET, then /run/tooljail/socket. If that is absent, an ordinary
+    user gets a supervisor of their own. Any other that is not there, as during a restart, is
+    awaited for `connect_timeout` seconds.
     """
 
     def __init__(self, socket: Path | None = None, *, connect_timeout: float = 2) -> None:

@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import AsyncGenerator
 
-from .. import _toolchains
+from .. import _own, _toolchains
 from .._errors import ConnectionLost, Unavailable
 from .._request import Parameters, Path, WithToolchains
 from .._wire import (READ_BYTES, RECONNECT_SECONDS, Connection, Flag, Pool, Reply, encode_request,
@@ -44,7 +44,7 @@ class Transport:
             return await self._start_with_toolchains(method, parameters, flag)
         message = encode_request(method, parameters, flag)
         while True:
-            connection = await self._send(message)
+            connection = await self._send(message, parameters)
             connection.call_id = parameters.get("id")
             try:
                 # What follows the reply to an upgrade has to stay in the socket.
@@ -76,16 +76,26 @@ class Transport:
             on_failure.pop_all()
         return connection, reply
 
-    async def _send(self, message: bytes) -> Connection:
+    async def _send(self, message: bytes, parameters: Parameters) -> Connection:
         deadline = time.monotonic() + self._connect_timeout
+        starts = 0
         while True:
             try:
                 if connection := await self._try_send(message):
                     return connection
+            except _own.Unknown:
+                await self._start_own(_own.command(parameters, starts))
+                starts += 1
             except Unavailable as error:
                 if not error.retry or time.monotonic() >= deadline:
                     raise
                 await asyncio.sleep(RECONNECT_SECONDS)
+
+    async def _start_own(self, command: list[str]) -> None:
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        output, errors = await process.communicate()
+        self.pool.own.learn(process.returncode, output, errors)
 
     async def _try_send(self, message: bytes) -> Connection | None:
         """None if the connection was an idle one that the supervisor has closed."""

@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import Generator
 
-from .. import _toolchains
+from .. import _own, _toolchains
 from .._errors import ConnectionLost, Unavailable
 from .._request import Parameters, Path, WithToolchains
 from .._wire import (READ_BYTES, RECONNECT_SECONDS, Connection, Flag, Pool, Reply, encode_request,
@@ -43,7 +43,7 @@ class Transport:
             return self._start_with_toolchains(method, parameters, flag)
         message = encode_request(method, parameters, flag)
         while True:
-            connection = self._send(message)
+            connection = self._send(message, parameters)
             connection.call_id = parameters.get("id")
             try:
                 # What follows the reply to an upgrade has to stay in the socket.
@@ -73,16 +73,24 @@ class Transport:
             on_failure.pop_all()
         return connection, reply
 
-    def _send(self, message: bytes) -> Connection:
+    def _send(self, message: bytes, parameters: Parameters) -> Connection:
         deadline = time.monotonic() + self._connect_timeout
+        starts = 0
         while True:
             try:
                 if connection := self._try_send(message):
                     return connection
+            except _own.Unknown:
+                self._start_own(_own.command(parameters, starts))
+                starts += 1
             except Unavailable as error:
                 if not error.retry or time.monotonic() >= deadline:
                     raise
                 time.sleep(RECONNECT_SECONDS)
+
+    def _start_own(self, command: list[str]) -> None:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        self.pool.own.learn(done.returncode, done.stdout, done.stderr)
 
     def _try_send(self, message: bytes) -> Connection | None:
         """None if the connection was an idle one that the supervisor has closed."""
