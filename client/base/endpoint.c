@@ -55,14 +55,14 @@ static int embed_rootless(struct endpoint *endpoint, struct error *err)
 {
     struct link *link = NULL;
 
-    if (userns_check(err) < 0 || embed(endpoint, err) < 0)
+    if (userns_check(0, err) < 0 || embed(endpoint, err) < 0)
         return -err->code;
     int r = link_connect(endpoint, &link, err);
     if (r == 0)
         r = link_greet(link, err);
     link_free(link);
     if (r != -ECONNRESET)
-        return r;
+        return r < 0 ? r : userns_check(endpoint->pid, err);
     error_set(err, ECONNRESET, "the embedded supervisor did not start");
     return userns_blame(err);
 }
@@ -121,16 +121,18 @@ static int open_for(const char *socket, enum need need, struct endpoint **ret_en
                     struct error *err)
 {
     struct endpoint *endpoint = must_calloc(1, sizeof(*endpoint));
+    struct error failure; /* a way that was tried in vain must not stay in `err` */
 
     *endpoint = (struct endpoint){ .address.sun_family = AF_UNIX,
                                    .length = sizeof(endpoint->address),
                                    .lifeline = -1 };
-    int r = choose(endpoint, socket, need, err);
-    if (r < 0)
+    if (choose(endpoint, socket, need, &failure) < 0) {
         endpoint_close(endpoint);
-    else
-        *ret_endpoint = endpoint;
-    return r;
+        *err = failure;
+        return -err->code;
+    }
+    *ret_endpoint = endpoint;
+    return 0;
 }
 
 int endpoint_open(const char *socket, bool may_embed, struct endpoint **ret_endpoint,
@@ -212,14 +214,17 @@ bool endpoint_peer_is_caller(int fd)
 static int connect_own(struct own *own, struct error *err)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    struct error failure = { 0 };
 
     pthread_mutex_lock(&lock);
-    int r = own->hold ? own_connect(own, err) : -ENOENT;
+    int r = own->hold ? own_connect(own, &failure) : -ENOENT;
     if (r == -ENOENT) {
         own_done(own);
-        r = own_start(own, err) < 0 ? -err->code : own_connect(own, err);
+        r = own_start(own, &failure) < 0 ? -failure.code : own_connect(own, &failure);
     }
     pthread_mutex_unlock(&lock);
+    if (r < 0)
+        *err = failure;
     return r;
 }
 

@@ -9,9 +9,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -205,6 +207,16 @@ static int add_idle_time(struct strv *argv, struct error *err)
     return 0;
 }
 
+/* It could build no jail, and would not get a profile that is loaded later. */
+static int end_if_denied(const struct own *own, int pidfd, struct error *err)
+{
+    int r = userns_check(own->pid, err);
+
+    if (r < 0 && pidfd_send_signal(pidfd, SIGTERM, NULL, 0) == 0)
+        poll(&(struct pollfd){ pidfd, POLLIN, 0 }, 1, LEAVING_USEC / USEC_PER_MSEC);
+    return r;
+}
+
 static int launch(struct own *own, const char *state, const char *path, struct error *err)
 {
     AUTO_STRV struct strv argv = { 0 };
@@ -212,7 +224,7 @@ static int launch(struct own *own, const char *state, const char *path, struct e
 
     strv_take(&argv, must_printf("--socket=%s", path));
     strv_take(&argv, must_printf("--state-dir=%s", state));
-    if (add_idle_time(&argv, err) < 0 || userns_check(err) < 0)
+    if (add_idle_time(&argv, err) < 0 || userns_check(0, err) < 0)
         return -err->code;
 
     AUTO_CLOSE int log = open_in(state, LOG_FILE, O_WRONLY | O_APPEND | O_CREAT | O_TRUNC, err);
@@ -222,7 +234,7 @@ static int launch(struct own *own, const char *state, const char *path, struct e
         bool has_ended = pidfd < 0 || poll(&(struct pollfd){ pidfd, POLLIN, 0 }, 1, 1) > 0;
         int r = hold(own, path, err);
         if (r != -ENOENT)
-            return r;
+            return r < 0 ? r : end_if_denied(own, pidfd, err);
         if (has_ended)
             break;
     }

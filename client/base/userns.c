@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
@@ -164,12 +165,10 @@ static bool blame_mount(const struct trial *trial, struct userns_denial *denial)
                "with `--security-opt label=disable`");
 }
 
-bool userns_is_denied(bool after_failure, struct userns_denial *ret_denial)
+static bool try_and_blame(struct userns_denial *ret_denial)
 {
-    if (!after_failure && setting(APPARMOR_SWITCH) > 0)
-        return false;
-
     struct trial trial = try_namespaces();
+
     if (trial.failed == STEP_CLONE)
         return blame_clone(&trial, ret_denial);
     if (trial.failed == STEP_MOUNT)
@@ -184,11 +183,29 @@ bool userns_is_denied(bool after_failure, struct userns_denial *ret_denial)
     return blame_limit(ret_denial, false);
 }
 
-int userns_check(struct error *err)
+static bool has_our_profile(pid_t pid)
+{
+    AUTO_FREE char *path = must_printf("/proc/%d/attr/apparmor/current", pid);
+    char theirs[PATH_MAX] = "", ours[PATH_MAX] = "";
+
+    file_read(AT_FDCWD, path, theirs, sizeof(theirs));
+    file_read(AT_FDCWD, "/proc/self/attr/apparmor/current", ours, sizeof(ours));
+    return str_equal(theirs, ours);
+}
+
+bool userns_is_denied(pid_t supervisor, struct userns_denial *ret_denial)
+{
+    bool is_due = setting(APPARMOR_SWITCH) > 0 ? supervisor > 0 && has_our_profile(supervisor)
+                                               : supervisor == 0;
+
+    return is_due && try_and_blame(ret_denial);
+}
+
+int userns_check(pid_t supervisor, struct error *err)
 {
     struct userns_denial denial;
 
-    if (!userns_is_denied(false, &denial))
+    if (!userns_is_denied(supervisor, &denial))
         return 0;
     return error_set(err, ENOTSUP, "no jail can be built without root here: %s. To mend it, %s",
                      denial.cause, denial.remedy);
@@ -198,7 +215,7 @@ int userns_blame(struct error *err)
 {
     struct userns_denial denial;
 
-    if (!userns_is_denied(true, &denial))
+    if (!try_and_blame(&denial))
         return -err->code;
     return error_set(err, ENOTSUP, "%.300s: %s. To mend it, %s", err->message, denial.cause,
                      denial.remedy);

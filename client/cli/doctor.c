@@ -306,7 +306,7 @@ static bool check_namespaces(struct doctor *doctor)
 {
     struct userns_denial denial;
 
-    if (geteuid() == 0 || endpoint_is_given(doctor->socket) || !userns_is_denied(false, &denial))
+    if (geteuid() == 0 || endpoint_is_given(doctor->socket) || !userns_is_denied(0, &denial))
         return true;
     return report(doctor, "namespaces", FAILED, denial.remedy, "%s", denial.cause);
 }

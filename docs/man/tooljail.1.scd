@@ -14,8 +14,9 @@ tooljail - run a tool call in a jail that the kernel enforces
 
 *tooljail run* runs a command that sees only the system folders and its
 workspace, has no network, and is held to limits on memory, tasks and time. It
-asks *tooljaild*(8) for the jail. With no supervisor to ask, root gets one that
-lasts as long as the command.
+asks *tooljaild*(8) for the jail. With no supervisor to ask, it starts one that
+lasts as long as the command. For sessions, an ordinary user gets one of their
+own, which leaves when it is idle.
 
 Every subcommand has *--help*, with an example. *--socket* _path_ names the
 supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
@@ -33,8 +34,8 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 	call's id and return.
 
 *session open* [_options_] [*--idle-timeout* _time_]
-	Build a jail that lasts, and print its id. *--timeout* is its lifetime. It
-	needs a running supervisor.
+	Build a jail that lasts, and print its id. *--timeout* is its lifetime.
+	Root needs a running supervisor for it.
 
 *session list* [*--tenant* _name_]
 	List the open sessions.
@@ -129,6 +130,10 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 
 *metrics*
 	Print the supervisor's metrics in Prometheus's text format.
+
+*supervisor* *start*|*status*|*stop* [*--json*]
+	Start, find or stop your own supervisor, on a host without the service.
+	*status* prints its socket, or exits with 1. *stop* closes its sessions.
 
 *doctor* [*--workspace* _dir_] [*--tenant* _name_] [*--policy* _name_]
 	Try what a jail needs; say what is weaker on this host and how to mend it.
@@ -232,6 +237,13 @@ That of the tool, or 128 plus the signal that ended it, or:
 
 *TOOLJAIL_SOCKET*
 	The supervisor's socket, in place of _/run/tooljail/socket_.
+
+*TOOLJAIL_IDLE_TIMEOUT*
+	How long your own supervisor stays without a connection, a call or a
+	session: from 1s to 24h, and by default a minute.
+
+*XDG_RUNTIME_DIR*, *XDG_STATE_HOME*
+	Where your own supervisor has its socket, and its receipts and stages.
 
 *NO_COLOR*
 	Print no colour.

@@ -38,6 +38,10 @@ hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
 *--max-running* _n_
 	How many calls may run at once. Further calls wait in a queue.
 
+*--idle-exit* _seconds_
+	Exit after so long without a connection, a call or a session: 1 to 86400.
+	*tooljail*(1) starts a user's own supervisor with it.
+
 *--check*
 	Load the configuration and the policies, report what is wrong and what this
 	host cannot hold, and exit: with 1 if something is wrong. With *--service*,
@@ -49,7 +53,7 @@ hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
 	cgroup v2 controllers, and refuse calls that would run as uid 0.
 
 *--embedded*
-	For *tooljail*(1), when root has no supervisor to ask.
+	For *tooljail*(1), when it has no supervisor to ask.
 
 # SIGNALS
 

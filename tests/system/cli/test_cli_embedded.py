@@ -55,13 +55,6 @@ def test_nothing_outlives_the_command(alone, number):
     harness.wait_until(lambda: not harness.is_running(pid) and not cgroup.exists())
 
 
-def test_anyone_else_is_told_how_to_get_a_supervisor(alone):
-    alone.become(harness.USER)
-    done = alone.run("true")
-    assert done.returncode == 125
-    assert "systemctl" in done.stderr and "as root" in done.stderr
-
-
 def test_a_named_socket_is_never_replaced_by_an_embedded_run(alone, scratch, workspace):
     alone.env["TOOLJAIL_SOCKET"] = str(scratch / "missing")
     assert alone.run("touch", "ran").returncode == 125
