@@ -20,10 +20,10 @@ struct platform {
 
     bool
         is_rootless; /* it runs as an ordinary user, serves that user alone, and has no other uid */
-    uint32_t controllers; /* a bit for each of controller_names that the calls' cgroups have */
-    uint64_t tick_usec;   /* how often the server has to be heard from */
+    uint32_t controllers;  /* a bit for each of controller_names that the calls' cgroups have */
+    uint64_t tick_usec;    /* how often the server has to be heard from */
     uint32_t idle_seconds; /* with nothing to do for so long, it ends; 0: never */
-    char max_running[32]; /* as it was written; overrides the configuration unless "" */
+    char max_running[32];  /* as it was written; overrides the configuration unless "" */
 
     bool has_stages; /* their folder was there when the server started */
     bool config_optional;

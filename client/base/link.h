@@ -20,10 +20,10 @@ enum endpoint_kind { ENDPOINT_SOCKET, ENDPOINT_EMBEDDED, ENDPOINT_OWN };
 int endpoint_open(const char *socket, bool may_embed, struct endpoint **ret_endpoint,
                   struct error *err);
 int endpoint_find(const char *socket, struct endpoint **ret_endpoint, struct error *err);
-bool endpoint_has_service(void); /* also one that is closed to this user */
+bool endpoint_has_service(void);            /* also one that is closed to this user */
 bool endpoint_is_given(const char *socket); /* by its name, or as the service */
 enum endpoint_kind endpoint_kind(const struct endpoint *endpoint);
-const char *endpoint_path(const struct endpoint *endpoint); /* "" for an embedded one */
+const char *endpoint_path(const struct endpoint *endpoint);         /* "" for an embedded one */
 int endpoint_connect(struct endpoint *endpoint, struct error *err); /* a new socket */
 bool endpoint_peer_is_caller(int fd); /* whether its other end has this uid */
 void endpoint_close(struct endpoint *endpoint);

@@ -56,8 +56,9 @@ static int check_peer(int fd, const char *path, pid_t *ret_pid, struct error *er
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
         return error_system(err, errno, "cannot tell who listens at %s", path);
     if (peer.uid != geteuid())
-        return error_set(err, EPERM, "uid %u listens at %s, where your supervisor should; remove it",
-                         peer.uid, path);
+        return error_set(err, EPERM,
+                         "uid %u listens at %s, where your supervisor should; remove it", peer.uid,
+                         path);
 
     int depth = pid_depth(peer.pid);
     if (peer.pid > 0 && depth == 0)

@@ -84,9 +84,9 @@ static bool blame_sysctl(struct userns_denial *denial, const char *name, const c
                          int value)
 {
     AUTO_FREE char *cause = must_printf("%s %s", name, state);
-    AUTO_FREE char *remedy = must_printf(
-        "run `sudo sysctl -w %s=%d`, and keep that setting in /etc/sysctl.d" OR_SERVICE, name,
-        value);
+    AUTO_FREE char *remedy =
+        must_printf("run `sudo sysctl -w %s=%d`, and keep that setting in /etc/sysctl.d" OR_SERVICE,
+                    name, value);
 
     return say(denial, cause, remedy);
 }

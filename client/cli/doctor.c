@@ -191,8 +191,9 @@ static struct link *check_socket(struct doctor *doctor, struct endpoint **ret_en
     }
     if (!link || link_call(link, "GetPolicies", nothing, &reply, &err) < 0) {
         report(doctor, "socket", FAILED,
-               link && err.code != EPERM && !doctor->is_rootless ? "read the supervisor's log (journalctl -u tooljail)"
-                                         : NULL,
+               link && err.code != EPERM && !doctor->is_rootless
+                   ? "read the supervisor's log (journalctl -u tooljail)"
+                   : NULL,
                "%s", err.message);
         link_free(link);
         return NULL;

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -251,3 +252,10 @@ def test_doctor_tries_a_jail_and_says_what_is_weaker(laptop, running):
     assert (result["ok"], checks["jail"]["status"]) == (True, "ok")
     assert ("your own" in checks["socket"]["detail"]) == running
     assert checks["id-mapping"]["status"] == "weaker" and "service" in checks["id-mapping"]["mend"]
+
+
+@pytest.mark.parametrize("value", ["", "0", "1m", "86401"])
+def test_a_wrong_idle_exit_is_named(value):
+    done = subprocess.run([harness.TOOLJAILD, "--check", f"--idle-exit={value}"], text=True,
+                          capture_output=True)
+    assert done.returncode == 1 and "--idle-exit takes 1 to 86400" in done.stderr

@@ -136,3 +136,14 @@ def test_the_adapters_work_with_no_option(laptop):
     done = laptop.execute("node", "--input-type=module", "--eval", ADAPTERS, package / "src",
                           prefix=modules)
     assert (done.returncode, done.stdout) == (0, "deep\n/workspace\n"), done.stderr
+
+
+def test_it_does_not_stand_in_for_a_service_that_restarts(program, laptop, start_supervisor):
+    folder = laptop.scratch / "run/tooljail"
+    folder.mkdir(parents=True)
+    service = start_supervisor(socket=folder / "socket")
+    with program.start(prefix=harness.with_mounts(f"mount --bind {folder.parent} /run")) as process:
+        assert call(process) == "ran"
+        service.stop()
+        assert call(process).startswith("Unavailable: cannot connect")
+    assert laptop.supervisors() == []
