@@ -50,8 +50,8 @@ class Laptop(Caller):
     @contextlib.contextmanager
     def spawn(self, *argv, prefix=(), **options):
         options = self._options({**dict.fromkeys(self.identity), **options})
-        with subprocess.Popen([*map(str, [*prefix, *rootless.AS_USER, *argv])],
-                                      **options) as process:
+        words = [*map(str, [*prefix, *rootless.AS_USER, *argv])]
+        with subprocess.Popen(words, **options) as process:
             try:
                 yield process
             finally:
