@@ -83,13 +83,9 @@ pid_t launch_embedded(int listener, int lifeline, struct error *err)
 /* The others may hold secrets, or be meant for the starter, as LISTEN_FDS is. */
 static void choose_variables(struct strv *env)
 {
-    static const char *const kept[] = { "HOME",
-                                        "XDG_CONFIG_HOME",
-                                        "XDG_STATE_HOME",
-                                        "XDG_RUNTIME_DIR",
-                                        "DBUS_SESSION_BUS_ADDRESS",
-                                        "ASAN_OPTIONS",
-                                        "UBSAN_OPTIONS" };
+    static const char *const kept[] = { "HOME",           "XDG_CONFIG_HOME",
+                                        "XDG_STATE_HOME", "XDG_RUNTIME_DIR",
+                                        "ASAN_OPTIONS",   "UBSAN_OPTIONS" };
 
     strv_add(env, "PATH=" JAIL_PATH);
     for (size_t i = 0; i < ARRAY_LEN(kept); i++) {
