@@ -10,6 +10,7 @@ step_fn set_up_process, leave_keyring, empty_core_dumps, enter_namespaces, enter
 /* rootless.c */
 step_fn map_own_ids, copy_host_mounts, enter_own_view, spare_resident;
 int open_caller_root(const struct jail *jail, int proc_fd);
+int cover_cgroups(int tree, struct error *err);
 uint64_t count_own_tasks(const struct jail *jail);
 /* view.c */
 step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accounts,
@@ -17,6 +18,9 @@ step_fn make_root, mount_scratch, mount_kernel_files, size_scratch, write_accoun
 /* grants.c */
 step_fn receive_spec, open_caller_mounts, visit_caller, plan_mounts, move_workspace, clone_grants,
     leave_caller, attach_grants, check_plan;
+/* rootfs_mounts.c; clone_rootfs returns 1 if the call has to run under the caller's uid */
+step_fn open_rootfs, enter_rootfs;
+int clone_rootfs(struct jail *jail, bool mapped, struct error *err);
 /* scout.c; `root` is the caller's */
 step_fn watch_folders;
 int scout_ahead(struct jail *jail, int root, struct error *err);
