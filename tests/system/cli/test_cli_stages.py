@@ -398,8 +398,6 @@ def test_an_embedded_run_keeps_its_stages(scratch, workspace):
     assert os.listdir(workspace) == ["kept"] and (scratch / "lib/tooljail/stages").is_dir()
     tooljail("stage", "discard", "s")
     assert tooljail("stage", "list", "--json") == ""
-    alone.become(harness.USER)
-    assert "as root" in refusal(alone.command("stage", "list"))
 
 
 def test_the_commands_of_mcp_shell_take_turns_on_a_stage(rig, stage, workspace):

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import harness
+import rootless
 import manual
 
 CLIENT = harness.SOURCE / "client/node"
@@ -28,16 +29,21 @@ setDefaultModelProvider({ getModel: () => model });
 """
 
 
-def node(*args, cwd=None, **env):
-    return subprocess.run(["node", *args], cwd=cwd, env={**os.environ, **NO_TRACING, **env},
-                          text=True, capture_output=True, timeout=3 * harness.TIMEOUT)
+def node(*args, cwd=None, prefix=(), **env):
+    return subprocess.run([*prefix, "node", *args], cwd=cwd, text=True, capture_output=True,
+                          env={**os.environ, **NO_TRACING, **env}, timeout=3 * harness.TIMEOUT)
 
 
-def test_suite(start_supervisor, workspace, uid):
+def test_suite(start_supervisor, scratch, workspace, uid):
     supervisor = start_supervisor({"callers": [{"user": harness.USER, "hosts": ["*"]}]})
-    result = node(CLIENT / "test/openai-agents/all.test.js", HOME=str(workspace),
-                  TOOLJAIL_SOCKET=str(supervisor.socket),
-                  TOOLJAIL_TEST_WORKSPACE=str(workspace), TOOLJAIL_TEST_UID=str(uid or 0))
+    # The checkout may be closed to the user, and Debian 13's Node refuses to change its own uid.
+    source = scratch / "client"
+    source.mkdir()
+    prefix = harness.with_mounts(f"mount --bind -o ro '{CLIENT}' {source}") + (
+        rootless.AS_USER if uid else [])
+    result = node(source / "test/openai-agents/all.test.js", cwd=scratch, prefix=prefix,
+                  HOME=str(workspace), TOOLJAIL_SOCKET=str(supervisor.socket),
+                  TOOLJAIL_TEST_WORKSPACE=str(workspace))
     assert result.returncode == 0, result.stdout + result.stderr
     assert "fail 0" in result.stdout and "pass 0" not in result.stdout
 

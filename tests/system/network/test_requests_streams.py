@@ -6,7 +6,8 @@ import socket
 import ssl
 
 import pytest
-import websockets
+from websockets.exceptions import InvalidHandshake
+from websockets.legacy import client as ws_client, server as ws_server  # in Debian 12 and 13
 
 import harness
 import network
@@ -186,7 +187,7 @@ def test_websockets(world, start_call, secure, secret):
         tls = ssl.create_default_context(cadata=call.authority()) if secure else None
 
         def connect(path):
-            return websockets.connect(
+            return ws_client.connect(
                 f"{'wss' if secure else 'ws'}://{target}{path}", sock=call.tunnel(target), ssl=tls,
                 server_hostname=NAME if secure else None, open_timeout=harness.TIMEOUT,
                 extra_headers={"X-Key": call.env.get("TOKEN", "none")})
@@ -199,13 +200,13 @@ def test_websockets(world, start_call, secure, secret):
             assert await peer.recv() == "in parts"
             await (await peer.ping())
         assert peer.close_code == 1000
-        with pytest.raises(websockets.InvalidHandshake, match="403"):
+        with pytest.raises(InvalidHandshake, match="403"):
             await connect("/other")
 
     async def main():
-        async with websockets.serve(echo, network.ADDRESS, 0,
-                                    ssl=world.tls if secure else None) as server:
-            await asyncio.wait_for(talk(server.sockets[0].getsockname()[1]), harness.TIMEOUT)
+        async with ws_server.serve(echo, network.ADDRESS, 0,
+                                   ssl=world.tls if secure else None) as site:
+            await asyncio.wait_for(talk(site.sockets[0].getsockname()[1]), harness.TIMEOUT)
 
     asyncio.run(main())
     assert seen == [(VALUE, False) if secret else ("none", True)]

@@ -38,6 +38,9 @@ default_md = sha256
 policy = any
 unique_subject = no
 copy_extensions = copy
+x509_extensions = issued
+[issued]
+authorityKeyIdentifier = keyid
 [any]
 commonName = supplied
 """
@@ -52,6 +55,7 @@ class Authority:
         for name, text in ("config", AUTHORITY_CONFIG), ("index", ""), ("serial", "01"):
             (folder / name).write_text(text)
         self._openssl("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 "
+                      "-addext keyUsage=critical,keyCertSign "
                       f"-subj /CN={folder.name} -keyout key.pem -out authority.pem")
 
     def _openssl(self, words):

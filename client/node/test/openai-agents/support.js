@@ -8,19 +8,9 @@ import { Manifest, SandboxAgent } from "@openai/agents/sandbox";
 import { ScriptedModel, assistantMessage, functionCall } from "@openai/agents/testing";
 import { Client } from "../../src/index.js";
 import { TooljailSandboxClient } from "../../src/openai-agents/index.js";
-import { scriptEnvironment } from "../../src/shell.js";
 import { test as timedTest, workspace } from "../support.js";
 
 setTracingDisabled(true);
-
-// The source may be closed to that user, so all of it is read first.
-const uid = Number(process.env.TOOLJAIL_TEST_UID);
-if (uid) {
-  scriptEnvironment({ script: "" }, {});
-  process.setgroups([]);
-  process.setgid(uid);
-  process.setuid(uid);
-}
 
 export const LONG = 600_000; // a yield time that only the command's end cuts short
 export const supervisor = new Client();
