@@ -115,7 +115,7 @@ def test_clients_that_start_at_once_get_one_supervisor(laptop):
 def test_a_client_that_arrives_as_it_leaves_gets_the_next(laptop):
     laptop.env["TOOLJAIL_IDLE_TIMEOUT"] = "1s"
     pid, path = laptop.start_supervisor()
-    hold_while_leaving(pid)
+    hold_while_leaving(pid, path)
     with laptop.start_command("session", "open", "--id", "late") as process:
         release_on_arrival(pid, path)
         assert process.communicate(timeout=harness.TIMEOUT) == ("late\n", "")
@@ -139,7 +139,10 @@ def test_it_holds_nothing_of_its_starter(laptop):
                                          env={**laptop.env, "API_KEY": "hunter2",
                                               "LISTEN_FDS": "1"})
     process = Path(f"/proc/{pid}")
-    files = [os.readlink(link) for link in (process / "fd").iterdir()]
+    files = []
+    for link in (process / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # it is filling its pool
+            files.append(os.readlink(link))
     assert files[:3] == ["/dev/null", "/dev/null", str(laptop.state / "supervisor.log")]
     assert not [file for file in files if file.startswith("/dev/pts") or
                 file.endswith(("/held", ".lock"))]

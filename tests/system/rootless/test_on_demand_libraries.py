@@ -74,7 +74,7 @@ def test_a_call_starts_it_and_a_later_one_its_successor(program, laptop):
         assert call(process) == "ran"
 
         pid, path = laptop.start_supervisor()
-        hold_while_leaving(pid)
+        hold_while_leaving(pid, path)
         process.stdin.write("\n")
         release_on_arrival(pid, path)
         assert process.stdout.readline() == "ran\n"

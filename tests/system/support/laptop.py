@@ -82,10 +82,13 @@ def is_waiting_at(socket):
     return int(rows[2]) > 0
 
 
-def hold_while_leaving(pid):
+def hold_while_leaving(pid, socket):
     """Stops a monitor that listens, until its server has left for being idle."""
-    server, = filter(harness.is_server, rootless.descendants(pid))
-    os.kill(pid, signal.SIGSTOP)
+    with harness.Connection(socket, USER) as connection:
+        # A server whose pool is not full yet would wait for the monitor.
+        harness.wait_until(lambda: "pool_workers 4\n" in connection.call("GetMetrics")["text"])
+        server, = filter(harness.is_server, rootless.descendants(pid))
+        os.kill(pid, signal.SIGSTOP)
     harness.wait_until(lambda: not harness.is_running(server), "the server to leave")
 
 
