@@ -70,7 +70,8 @@ static int hand_file_over(int folder, const char *name, bool only_root_wrote)
     if (fd < 0 || fstat(fd, &status) < 0)
         return errno == ENOENT ? 0 : -errno;
     if (!S_ISREG(status.st_mode) || status.st_uid == uid ||
-        (!uids_is_servers(status.st_uid) && fnmatch("*-*.jsonl", name, 0) != 0) ||
+        (!uids_is_servers(status.st_uid) && fnmatch("*-*.jsonl", name, 0) != 0 &&
+         !str_starts(name, "refusals-")) ||
         (status.st_nlink > 1 && !only_root_wrote))
         return 0;
     return fchownat(fd, "", uid, uids_group_of(uid), AT_EMPTY_PATH) < 0 ? -errno : 0;
@@ -140,6 +141,7 @@ static char *choose_path(const char *named, const char *socket)
 int state_dir_find_default(struct error *err)
 {
     AUTO_FREE char *path = layout_state_dir();
+    AUTO_FREE char *at_home = layout_home_state_dir();
     struct stat status;
 
     for (char *end = path; platform.is_rootless && (end = strchr(end + 1, '/')); *end = '/') {
@@ -149,6 +151,8 @@ int state_dir_find_default(struct error *err)
     if (platform.is_rootless && make_folder(path) && lstat(path, &status) == 0 &&
         status.st_uid != geteuid())
         return error_set(err, EPERM, "%s is not your own; set XDG_STATE_HOME", path);
+    if (arguments_copy_path(platform.home_state_dir, at_home, err) < 0)
+        return -err->code;
     return arguments_copy_path(platform.default_state_dir, path, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include "proto/platform.h"
 #include "worker/init/broadcast.h"
+#include "worker/init/charge.h"
 #include "worker/init/guards.h"
 #include "worker/init/leftovers.h"
 #include "worker/init/meter.h"
@@ -92,6 +93,22 @@ static bool reap(struct jail *jail, struct exit_report *report)
     return false;
 }
 
+static void sample_charge(struct pace *pace, struct integral *memory)
+{
+    uint64_t bytes = charge_read(".");
+
+    charge_plan_next(pace, memory->bytes, bytes);
+    integral_set(memory, bytes, now_usec());
+}
+
+/* A call that has ended before the first sample has nothing to tell. */
+static void tell_memory(struct integral *memory)
+{
+    integral_set(memory, 0, now_usec());
+    if (memory->byte_seconds > 0)
+        charge_tell(&(struct memory_news){ .whole = *memory });
+}
+
 void supervise(struct jail *jail)
 {
     struct pollfd events[] = { { .fd = jail->signal_fd, .events = POLLIN },
@@ -99,14 +116,18 @@ void supervise(struct jail *jail)
                                { .fd = jail->hidden_watch_fd, .events = POLLPRI } };
     struct exit_report report = { 0 };
     struct watchdog watchdog;
+    struct pace charge_pace = { 0 };
     struct rusage usage = { 0 };
     int status;
 
     meter_start(jail);
     watchdog_init(&watchdog, jail, &report);
+    if (!jail->spec.n.watch_memory)
+        pace_start(&charge_pace);
     for (;;) {
         struct pace pace =
             pace_earlier(watchdog.pace, (struct pace){ .next_usec = meter_due_usec() });
+        pace = pace_earlier(pace, charge_pace);
         if (poll(events, ARRAY_LEN(events), pace_wait_msec(&pace)) < 0 && errno != EINTR)
             _exit(1);
         meter_take_turn();
@@ -116,6 +137,8 @@ void supervise(struct jail *jail)
             break;
         if (events[1].revents)
             obey(jail, &report);
+        if (charge_is_due(&charge_pace))
+            sample_charge(&charge_pace, &watchdog.memory);
         if (!watchdog_check(&watchdog) || report.unhidden || meter_has_killed_all())
             broadcast(jail, SIGKILL);
     }
@@ -124,6 +147,7 @@ void supervise(struct jail *jail)
     report.ended_others = !alone && !report.terminated && WIFEXITED(report.wait_status) &&
                           leftovers_were_meant_to_stay(&watchdog);
     report.wall_usec = (int64_t)(now_usec() - jail->started_usec);
+    tell_memory(&watchdog.memory);
     watchdog_finish(&watchdog, alone);
     if (!alone)
         broadcast(jail, SIGKILL);

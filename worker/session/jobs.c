@@ -1,6 +1,7 @@
 #include "worker/session/jobs.h"
 
 #include "worker/session/closer.h"
+#include "worker/session/memory_use.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -47,6 +48,7 @@ void job_tell(struct job *job)
 {
     bool sends_streams = !job->has_sent_streams && job->news.phase >= JOB_RUNNING;
 
+    memory_use_note_job(job);
     if (job->news.phase >= JOB_EXITED)
         meter_tell(false);
     if (message_send(WORKER_CONTROL_FD, JOB_NEWS, &job->news, sizeof(job->news), job->streams,

@@ -8,6 +8,7 @@
 #include "worker/init/watchdog.h"
 #include "worker/session/closer.h"
 #include "worker/session/jobs.h"
+#include "worker/session/memory_use.h"
 #include "worker/session/reguard.h"
 #include "worker/session/staging.h"
 #include "worker/session/watch.h"
@@ -114,6 +115,7 @@ static void recall(uint64_t mark)
 {
     meter_tell(true);
     message_send(WORKER_CONTROL_FD, JOB_RECALL_BEGUN, &mark, sizeof(mark), NULL, 0);
+    memory_use_recall();
     for (struct job *job = LIST_FIRST(&jobs), *next; job; job = next) {
         next = LIST_NEXT(job, link);
         job->has_sent_streams = false;
@@ -220,7 +222,10 @@ static void sweep(struct session *session)
 /* A time of 0 is never. */
 static int wait_msec(const struct session *session, uint64_t guards_usec)
 {
-    const uint64_t times[] = { guards_usec, session->watch.pace.next_usec, meter_due_usec(),
+    const uint64_t times[] = { guards_usec,
+                               session->watch.pace.next_usec,
+                               meter_due_usec(),
+                               memory_use_next_usec(),
                                session->has_more_to_reap,
                                session->has_reaped_orphan ? session->next_sweep_usec : 0 };
     uint64_t first = UINT64_MAX;
@@ -272,6 +277,7 @@ static bool take_turn(struct session *session)
     if (events[ON_ORDER].revents)
         obey(session);
     watch_check(&session->watch);
+    memory_use_check(jail);
     return !events[ON_RESIDENT].revents && !events[ON_KEEPER].revents &&
            !session->report.unhidden && !session->report.over_memory && !meter_has_killed_all();
 }
@@ -309,6 +315,7 @@ int serve_session(struct jail *jail, struct error *err)
         reap(&session, 0);
     while (session.has_more_to_reap);
     sweep(&session);
+    memory_use_end();
     reguard_take_lapses(&session.reguard, &session.report);
     reguard_forget_covered(&session.reguard);
     staging_end(&session.staging, &session.report.stage);
