@@ -265,6 +265,11 @@ static void drop_jails_descriptors(struct jail *jail)
         fd_close(&jail->plan.places[i].at.fd);
         fd_close(&jail->trees[i]);
     }
+    for (size_t i = 0; i < jail->plan.rootfs.count; i++) {
+        fd_close(&jail->parts[i].fd);
+        fd_close(&jail->parts[i].tree);
+    }
+    found_done(&jail->plan.rootfs.at);
 }
 
 /* Pid 1 keeps only the stage's locks, so that they last as long as the jail. */
@@ -310,11 +315,19 @@ int start_stagehand(struct jail *jail, struct error *err)
     _exit(0);
 }
 
+/* The stagehand must have copied the base view before an image covers that: a clerk that is not
+ * static would start with the image's loader, which nothing confines. */
+int await_stagehand(struct jail *jail, struct error *err)
+{
+    return jail->plan.rootfs.rule ? receive_overlays(jail, err) : 0;
+}
+
 int receive_overlays(struct jail *jail, struct error *err)
 {
     for (size_t i = 0; i < jail->plan.count; i++) {
         AUTO_MESSAGE struct message said = { 0 };
-        int r = jail->plan.places[i].layer ? message_receive_small(jail->stagehand_fd, &said) : 1;
+        bool is_due = jail->plan.places[i].layer && jail->trees[i] < 0;
+        int r = is_due ? message_receive_small(jail->stagehand_fd, &said) : 1;
         if (r < 0)
             return error_system(err, -r, "hear from the stagehand");
         if (r == 0 && message_read(&said, err, sizeof(*err)))
