@@ -22,8 +22,8 @@ int pem_open_system_bundle(void)
                                          "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem" };
     int fd = -1;
 
-    for (size_t i = 0; i < ARRAY_LEN(paths) && fd < 0; i++)
-        fd = open(paths[i], O_RDONLY | O_CLOEXEC);
+    for (size_t i = 0; i < ARRAY_LEN(paths) && fd < 0; i++) /* an image may have a pipe there */
+        fd = open(paths[i], O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     return fd < 0 ? -errno : fd;
 }
 

@@ -171,8 +171,7 @@ static int open_grant(struct planner *s, struct grant *grant)
         s->plan->workspace = must_strdup(at->path);
     if (rule->kind == RULE_HOME && !s->plan->home)
         s->plan->home = must_strdup(at->path);
-    if (!(rule->flags & RULE_ROOTFS))
-        strv_add(&s->granted, at->path);
+    strv_add(&s->granted, at->path);
     return check_grant(s, grant);
 }
 

@@ -23,6 +23,7 @@ int planner_open_rootfs(struct planner *s, const struct grant *grant)
                          "rootfs: %s holds packed images; name what `umoci unpack` makes of one",
                          grant->rule->path);
     rootfs->rule = grant->rule;
+    rootfs->acts_as_owner = caller->acts_as_owner;
     rootfs->uid = caller->acts_as_owner ? rootfs->at.uid : caller->uid;
     rootfs->gid = caller->acts_as_owner ? rootfs->at.gid : caller->gid;
     return 0;
@@ -37,6 +38,13 @@ void planner_hide_from_rootfs(struct mount_plan *plan, const struct rule *rule, 
         rootfs->hidden_by = rule;
     else if (inner)
         strv_add(&rootfs->hidden, inner);
+}
+
+/* The host's name for it has often been found already. */
+static void leave_out(struct rootfs *rootfs, const char *path)
+{
+    if (!strv_contains(&rootfs->hidden, path))
+        strv_add(&rootfs->hidden, path);
 }
 
 /* Follows the image's links as the jail will. */
@@ -55,16 +63,17 @@ static int hide_inside(struct planner *s, const struct rule *rule, const char *f
     if (r != -ENOENT) /* as most are */
         r = resolve_within(rootfs->at.fd, path, &rules, &at, &links);
     if (r == 0 || (r == -EACCES && at.path))
-        strv_add(&rootfs->hidden, at.path);
+        leave_out(rootfs, at.path);
     else if (r == -ENOENT && is_relative)
-        strv_add(&rootfs->hidden, at.missing ? at.missing : path);
+        leave_out(rootfs, at.missing ? at.missing : path);
     else if (r != -ENOENT && r != -ENOTDIR && r != -ELOOP)
         return planner_refuse(s, rule, path, r);
     return 0;
 }
 
-/* An absolute rule may name a file by the image's path or by the host's. A relative one holds in
- * its top folder, as in any grant, and in the caller's home if the image has that. */
+/* An absolute rule may name a file by the image's path or by the host's; a wildcard's match has the
+ * host's. A relative one holds in its top folder, as in any grant, and in the caller's home if the
+ * image has that. */
 static int apply_hide_rules(struct planner *s)
 {
     const struct jail_spec *spec = s->spec;
@@ -74,10 +83,10 @@ static int apply_hide_rules(struct planner *s)
 
     for (size_t i = 0; i < spec->rule_count; i++) {
         const struct rule *rule = &spec->rules[i];
-        if (rule->kind != RULE_HIDE || (rule->flags & RULE_FOUND))
+        if (rule->kind != RULE_HIDE)
             continue;
         const char *inner = rootfs_inner_path(&s->plan->rootfs, rule->path);
-        if (hide_inside(s, rule, "", rule->path) < 0 ||
+        if ((!(rule->flags & RULE_FOUND) && hide_inside(s, rule, "", rule->path) < 0) ||
             (inner && hide_inside(s, rule, "", inner) < 0) ||
             (home && rule->path[0] != '/' && hide_inside(s, rule, home, rule->path) < 0))
             return -s->err->code;

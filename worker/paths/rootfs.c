@@ -115,11 +115,19 @@ static int add_part(struct rootfs *rootfs, int folder_fd, const char *path,
     return 0;
 }
 
-/* A folder that is closed to the caller stays empty. `folder` is "" for the top one. */
+static bool is_closed_to_owner(const struct rootfs *rootfs, const struct found *folder)
+{
+    return folder->uid != rootfs->uid &&
+           !(folder->mode & (folder->gid == rootfs->gid ? S_IXGRP : S_IXOTH));
+}
+
+/* A folder that is closed to the caller or the tool stays empty. `folder` is "" for the top one. */
 static int split(struct rootfs *rootfs, const char *folder, size_t *names, struct error *err)
 {
     AUTO_FOUND struct found at = { .fd = -1 };
     int r = resolve_exact(rootfs->at.fd, folder[0] ? folder : "/", &at);
+    if (r == 0 && rootfs->acts_as_owner && is_closed_to_owner(rootfs, &at))
+        r = -EACCES;
     AUTO_CLOSE int fd = r < 0 ? -1 : openat(at.fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_CLOSEDIR DIR *stream = fd < 0 ? NULL : fdopendir(fd);
 

@@ -24,6 +24,7 @@ struct rootfs {
     struct found at;         /* its top folder on the host */
     uid_t uid;               /* whose files the tool sees as its own */
     gid_t gid;
+    bool acts_as_owner;           /* the caller can then open more than the tool */
     const struct rule *hidden_by; /* if all of it is */
     struct strv hidden;           /* these two have the image's paths */
     struct strv taken;            /* by the jail's own files, and by grants */

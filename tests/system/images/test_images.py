@@ -13,6 +13,8 @@ from harness import OTHER_USER, USER, Refused, give, output, wait_until
 from images_support import image_fixture, make_bundle, make_busybox, write  # noqa: F401
 from sessions_support import Session
 
+HIDES_ENV = [{"name": "p", "text": '{"extends": "workspace", "hide": ["**/.env*"]}'}]
+
 
 def refusal(supervisor, **fields):
     with pytest.raises(Refused) as refused:
@@ -70,6 +72,15 @@ def test_the_tool_reads_only_what_its_caller_can(supervisor, image):
     give(write(image / "app/for-others", mode=0o604), 0, USER)
     assert readable(supervisor, *paths, rootfs=image) == paths[:1] + paths[2:]
     assert readable(supervisor, *paths, rootfs=image, uid=USER) == ["/etc/mine"]
+
+
+@pytest.mark.needs_root
+def test_hiding_a_file_does_not_open_a_strangers_folder_to_roots_tool(supervisor, image):
+    home = give(write(image / "home/other/file").parent, OTHER_USER)
+    for mode, expected in [(0o755, ["/home/other/file"]), (0o700, [])]:
+        home.chmod(mode)
+        for hide in [[], [home / "key"]]:
+            assert readable(supervisor, "/home/other/file", rootfs=image, hide=hide) == expected
 
 
 def test_links_resolve_inside(supervisor, scratch, image):
@@ -162,12 +173,29 @@ def test_hidden_paths_are_left_out(supervisor, image):
         write(image / path[1:])
     (image / "sbin").symlink_to("/bin")
     assert readable(supervisor, *paths, rootfs=image) == paths[1:]
-    policy = '{"extends": "workspace", "hide": ["**/.env*"]}'
     assert readable(supervisor, *paths, "/app/main", rootfs=image,
                     hide=[image / "app/by-host", "/opt/by-image", "/sbin/by-link",
                           image / "sbin/by-both"],
-                    policyFiles=[{"name": "p", "text": policy}]) == ["/app/main"]
+                    policyFiles=HIDES_ENV) == ["/app/main"]
     assert "is hidden" in refusal(supervisor, rootfs=image, hide=[image.parent])
+
+
+@pytest.mark.parametrize("target", ["/opt/secret", "../opt/secret"])
+def test_a_wildcard_hides_what_its_match_leads_to_in_the_image(supervisor, image, target):
+    write(image / "opt/secret")
+    (image / "app/.env").symlink_to(target)
+    paths = ["/app/.env", "/opt/secret", "/app/main"]
+    assert readable(supervisor, *paths, rootfs=image) == paths
+    assert readable(supervisor, *paths, rootfs=image, policyFiles=HIDES_ENV) == paths[2:]
+
+
+@pytest.mark.parametrize("target", ["/dev/null", "/dev", "/sys", "/etc/hosts"])
+def test_a_hidden_link_covers_nothing_of_the_jails_own(supervisor, image, target):
+    (image / "app/.env").symlink_to(target)
+    script = "cat /etc/hosts /sys/fs/cgroup/cgroup.procs >/dev/null"
+    for fields in [{"policyFiles": HIDES_ENV}, {"hide": [image / "app/.env"]}]:
+        output(supervisor.sh(script, rootfs=image, **fields))
+    assert supervisor.sh(script, rootfs=image, hide=["/etc/hosts"])["exitCode"] == 1
 
 
 def test_a_hidden_path_that_the_host_replaces_or_makes_stays_out_of_a_session(supervisor, image):

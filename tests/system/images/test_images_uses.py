@@ -1,7 +1,9 @@
 """Each way to use a jail, with an image."""
 
 import json
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -54,6 +56,21 @@ def test_granted_hosts_and_secrets(debian, image):
     assert forge.uses(receipt) == {"TOKEN": 1} and output(bare) == "1\n"
 
 
+@pytest.mark.needs_root
+def test_a_pipe_in_place_of_its_authorities_holds_nothing_up(image):
+    def count():
+        return output(site.jails.sh('grep -c BEGIN "$SSL_CERT_FILE"', rootfs=image,
+                                    secrets=[forge.SECRET]))
+
+    hosts = [{"user": 0, "hosts": [forge.HOST]}]
+    with forge.Site(configure=lambda _: {"callers": hosts}) as site:
+        bundle = write(image / "etc/ssl/cert.pem", site.certificate.read_text())
+        assert count() == "2\n"
+        bundle.unlink()
+        os.mkfifo(bundle)
+        assert count() == "1\n"
+
+
 def test_a_terminal(supervisor, image):
     receipt = supervisor.sh("tty; stty size", rootfs=image, terminal={"rows": 5, "columns": 70})
     assert output(receipt).split() == ["/dev/pts/0", "5", "70"]
@@ -89,6 +106,19 @@ def test_stages_and_caches(caller, image, scratch):  # noqa: F811
     assert not (caller.workspace / "made").exists() and (cache / "file").exists()
     assert caller.command("stage", "commit", scratch.name).returncode == 0
     assert (caller.workspace / "made").read_text() == "one"
+
+
+@pytest.mark.needs_root
+def test_the_clerk_starts_where_no_image_is(start_supervisor, image, workspace):
+    """If it is not static, it takes its loader from the stagehand's root."""
+    supervisor = start_supervisor()
+    with Session(supervisor, rootfs=image, workspace=workspace, discard=True) as session:
+        assert session.sh("touch made")["stage"]["added"] == 1
+        procs, = harness.matching(supervisor.cgroup, "calls/*/*/*-stage/cgroup.procs")
+        stagehand, = procs.read_text().split()
+        init = harness.status(stagehand)["PPid"]
+        assert Path(f"/proc/{init}/root/app/main").exists()
+        assert not Path(f"/proc/{stagehand}/root/app/main").exists()
 
 
 def test_the_hosts_programs_and_locale_stay_outside(caller, image):  # noqa: F811
