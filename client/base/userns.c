@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -35,11 +36,24 @@ static long setting(const char *name)
     return file_read(AT_FDCWD, path, text, sizeof(text)) > 0 ? strtol(text, NULL, 10) : -1;
 }
 
+/* A user namespace may mount a /proc only if it keeps access times as the host's does. */
+static unsigned long proc_time_flags(void)
+{
+    struct statvfs host = { .f_flag = ST_RELATIME };
+
+    statvfs("/proc", &host);
+    unsigned long flags = host.f_flag & ST_NODIRATIME ? MS_NODIRATIME : 0;
+    if (host.f_flag & ST_NOATIME)
+        return flags | MS_NOATIME;
+    return flags | (host.f_flag & ST_RELATIME ? MS_RELATIME : MS_STRICTATIME);
+}
+
 static enum step try_mounts(void)
 {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return STEP_MOUNT;
-    if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+    if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC | proc_time_flags(), NULL) <
+        0)
         return STEP_PROC;
     return STEP_DONE;
 }
