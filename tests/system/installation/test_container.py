@@ -1,5 +1,7 @@
 """`tooljaild --container`. tests/deploy runs it in real containers."""
 
+import subprocess
+
 import pytest
 
 import harness
@@ -62,3 +64,15 @@ def test_weaker_limits_need_consent(start_supervisor):
         pytest.skip("needs a host without the cgroup v2 controllers")
     with pytest.raises(AssertionError, match="allowWatchdog"):
         start_supervisor({}, ["--container"])
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_removing_the_package_leaves_uid_locks_that_are_held(start_supervisor, is_used):
+    start_supervisor(WEAKER, ["--container"])
+    mounts = harness.with_mounts(  # the host's file is safe, as a mount point cannot be removed
+        "exec 3</run/tooljail/uids; mount -t tmpfs none /run; mkdir /run/tooljail; "
+        "touch /run/tooljail/uids"
+        + is_used * "; mount --no-canonicalize --bind /proc/self/fd/3 /run/tooljail/uids")
+    command = [*mounts, "sh", "-c", 'sh "$0" remove && ls /run',
+               harness.SOURCE / "packaging/debian/postrm"]
+    assert ("tooljail" in subprocess.check_output(command, text=True)) == is_used
