@@ -17,6 +17,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#ifndef SO_PEERPIDFD
+#define SO_PEERPIDFD 77 /* Linux 6.5 */
+#endif
+
 #define LOG_FILE "supervisor.log"
 #define START_LOCK "supervisor.lock"
 #define IDLE_USEC (60 * USEC_PER_SEC)
@@ -46,6 +50,17 @@ static int pid_depth(pid_t pid)
     return depth;
 }
 
+/* A socket outlives the process that listened, whose pid may then pass to one outside any jail. */
+static bool peer_has_ended(int fd)
+{
+    AUTO_CLOSE int pidfd = -1;
+    socklen_t size = sizeof(pidfd);
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) < 0)
+        return errno != ENOPROTOOPT;
+    return poll(&(struct pollfd){ pidfd, POLLIN, 0 }, 1, 0) > 0;
+}
+
 /* A tool in a jail has the user's uid too, and could have been granted the socket's folder. It is
  * always in a deeper pid namespace. */
 static int check_peer(int fd, const char *path, pid_t *ret_pid, struct error *err)
@@ -61,7 +76,7 @@ static int check_peer(int fd, const char *path, pid_t *ret_pid, struct error *er
                          path);
 
     int depth = pid_depth(peer.pid);
-    if (peer.pid > 0 && depth == 0)
+    if (peer.pid > 0 && (depth == 0 || peer_has_ended(fd)))
         return absent(err);
     if (depth != pid_depth(getpid()))
         return error_set(err, EPERM,

@@ -96,7 +96,7 @@ char *own_socket_choose(const char *state, struct error *err)
 {
     const char *variable = getenv("XDG_RUNTIME_DIR");
     AUTO_FREE char *runtime = variable && variable[0] == '/' ? realpath(variable, NULL) : NULL;
-    AUTO_FREE char *name = must_printf("tooljail-%u", geteuid());
+    AUTO_FREE char *name = must_printf(USER_TMP_FOLDER, geteuid());
     char *socket = runtime && is_private(runtime) ? socket_in(runtime, "tooljail", state) : NULL;
 
     if (!socket && keeps_users_apart("/tmp"))

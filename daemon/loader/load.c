@@ -100,9 +100,22 @@ static int list_files(const char *config_path, const struct strv *folders, struc
     return 0;
 }
 
+/* A tool that has /tmp could else swap the socket of a supervisor that starts later. The folder is
+ * made at once, so that no tool makes it. One that is another user's gets no socket. */
+static void hide_user_sockets(struct settings *settings)
+{
+    AUTO_FREE char *folder = must_printf("/tmp/" USER_TMP_FOLDER, geteuid());
+    struct stat status;
+
+    mkdir(folder, 0700);
+    if (lstat(folder, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid())
+        spellings_add(&settings->state_dirs, folder);
+}
+
 static void list_own_paths(struct settings *settings)
 {
-    static const char *const programs[] = { LAYOUT_DAEMON, LAYOUT_HELPERS, "bin/tooljail" };
+    static const char *const programs[] = { LAYOUT_DAEMON, LAYOUT_HELPERS, "bin/tooljail",
+                                            "bin/tooljail-shell" };
 
     for (size_t i = 0; i < ARRAY_LEN(programs); i++) {
         AUTO_FREE char *path = must_printf("%s%s", platform.prefix, programs[i]);
@@ -113,6 +126,8 @@ static void list_own_paths(struct settings *settings)
         spellings_add(&settings->state_dirs, platform.default_state_dir);
     if (!str_equal(platform.home_state_dir, platform.default_state_dir))
         spellings_add(&settings->state_dirs, platform.home_state_dir);
+    if (platform.is_rootless)
+        hide_user_sockets(settings);
     if (platform.state_dir[0])
         spellings_add(&settings->state_dirs, platform.state_dir);
     if (settings->config->upstream_proxy && strchr(settings->config->upstream_proxy, '@'))
