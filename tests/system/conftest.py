@@ -90,7 +90,7 @@ def start_supervisor():
 @pytest.fixture
 def scratch():
     """A fresh folder that every uid can reach. It holds `workspace`; the rest is not granted."""
-    with harness.scratch() as folder:
+    with harness.scratch(is_fixture=True) as folder:
         yield folder
 
 

@@ -33,7 +33,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SECOND = 1_000_000  # in the wire's microseconds
 USER, OTHER_USER = 4242, 4243  # ordinary uids (and gids) that need no passwd entry
 
-FIXTURE_FOLDERS = set()  # what scratch() has made and not yet removed
+FIXTURE_FOLDERS = set()  # what rootless.py gives to its user
 IS_ROOTLESS = False  # `pytest --rootless`; see rootless.py
 
 SANITIZER_REPORT = re.compile(r"ERROR: \w+Sanitizer|runtime error:")
@@ -78,13 +78,13 @@ def wait_until(condition, what=None, timeout=TIMEOUT / 2):
 
 
 @contextlib.contextmanager
-def scratch(is_fixture=True):
+def scratch(is_fixture=False):
     """A temporary folder that every uid can reach."""
     parent = os.environ.get("TOOLJAIL_TEST_DIR", "/var/tmp")
     with tempfile.TemporaryDirectory(prefix="tooljail-test-", dir=parent) as name:
         os.chmod(name, 0o755)
         folder = Path(name).resolve()
-        if is_fixture:
+        if is_fixture or IS_ROOTLESS:
             FIXTURE_FOLDERS.add(folder)
         try:
             yield folder

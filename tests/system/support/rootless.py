@@ -22,7 +22,8 @@ def prefix():
     """A copy of the build that the user can reach."""
     stack = contextlib.ExitStack()
     atexit.register(stack.close)
-    folder = stack.enter_context(harness.scratch(is_fixture=False))
+    folder = stack.enter_context(harness.scratch())
+    harness.FIXTURE_FOLDERS.discard(folder)
     for name in ["bin", "sbin", "libexec", "share"]:
         shutil.copytree(harness.BUILD / name, folder / name)
     return folder
