@@ -476,7 +476,8 @@ json_t *options_retry(struct options *options, struct link *link, int r)
 
 json_t *options_retry_work(struct options *options, struct link *link, int r)
 {
-    if (r == -EPERM && options->fallback && outside_is_forbidden(link, options->fallback))
+    if ((r == -EPERM || r == -EINVAL) && link && options->fallback &&
+        outside_is_refused(link, options->fallback))
         return NULL;
     return options_retry(options, link, r);
 }

@@ -46,8 +46,8 @@ int options_parse_run(int argc, char **argv, const struct flag *flags, const cha
  * there is nothing more to try. */
 json_t *options_retry(struct options *options, struct link *link, int r);
 
-/* The same for Run and OpenSession, whose refusals are counted: it gives up if the ceiling would
- * refuse the request without any automatic grant too. */
+/* The same for Run and OpenSession, whose refusals are counted: it gives up if the request would
+ * be refused without any automatic grant too. */
 json_t *options_retry_work(struct options *options, struct link *link, int r);
 
 /* Says on stderr where the request that was tried last differs from the caller's surroundings. */

@@ -150,6 +150,7 @@ static int explain(struct link *link, json_t *request, json_t **ret_plan)
     struct error ignored;
 
     json_object_del(asked, "pipes");
+    json_object_del(asked, "idleTimeoutUsec");
     return link_explain(link, asked, ret_plan, &ignored);
 }
 
@@ -160,11 +161,12 @@ json_t *outside_ask_plan(struct link *link, json_t *request)
     return explain(link, request, &plan) < 0 ? NULL : plan;
 }
 
-bool outside_is_forbidden(struct link *link, json_t *request)
+bool outside_is_refused(struct link *link, json_t *request)
 {
     json_auto_t *plan = NULL;
+    int r = explain(link, request, &plan);
 
-    return explain(link, request, &plan) == -EPERM;
+    return r == -EPERM || r == -EINVAL;
 }
 
 static bool load_view(struct link *link, json_t *request, struct strv *view)

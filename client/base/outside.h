@@ -16,5 +16,5 @@ char *outside_explain(struct link *link, json_t *request, const char *command);
 /* The plan of a request that may have been sent with pipes, or NULL. `link` is idle. */
 json_t *outside_ask_plan(struct link *link, json_t *request);
 
-/* Whether the ceiling refuses such a request before any path is looked at. */
-bool outside_is_forbidden(struct link *link, json_t *request);
+/* Whether such a request is forbidden or invalid before any path is looked at. */
+bool outside_is_refused(struct link *link, json_t *request);

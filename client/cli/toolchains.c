@@ -104,7 +104,7 @@ int command_toolchains(int argc, char **argv)
         link_open(options.socket, &link, &err);
     if (json) {
         for (json_t *request = options.request; request;
-             request = options_retry(&options, link, -EPERM))
+             request = options_retry_work(&options, link, -EPERM))
             print_json(request, options.toolchains.notice);
     } else {
         options_settle(&options, link);

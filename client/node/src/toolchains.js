@@ -8,7 +8,8 @@ import { InvalidRequest, NotPermitted, Unavailable } from "./errors.js";
 import { withoutSecrets } from "./secret.js";
 
 const FIELDS = ["argv", "workspace", "workspaceAt", "home", "callerHome", "policy", "tenant",
-  "read", "write", "hide", "cache", "env", "rootfs"];
+  "read", "write", "hide", "cache", "env", "rootfs", "limits", "allowHosts", "allowRequests",
+  "secrets"]; // a Secret's JSON lacks its value
 const SYSTEM_FOLDERS = ["/bin", "/usr/bin", "/usr/local/bin"];
 const HOME_FOLDERS = ["bin", ".local/bin"];
 const OUTPUT_BYTES = 64 << 20;

@@ -11,7 +11,7 @@ from ._errors import InvalidRequest, NotPermitted, Unavailable
 from ._request import Parameters, Path, without_secrets
 
 FIELDS = ("argv", "workspace", "workspaceAt", "home", "callerHome", "policy", "tenant", "read",
-          "write", "hide", "cache", "env", "rootfs")
+          "write", "hide", "cache", "env", "rootfs", "limits", "allowHosts", "allowRequests")
 SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
 HOME_FOLDERS = ("bin", ".local/bin")
 TRY_FEWER = (InvalidRequest, NotPermitted)
@@ -61,6 +61,9 @@ def question(parameters: Parameters, socket: Path | None) -> tuple[list[str], by
     program = _program(parameters)
     where = [] if socket is None else ["--socket", os.fspath(socket)]
     fields = {name: parameters[name] for name in FIELDS if name in parameters}
+    if "secrets" in parameters:  # without their values
+        fields["secrets"] = [{"name": one.name, "hosts": one.hosts}
+                             for one in parameters["secrets"]]
     return ([program, "toolchains", "--json", "--stdin", "--no-toolchains", "--workspace=/",
              *where], json.dumps(fields).encode())
 

@@ -94,6 +94,21 @@ def test_a_client_goes_without_what_the_ceiling_refuses_and_warns(
     assert "NotPermitted" in client(toolchains=True, read=[str(caller.home)]).stderr
 
 
+@pytest.mark.parametrize("error, option", [
+    ("NotPermitted", {"tasks": 100_000}), ("NotPermitted", {"allow_hosts": ["a.test"]}),
+    ("NotPermitted", {"allow_requests": ["GET a.test/"]}),
+    ("NotPermitted", {"secrets": [{"name": "TOKEN", "value": "made-up", "hosts": ["a.test"]}]}),
+    ("InvalidRequest", {"policy": "unknown"})], ids=lambda it: "".join(it))
+def test_a_request_that_is_refused_anyway_counts_once(request, client, caller, start_supervisor,
+                                                      error, option):
+    own = start_supervisor({"callers": [{"user": 0, "hosts": []}, {"hosts": []}]})
+    caller.env["TOOLJAIL_SOCKET"] = str(own.socket)
+    if request.node.callspec.params["client"] == "node":
+        option = {key.replace("_h", "H").replace("_r", "R"): value for key, value in option.items()}
+    assert error in client(toolchains=True, **option).stderr
+    assert [row["refusals"] for row in own.call("GetUsage")["tenants"]] == [{error: 1}]
+
+
 def test_a_client_runs_no_command_that_a_tool_has_planted(client, caller, scratch):
     witness = scratch / "ran"
     text = f"#!/bin/sh\necho >{witness}; echo no >&2; exit 1"

@@ -258,14 +258,18 @@ def test_refusals_are_counted_by_tenant_and_outlast_a_restart(restart, state):
 
 
 @pytest.mark.parametrize("command, rest", [(["run"], ["--", "tool"]), (["session", "open"], [])])
-def test_a_refused_command_line_counts_once(restart, scratch, workspace, command, rest):
+@pytest.mark.parametrize("flag, error, saying", [
+    ("--timeout=365d", "NotPermitted", "above your ceiling"),
+    ("--policy=unknown", "InvalidRequest", "unknown policy")])
+def test_a_refused_command_line_counts_once(restart, scratch, workspace, command, rest, flag, error,
+                                            saying):
     supervisor = restart()
     (scratch / "bin").mkdir()  # a toolchain, without which a refused request is tried again
     shutil.copy("/bin/true", scratch / "bin/tool")
-    done = harness.cli(*command, "--socket", supervisor.socket, "--timeout", "365d", *rest,
+    done = harness.cli(*command, "--socket", supervisor.socket, flag, *rest,
                        cwd=workspace, env={"PATH": f"{scratch}/bin:/usr/bin"})
-    assert done.returncode == 125 and "above your ceiling" in done.stderr
-    assert refusals(supervisor) == {(0, "default"): {"NotPermitted": 1}}
+    assert done.returncode == 125 and saying in done.stderr
+    assert refusals(supervisor) == {(0, "default"): {error: 1}}
 
 
 def test_a_flood_of_refusals_takes_no_room_from_receipts(restart, state):
