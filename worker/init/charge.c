@@ -1,11 +1,16 @@
 #include "worker/init/charge.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #define PAUSE_MOVING (100 * USEC_PER_MSEC)
 #define PAUSE_RESTING (2 * USEC_PER_SEC)
 #define RESTING_SHARE 64 /* a smaller change than this part of the figure is none */
+
+/* The server's copies serve for live usage and after a crash. They may be off by this much. */
+#define DRIFT_SHARE 16
+#define DRIFT_BYTES (256 * KIB)
 
 uint64_t charge_read(const char *cgroup)
 {
@@ -37,6 +42,22 @@ void charge_plan_next(struct pace *pace, uint64_t bytes_before, uint64_t bytes)
     else
         pace->pause_usec = MIN(pace->pause_usec + pace->pause_usec / 4, PAUSE_RESTING);
     pace->next_usec = now_usec() + pace->pause_usec;
+}
+
+static bool is_far(double told, double real)
+{
+    return MAX(told, real) - MIN(told, real) > real / DRIFT_SHARE + DRIFT_BYTES;
+}
+
+bool charge_has_drifted(const struct integral *told, const struct integral *real, uint64_t now)
+{
+    return is_far((double)told->bytes, (double)real->bytes) ||
+           is_far(integral_read(told, now), integral_read(real, now));
+}
+
+bool charge_can_tell(void)
+{
+    return poll(&(struct pollfd){ .fd = WORKER_CONTROL_FD, .events = POLLOUT }, 1, 0) > 0;
 }
 
 void charge_tell(const struct memory_news *news)

@@ -17,6 +17,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define TELL_GAP_USEC (100 * USEC_PER_MSEC)
+
 static void obey(struct jail *jail, struct exit_report *report)
 {
     AUTO_MESSAGE struct message order;
@@ -101,6 +103,18 @@ static void sample_charge(struct pace *pace, struct integral *memory)
     integral_set(memory, bytes, now_usec());
 }
 
+/* At an overrun the kernel kills pid 1 with the rest, and the server goes by what it heard last. */
+static void tell_drift(const struct integral *memory, struct integral *told)
+{
+    uint64_t now = now_usec();
+
+    if (now < told->since_usec + TELL_GAP_USEC || !charge_has_drifted(told, memory, now) ||
+        !charge_can_tell())
+        return;
+    *told = *memory;
+    charge_tell(&(struct memory_news){ .whole = *told });
+}
+
 /* A call that has ended before the first sample has nothing to tell. */
 static void tell_memory(struct integral *memory)
 {
@@ -117,6 +131,7 @@ void supervise(struct jail *jail)
     struct exit_report report = { 0 };
     struct watchdog watchdog;
     struct pace charge_pace = { 0 };
+    struct integral told = { .since_usec = now_usec() };
     struct rusage usage = { 0 };
     int status;
 
@@ -141,6 +156,7 @@ void supervise(struct jail *jail)
             sample_charge(&charge_pace, &watchdog.memory);
         if (!watchdog_check(&watchdog) || report.unhidden || meter_has_killed_all())
             broadcast(jail, SIGKILL);
+        tell_drift(&watchdog.memory, &told);
     }
 
     bool alone = reap_one(WNOHANG, &status, NULL) < 0;

@@ -3,14 +3,8 @@
 #include "worker/init/charge.h"
 #include "worker/init/sample.h"
 
-#include <poll.h>
-
 #define SAMPLE_GAP_USEC (25 * USEC_PER_MSEC) /* however quickly commands follow each other */
 #define TELL_GAP_USEC USEC_PER_SEC
-
-/* The server's copies serve for live usage and after a crash. They may be off by this much. */
-#define DRIFT_SHARE 16
-#define DRIFT_BYTES (256 * KIB)
 
 static struct integral whole, rest, told_whole, told_rest;
 static struct pace pace;
@@ -77,34 +71,18 @@ static void sample_charges(void)
     charge_plan_next(&pace, before, whole.bytes);
 }
 
-static bool is_far(double told, double real)
-{
-    return MAX(told, real) - MIN(told, real) > real / DRIFT_SHARE + DRIFT_BYTES;
-}
-
-static bool has_drifted(const struct integral *told, const struct integral *real, uint64_t now)
-{
-    return is_far((double)told->bytes, (double)real->bytes) ||
-           is_far(integral_read(told, now), integral_read(real, now));
-}
-
-/* A server that does not listen must not hold the watchdog up. */
-static bool server_has_room(void)
-{
-    return poll(&(struct pollfd){ .fd = WORKER_CONTROL_FD, .events = POLLOUT }, 1, 0) > 0;
-}
-
 static void tell_drift(uint64_t now)
 {
     const struct job *job;
 
-    if (!has_drifted(&told_whole, &whole, now) && !has_drifted(&told_rest, &rest, now))
+    if (!charge_has_drifted(&told_whole, &whole, now) &&
+        !charge_has_drifted(&told_rest, &rest, now))
         return;
     told_usec = now;
-    if (server_has_room())
+    if (charge_can_tell())
         tell(NULL);
     LIST_FOREACH (job, &jobs, link)
-        if (has_own_share(job) && server_has_room())
+        if (has_own_share(job) && charge_can_tell())
             tell(job);
 }
 

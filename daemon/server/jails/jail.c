@@ -250,6 +250,7 @@ static bool receive(struct jail *jail)
     if (jail->state == JAIL_RUNNING && r == 0 && message.type == JOB_MEMORY &&
         message_read(&message, &memory, sizeof(memory))) {
         jail->facts.memory = memory.whole;
+        jail->facts.knows_memory = true;
         return true;
     }
     jail->facts.may_have_run |= r == 0 && message.type == MESSAGE_EXECUTING;

@@ -4,7 +4,11 @@ A lower bound is the time for which the test has seen memory held, and an upper 
 which it can have been, so a slow host fails neither.
 """
 
+import os
+import signal
 import time
+
+import pytest
 
 import harness
 from harness import MIB, SECOND, output, wait_until
@@ -40,6 +44,25 @@ def test_a_short_call_has_a_figure_and_one_that_never_ran_has_none(supervisor):
     receipt = supervisor.run(["true"])
     assert 0 <= used(receipt) < at_most(receipt, SLACK)
     assert used(supervisor.run(["/no/such/program"])) is None
+
+
+@pytest.mark.guest
+def test_a_call_that_overruns_its_memory_keeps_its_figure(supervisor):
+    receipt = supervisor.sh(f"{STORE}; sleep 2; exec tail /dev/zero",
+                            limits={"memoryBytes": 2 * HELD})
+    assert receipt["outcome"] == "memory"
+    assert HELD < used(receipt) < at_most(receipt, 16 * HELD)
+
+
+def test_a_call_whose_pid_1_is_killed_keeps_its_figure(start_supervisor):
+    """The memory controller kills it with the rest."""
+    supervisor = start_supervisor({"standby": 0, "pool": 0})
+    with supervisor.start(["sh", "-c", f"{STORE}; sleep 2; exec sleep 600"], id="held"):
+        wait_until(lambda: ["sleep", "600"] in (harness.command_line(pid)[:2]
+                                                for pid in supervisor.processes()))
+        os.kill(init_of(supervisor), signal.SIGKILL)
+        receipt = receipt_of(supervisor, "held")
+    assert HELD < used(receipt) < at_most(receipt, HELD + SLACK)
 
 
 def test_a_session_and_its_commands_count_it_once(start_supervisor, probes):
