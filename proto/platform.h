@@ -16,14 +16,16 @@ struct platform {
         bool is_strict; /* weaker limits and a call as uid 0 need the operator's consent */
         bool has_one_user; /* it serves the command that started it, and shares its stderr */
         bool is_lasting;   /* it keeps a log and spare workers, and follows changes of the view */
+        bool is_contained; /* other containers share the host, and their root is not its operator */
     } traits;
 
     bool
         is_rootless; /* it runs as an ordinary user, serves that user alone, and has no other uid */
-    bool has_no_cgroup;   /* only if it is rootless: each jail's pid 1 stands in, see meter.h */
-    uint32_t controllers; /* a bit for each of controller_names that the calls' cgroups have */
-    uint64_t tick_usec;   /* how often the server has to be heard from */
-    char max_running[32]; /* as it was written; overrides the configuration unless "" */
+    bool has_no_cgroup;    /* only if it is rootless: each jail's pid 1 stands in, see meter.h */
+    uint32_t controllers;  /* a bit for each of controller_names that the calls' cgroups have */
+    uint64_t tick_usec;    /* how often the server has to be heard from */
+    uint32_t idle_seconds; /* with nothing to do for so long, it ends; 0: never */
+    char max_running[32];  /* as it was written; overrides the configuration unless "" */
 
     bool has_stages; /* their folder was there when the server started */
     bool config_optional;
