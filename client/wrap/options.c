@@ -40,6 +40,7 @@ static const struct passed {
     { "tenant", TEXT, FOR_INSTALL_TOO },
     { "label", TEXT, FOR_INSTALL_TOO },
     { "read", PATH, FOR_INSTALL_TOO },
+    { "rootfs", PATH, FOR_INSTALL_TOO },
     { "hide", PATTERN, FOR_INSTALL_TOO },
     { "allow-host", TEXT, FOR_INSTALL_TOO },
     { "no-toolchains", SWITCH, FOR_INSTALL_TOO },
