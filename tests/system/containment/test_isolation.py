@@ -167,6 +167,7 @@ def test_own_cgroup_is_the_only_one_seen_and_is_read_only(supervisor, attempt):
 
 
 @pytest.mark.guest
+@pytest.mark.needs_root
 def test_tool_does_not_inherit_protection_from_the_oom_killer(start_supervisor):
     if not int(status("self")["CapEff"], 16) >> 24 & 1:
         pytest.skip("needs CAP_SYS_RESOURCE")
@@ -183,6 +184,7 @@ def test_crash_leaves_no_core_file(supervisor, workspace):
 @pytest.mark.skipif("TOOLJAIL_GUEST" not in os.environ, reason="changes kernel.core_pattern")
 @pytest.mark.guest_only
 @pytest.mark.parametrize("limit", ["unlimited", "0"])
+@pytest.mark.needs_root
 def test_crash_never_starts_the_core_helper_of_the_host(start_supervisor, tmp_path, limit):
     supervisor = start_supervisor(wrapper=["prlimit", f"--core={limit}", "--"])
     pattern = Path("/proc/sys/kernel/core_pattern")

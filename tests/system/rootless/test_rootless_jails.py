@@ -128,11 +128,15 @@ def test_tasks_are_counted_for_each_jail(supervisor, workspace, fields):
     assert (output(receipt), receipt["enforced"]["tasks"]) == ("8\n", "rlimit")
 
 
-def test_a_session_outlasts_a_command_that_kills_all_it_can(caller):
+@pytest.mark.guest
+def test_a_session_outlasts_a_command_that_kills_all_it_can(supervisor, caller):
+    """Before Landlock ABI 6, a signal by name would reach the keeper."""
+    abi = supervisor.run(["true"])["enforced"]["landlockAbi"]
+    names = "sleep|tooljail" if abi >= 6 else "sleep"
     with caller.session() as session:
         caller.sh("sleep 600 >/dev/null 2>&1 &", "--session", session)
         assert caller.sh("pgrep -c sleep", "--session", session).stdout == "1\n"
-        caller.sh("kill -9 -1; pkill -9 'sleep|tooljail'", "--session", session)
+        caller.sh(f"kill -9 -1; pkill -9 '{names}'", "--session", session)
         wait_until(lambda: caller.sh("pgrep -c sleep", "--session", session).stdout == "0\n")
 
 

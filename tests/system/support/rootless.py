@@ -45,6 +45,7 @@ def descendants(pid):
 
 class Supervisor(harness.RootSupervisor):
     def command(self):
+        give_fixtures()
         home = harness.give(self.folder, USER)
         program = prefix() / "sbin/tooljaild" if self.program == harness.TOOLJAILD else self.program
         return [*AS_USER, "env", f"HOME={home}", program]
