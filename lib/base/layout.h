@@ -5,9 +5,9 @@
 #define DEFAULT_CONFIG "/etc/tooljail/config.json"
 #define DEFAULT_POLICY_DIR "/etc/tooljail/policies"
 #define DEFAULT_STATE_DIR "/var/lib/tooljail"
-#define STAGES_FOLDER "stages"        /* in the state folder */
-#define USER_TMP_FOLDER "tooljail-%u" /* in /tmp, by uid: for the sockets of a user's supervisors  \
-                                       */
+#define STAGES_FOLDER "stages" /* in the state folder */
+/* In /tmp, by uid: for the sockets of a user's supervisors. */
+#define USER_TMP_FOLDER "tooljail-%u"
 
 /* Relative to the prefix. */
 #define LAYOUT_DAEMON "sbin/tooljaild"
