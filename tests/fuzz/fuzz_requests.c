@@ -47,7 +47,8 @@ int spawn_make_pair(int *ret_ours, int *ret_theirs, struct error *err UNUSED)
 int spawn_start(const struct spawn *spawn, struct error *err UNUSED)
 {
     assert(spawn->program == PROGRAM_WORKER ||
-           (spawn->program == PROGRAM_EGRESS && uids_contain(spawn->uid) && spawn->cgroup_fd >= 0));
+           (spawn->program == PROGRAM_EGRESS && uids_contain(spawn->uid) &&
+            (spawn->cgroup_fd < 0) == platform.has_no_cgroup));
     for (size_t i = 0; i < spawn->fd_count; i++)
         assert(spawn->fds[i] >= 0);
     return any_fd();
@@ -104,11 +105,17 @@ uid_t uids_for_init(void)
     return FIRST_UID - 1;
 }
 
-int cgroup_root_open_leaf(uid_t uid, const char *path, struct error *err)
+int cgroup_root_open_leaf(uid_t uid, const char *path, int *ret_fd, struct error *err)
 {
     assert(uid == geteuid() || uid == 0); /* a sweep is root's */
     assert(strlen(path) < sizeof(((struct monitor_request *)0)->leaf) + strlen(STAGE_LEAF_SUFFIX));
-    return path[0] ? any_fd() : error_system(err, ENOENT, "open the leaf");
+    *ret_fd = -1;
+    if (platform.has_no_cgroup)
+        return 0;
+    if (!path[0])
+        return error_system(err, ENOENT, "open the leaf");
+    *ret_fd = any_fd();
+    return 0;
 }
 
 int state_dir_open_folder(bool index UNUSED, struct error *err UNUSED)
@@ -243,7 +250,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         callers_init();
     }
     size_t fds_before = count_fds();
-    platform.traits.is_lasting = next_byte(&input) % 2;
+    uint8_t traits = next_byte(&input);
+    platform.traits.is_lasting = traits & 1;
+    platform.has_no_cgroup = traits & 2;
     is_offered = false;
     serve(&input);
     assert(count_fds() == fds_before && !memchr(uid_is_taken, true, UID_COUNT));
