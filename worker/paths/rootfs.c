@@ -76,6 +76,8 @@ static const char *first_within(const struct strv *paths, const char *folder)
 
 static int refuse_listing(const char *path, int code, struct error *err)
 {
+    if (code == EINVAL || code == ELOOP || code == ENOTDIR || code == ENOENT) /* not as listed */
+        return error_set(err, EAGAIN, "the image's %s changed while it was opened", path);
     return error_set(err, code == EACCES || code == ENAMETOOLONG ? EINVAL : code,
                      "rootfs: cannot look at the image's %s: %s", path, strerrordesc_np(code));
 }

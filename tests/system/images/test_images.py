@@ -139,11 +139,16 @@ def test_a_folder_that_keeps_turning_into_a_link_shows_nothing_outside(superviso
     target = write(scratch / "target/secret").parent
     (image / "spare").symlink_to(target)
     swap = "import ctypes\nwhile True: ctypes.CDLL(None).renameat2(-100, b'app', -100, b'spare', 2)"
+    busy = [f"Busy: the image's /{name} changed while it was opened" for name in ("app", "spare")]
     seen = []
     with subprocess.Popen(["/usr/bin/python3", "-c", swap], cwd=image) as swapper:
         try:
-            while len(seen) < 10:
-                receipt = supervisor.sh("ls /app/ /spare/; :", rootfs=image)
+            while len(seen) < 100:
+                try:
+                    receipt = supervisor.sh("ls /app/ /spare/; :", rootfs=image)
+                except Refused as refused:
+                    assert str(refused) in busy
+                    continue
                 if receipt["outcome"] != "setup_failed":
                     seen.append(output(receipt))
         finally:
