@@ -30,7 +30,7 @@ def pytest_configure(config):
     if os.geteuid() != 0:
         raise pytest.UsageError("the system tests start a supervisor, so they need root")
     surroundings.hide_installation()
-    if config.getoption("--rootless"):
+    if config.getoption("--rootless", False):  # a run that names no path loads this file late
         harness.IS_ROOTLESS, harness.Supervisor = True, rootless.Supervisor
 
 
