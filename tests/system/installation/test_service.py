@@ -349,6 +349,8 @@ def test_removal_is_clean():
     files = [Path(name) for name in run("dpkg", "--listfiles", "tooljail").stdout.splitlines()
              if "tooljail" in name]
     assert Path("/usr/share/man/man8/tooljaild.8.gz") in files
+    # The tests' shared supervisor holds uids in this file, and removal spares one that is in use.
+    (SOCKET.parent / "uids").unlink(missing_ok=True)
     configure({"drainTimeout": "0s"})
     with connect() as connection:
         running = connection.start(["sleep", "600"])
