@@ -1,4 +1,4 @@
-"""Runs the program of docs/episode.md, with a registry on loopback in the place of npm's."""
+"""Runs the program of docs/guides/episode.md, with a registry on loopback in the place of npm's."""
 
 import re
 import shutil
@@ -42,7 +42,7 @@ def test_the_guide(start_supervisor, scratch, monkeypatch):
         network.publish_to_npm(registry, "escape-html", ESCAPE_HTML)
         monkeypatch.setenv("npm_config_registry", registry.url("/"))
         supervisor = start_supervisor(dns.config())
-        printed = python(supervisor, "-c", documented("episode.md", "python"), project,
+        printed = python(supervisor, "-c", documented("guides/episode.md", "python"), project,
                          cwd=scratch, timeout=4 * harness.TIMEOUT)
 
     assert re.findall(r"^\S+ fail (\d)$", printed, re.M) == ["1", "0"], printed
