@@ -1,4 +1,7 @@
-"""Both clients install with no network, from a package and from a git URL, and then work."""
+"""Both clients install with no network, from a package, and then work.
+
+manual/test_package.py installs them from a git URL.
+"""
 
 import json
 import os
@@ -22,15 +25,12 @@ def run(*argv, cwd, **env):
 
 
 @pytest.fixture(scope="module")
-def repository():
-    """The clients as they are on disk, committed."""
+def sources():
+    """The clients as they are on disk, in a copy that building may change."""
     with harness.scratch() as folder:
         for part in ["client/python", "client/node"]:
             shutil.copytree(harness.SOURCE / part, folder / part, ignore=shutil.ignore_patterns(
                 "node_modules", "build", "__pycache__", ".mypy_cache", "*.egg-info"))
-        shutil.copy(harness.SOURCE / "package.json", folder)
-        run("sh", "-ec", "git init -q; git add .; git -c user.name=t -c user.email=t commit -qm t",
-            cwd=folder)
         yield folder
 
 
@@ -40,14 +40,11 @@ def supervisor(start_supervisor):
     return start_supervisor()
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_python(source, repository, supervisor, scratch, workspace):
+def test_python(sources, supervisor, scratch, workspace):
     pip = [sys.executable, "-m", "pip", "--quiet", "--no-cache-dir"]
     offline = ["--no-index", "--no-build-isolation"]
-    package = f"git+file://{repository}#subdirectory=client/python"
-    if source == "wheel":
-        run(*pip, "wheel", *offline, repository / "client/python", cwd=scratch)
-        [package] = scratch.glob("tooljail-*.whl")
+    run(*pip, "wheel", *offline, sources / "client/python", cwd=scratch)
+    [package] = scratch.glob("tooljail-*.whl")
     run(*pip, "install", *offline, "--target", "site", package, cwd=scratch)
     assert (scratch / "site/tooljail/py.typed").exists()
     printed = run(sys.executable, "-Sc", documented("clients.md", "python"), cwd=workspace,
@@ -55,13 +52,10 @@ def test_python(source, repository, supervisor, scratch, workspace):
     assert printed == "exited a\nb\n\nHELLO\n0\nhi\n\n" + SESSION + STAGE
 
 
-@pytest.mark.parametrize("source", ["tarball", "git"])
-def test_node(source, repository, supervisor, scratch, workspace):
+def test_node(sources, supervisor, scratch, workspace):
     npm = ["npm", "--offline", "--no-audit", "--no-fund", f"--cache={scratch}/cache"]
-    package = f"git+file://{repository}"
-    if source == "tarball":
-        package = scratch / run(*npm, "pack", "--silent", repository / "client/node",
-                                cwd=scratch).strip()
+    package = scratch / run(*npm, "pack", "--silent", sources / "client/node",
+                            cwd=scratch).strip()
     (workspace / "package.json").write_text("{}")
     run(*npm, "install", package, cwd=workspace)
     installed = workspace / "node_modules/tooljail"

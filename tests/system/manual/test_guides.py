@@ -13,12 +13,11 @@ import forge
 import harness
 import network
 import pages
-from machine import CLONE, CONFIG, Machine
+from machine import CLONE, CONFIG, OFFLINE, Machine
 from mcp_client import FOLDER as MCP_TESTS
 from reader import Reader, Unrun
 
 ESCAPE_HTML = 'module.exports = (text) => text.replaceAll("<", "&lt;").replaceAll(">", "&gt;");'
-FIGURE = r" *\b\d+(\.\d+)?(us|ms|s|K|M)\b"
 
 
 @pytest.fixture
@@ -53,14 +52,14 @@ def test_readme(scratch, repository):
         laptop.copy_build()
         laptop.you.output(f"cd {CLONE} && touch build/build.ninja && "
                           "cmake() { :; } && export -f cmake")
-        laptop.you.output("export PIP_NO_INDEX=1 PIP_FIND_LINKS=/usr/share/python-wheels")
+        laptop.you.output(OFFLINE)
         Reader(laptop).follow("README.md")
-        assert laptop.you.output("git status --short LICENSE docs") == ""
+        assert laptop.you.output("ls -A ~/demo; tooljail stage list --json") == "old.txt\n"
 
 
 def test_commands(start_laptop):
     Reader(start_laptop(), varying=[
-        r"(?<=^call) +\w{24}", r"^time .* wall, .* CPU, .* queued$", r"memory \S+(?= of )",
+        r"(?<=^call) +\w{24}", r"^time .* wall, .* CPU.*", r"^peak .*",
         r"(?<=^enforced )Landlock ABI .*(?=identity: caller)",
     ]).follow("docs/guides/commands.md")
 
@@ -74,9 +73,9 @@ def test_episode(start_laptop, scratch):
     registry = serve_https(laptop, scratch, "registry.example.com", network.Web)
     registry.target = lambda _: "registry.example.com"
     network.publish_to_npm(registry, "escape-html", ESCAPE_HTML)
-    laptop.you.output(f"export PYTHONPATH={CLONE}/client/python npm_config_registry="
-                      "https://registry.example.com/ NODE_EXTRA_CA_CERTS=/etc/ssl/certs/"
-                      "ca-certificates.crt")
+    laptop.you.output("cp -r client/python ~/client && export PYTHONPATH=~/client "
+                      "npm_config_registry=https://registry.example.com/ "
+                      "NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt")
     Reader(laptop, varying=[r" +\d+\.\d\d$", r"^\d+(?= bytes from)"],
            program="~/episode.py").follow("docs/guides/episode.md")
     assert laptop.you.output("git -C greeter log -1 --format='%an: %s'") == "You: Escape the name\n"
@@ -99,7 +98,7 @@ def test_mcp(start_laptop):
     name = "@modelcontextprotocol/server-filesystem"
     laptop = start_laptop(f"""install -d -o {harness.USER} home/you/mcp home/you/mcp/node_modules
         mount --bind -r {shlex.quote(str(MCP_TESTS))}/node_modules home/you/mcp/node_modules""")
-    Reader(laptop, varying=[r"(?<=^Usage: )time .*, CPU .*, memory .*"], unrun=[
+    Reader(laptop, varying=[r"(?<=^Usage: )time .*, CPU .*"], unrun=[
         Unrun(f"npm install --prefix ~/mcp {name}@{pinned[name]}\n",
               "It needs npm's registry. The same version is mounted there, from the MCP tests."),
     ]).follow("docs/guides/mcp.md")
@@ -112,11 +111,7 @@ def test_tenants(server):
         service.reload()
         harness.wait_until(lambda: "reloaded the configuration" in service.log())
 
-    Reader(server, varying=[FIGURE], unrun=[
-        Unrun('./dev package\nsudo apt install ./build/tooljail_*.deb\n'
-              'sudo usermod -aG tooljail "$USER"\n',
-              "It changes the host, and needs systemd. The package is unpacked instead. In the "
-              "guests, installation/test_service.py installs it and calls as a member."),
+    Reader(server, varying=[rf" (1000|{harness.USER}) ", r" +[\d.]+[mu]?s .* \d\.\d{3}"], unrun=[
         Unrun("sudo systemctl reload tooljail\n",
               "It needs systemd. The supervisor gets the unit's signal instead. In the guests, "
               "installation/test_service.py runs the command.", reload),

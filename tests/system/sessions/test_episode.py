@@ -1,4 +1,7 @@
-"""Runs the program of docs/guides/episode.md, with a registry on loopback in the place of npm's."""
+"""Runs the program of docs/guides/episode.md under root's supervisor, with a registry on loopback.
+
+manual/test_guides.py follows the whole guide without root.
+"""
 
 import re
 import shutil

@@ -24,6 +24,10 @@ HOME = "/home/you"
 CLONE = f"{HOME}/tooljail"
 CONFIG = Path("/etc/tooljail/config.json")
 
+# pip builds with Debian's setuptools and wheel. It reads a 0 here as --no-build-isolation.
+OFFLINE = ("export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 npm_config_offline=true "
+           "PYTHONPATH=/usr/lib/python3/dist-packages")
+
 MOUNTS = f"""
 mkdir -p /run/tooljail
 ({surroundings.HIDE_SOCKET})
@@ -149,7 +153,8 @@ def repository():
     """The checkout as it is on disk, committed. Nothing builds it, so it lacks the C code."""
     with harness.scratch() as folder:
         top = shutil.copytree(harness.SOURCE, folder / "tooljail", ignore=shutil.ignore_patterns(
-            ".git", "build", "build-*", "node_modules", "tests", "*.[ch]"))
+            ".git", "build", "build-*", "node_modules", "__pycache__", ".*_cache", "tests",
+            "*.[ch]"))
         subprocess.run(["sh", "-ec", "git init -qb main; git add .; "
                         "git -c user.name=t -c user.email=t commit -qm tooljail; git repack -adq"],
                        cwd=top, check=True)
