@@ -16,7 +16,10 @@ tooljail-shell - run a shell string in the current folder's jail
 current folder. It opens that session on first use, and again after an idle
 timeout. The current folder, exported variables, background jobs and _/tmp_ last
 from one call to the next. Streams, signals, hints and the exit status are those
-of *tooljail run*. It needs a running *tooljaild*(8).
+of *tooljail run*.
+
+Without the service, an ordinary user gets a supervisor of their own. Root needs
+a running *tooljaild*(8).
 
 The session and its receipts have the label *shell*, whose value is the folder.
 
@@ -34,7 +37,7 @@ The session and its receipts have the label *shell*, whose value is the folder.
 
 # THE OPTIONS FILE
 
-The session's options are those of *tooljail session open*, but for
+The session's options are those of *tooljail session open*, except
 *--workspace* and *--id*. They are written as on a command line, on any number
 of lines. Quotes, backslashes, *#* and *~/* work as in a shell, and nothing else
 is expanded. The file is UTF-8, of at most 64 KiB.
@@ -56,15 +59,11 @@ This line in _~/.claude/settings.json_ jails the commands of the Bash tool:
 { "env": { "CLAUDE_CODE_SHELL_PREFIX": "/usr/bin/tooljail-shell" } }
 ```
 
-Hooks and stdio MCP servers then get a jail each, with the same options. A
-command is refused if a tool could write Claude Code's settings or its temporary
-folder. A missing _.claude_ is made in the workspace, so that it can be
-read-only. In a folder that has one, _CLAUDE.md_, _CLAUDE.local.md_ and
-_AGENTS.md_ are protected too.
+Hooks and stdio MCP servers then get a jail each, with the same options.
 
 The prefix does not cover Claude Code's own tools, such as Read, Write, Edit and
-WebFetch. To jail those too, switch them off and use
-*tooljail mcp-shell --session* in place of the prefix.
+WebFetch. _frameworks.md_ says how to jail those too, which files are protected,
+and when a command is refused.
 
 # ENVIRONMENT
 

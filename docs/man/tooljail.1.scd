@@ -23,65 +23,18 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 *logs*, *forward*, *why*, *toolchains*, *policy*, *ps*, *receipts*, *usage* and
 *doctor* print JSON.
 
+# EXAMPLE
+
+```
+tooljail run --policy strict --timeout 30s --stats -- shellcheck build.sh
+```
+
 # SUBCOMMANDS
+
+## Running commands
 
 *run* [_options_] -- _command_ [_argument_...]
 	Run a command in a jail.
-
-*run* *--session* _id_ [*--detach*] [*--uid* _uid_] [_options_] -- _command_ [_argument_...]
-	Run a command in a session's jail. It takes *--cwd*, *--env*, the limits,
-	*--id*, *--label*, *--receipt* and *--stats*. With *--detach*, print the
-	call's id and return.
-
-*session open* [_options_] [*--idle-timeout* _time_]
-	Build a jail that lasts, and print its id. *--timeout* is its lifetime.
-	Root needs a running supervisor for it.
-
-*session list* [*--tenant* _name_]
-	List the open sessions.
-
-*session update* [*--uid* _uid_] _id_ [_options_]
-	Change what a session may reach, all of it or nothing, and print what holds
-	now. It takes *--allow-host*, *--allow-request* and *--secret*, which also
-	replaces a value, and *--remove-host* _host_, *--remove-request* _rule_ and
-	*--remove-secret* _name_. Each is repeatable.
-
-*session* *pause*|*resume*|*close* [*--uid* _uid_] _id_...
-	Freeze a session's processes, let them go on, or end them and print what the
-	session has cost.
-
-*stage list*
-	List the stages. Every *stage* command takes *--tenant* _name_ and, for root,
-	*--uid* _uid_.
-
-*stage diff* _name_ [*--patch*]
-	List how a stage differs from its workspace, or print a patch for *git apply*.
-
-*stage commit* _name_ [*--allow* _path_]... [*--overwrite* _path_]...
-	Apply a stage to its workspace. Exits with 1 if protected paths stay staged,
-	which *--allow* applies too. Exits with 2, and applies nothing, if the host has
-	changed a path as well, which *--overwrite* replaces. A _path_ is relative to
-	the workspace, and covers what is below it.
-
-*stage discard* _name_
-	Remove a stage and all that it holds.
-
-*stage checkpoint* _name_, *stage rollback* _name_ _number_
-	Print the number of a new checkpoint, or drop what came after one. 0 is the
-	empty stage.
-
-*logs* [*--follow*] [*--uid* _uid_] _id_
-	Print the kept output of a detached command. With *--follow*, go on until it
-	ends, and exit as *run* would.
-
-*forward* [*--bind* _address_] [*--uid* _uid_] _id_ [_local_:]_port_
-	Listen on the port _local_ of 127.0.0.1 or _address_, and join each connection
-	to _port_ on the session's loopback. A _local_ of 0 picks a free port.
-
-*cp* [*--uid* _uid_] _id_:_path_ _local_ | _local_ _id_:_path_
-	Copy a file or a folder out of a session, or into it. A _local_ of - is stdout
-	or stdin. The _id_ ends at the first colon; give one that has a colon or a
-	slash with *--session* _id_, and write :_path_.
 
 *why* [_options_] _path_|_host_:_port_|'_method_ _host_[:_port_]/_path_'
 	Say whether a call with these options could read, write or reach something, or
@@ -96,6 +49,72 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 	List the installed policies, print one as it is after _extends_, or exit
 	with 1 if one is not valid.
 
+## Sessions
+
+A session is one jail for many commands. Root names another caller's session
+with *--uid*.
+
+*session open* [_options_] [*--idle-timeout* _time_]
+	Open a session, and print its id. *--timeout* is its lifetime.
+	Root needs a running supervisor for it.
+
+*run* *--session* _id_ [*--detach*] [*--uid* _uid_] [_options_] -- _command_ [_argument_...]
+	Run a command in a session's jail. It takes *--cwd*, *--env*, *--id*,
+	*--label*, *--receipt*, *--stats* and every limit except *--disk*. With
+	*--detach*, print the call's id and return.
+
+*logs* [*--follow*] [*--uid* _uid_] _id_
+	Print the kept output of a detached command. With *--follow*, go on until it
+	ends, and exit as *run* would.
+
+*session list* [*--tenant* _name_]
+	List the open sessions.
+
+*session update* [*--uid* _uid_] _id_ [_options_]
+	Change what a session may reach, and print its grants. *--allow-host*,
+	*--allow-request* and *--secret* add one; *--secret* also replaces a value.
+	*--remove-host* _host_, *--remove-request* _rule_ and *--remove-secret* _name_
+	remove one. Each is repeatable.
+
+*session* *pause*|*resume*|*close* [*--uid* _uid_] _id_...
+	Freeze a session's processes, let them go on, or end them and print what the
+	session has cost.
+
+*forward* [*--bind* _address_] [*--uid* _uid_] _id_ [_local_:]_port_
+	Listen on the port _local_ of 127.0.0.1 or _address_, and join each connection
+	to _port_ on the session's loopback. A _local_ of 0 picks a free port.
+
+*cp* [*--uid* _uid_] _id_:_path_ _local_ | _local_ _id_:_path_
+	Copy a file or a folder out of a session, or into it. A _local_ of - is stdout
+	or stdin. The _id_ ends at the first colon; give one that has a colon or a
+	slash with *--session* _id_, and write :_path_.
+
+## Stages
+
+A stage keeps changes to the workspace off the host until you commit them. Each
+of these commands takes *--tenant* _name_ and, for root, *--uid* _uid_.
+
+*stage list*
+	List the stages.
+
+*stage diff* _name_ [*--patch*]
+	List how a stage differs from its workspace, or print a patch for *git apply*.
+
+*stage commit* _name_ [*--allow* _path_]... [*--overwrite* _path_]...
+	Apply a stage to its workspace. Protected paths stay staged, with status 1,
+	unless *--allow* names them. If the host has changed a path too, nothing is
+	applied and the status is 2, unless *--overwrite* names it. A _path_ is
+	relative to the workspace, and covers everything below it.
+
+*stage discard* _name_
+	Remove a stage and all that it holds.
+
+*stage checkpoint* _name_, *stage rollback* _name_ _number_
+	Print the number of a new checkpoint, or drop what came after one. 0 is the
+	empty stage.
+
+## MCP
+
 *mcp* [_options_] -- _server_ [_argument_...]
 	Run a stdio MCP server in a jail. *--timeout* is the deadline of each
 	request, and *--start-timeout* that of the handshake. *--per-call* gives each
@@ -105,15 +124,17 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 *mcp wrap* [_options_] [*--write*] [*--only* _name_] _file_
 	Print an MCP client's settings with each stdio server jailed, and say what
 	each was granted. *--write* replaces the file, after a backup. Packages of
-	npx and uv are installed now, also from each *--install-host* _host_, or with
-	*--keep-registry* when the server starts. Exits with 1 if a server could not
-	be wrapped. *mcp unwrap* undoes it.
+	npx and uv are installed now, from your registries and each *--install-host*
+	_host_. With *--keep-registry*, they are installed when the server starts.
+	Exits with 1 if a server could not be wrapped. *mcp unwrap* undoes it.
 
 *mcp-shell* [_options_] [*--session*] [*--output* _size_]
 	Serve a shell tool over MCP, with a new jail for each command. A result holds
 	_size_ of each stream. With *--session*, all commands share one jail, which
 	starts afresh after *--idle-timeout*, and there are tools for its files and
 	background jobs.
+
+## Calls and receipts
 
 *ps* [*--tenant* _name_]
 	List running and queued calls.
@@ -125,9 +146,9 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 	Print the logged receipts, oldest first. *--cursor* _cursor_ starts after a
 	cursor; *--cursor-file* _file_ keeps one between runs. The _selection_ is any
 	of *--since* _when_, *--until* _when_, *--tenant* _name_, *--outcome* _outcome_
-	and *--label* _key_=_value_. It has the calls that ended at or after the first
-	time and before the second. Each is an age, a month or day in UTC, or an
-	RFC 3339 time.
+	and *--label* _key_=_value_. It has the calls that ended at or after *--since*
+	and before *--until*. A _when_ is an age, a month or day in UTC, or an RFC 3339
+	time.
 
 *usage* [_selection_] [*--by-label* _key_]...
 	Add up the logged receipts and count the refusals, by tenant and by the values
@@ -135,14 +156,16 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 
 *metrics* [*--listen* [_address_]:_port_]
 	Print the supervisor's metrics in Prometheus's text format. With *--listen*,
-	serve them over HTTP at _/metrics_ until SIGTERM; root may not.
+	serve them over HTTP at _/metrics_ until SIGTERM. Root may not listen.
+
+## The host
 
 *supervisor* *start*|*status*|*stop* [*--json*]
 	Start, find or stop your own supervisor, on a host without the service.
 	*status* prints its socket, or exits with 1. *stop* closes its sessions.
 
 *doctor* [*--workspace* _dir_] [*--tenant* _name_] [*--policy* _name_]
-	Try what a jail needs; say what is weaker on this host and how to mend it.
+	Try what a jail needs; say what is weaker on this host and how to fix it.
 	Exits with 1 if a call cannot run.
 
 # OPTIONS OF RUN
@@ -160,7 +183,7 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 	Where the jail has the workspace. By default it has it where the host does.
 
 *--home* _dir_
-	A lasting HOME. By default each call gets an empty one.
+	A persistent HOME. By default each call gets an empty one.
 
 *--rootfs* _dir_
 	Use an unpacked image, read-only, in place of the host's system folders. It is
@@ -168,7 +191,7 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 
 *--read* _path_, *--write* _path_, *--hide* _path_
 	Also read, also write, or never read a path. Repeatable. *--hide* takes
-	wildcards; a pattern whose first name has one holds in the workspace.
+	wildcards; a pattern whose first name has one starts at the workspace.
 
 *--cache* _dir_
 	Also use a folder, and throw away what is written there. One below your home
@@ -199,7 +222,7 @@ supervisor's socket, and *--json* makes *run --detach*, *session*, *stage*,
 	uses, nor pass on your time zone, locale and certificates.
 
 *--memory* _size_, *--memory-high* _size_
-	End the call above the first; reclaim its memory above the second.
+	End the call above the first; slow it down above the second.
 
 *--tasks* _n_
 	The most processes and threads at once.
@@ -239,7 +262,7 @@ That of the tool, or 128 plus the signal that ended it, or:
 |  127
 :  not found
 |  137
-:  the memory or disk limit
+:  the limit on memory, tasks or disk
 |  159
 :  forbidden system call
 
@@ -258,13 +281,7 @@ That of the tool, or 128 plus the signal that ended it, or:
 *NO_COLOR*
 	Print no colour.
 
-# EXAMPLE
-
-```
-tooljail run --policy strict --timeout 30s --stats -- shellcheck build.sh
-```
-
 # SEE ALSO
 
-*tooljail-shell*(1), *tooljaild*(8), and _cli.md_, _sessions.md_, _stages.md_,
-_secrets.md_, _policies.md_ and _frameworks.md_ in _/usr/share/doc/tooljail/docs_
+*tooljail-shell*(1), *tooljaild*(8), and the full manual in
+_/usr/share/doc/tooljail/docs_, starting with _cli.md_

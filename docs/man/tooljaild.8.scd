@@ -13,15 +13,18 @@ tooljaild - the supervisor that runs tool calls in jails
 
 # DESCRIPTION
 
-*tooljaild* runs as root, in the foreground. It takes Varlink requests on a Unix
-socket, builds a fresh jail for each call, holds its limits and answers with a
-receipt. Usually *tooljail.socket* starts it, and members of the group
-_tooljail_ may connect.
+*tooljaild* takes Varlink requests on a Unix socket, builds a fresh jail for each
+call, enforces its limits and answers with a receipt. It stays in the
+foreground. Usually *tooljail.socket* starts it as root, and members of the
+group _tooljail_ may connect.
 
 The root process only identifies callers and starts jails. Requests are read by
-its child *tooljail-server*, which runs confined as the user of that name, or as
-uid 65521 if there is none, and owns the receipt log. A server that dies or
-hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
+its child *tooljail-server*, which runs confined under a uid of its own and keeps
+the receipt log. A server that dies or hangs is replaced. Its sessions go on,
+and its other calls end as _interrupted_.
+
+An ordinary user can run *tooljaild* too. It then needs user namespaces, and
+serves only that user.
 
 # OPTIONS
 
@@ -29,11 +32,13 @@ hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
 	Listen here. The socket gets mode 0666, so its folder decides who may connect.
 
 *--config* _file_
-	The configuration. Only root may be able to change it.
+	The configuration. It must be writable only by root, or by the user of a
+	rootless supervisor.
 
 *--state-dir* _dir_
-	Where the receipt log and the stages are kept. The default is
-	_/var/lib/tooljail_, or with *--socket* a folder in it that is named after the socket.
+	Where the receipt log and the stages are kept. Root's default is
+	_/var/lib/tooljail_, or with *--socket* a folder in it that is named after
+	the socket.
 
 *--max-running* _n_
 	How many calls may run at once. Further calls wait in a queue.
@@ -43,9 +48,9 @@ hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
 	*tooljail*(1) starts a user's own supervisor with it.
 
 *--check*
-	Load the configuration and the policies, report what is wrong and what this
-	host cannot hold, and exit: with 1 if something is wrong. With *--service*,
-	only a file that does not load fails the check.
+	Check the configuration and the policies, and exit with 1 if something is
+	wrong. Also report what this host cannot enforce. With *--service*, only a
+	file that does not load fails the check.
 
 *--service*
 	For the unit: take the socket from systemd, notify it, and log to the
@@ -58,7 +63,7 @@ hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
 	one _/run/tooljail_ share none. Serve root only from this container.
 
 *--embedded*
-	For *tooljail*(1), when it has no supervisor to ask.
+	Used by *tooljail*(1) to start a supervisor for one command.
 
 # SIGNALS
 
@@ -71,7 +76,7 @@ hangs is replaced. Its sessions go on, and its other calls end as _interrupted_.
 	_interrupted_, and exit with 0.
 
 *SIGUSR2*
-	Renew: drain the calls outside sessions in the same way, then execute the
+	Upgrade: drain the calls outside sessions in the same way, then execute the
 	installed *tooljaild* with the same arguments, in the same process. Sessions
 	go on, and new clients wait. If the installed *tooljaild --check* fails, or
 	it cannot be executed, say why and go on with the old version. An upgrade of
@@ -87,8 +92,8 @@ _/run/tooljail/socket_
 	The default socket.
 
 _/etc/tooljail/config.json_
-	The default configuration. Without one, a caller gets its own file access
-	and no network.
+	The default configuration. Without one, callers get their own file access,
+	and only root may grant hosts.
 
 _/etc/tooljail/policies/_
 	The operator's policies.
