@@ -48,7 +48,8 @@ def test_every_guide_has_a_test():
 
 def test_readme(scratch, repository):
     with Machine(scratch, repository) as laptop:
-        # `./dev run` finds the build under test in place, and a cmake that leaves it alone.
+        # Compiling would take minutes, so `./dev run` finds the build under test in place, and a
+        # cmake that leaves it alone.
         laptop.copy_build()
         laptop.you.output(f"cd {CLONE} && touch build/build.ninja && "
                           "cmake() { :; } && export -f cmake")

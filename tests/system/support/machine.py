@@ -35,6 +35,7 @@ mount -t tmpfs none layers
 mkdir layers/upper layers/work
 mount -t overlay -o lowerdir=/etc,upperdir=layers/upper,workdir=layers/work none /etc
 mkdir -p {CONFIG.parent}
+{surroundings.HIDE_CONFIGURATION}
 echo you:x:{USER}:{USER}::{HOME}:/bin/bash >>/etc/passwd
 echo you:x:{USER}: >>/etc/group
 mount --bind srv /srv
