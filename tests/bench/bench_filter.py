@@ -12,4 +12,4 @@ def attach(_supervisor, _workspaces, _quick):
 
 
 if __name__ == "__main__":
-    main(__doc__, ["list", "calls without conditions", "instructions", "p50 ms"], [attach])
+    main(__doc__, ["list", "instructions", "p50 ms"], [attach])

@@ -1,11 +1,10 @@
-/* Prints table rows for bench_filter.py: what it costs to attach each shipped filter as it is, and
- * with the ranges at its end replaced by libseccomp's own rules for the same verdicts. */
+/* Prints table rows for bench_filter.py: what it costs to attach each shipped filter, and a filter
+ * of one instruction. */
 #include "daemon/server/seccomp/filter.h"
 
 #include <err.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <seccomp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -16,40 +15,7 @@
 
 #define ROUNDS 300
 
-/* The last two are the values of SCMP_FLTATR_CTL_OPTIMIZE. */
-enum { RANGES, LIBSECCOMP_LIST, LIBSECCOMP_TREE, CONTENDERS };
-static const char *const names[] = { "ranges", "libseccomp, list", "libseccomp, tree" };
-
-static void append_file(struct sock_fprog *program, int fd, off_t offset)
-{
-    size_t step = sizeof(struct sock_filter), room = (BPF_MAXINSNS - program->len) * step;
-    ssize_t size = pread(fd, program->filter + program->len, room, offset);
-
-    if (size <= 0)
-        err(1, "read a program");
-    program->len += (size_t)size / step;
-}
-
-/* The ranges follow the last load. Each is a comparison with its last number, then a verdict. */
-static void replace_ranges(struct sock_fprog *program, uint32_t optimize)
-{
-    const struct sock_filter *last = &program->filter[program->len - 1];
-    scmp_filter_ctx context = must(seccomp_init(last->k));
-    AUTO_CLOSE int fd = memfd_create("rules", MFD_CLOEXEC);
-    int r = seccomp_attr_set(context, SCMP_FLTATR_CTL_OPTIMIZE, optimize);
-    uint32_t call = 0;
-
-    while (BPF_CLASS(program->filter[--program->len].code) != BPF_LD)
-        continue;
-    for (const struct sock_filter *step = &program->filter[program->len]; step < last; step++)
-        for (; r >= 0 && BPF_CLASS(step->code) == BPF_RET && call <= step[-1].k; call++)
-            if (step->k != last->k)
-                r = seccomp_rule_add_exact(context, step->k, (int)call, 0);
-    if (r < 0 || seccomp_export_bpf(context, fd) < 0)
-        errx(1, "libseccomp refused the rules");
-    append_file(program, fd, 0);
-    seccomp_release(context);
-}
+static double *shared_msec;
 
 static double cpu_msec(void)
 {
@@ -59,7 +25,7 @@ static double cpu_msec(void)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
-static void time_attaching(const struct sock_fprog *program, double *shared_msec)
+static void time_attaching(const struct sock_fprog *program, double *ret_msec)
 {
     int status = 0;
 
@@ -67,7 +33,7 @@ static void time_attaching(const struct sock_fprog *program, double *shared_msec
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
         double start = cpu_msec();
         long r = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, program);
-        *shared_msec = cpu_msec() - start;
+        *ret_msec = cpu_msec() - start;
         _exit(r != 0);
     }
     if (wait(&status) < 0 || status != 0)
@@ -79,40 +45,33 @@ static int by_value(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static void compare(const struct filter *filter, double shared_msec[CONTENDERS][ROUNDS])
+static void print_row(const char *name, struct sock_fprog program)
 {
-    static struct sock_filter code[CONTENDERS][BPF_MAXINSNS];
-    struct sock_fprog programs[CONTENDERS];
-
-    for (int i = 0; i < CONTENDERS; i++) {
-        programs[i] = (struct sock_fprog){ 0, code[i] };
-        append_file(&programs[i], filter->program_fd, filter->watchdog_bytes);
-        if (i != RANGES)
-            replace_ranges(&programs[i], i);
-    }
     for (int round = 0; round < ROUNDS; round++)
-        for (int i = 0; i < CONTENDERS; i++)
-            time_attaching(&programs[i], &shared_msec[i][round]);
-    for (int i = 0; i < CONTENDERS; i++) {
-        qsort(shared_msec[i], ROUNDS, sizeof(double), by_value);
-        printf("%s\t%s\t%d\t%.2f\n", filter->name, names[i], programs[i].len,
-               shared_msec[i][ROUNDS / 2]);
-    }
+        time_attaching(&program, &shared_msec[round]);
+    qsort(shared_msec, ROUNDS, sizeof(double), by_value);
+    printf("%s\t%d\t%.2f\n", name, program.len, shared_msec[ROUNDS / 2]);
 }
 
 int main(int argc, char **argv)
 {
-    void *shared = mmap(NULL, sizeof(double[CONTENDERS][ROUNDS]), PROT_READ | PROT_WRITE,
-                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    static struct sock_filter code[BPF_MAXINSNS] = { BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW) };
     struct filter_set set;
     struct error problem;
 
-    if (argc != 2 || shared == MAP_FAILED)
+    shared_msec = mmap(NULL, sizeof(double[ROUNDS]), PROT_READ | PROT_WRITE,
+                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (argc != 2 || shared_msec == MAP_FAILED)
         errx(1, "usage: filter POLICY_FOLDER");
     if (filter_set_load(&(struct strv){ argv + 1, 1 }, &set, &problem) < 0)
         errx(1, "%s", problem.message);
-    for (size_t i = 0; i < set.count; i++)
-        compare(&set.items[i], shared);
+    print_row("allow everything", (struct sock_fprog){ 1, code });
+    for (const struct filter *filter = set.items; filter < set.items + set.count; filter++) {
+        ssize_t size = pread(filter->program_fd, code, sizeof(code), filter->watchdog_bytes);
+        if (size <= 0)
+            err(1, "read a program");
+        print_row(filter->name, (struct sock_fprog){ (size_t)size / sizeof(code[0]), code });
+    }
     filter_set_done(&set);
     return 0;
 }

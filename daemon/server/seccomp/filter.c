@@ -2,11 +2,13 @@
  *
  * libseccomp has no "else": in one program, a rule without conditions swallows those that have
  * some. So the rules with conditions are compiled one verb at a time, and these stages are joined
- * by turning the default verdict of each into a jump to the next. Each checks the architecture. A
- * call that no stage decides gets its verdict by number alone. */
+ * by turning the default verdict of each into a jump to the next. Each checks the architecture.
+ * A search by number comes before them, for the calls that have no such rule, and another after
+ * them, for a call that no stage has decided. */
 #include "daemon/server/seccomp/filter.h"
 
 #include "daemon/server/seccomp/filter_guards.h"
+#include "daemon/server/seccomp/shorten.h"
 #include "lib/text/spelling.h"
 
 #include <errno.h>
@@ -26,7 +28,7 @@
 
 #define UNDECIDED SCMP_ACT_TRACE(0x7a11) /* no rule gives this, and no finished program has it */
 #define SOCKET_TYPE_MASK 0xf
-#define RANGES_A_JUMP 8
+#define RANGES_A_JUMP 128 /* a jump skips at most 255 steps */
 
 #define LOAD_NUMBER                                                                                \
     ((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)))
@@ -57,6 +59,16 @@ static uint32_t action_of(const struct syscall_rule *rule)
     return rule->verb == VERB_ALLOW ? SCMP_ACT_ALLOW : SCMP_ACT_NOTIFY;
 }
 
+/* What the steps from `start` on leave undecided goes to whatever is appended next. */
+static void lead_on(struct program *program, size_t start)
+{
+    for (size_t i = start; i < program->count; i++) {
+        struct sock_filter *step = &program->code[i];
+        if (step->code == (BPF_RET | BPF_K) && step->k == UNDECIDED)
+            *step = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, program->count - i - 1);
+    }
+}
+
 static int append_exported(struct program *program, scmp_filter_ctx context)
 {
     AUTO_CLOSE int fd = memfd_create("stage", MFD_CLOEXEC);
@@ -68,12 +80,9 @@ static int append_exported(struct program *program, scmp_filter_ctx context)
     ssize_t size = pread(fd, program->code + program->count, room, 0);
     if (size <= 0 || (size_t)size == room)
         return size < 0 ? -errno : -E2BIG;
-    size_t end = program->count + (size_t)size / sizeof(struct sock_filter);
-    for (; program->count < end; program->count++) {
-        struct sock_filter *step = &program->code[program->count];
-        if (step->code == (BPF_RET | BPF_K) && step->k == UNDECIDED)
-            *step = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, end - program->count - 1);
-    }
+    size_t start = program->count;
+    program->count += (size_t)size / sizeof(struct sock_filter);
+    lead_on(program, start);
     return 0;
 }
 
@@ -111,33 +120,65 @@ static void fill_verdicts(const struct syscall_list *list, uint32_t verdicts[FIL
             verdicts[list->rules[i].call] = action_of(&list->rules[i]);
 }
 
-/* For every jail, the kernel compiles the program and then runs it on each number. So where
- * libseccomp would test each number, this tests each range of numbers that share a verdict, and
- * jumps over several ranges at once. tests/bench/bench_filter.py compares the two. */
-static int append_ranges(struct program *program, const struct syscall_list *list)
+// NOLINTNEXTLINE(misc-no-recursion): about ten deep
+static void append_tree(struct program *program, const uint32_t *verdicts, const int *ends,
+                        size_t count)
 {
-    struct sock_filter *next = program->code + program->count;
-    uint32_t verdicts[FILTER_CALLS_MAX + 1];
-    int ends[FILTER_CALLS_MAX];
-    size_t count = 0;
+    size_t lower = MIN(count / 2, RANGES_A_JUMP);
 
-    fill_verdicts(list, verdicts);
-    for (int call = 0; call < FILTER_CALLS_MAX; call++)
-        if (verdicts[call] != verdicts[call + 1])
-            ends[count++] = call;
-    if (program->count + 3 * count + 2 > BPF_MAXINSNS)
-        return -E2BIG;
-
-    *next++ = LOAD_NUMBER;
-    for (size_t i = 0; i < count; i++) {
-        if (i % RANGES_A_JUMP == 0 && i + RANGES_A_JUMP <= count)
-            *next++ = SKIP_IF_ABOVE(ends[i + RANGES_A_JUMP - 1], 2 * RANGES_A_JUMP);
-        *next++ = SKIP_IF_ABOVE(ends[i], 1);
-        *next++ = RETURN(verdicts[ends[i]]);
+    if (count == 1) {
+        program->code[program->count++] = RETURN(verdicts[ends[0]]);
+        return;
     }
-    *next++ = RETURN(verdicts[FILTER_CALLS_MAX]);
-    program->count = (size_t)(next - program->code);
+    program->code[program->count++] = SKIP_IF_ABOVE(ends[lower - 1], 2 * lower - 1);
+    append_tree(program, verdicts, ends, lower);
+    append_tree(program, verdicts, ends + lower, count - lower);
+}
+
+/* For every jail, the kernel compiles the program and then runs it on each number. So where
+ * libseccomp would test each number, this searches the ranges of numbers that share a verdict.
+ * tests/bench/bench_filter.py compares the two. */
+static int append_search(struct program *program, const uint32_t verdicts[FILTER_CALLS_MAX + 1])
+{
+    size_t start = program->count, count = 0;
+    int ends[FILTER_CALLS_MAX + 1];
+
+    for (int call = 0; call <= FILTER_CALLS_MAX; call++)
+        if (call == FILTER_CALLS_MAX || verdicts[call] != verdicts[call + 1])
+            ends[count++] = call;
+    if (start + 2 * count > BPF_MAXINSNS)
+        return -E2BIG;
+    program->code[program->count++] = LOAD_NUMBER;
+    append_tree(program, verdicts, ends, count);
+    lead_on(program, start);
     return 0;
+}
+
+static int append_list(struct program *program, const struct syscall_list *list)
+{
+    uint32_t first[FILTER_CALLS_MAX + 1], last[FILTER_CALLS_MAX + 1];
+
+    fill_verdicts(list, last);
+    memcpy(first, last, sizeof(first));
+    first[FILTER_CALLS_MAX] = UNDECIDED; /* the stages refuse the numbers of x32 */
+    for (size_t i = 0; i < list->count; i++)
+        if (list->rules[i].condition_count > 0)
+            first[list->rules[i].call] = UNDECIDED;
+    for (int call = FILTER_CALLS_MAX - 1; call >= 0; call--)
+        if (first[call] != UNDECIDED) /* it never gets that far, so it may join its neighbour */
+            last[call] = last[call + 1];
+
+    size_t start = program->count;
+    int r = append_stage(program, &(struct syscall_list){ 0 }, VERB_FAIL); /* the architecture */
+    if (r >= 0)
+        r = append_search(program, first);
+    for (size_t i = 0; r >= 0 && i < ARRAY_LEN(stages); i++)
+        r = append_stage(program, list, stages[i]);
+    if (r >= 0)
+        r = append_search(program, last);
+    if (r >= 0)
+        program->count = start + filter_shorten(program->code + start, program->count - start);
+    return r;
 }
 
 /* Adds the guards for one more mode bit to `list`, and gives its program as a sealed memfd. */
@@ -152,10 +193,8 @@ static int compile(struct filter *filter, struct syscall_list *list, unsigned mo
         return error_set(err, EINVAL, "%s: %s", path, err->message);
     int r = append_stage(program, &for_watchdog, VERB_FAIL);
     filter->watchdog_bytes = (uint32_t)(program->count * sizeof(program->code[0]));
-    for (size_t i = 0; r >= 0 && i < ARRAY_LEN(stages); i++)
-        r = append_stage(program, list, stages[i]);
     if (r >= 0)
-        r = append_ranges(program, list);
+        r = append_list(program, list);
     if (r == -EEXIST)
         return error_set(err, EINVAL,
                          "%s: a \"fail\" rule overlaps another, or a guard, with a different error",
