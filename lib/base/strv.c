@@ -59,6 +59,15 @@ bool path_above_any(const char *path, const struct strv *paths)
     return false;
 }
 
+bool strv_equal(const struct strv *a, const struct strv *b)
+{
+    bool equal = a->count == b->count;
+
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = str_equal(a->items[i], b->items[i]);
+    return equal;
+}
+
 void strv_done(struct strv *list)
 {
     STRV_FOREACH (item, list)

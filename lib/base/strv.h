@@ -16,6 +16,7 @@ void strv_take(struct strv *list, char *owned);
 void strv_add(struct strv *list, const char *text);
 void strv_add_all(struct strv *list, const struct strv *more);
 bool strv_contains(const struct strv *list, const char *text);
+bool strv_equal(const struct strv *a, const struct strv *b);
 void strv_sort(struct strv *list);
 void strv_done(struct strv *list);
 

@@ -216,22 +216,13 @@ static bool text_equal(const char *a, const char *b)
     return a && b ? str_equal(a, b) : a == b;
 }
 
-static bool list_equal(const struct strv *a, const struct strv *b)
-{
-    bool equal = a->count == b->count;
-
-    for (size_t i = 0; equal && i < a->count; i++)
-        equal = str_equal(a->items[i], b->items[i]);
-    return equal;
-}
-
 bool mount_plan_equal(const struct mount_plan *a, const struct mount_plan *b)
 {
-    bool equal = a->count == b->count && list_equal(&a->links, &b->links) &&
-                 list_equal(&a->watched_protected, &b->watched_protected) &&
-                 list_equal(&a->watched_hidden, &b->watched_hidden) &&
-                 list_equal(&a->unfollowed, &b->unfollowed) && list_equal(&a->bases, &b->bases) &&
-                 list_equal(&a->lifted, &b->lifted) && text_equal(a->workspace, b->workspace) &&
+    bool equal = a->count == b->count && strv_equal(&a->links, &b->links) &&
+                 strv_equal(&a->watched_protected, &b->watched_protected) &&
+                 strv_equal(&a->watched_hidden, &b->watched_hidden) &&
+                 strv_equal(&a->unfollowed, &b->unfollowed) && strv_equal(&a->bases, &b->bases) &&
+                 strv_equal(&a->lifted, &b->lifted) && text_equal(a->workspace, b->workspace) &&
                  text_equal(a->home, b->home) && rootfs_equal(&a->rootfs, &b->rootfs);
 
     for (size_t i = 0; equal && i < a->count; i++) {

@@ -476,5 +476,7 @@ bool permit_same_jail(const struct permit *a, const struct permit *b)
            cgroup_limits_equal(&a->limits, &b->limits) &&
            a->packed_spec.size == b->packed_spec.size &&
            memcmp(a->packed_spec.data, b->packed_spec.data, a->packed_spec.size) == 0 &&
+           strv_equal(&a->grants.hosts, &b->grants.hosts) && !grants_need_authority(&a->grants) &&
+           !grants_need_authority(&b->grants) &&
            identity_equal(&a->caller->identity, &b->caller->identity);
 }

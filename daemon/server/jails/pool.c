@@ -3,6 +3,8 @@
 #include "daemon/server/base/loop.h"
 #include "proto/platform.h"
 
+#include <string.h>
+
 #define STANDBY_MAX 32
 #define RECENT_MAX 1024
 #define RECENT_USEC (60 * USEC_PER_SEC)
@@ -108,15 +110,22 @@ static void on_expiry(evutil_socket_t fd UNUSED, short what UNUSED, void *data U
         timer_set(expiry, oldest->due_usec - now);
 }
 
+static uint64_t add_to_hash(uint64_t hash, const char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ (uint8_t)bytes[i]) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
 /* Only a guess at what will come again: a collision costs one needless jail. */
 static bool seen_lately(const struct permit *permit)
 {
     uint64_t hash = UINT64_C(0xcbf29ce484222325) ^ permit->caller->identity.uid, now = now_usec();
 
-    for (size_t i = 0; i < permit->packed_spec.size; i++)
-        hash = (hash ^ (uint8_t)permit->packed_spec.data[i]) * UINT64_C(0x100000001b3);
-    for (const char *c = permit->tenant_name; *c; c++)
-        hash = (hash ^ (uint8_t)*c) * UINT64_C(0x100000001b3);
+    hash = add_to_hash(hash, permit->packed_spec.data, permit->packed_spec.size);
+    hash = add_to_hash(hash, permit->tenant_name, strlen(permit->tenant_name));
+    STRV_FOREACH (host, &permit->grants.hosts)
+        hash = add_to_hash(hash, *host, strlen(*host));
 
     size_t slot = (hash >> 32) % RECENT_MAX;
     bool seen = recent[slot].hash == hash && now - recent[slot].usec < RECENT_USEC;
@@ -131,8 +140,10 @@ static void make_standby(const struct jail *last)
     int64_t standby_usec = current_settings->config->standby_usec;
     struct error err;
 
-    if (!works_ahead || permit->spec.n.proxy || jail_spec_has_layers(&permit->spec) ||
-        permit->settings != current_settings || standby_usec == 0 || !seen_lately(permit))
+    /* A secret's value is not held for a call that may never come. */
+    if (!works_ahead || grants_need_authority(&permit->grants) ||
+        jail_spec_has_layers(&permit->spec) || permit->settings != current_settings ||
+        standby_usec == 0 || !seen_lately(permit))
         return;
     struct jail *jail = launch_next(permit, last, &err);
     if (jail) {
@@ -208,6 +219,10 @@ int pool_take(struct permit *permit, bool may_be_standby, struct jail **ret_jail
 {
     struct jail *jail = may_be_standby ? find_standby(permit) : NULL;
 
+    if (jail && jail->proxy && !proxy_is_as_new(jail->proxy)) {
+        discard(jail);
+        jail = NULL;
+    }
     if (jail) {
         *ret_source = JAIL_STANDBY;
         jail_replace_permit(take_out(jail), permit);

@@ -12,13 +12,24 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+static const char *const name_files[] = { "/etc/hosts", "/etc/resolv.conf" };
+
+struct name_stamps {
+    struct {
+        uint64_t device, inode, size;
+        struct timespec changed;
+    } files[ARRAY_LEN(name_files)];
+};
 
 struct proxy {
     struct child child;
     struct leaf *leaf; /* NULL once it is reaped */
     int traffic_fd, control_fd;
     struct event *overdue;
+    struct name_stamps at_start; /* it reads those files only then */
     bool ended_early;
     int status;
     void (*gone)(void *data);
@@ -43,6 +54,22 @@ static void on_overdue(UNUSED evutil_socket_t fd, UNUSED short what, void *data)
     struct proxy *proxy = data;
 
     child_kill(&proxy->child);
+}
+
+static struct name_stamps stamp_name_files(void)
+{
+    struct name_stamps stamps = { 0 };
+    struct stat status;
+
+    for (size_t i = 0; i < ARRAY_LEN(name_files); i++) {
+        if (stat(name_files[i], &status) < 0)
+            continue;
+        stamps.files[i].device = status.st_dev;
+        stamps.files[i].inode = status.st_ino;
+        stamps.files[i].size = (uint64_t)status.st_size;
+        stamps.files[i].changed = status.st_ctim;
+    }
+    return stamps;
 }
 
 static void wipe(struct pack *pack)
@@ -121,6 +148,7 @@ int proxy_start(const struct proxy_setup *setup, struct proxy **ret_proxy, struc
 {
     struct proxy *proxy = proxy_new(setup);
 
+    proxy->at_start = stamp_name_files();
     if (proxy_spawn(proxy, setup, err) < 0) {
         proxy_free(proxy);
         return -err->code;
@@ -165,6 +193,14 @@ struct proxy *proxy_adopt(struct kept_child *kept, const struct proxy_setup *set
 bool proxy_is_running(const struct proxy *proxy)
 {
     return proxy && proxy->leaf;
+}
+
+bool proxy_is_as_new(const struct proxy *proxy)
+{
+    struct name_stamps now = stamp_name_files();
+
+    return proxy_is_running(proxy) && !proxy->child.ended &&
+           memcmp(&now, &proxy->at_start, sizeof(now)) == 0;
 }
 
 int proxy_send_grants(const struct proxy *proxy, const struct grants *grants, struct error *err)

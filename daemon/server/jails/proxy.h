@@ -36,6 +36,9 @@ struct proxy *proxy_adopt(struct kept_child *kept, const struct proxy_setup *set
 
 bool proxy_is_running(const struct proxy *proxy); /* accepts NULL */
 
+/* For a standby's: whether it runs, and resolves names as one that started now would. */
+bool proxy_is_as_new(const struct proxy *proxy);
+
 /* The proxy decides by these from its next decision on, and ends the connections that they forbid.
  */
 int proxy_send_grants(const struct proxy *proxy, const struct grants *grants, struct error *err);

@@ -6,29 +6,12 @@ import sys
 import pytest
 
 from harness import MIB, OTHER_USER, USER, Refused, give, output, wait_until
+from standby import prime, runs_in
 
 
 @pytest.fixture
 def supervisor(start_supervisor):
     return start_supervisor({"standby": "1min"}, policies={"mine": {"extends": "workspace"}})
-
-
-def prime(supervisor, via=None, **fields):
-    """Repeats a request until a finished jail waits for the next, and returns its leaf."""
-    def has_settled():
-        leaves = supervisor.leaves()
-        return len(supervisor.processes()) == len(leaves) and supervisor.leaves() == leaves
-
-    for _ in range(3):
-        output((via or supervisor).run(["true"], **fields))
-        wait_until(has_settled)
-    leaf, = supervisor.leaves()
-    return leaf
-
-
-def runs_in(leaf, via, **fields):
-    inode = leaf.stat().st_ino
-    return int(output(via.run(["stat", "-c", "%i", "/sys/fs/cgroup"], **fields))) == inode
 
 
 def in_callers_mounts(connection, script):

@@ -234,13 +234,16 @@ class Call:
             return {pid for pid in supervisor.processes()
                     if harness.command_line(pid)[0] == "sleep"}
 
-        others = sleepers() | set(proxies(supervisor))
+        others = sleepers()
         self.supervisor = supervisor
         self.stream = supervisor.start(["sh", "-c", "echo ready; exec sleep 600"], allowHosts=hosts,
                                        **fields)
         self.stream.expect(b"ready")
-        [self.proxy] = harness.wait_until(lambda: set(proxies(supervisor)) - others)
         [self.tool] = harness.wait_until(lambda: sleepers() - others)
+        leaf = harness.cgroup_of(self.tool)
+        procs = leaf.with_name(leaf.name.replace("call", "proxy")) / "cgroup.procs"
+        self.proxy = int(procs.read_text())
+        harness.wait_until(lambda: self.proxy in proxies(supervisor))
         self.links = contextlib.ExitStack()
 
     def __enter__(self):
