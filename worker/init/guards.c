@@ -95,13 +95,25 @@ static bool is_untouched(const struct settle *settle, const char *path)
     return settle->is_untouched && mount_plan_is_at_top(&settle->jail->plan, path);
 }
 
+/* Its mode says nothing, since a tool can change that after reading. Of a link that was there at
+ * the start, the plan has hidden the target. */
+static bool is_match_hidden(const struct jail *jail, int root, const char *path)
+{
+    struct statx target;
+
+    if (!strv_contains(&jail->plan.linked_hidden, path))
+        return is_guarded(jail, root, path, true);
+    return statx(AT_FDCWD, path, 0, STATX_MNT_ID, &target) < 0 || hides(jail, target.stx_mnt_id);
+}
+
 /* A match of a wildcard that was not there at the start. */
-static void warn_of_unhidden(const struct settle *settle, struct exit_report *report)
+static void warn_of_unhidden(const struct settle *settle, int root, struct exit_report *report)
 {
     for (size_t i = 0; i < settle->findings.count; i++) {
         const struct finding *finding = &settle->findings.items[i];
-        if (finding->kind == FOUND_HIDDEN && access(finding->path, R_OK) == 0 &&
-            !strv_contains(&settle->jail->plan.watched_hidden, finding->path))
+        if (finding->kind == FOUND_HIDDEN &&
+            !strv_contains(&settle->jail->plan.watched_hidden, finding->path) &&
+            !is_match_hidden(settle->jail, root, finding->path))
             lapses_add(report, LAPSE_HIDDEN, finding->path);
     }
 }
@@ -125,7 +137,7 @@ bool guards_take_last_look(const struct jail *jail, struct exit_report *report)
         if (!is_untouched(&settle, *path) && !is_guarded(jail, root, *path, false) &&
             settle_path(&settle, *path, report) == SETTLED_NOT)
             lapses_add(report, LAPSE_PROTECTED, *path);
-    warn_of_unhidden(&settle, report);
+    warn_of_unhidden(&settle, root, report);
     settle_rest(&settle);
     settle_tell_gap(jail, report);
     STRV_FOREACH (path, &jail->plan.unfollowed)

@@ -111,7 +111,8 @@ static bool is_own_work(const struct settle *settle, const struct finding *findi
     AUTO_FREE char *text =
         finding->kind == FOUND_GITDIR ? read_pointer(&settle->jail->plan, finding->path, "") : NULL;
 
-    return finding->kind != FOUND_HEAD && (!text || access(text, F_OK) == 0);
+    return finding->kind != FOUND_HEAD &&
+           (!text || faccessat(AT_FDCWD, text, F_OK, AT_EACCESS) == 0);
 }
 
 /* Returns whether it has changed a file. Without the mark, the next call guards it by a mount. */

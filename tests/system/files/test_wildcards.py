@@ -86,6 +86,24 @@ def test_match_that_appears_during_a_call_is_named(either):
     assert "a/.env" in warned(either.sh("mkdir a; touch a/.env", hide=["**/.env"]))
 
 
+@pytest.mark.parametrize("then", ["true", "chmod 0 a/k.pem", "chmod 0 a"])
+def test_private_match_that_the_host_makes_during_a_call_is_named(anyone, then):
+    argv = ["sh", "-c", f"cat; cat a/k.pem; {then}"]
+    with anyone.supervisor.start(argv, stdin={"stream": True},
+                                 **anyone.fields(hide=["**/*.pem"])) as call:
+        anyone.host("umask 77; mkdir a; printf secret >a/k.pem")
+        anyone.supervisor.call("Input", uid=anyone.uid, id=call.id, close=True)
+        receipt = call.finish()
+    assert call.stdout == b"secret" and "a/k.pem" in warned(receipt)
+
+
+def test_matches_that_stay_hidden_are_not_named(anyone):
+    plant(anyone, "a/k.pem plain .ssh/key")
+    anyone.host("ln -s plain file.pem; ln -s .ssh/key inner.pem; ln -s nothing loose.pem; "
+                "mkdir -m 0 closed")
+    assert anyone.out("touch new a/new; cat *.pem a/k.pem; echo ran", hide=["**/*.pem"]) == "ran"
+
+
 def test_search_is_bounded(place):
     plant(place, "keep/.env")
     folder = place.workspace / "many"

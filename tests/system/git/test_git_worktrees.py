@@ -214,9 +214,9 @@ def test_stage_holds_a_pruned_worktree_back(place, cli):
     assert place.host("git -C $TOP/side status -sb") == "## side"
 
 
-@pytest.mark.parametrize("where", ["wt/side", "/tmp/side"])
-def test_jails_own_worktree_can_be_removed_later(place, where):
-    place.host("new .")
+@pytest.mark.parametrize("where, mode", [("wt/side", 755), ("wt/side", 700), ("/tmp/side", 755)])
+def test_jails_own_worktree_can_be_removed_later(place, where, mode):
+    place.host(f"new .; chmod {mode} .")
     remove = f"git worktree remove {where}; git worktree prune; git worktree list | wc -l"
     place.out(f"git worktree add -q {where} -b a")
     assert place.out(remove) == "1"
