@@ -303,17 +303,24 @@ static int note_hidden(struct jail *jail, int *tree)
     return 0;
 }
 
-/* A mount point cannot be renamed. */
-static int pin_folders(int root, const char *path, size_t outer_length)
+/* A mount point cannot be renamed. Counts each new one in `mounts`. */
+static int pin_folders(int root, const char *path, size_t outer_length, size_t *mounts)
 {
     AUTO_FREE char *way = must_strdup(path);
     int r = 0;
 
     for (char *end = way + outer_length; r == 0 && (end = strchr(end + 1, '/')); *end = '/') {
         AUTO_FOUND struct found folder = { .fd = -1 };
+        struct statx status;
         *end = '\0';
-        r = resolve_exact(root, way, &folder);
-        AUTO_CLOSE int tree = r < 0 ? r : mounts_clone(folder.fd, "", 0, -1);
+        if ((r = resolve_exact(root, way, &folder)) < 0)
+            return r;
+        if (statx(folder.fd, "", AT_EMPTY_PATH, 0, &status) < 0)
+            return -errno;
+        if (status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+            continue;
+        ++*mounts;
+        AUTO_CLOSE int tree = mounts_clone(folder.fd, "", 0, -1);
         r = tree < 0 ? tree : mounts_attach(tree, folder.fd, "");
     }
     return r;
@@ -324,6 +331,8 @@ static int pin_folders(int root, const char *path, size_t outer_length)
  * sees to this as it does for any hidden path that appears. */
 static int hide_staged(struct jail *jail, int root, bool pins, struct error *err)
 {
+    size_t mounts = jail->plan.count;
+
     STRV_FOREACH (path, &jail->plan.watched_hidden) {
         const struct place *around = mount_plan_find(&jail->plan, *path);
         AUTO_FOUND struct found at = { .fd = -1 };
@@ -334,7 +343,7 @@ static int hide_staged(struct jail *jail, int root, bool pins, struct error *err
         if (r == -ENOENT || r == -ENOTDIR || r == -ELOOP || r == -EACCES || r == -ENAMETOOLONG)
             continue;
         if (r == 0 && pins)
-            r = pin_folders(root, *path, strlen(around->at.path));
+            r = pin_folders(root, *path, strlen(around->at.path), &mounts);
         else if (r == 0 &&
                  (r = attach_place(root, &(struct place){ at, .access = ACCESS_NONE }, &tree)) ==
                      0 &&
@@ -342,6 +351,8 @@ static int hide_staged(struct jail *jail, int root, bool pins, struct error *err
             r = note_hidden(jail, &tree);
         if (r < 0)
             return error_system(err, -r, "hide %s", *path);
+        if (++mounts > PLACES_MAX) /* with the one that is to hide it */
+            return error_set(err, EINVAL, "the call needs more than %d mounts", PLACES_MAX);
     }
     return 0;
 }

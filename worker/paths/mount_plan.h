@@ -9,6 +9,8 @@
 #include "worker/paths/resolve.h"
 #include "worker/paths/rootfs.h"
 
+#define PLACES_MAX 1024
+
 enum access { ACCESS_WRITE, ACCESS_READ, ACCESS_NONE };
 
 struct place {

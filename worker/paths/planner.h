@@ -5,8 +5,6 @@
 
 #include "worker/paths/mount_plan.h"
 
-#define PLACES_MAX 1024
-
 /* A grant as it was resolved, before it becomes a place. */
 struct grant {
     const struct rule *rule;

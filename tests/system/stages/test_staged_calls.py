@@ -97,6 +97,22 @@ def test_a_copy_that_an_earlier_call_left_is_hidden_and_pinned(stage, in_session
     assert stage.out("ls") == "conf"
 
 
+def test_a_folder_above_several_hidden_copies_is_pinned_once(users_stage):
+    users_stage.out("mkdir -p a/b; touch a/b/1 a/b/2 a/b/3")
+    hidden = ["a/b/1", "a/b/2", "a/b/3"]
+    script = 'grep -o "$PWD/[^ ]*" /proc/self/mounts | grep /a; ! mv a c && ! mv a/b c'
+    assert users_stage.out(script, hide=hidden).split() == [
+        f"{users_stage.workspace}/{path}" for path in ["a", "a/b", *hidden]]
+
+
+def test_the_mounts_for_hidden_copies_are_bounded(users_stage):
+    hidden = [f"{number}/{'d/' * 50}key" for number in range(20)]
+    users_stage.out('mkdir -p "$@"', *hidden)
+    assert users_stage.out("echo ran", hide=hidden[:19]) == "ran"
+    receipt = users_stage.sh("echo ran", hide=hidden)
+    assert receipt["outcome"] == "setup_failed" and "more than 1024 mounts" in receipt["message"]
+
+
 @pytest.mark.guest
 def test_renaming_another_users_file_copies_nothing(users_stage):
     """An overlay that root has mounted would copy both into the stage."""
