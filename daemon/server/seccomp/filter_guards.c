@@ -16,6 +16,10 @@
 
 #define IOCTL_TYPE (_IOC_TYPEMASK << _IOC_TYPESHIFT)
 
+#ifndef F_SETDELEG
+#define F_SETDELEG 1040 /* newer than most headers */
+#endif
+
 /* Each file system has requests of its own, and they know nothing of a jail's mounts: a Btrfs
  * snapshot, for one, is a copy of the workspace in which nothing is hidden. */
 int filter_guards_narrow_ioctl(struct syscall_list *list, struct error *err)
@@ -112,6 +116,9 @@ int filter_guards_add(struct syscall_list *list, unsigned mode_bit, struct error
     /* Typing into a terminal. */
     fprintf(out, "forbid ioctl if a1=%u\n", TIOCSTI);
     fprintf(out, "forbid ioctl if a1=%u\n", TIOCLINUX);
+    /* Whoever else opens the file would wait for the tool, even in a read-only grant. */
+    fprintf(out, "forbid fcntl if a1=%d\n", F_SETLEASE);
+    fprintf(out, "forbid fcntl if a1=%d\n", F_SETDELEG);
     /* A listener of the tool's own could answer for forbidden calls. */
     fprintf(out, "forbid seccomp if a1&%lu=%lu\n", SECCOMP_FILTER_FLAG_NEW_LISTENER,
             SECCOMP_FILTER_FLAG_NEW_LISTENER);

@@ -105,6 +105,15 @@ def test_hidden_file_that_the_host_moved_aside_is_warned_of(supervisor, workspac
     assert f"{workspace}/.netrc " in warning
 
 
+def test_tool_cannot_hold_up_others_with_a_lease(supervisor, probes, attempt_bare, workspace):
+    (workspace / "shared").touch()
+    assert attempt_bare("lease", "shared", cwd=workspace) == "ok"
+    receipt = supervisor.run([probes / "attempt", "lease", "shared"], read=[probes],
+                             workspace=workspace, policy="readonly")
+    assert output(receipt) == "EPERM\n"
+    assert [denial["target"] for denial in receipt["denials"]] == ["fcntl"]
+
+
 def test_the_jails_own_proc_cannot_be_hidden_from_its_watchdog(supervisor):
     assert supervisor.run(["true"], hide=["/usr/share"])["outcome"] == "exited"
     with pytest.raises(Refused, match="cannot be hidden"):

@@ -52,6 +52,11 @@ static long try_fchmod(char **args)
     return fchmod(open(args[0], O_RDONLY), (mode_t)number(args[1]));
 }
 
+static long try_lease(char **args)
+{
+    return fcntl(open(args[0], O_RDONLY), F_SETLEASE, F_WRLCK);
+}
+
 static long try_mknod(char **args)
 {
     return mknod(args[0], (mode_t)number(args[1]), 0);
@@ -147,7 +152,7 @@ static const struct action {
     { "unix", 1, try_unix },       { "tcp", 1, try_tcp },
     { "socket", 3, try_socket },   { "signal", 1, try_signal },
     { "trace", 1, try_trace },     { "user-namespace", 0, try_user_namespace },
-    { "syscall", 4, try_syscall },
+    { "syscall", 4, try_syscall }, { "lease", 1, try_lease },
 };
 
 int main(int argc, char **argv)

@@ -142,6 +142,11 @@ static void check_guards(const struct filter *filter)
         { SYS_ioctl, { 0, TIOCSTI }, FORBIDDEN },
         { SYS_ioctl, { 0, HIGH | TIOCSTI }, FORBIDDEN },
         { SYS_ioctl, { 0, HIGH | TIOCLINUX }, FORBIDDEN },
+        { SYS_fcntl, { 0, F_SETLK }, ALLOWED },
+        { SYS_fcntl, { 0, F_GETLEASE }, ALLOWED },
+        { SYS_fcntl, { 0, F_SETLEASE, F_RDLCK }, FORBIDDEN },
+        { SYS_fcntl, { 0, HIGH | F_SETLEASE, F_WRLCK }, FORBIDDEN },
+        { SYS_fcntl, { 0, 1040 }, FORBIDDEN }, /* F_SETDELEG */
         { SYS_seccomp, { SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC }, ALLOWED },
         { SYS_seccomp, { SECCOMP_SET_MODE_FILTER, HIGH | 9 }, FORBIDDEN },
         { SYS_setrlimit, { RLIMIT_NOFILE, 8 }, ALLOWED },
