@@ -60,13 +60,13 @@ static int hide_inside(struct planner *s, const struct rule *rule, const char *f
     int r = resolve_exact(rootfs->at.fd, path, &at);
 
     found_done(&at);
-    if (r != -ENOENT) /* as most are */
+    if (r != -ENOENT || !path_is_tidy(path)) /* most are missing */
         r = resolve_within(rootfs->at.fd, path, &rules, &at, &links);
     if (r == 0 || (r == -EACCES && at.path))
         leave_out(rootfs, at.path);
-    else if (r == -ENOENT && is_relative)
+    else if (r == -ENOENT || r == -ENOTDIR) /* the host may make it later */
         leave_out(rootfs, at.missing ? at.missing : path);
-    else if (r != -ENOENT && r != -ENOTDIR && r != -ELOOP)
+    else if (r != -ELOOP)
         return planner_refuse(s, rule, path, r);
     return 0;
 }

@@ -212,6 +212,18 @@ def test_a_hidden_path_that_the_host_replaces_or_makes_stays_out_of_a_session(su
         assert session.out("ls /app; ls /opt/tool").split() == ["main", "bin", "control"]
 
 
+@pytest.mark.parametrize("hidden", ["/opt/tool/bin/key", "/opt/./tool/bin/key", "/link/key"])
+def test_a_missing_path_that_is_hidden_by_the_images_name_stays_out(supervisor, image, hidden):
+    (image / "link").symlink_to("/opt/tool/bin")
+    write(image / "app/file")
+    with Session(supervisor, rootfs=image, hide=[hidden, "/app/file/key"]) as session:
+        (image / "app/file").unlink()
+        for name in ["opt/tool/bin/key", "app/file/key", "usr/bin/control"]:
+            write(image / name, name)
+        script = "cat /opt/tool/bin/key /app/file/key /usr/bin/control"
+        assert session.sh(script)["stdout"]["text"] == "usr/bin/control"
+
+
 def test_the_supervisors_files_are_left_out(start_supervisor, image):
     write(image / "srv/control")
     supervisor = start_supervisor(state_dir=image / "srv/state", socket=image / "srv/socket")
