@@ -288,7 +288,9 @@ bool resolve_stays_inside(const struct found *closed)
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
     struct __user_cap_data_struct usual[_LINUX_CAPABILITY_U32S_3], raised[ARRAY_LEN(usual)];
 
-    if (!closed->missing || syscall(SYS_capget, &header, usual) < 0)
+    /* After ".." it can lie above, if a folder was closed during the walk. */
+    if (!closed->missing || !path_within(closed->missing, closed->path) ||
+        syscall(SYS_capget, &header, usual) < 0)
         return false;
     if (usual[0].permitted == 0)
         return true;
