@@ -107,6 +107,11 @@ static int place_workspace(struct planner *s)
 
     if (!planner_moves_workspace(s) || !around || str_equal(around->at.path, path))
         return 0;
+    if (around->layer)
+        return error_set(s->err, EINVAL,
+                         "workspaceAt: the workspace is in the cache %s, so it cannot be moved; "
+                         "name a narrower cache",
+                         around->at.path);
     struct place place = *around;
     place.nested = true;
     return planner_add_place(s, place, path);

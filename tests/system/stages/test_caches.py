@@ -105,6 +105,14 @@ def test_a_cache_that_cannot_work_is_refused(supervisor, workspace, fields, sayi
         supervisor.sh("true", workspace=workspace, **fields)
 
 
+def test_a_workspace_inside_a_cache_cannot_be_moved(supervisor, scratch, workspace):
+    fields = {"workspace": workspace, "policy": "readonly"}
+    assert output(supervisor.sh("pwd", cache=[scratch], **fields)) == f"{workspace}\n"
+    assert output(supervisor.sh("pwd", cache=[workspace], workspaceAt="/w", **fields)) == "/w\n"
+    with refused("InvalidRequest", f"workspaceAt: the workspace is in the cache {scratch}"):
+        supervisor.sh("pwd", cache=[scratch], workspaceAt="/w", **fields)
+
+
 @pytest.mark.parametrize("outer", [{"discard": True}, {"cache": ["~"]}])
 def test_a_cache_inside_another_layer_shows_nothing_hidden(supervisor, workspace, outer):
     unjailed(workspace, "mkdir secrets; echo SECRET >secrets/key")
