@@ -103,7 +103,7 @@ static void sample_charge(struct pace *pace, struct integral *memory)
     integral_set(memory, bytes, now_usec());
 }
 
-/* At an overrun the kernel kills pid 1 with the rest, and the server goes by what it heard last. */
+/* If pid 1 is killed, the server goes by what it heard last. */
 static void tell_drift(const struct integral *memory, struct integral *told)
 {
     uint64_t now = now_usec();

@@ -55,7 +55,6 @@ def test_a_call_that_overruns_its_memory_keeps_its_figure(supervisor):
 
 
 def test_a_call_whose_pid_1_is_killed_keeps_its_figure(start_supervisor):
-    """The memory controller kills it with the rest."""
     supervisor = start_supervisor({"standby": 0, "pool": 0})
     with supervisor.start(["sh", "-c", f"{STORE}; sleep 2; exec sleep 600"], id="held"):
         wait_until(lambda: ["sleep", "600"] in (harness.command_line(pid)[:2]
