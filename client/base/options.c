@@ -6,7 +6,6 @@
 #include "client/base/secrets.h"
 #include "client/base/workspace_at.h"
 #include "lib/policy/limits.h"
-#include "lib/text/spelling.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,7 +13,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FLAGS_MAX 64
 #define HELP_COLUMNS 80
 
 static const char rights_help[] =
@@ -89,12 +87,11 @@ static const struct request_flag {
     { "secret", "secrets", .kind = AS_SECRET, .updatable = true },
 };
 
-struct parser {
-    const char *command;
-    struct flag flags[FLAGS_MAX];
-    struct request_flag fields[FLAGS_MAX]; /* for each flag that has only a name */
-    size_t count;
-    json_t *request; /* NULL without run's options */
+struct builder {
+    struct flag_parser parser;
+    struct request_flag fields[FLAGS_MAX]; /* by the index of the parser's flags */
+    bool is_true[FLAGS_MAX];
+    json_t *request;
 };
 
 json_t *options_member(json_t *object, const char *key, json_t *(*make)(void))
@@ -204,120 +201,32 @@ static int set_field(json_t *request, const struct request_flag *flag, const cha
     }
 }
 
-static void add_flags(struct parser *parser, const struct flag *flags)
+static int take_field(void *data, size_t index, const char *value, struct error *err)
 {
-    for (; flags && flags->name && parser->count < FLAGS_MAX; flags++)
-        parser->flags[parser->count++] = *flags;
+    struct builder *builder = data;
+
+    return set_field(builder->request, &builder->fields[index], value, err);
 }
 
-static void add_request_flag(struct parser *parser, struct request_flag flag)
+static void add_request_flag(struct builder *builder, struct request_flag flag)
 {
-    parser->flags[parser->count].name = flag.name;
-    parser->fields[parser->count++] = flag;
+    size_t index = builder->parser.count++;
+
+    builder->parser.flags[index] =
+        (struct flag){ flag.name, .set = flag.kind == AS_TRUE ? &builder->is_true[index] : NULL };
+    builder->fields[index] = flag;
 }
 
-static void add_request_flags(struct parser *parser)
+static void add_request_flags(struct builder *builder)
 {
     for (size_t i = 0; i < ARRAY_LEN(request_flags); i++)
-        add_request_flag(parser, request_flags[i]);
+        add_request_flag(builder, request_flags[i]);
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
         const char *name = limit_infos[limit].flag;
         if (name)
-            add_request_flag(parser, (struct request_flag){ name, "limits", AS_LIMIT, limit,
-                                                            .of_command = true });
+            add_request_flag(builder, (struct request_flag){ name, "limits", AS_LIMIT, limit,
+                                                             .of_command = true });
     }
-}
-
-/* The last flag of that name wins, so a subcommand's own comes before a shared one. */
-static int find_flag(const struct parser *parser, const char *word, struct error *err)
-{
-    const char *names[FLAGS_MAX];
-    const char *name = word + strspn(word, "-");
-
-    for (size_t i = parser->count; i-- > 0;) {
-        names[i] = parser->flags[i].name;
-        if (name == word + 2 && str_equal(name, names[i]))
-            return (int)i;
-    }
-
-    const char *nearest = spelling_nearest(name, names, parser->count);
-    if (nearest)
-        return error_set(err, EINVAL, "unknown option %s; did you mean --%s?", word, nearest);
-    return error_set(err, EINVAL, "unknown option %s; see `tooljail %s --help`", word,
-                     parser->command);
-}
-
-/* Returns how many of `words` the flag took. */
-static int take_flag(const struct parser *parser, char **words, struct error *err)
-{
-    const char *equals = strchrnul(words[0], '=');
-    AUTO_FREE char *word = must(strndup(words[0], (size_t)(equals - words[0])));
-    int index = find_flag(parser, word, err);
-
-    if (index < 0)
-        return index;
-
-    const struct flag *flag = &parser->flags[index];
-    const struct request_flag *field = &parser->fields[index];
-    if (flag->set || field->kind == AS_TRUE) {
-        if (flag->set)
-            *flag->set = true;
-        else
-            json_object_set_new(parser->request, field->field, json_true());
-        return *equals ? error_set(err, EINVAL, "%s takes no value", word) : 1;
-    }
-
-    const char *value = *equals ? equals + 1 : words[1];
-    if (!value || (!*equals && str_equal(value, "--")))
-        return error_set(err, EINVAL, "%s needs a value", word);
-    if (flag->value)
-        *flag->value = value;
-    else if (flag->list)
-        strv_add(flag->list, value);
-    else if (set_field(parser->request, field, value, err) < 0)
-        return error_set(err, err->code, "%s: %s", word, err->message);
-    return *equals ? 1 : 2;
-}
-
-/* Gathers the operands at argv + 1. Returns 1 for --help. */
-static int parse(const struct parser *parser, int argc, char **argv, struct error *err)
-{
-    int kept = 1;
-    bool flags_ended = false;
-
-    for (int i = 1, taken = 1; i < argc; i += taken) {
-        taken = 1;
-        if (flags_ended || argv[i][0] != '-' || !argv[i][1]) {
-            argv[kept++] = argv[i];
-            flags_ended |= parser->request != NULL; /* the rest belongs to the tool */
-        } else if (str_equal(argv[i], "--")) {
-            flags_ended = true;
-        } else if (str_equal(argv[i], "--help") || str_equal(argv[i], "-h")) {
-            return 1;
-        } else {
-            taken = take_flag(parser, argv + i, err);
-            if (taken < 0)
-                return taken;
-        }
-    }
-    argv[kept] = NULL;
-    return 0;
-}
-
-int flags_parse(int argc, char **argv, const struct flag *flags, const char *help,
-                const char **ret_socket, char ***ret_operands, struct error *err)
-{
-    const char *socket = NULL;
-    struct parser parser = { argv[0], { { "socket", .value = &socket } }, .count = 1 };
-
-    add_flags(&parser, flags);
-    int r = parse(&parser, argc, argv, err);
-    if (r > 0)
-        fputs(help, stdout);
-    if (ret_socket)
-        *ret_socket = socket;
-    *ret_operands = argv + 1;
-    return r;
 }
 
 /* --cwd may name a folder of the workspace by either of its paths. */
@@ -422,7 +331,10 @@ static int parse_options(int argc, char **argv, const struct flag *flags, const 
 {
     static char *const no_command[] = { NULL };
     struct options options = { .request = must(json_object()), .operands = argv + 1 };
-    struct parser parser = { argv[0], .request = options.request };
+    struct builder builder = {
+        .parser = { .stops_at_operand = true, .take = take_field, .data = &builder },
+        .request = options.request
+    };
     bool no_toolchains = false, is_why = str_equal(argv[0], "why");
     bool runs = !is_why && !str_equal(argv[0], "toolchains");
     const struct flag shared[] = {
@@ -433,13 +345,16 @@ static int parse_options(int argc, char **argv, const struct flag *flags, const 
         { 0 },
     };
 
-    add_request_flags(&parser);
+    add_request_flags(&builder);
     if (takes_session)
-        add_request_flag(&parser, (struct request_flag){ "session", "session", .kind = AS_TEXT });
-    add_flags(&parser, shared);
-    add_flags(&parser, flags);
+        add_request_flag(&builder, (struct request_flag){ "session", "session", .kind = AS_TEXT });
+    flag_parser_add(&builder.parser, shared);
+    flag_parser_add(&builder.parser, flags);
 
-    int r = parse(&parser, argc, argv, err);
+    int r = flag_parser_run(&builder.parser, argc, argv, err);
+    for (size_t i = 0; i < builder.parser.count; i++)
+        if (builder.is_true[i])
+            json_object_set_new(options.request, builder.fields[i].field, json_true());
     if (r > 0)
         print_help(help);
     if (r == 0 && json_object_get(options.request, "session"))

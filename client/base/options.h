@@ -1,19 +1,10 @@
 /* The options of `tooljail run`, which `session open`, `why`, `mcp` and `mcp-shell` share. */
 #pragma once
 
+#include "client/base/flags.h"
 #include "client/base/toolchains.h"
-#include "lib/base/error.h"
-#include "lib/base/strv.h"
 
 #include <jansson.h>
-
-/* A subcommand's own flag. A table of them ends with a NULL name. */
-struct flag {
-    const char *name;   /* without the dashes */
-    const char **value; /* for a flag with an argument */
-    bool *set;          /* for one without */
-    struct strv *list;  /* for one with an argument that may be repeated */
-};
 
 struct options {
     json_t *request;     /* Run's parameters without argv and streams: absolute paths, policy files
@@ -27,14 +18,10 @@ struct options {
     struct toolchains toolchains;
 };
 
-/* Both take argv[0] as the subcommand's name, and return 1 after printing `help` for --help.
- * flags_parse is for subcommands without run's options; it knows --socket besides `flags`, and
- * takes flags after operands too (it reorders argv). options_parse stops at the first operand and
- * lists run's options after `help`. `flags` and `ret_socket` may be NULL. */
+/* Takes argv[0] as the subcommand's name, and stops at the first operand. For --help it prints
+ * `help` and run's options, and returns 1. `flags` may be NULL. */
 int options_parse(int argc, char **argv, const struct flag *flags, const char *help,
                   struct options *ret_options, struct error *err);
-int flags_parse(int argc, char **argv, const struct flag *flags, const char *help,
-                const char **ret_socket, char ***ret_operands, struct error *err);
 void options_done(struct options *options);
 
 /* options_parse with --session too. Beside that, a flag that describes a jail is refused, and the
