@@ -15,7 +15,7 @@ enum message_type {
     MESSAGE_TEMPLATE, /* the mount namespace of the base view, and an empty network namespace */
     /* From the server. */
     MESSAGE_SPEC,      /* a packed jail spec; SPEC_FD_* */
-    MESSAGE_COMMAND,   /* a packed command; 0 to 2 are the caller's pipes, and COMMAND_FD_CALLER */
+    MESSAGE_COMMAND,   /* a packed command; 0 to 2 are the caller's pipes */
     MESSAGE_SIGNAL,    /* an int, for the tool's process group */
     MESSAGE_TERMINATE, /* SIGTERM for every process */
     /* To the server. */
@@ -29,16 +29,17 @@ enum message_type {
     MESSAGE_OPENED,  /* a session's jail takes jobs: see job.h */
     MESSAGE_WAITING, /* another jail or chore has its stage */
     MESSAGE_WAITED,
+    /* From the server. A session outlasts an upgrade, so the others keep their numbers. */
+    MESSAGE_RECHECK, /* a jail made ahead has got its request; that one's CALLER */
 };
 
 /* Each CALLER is a /proc/PID. A jail made ahead of its request is launched with any process that
- * sees the caller's files, and checks them against the one that comes with the command. There are
- * no LEAFs on a platform without cgroups. */
+ * sees the caller's files, and checks them against the one that comes with MESSAGE_RECHECK. There
+ * are no LEAFs on a platform without cgroups. */
 enum { LAUNCH_FD_CALLER, LAUNCH_FD_LEAF, LAUNCH_FD_STAGE_LEAF, LAUNCH_FD_CLERK };
 /* A jail whose survey still holds at its end sends that along, as a memfd, for a standby to start
  * from; and the inotify descriptor that watches it, if there is one. The server reads neither. */
 enum { SPEC_FD_FILTER, SPEC_FD_ROOT_GROUP_FILTER, SPEC_FD_SURVEY, SPEC_FD_WATCH };
-enum { COMMAND_FD_CALLER = 3 };
 enum { CONFINED_FD_LISTENER = 3 }; /* seccomp's */
 
 struct launch {

@@ -143,12 +143,16 @@ int move_workspace(struct jail *jail, struct error *err)
 int check_plan(struct jail *jail, struct error *err)
 {
     struct pollfd mounts = { .fd = jail->mountinfo_fd, .events = POLLPRI };
+    AUTO_MESSAGE struct message order = { 0 };
     struct mount_plan now = { 0 };
     bool is_untouched = false;
 
     if (!jail->made_ahead)
         return 0; /* planned for this very request */
-    AUTO_CLOSE int root = open_caller_root(jail, jail->start.fds[COMMAND_FD_CALLER]);
+    int r = message_receive(WORKER_CONTROL_FD, &order);
+    if (r < 0 || order.type != MESSAGE_RECHECK)
+        return error_system(err, r < 0 ? -r : EBADMSG, "wait for a request");
+    AUTO_CLOSE int root = open_caller_root(jail, order.fds[0]);
     bool is_same =
         root >= 0 && poll(&mounts, 1, 0) == 0 && become_caller(jail, err) == 0 &&
         scout_finds_the_same(jail, root, &is_untouched, err) &&
@@ -156,7 +160,8 @@ int check_plan(struct jail *jail, struct error *err)
         mount_plan_move(&now, jail->spec.workspace_at, err) == 0 &&
         mount_plan_equal(&now, &jail->plan);
     mount_plan_done(&now);
-    return is_same ? 0 : error_set(err, ESTALE, "the caller's files or mounts have changed");
+    return is_same ? credentials_become_root(err)
+                   : error_set(err, ESTALE, "the caller's files or mounts have changed");
 }
 
 /* Returns 1 if some file system cannot be id-mapped. */

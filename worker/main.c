@@ -115,9 +115,9 @@ static const struct step {
     { RESIDENT, "tasks", limit_tasks, FAILURE_SETUP },
 
     /* Start: needs the command. A jail made ahead for a repeated call waits here. */
+    { INIT, "recheck", check_plan, FAILURE_STALE }, /* while the server logs the call */
     { INIT, "command", receive_command, FAILURE_SETUP },
     { INIT, "passed-pipes", share_passed_pipes, FAILURE_SETUP },
-    { INIT, "recheck", check_plan, FAILURE_STALE },
     { INIT, "init-identity", drop_init_privilege, FAILURE_SETUP },
     { INIT, "recheck-files", check_file_mounts, FAILURE_STALE },
     { INIT, "recheck-hidden", watch_hidden, FAILURE_STALE },

@@ -39,16 +39,18 @@ static int filter_calls(void)
         SYS_mmap,       SYS_munmap,       SYS_mremap,        SYS_write,      SYS_exit_group,
         SYS_sendmsg,    SYS_memfd_create, SYS_clock_gettime, SYS_lseek,      SYS_clock_nanosleep,
     };
-    struct sock_filter code[ARRAY_LEN(allowed) + 5] = {
+    struct sock_filter code[ARRAY_LEN(allowed) + 6] = {
+        /* Spares the kernel from working out every number's verdict ahead, for so short a life. */
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OWN_ARCHITECTURE, 0, ARRAY_LEN(allowed) + 1),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        [ARRAY_LEN(allowed) + 3] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        [ARRAY_LEN(allowed) + 4] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
 
     for (size_t i = 0; i < ARRAY_LEN(allowed); i++)
-        code[3 + i] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, allowed[i],
+        code[4 + i] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, allowed[i],
                                                    ARRAY_LEN(allowed) - i, 0);
     return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0,
                         &(struct sock_fprog){ ARRAY_LEN(code), code });

@@ -91,8 +91,6 @@ int drop_init_privilege(struct jail *jail, struct error *err)
     fd_close(&jail->mountinfo_fd);
     fd_close(&jail->host_mounts_fd);
     fd_close(&jail->host_root_fd);
-    if (jail->start.body)
-        fd_close(&jail->start.fds[COMMAND_FD_CALLER]);
     for (size_t i = 0; i < jail->plan.count; i++)
         fd_close(&jail->plan.places[i].at.fd);
     init.real_uid = jail->init_uid;

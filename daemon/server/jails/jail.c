@@ -130,13 +130,8 @@ static int send_command(struct jail *jail, struct error *err)
 
     if (!command || (jail->permit->spec.n.proxy && !jail->proxy))
         return 0;
-    const int *passed = jail->passed_fds;
-    int fds[] = {
-        passed[0], passed[1],
-        passed[2], [COMMAND_FD_CALLER] = jail->made_ahead ? jail->permit->caller->proc_fd : -1
-    };
     jail->command = NULL;
-    return send_to_worker(jail, MESSAGE_COMMAND, command, fds, ARRAY_LEN(fds), err);
+    return send_to_worker(jail, MESSAGE_COMMAND, command, jail->passed_fds, 3, err);
 }
 
 static void on_proxy_gone(void *data)
@@ -397,7 +392,6 @@ int jail_launch(struct jail *jail, struct permit *permit, const struct jail *las
                   [SPEC_FD_WATCH] = last ? last->watch_fd : -1 };
 
     jail->permit = permit_ref(permit);
-    jail->made_ahead = ahead;
     jail->denials.filter = permit->filter;
     if (jail->state == JAIL_PREPARED)
         jail->state = is_chore ? JAIL_CHORE : JAIL_BUILDING;
@@ -419,6 +413,12 @@ void jail_replace_permit(struct jail *jail, struct permit *permit)
     else
         jail->first_permit = jail->permit;
     jail->permit = permit_ref(permit);
+}
+
+int jail_recheck(struct jail *jail, struct error *err)
+{
+    return send_to_worker(jail, MESSAGE_RECHECK, &(struct pack){ 0 },
+                          &jail->permit->caller->proc_fd, 1, err);
 }
 
 int jail_run(struct jail *jail, const struct pack *command, const int *passed_fds,

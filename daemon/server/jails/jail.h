@@ -33,7 +33,6 @@ struct jail {
     struct permit *permit;
     struct permit *first_permit; /* a replaced one; letting it go could wake the monitor */
     uint64_t mounts_id;          /* the caller's mount namespace */
-    bool made_ahead;
     bool waits_for_stage;
     struct leaf *leaf;
     struct leaf *stage_leaf; /* the stagehand's, or NULL */
@@ -84,6 +83,9 @@ int jail_add_proxy(struct jail *jail, int listen_fd, struct error *err);
 
 /* For a standby jail, whose permit is as good as this one; or for an open session's. */
 void jail_replace_permit(struct jail *jail, struct permit *permit);
+
+/* Has a standby see whether it is still right for its new permit's caller. If not, it fails. */
+int jail_recheck(struct jail *jail, struct error *err);
 
 /* `command` and the three `passed_fds` are borrowed until the jail has started or is closed. */
 int jail_run(struct jail *jail, const struct pack *command, const int *passed_fds,

@@ -226,6 +226,10 @@ int pool_take(struct permit *permit, bool may_be_standby, struct jail **ret_jail
     if (jail) {
         *ret_source = JAIL_STANDBY;
         jail_replace_permit(take_out(jail), permit);
+        if (jail_recheck(jail, err) < 0) {
+            jail_discard(jail);
+            jail = NULL;
+        }
     } else {
         *ret_source = prepared.count > 0 ? JAIL_POOL : JAIL_BUILT;
         schedule(AT_LATEST_USEC);

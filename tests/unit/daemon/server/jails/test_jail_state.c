@@ -68,7 +68,7 @@ static void nothing_else_is_taken_in_any_state(UNUSED void **state)
     int taken = 0;
 
     for (enum jail_state from = JAIL_PREPARED; from <= JAIL_OVER; from++)
-        for (int type = 0; type <= MESSAGE_WAITED + 1; type++)
+        for (int type = 0; type <= MESSAGE_RECHECK + 1; type++)
             taken += type != MESSAGE_FAILED && after(from, make(type, 0)) != REFUSED;
     assert_int_equal(taken, 14);
 }
