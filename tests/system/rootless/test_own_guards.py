@@ -75,7 +75,7 @@ if ends == "True":
     with open("/proc/sys/kernel/ns_last_pid", "w") as last:
         last.write(str(pid - 1))
     assert subprocess.Popen(["sleep", "60"]).pid == pid
-subprocess.Popen(command)
+subprocess.Popen(command, stderr=subprocess.DEVNULL)  # it may complain before it is killed
 print(bool(listener.accept()[0].recv(1)))
 """
 
