@@ -1,12 +1,12 @@
 """A bulk download with curl through the proxy, against the same download on the host's loopback;
-and what a secret adds to a launch."""
+and what a host or a secret adds to a launch."""
 
 import functools
 import os
 import socketserver
 import subprocess
 
-from measure import TRUE, at_least, call, harness, interleave, main, p50, turns, verdict
+from measure import TRUE, at_least, at_most, call, harness, interleave, main, p50, turns, verdict
 
 import network
 
@@ -44,13 +44,20 @@ def curl(url, mebibytes, options):
             f"{url}/{mebibytes}"]
 
 
+def proxy_of_sleeper(supervisor):
+    """A standby jail has a proxy too. A call's own is in the cgroup beside its tool's."""
+    [tool] = harness.wait_until(lambda: [pid for pid in supervisor.processes()
+                                         if harness.command_line(pid)[0] == "sleep"])
+    leaf = harness.cgroup_of(tool)
+    return int((leaf.with_name(leaf.name.replace("call", "proxy")) / "cgroup.procs").read_text())
+
+
 def through_proxy(supervisor, argv, fields):
     """The speed, and the proxy's peak resident memory in KiB."""
     script = '"$@" ${TOKEN:+-H "Authorization: Bearer $TOKEN"} && echo " done" && sleep 600'
     with supervisor.start(["sh", "-c", script, "sh", *argv], **fields) as stream:
         stream.expect(b" done")
-        [proxy] = network.proxies(supervisor)
-        memory = int(harness.status(proxy)["VmHWM"].split()[0])
+        memory = int(harness.status(proxy_of_sleeper(supervisor))["VmHWM"].split()[0])
         supervisor.call("Cancel", id=stream.id)
         receipt = stream.finish()
         assert all(secret["uses"] == 1 for secret in receipt.get("secrets") or [])
@@ -98,15 +105,27 @@ def opened(supervisor, _workspaces, quick):
         yield from compare(supervisor, f"https://{target}", direct, ways, 0.4, quick)
 
 
-def launch(supervisor, workspaces, quick):
-    workspace = next(workspaces)
+def repeat(supervisor, workspaces, quick):
     times = interleave(
-        {name: functools.partial(call, supervisor, TRUE, workspace=workspace, **fields)
-         for name, fields in [("host", {"allowHosts": [HOST]}), ("secret", secret_for(HOST))]},
+        {name: functools.partial(call, supervisor, TRUE, workspace=next(workspaces), **fields)
+         for name, fields in [("none", {}), ("host", {"allowHosts": [HOST]})]},
         30 if quick else 200)
+    none, host = p50(times["none"]), p50(times["host"])
+    yield ["repeat call without a host", f"{none:.2f} ms"]
+    yield ["repeat call with a host", f"{host:.2f} ms", "", "",
+           *at_most(1.5, host / none, "without")]
+
+
+def launch(supervisor, workspaces, quick):
+    """First calls, because a call with a secret never gets a standby."""
+    def first(fields):
+        return lambda: call(supervisor, TRUE, workspace=next(workspaces), **fields)
+
+    times = interleave({"host": first({"allowHosts": [HOST]}), "secret": first(secret_for(HOST))},
+                       30 if quick else 100)
     host, secret = p50(times["host"]), p50(times["secret"])
-    yield ["launch with a host", f"{host:.2f} ms"]
-    yield ["launch with a secret", f"{secret:.2f} ms", "", "", "at most 10 ms more",
+    yield ["first call with a host", f"{host:.2f} ms"]
+    yield ["first call with a secret", f"{secret:.2f} ms", "", "", "at most 10 ms more",
            verdict(secret - host <= 10, f"{secret - host:.2f} ms more")]
 
 
@@ -114,5 +133,5 @@ if __name__ == "__main__":
     with network.serving(network.Dns()) as dns, harness.scratch() as folder:
         TLS, CERTIFICATE = network.make_tls(folder), folder / "certificate.pem"
         main(__doc__, ["way", "p50", "proxy's peak KiB after 1 MiB", "after it all", "target",
-                       "verdict"], [download, opened, launch],
+                       "verdict"], [download, opened, repeat, launch],
              dns.config(trustedCertificates=[CERTIFICATE]))

@@ -1,7 +1,6 @@
 """What it costs to find repositories and the matches of wildcards."""
 
 import itertools
-import subprocess
 import time
 
 from measure import TRUE, call, interleave, main, p50
@@ -10,9 +9,8 @@ ENV_FILES = ["**/.env*"]
 
 
 def repository(workspaces, folders, files=0):
-    """It has that many folders, two deep, and that many files in each."""
+    """It has that many more folders, two deep, and that many files in each."""
     top = next(workspaces)
-    subprocess.run(["git", "init", "-q", top], check=True)
     for number in range(folders // 10 * 9):
         folder = top / f"part-{number // 9}/folder-{number % 9}"
         folder.mkdir(parents=True)
@@ -39,7 +37,7 @@ def compare(supervisor, name, workspace, quick, hide=()):
 
 def repositories(supervisor, workspaces, quick):
     for folders in (0, 50, 500):
-        yield compare(supervisor, f"{folders} folders", repository(workspaces, folders), quick)
+        yield compare(supervisor, f"{folders} more folders", repository(workspaces, folders), quick)
 
 
 def wildcards(supervisor, workspaces, quick):

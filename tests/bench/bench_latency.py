@@ -23,7 +23,7 @@ def first(supervisor, workspaces, quick):
     times, lines = compare("first call in a workspace",
                            lambda: call(supervisor, TRUE, workspace=next(workspaces)),
                            rivals(lambda: next(workspaces)), quick)
-    lines[-1] += at_most(0.6, p50(times["tooljail"]) / p50(times["bubblewrap"]), "bubblewrap")
+    lines[-1] += at_most(0.5, p50(times["tooljail"]) / p50(times["bubblewrap"]), "bubblewrap")
     return lines
 
 
@@ -41,6 +41,8 @@ def cli(supervisor, workspaces, quick):
     for line in lines[-2:]:
         ratio = p50(times[line[1]]) / min(p50(times[name]) for name in beaten)
         line += [f"faster than {' and '.join(beaten)}", verdict(ratio < 1, f"{ratio:.2f} x")]
+        if "isolate" in others:
+            line[-1] += f"; {p50(times[line[1]]) / p50(times['isolate']):.2f} x isolate"
     return lines
 
 

@@ -8,36 +8,15 @@ import sys
 import time
 from pathlib import Path
 
-from bench_idle import used_kib
+from bench_clients import against_exec_file
+from bench_idle import STANDBY_SECONDS, used_kib, used_session
 from bench_throughput import PARALLEL, sustain
-from measure import (TRUE, at_least, at_most, call, harness, interleave, main, p50, rivals, spawn,
-                     spread, turns, verdict)
+from measure import (TRUE, at_least, at_most, call, harness, interleave, latency, main, p50, rivals,
+                     spawn, turns, verdict)
 
 from errands import Session
 
 MIB = harness.MIB
-STANDBY_SECONDS = 5  # until a session has given up the process that it forked ahead
-NODE = """
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
-const [library, socket, workspace, rounds] = process.argv.slice(1);
-const { Client } = await import(library);
-const client = new Client({ socket });
-const session = await client.session({ workspace });
-const contenders = [() => promisify(execFile)("/bin/true"), () => session.run(["/bin/true"])];
-for (let round = -3; round < rounds; round++) {
-  const times = [];
-  for (const index of round % 2 ? [0, 1] : [1, 0]) {
-    await new Promise((resolve) => setTimeout(resolve, 25));
-    const start = performance.now();
-    const result = await contenders[index]();
-    times[index] = performance.now() - start;
-    if (index === 1 && result.exitCode !== 0) throw new Error(JSON.stringify(result));
-  }
-  if (round >= 0) console.log(times.join(" "));
-}
-await session.close();
-"""
 # Prints its port, and sends each client so many MiB.
 SOURCE = """
 import socket, sys
@@ -48,10 +27,6 @@ while True:
         for _ in range(int(sys.argv[1])):
             peer.sendall(block)
 """
-
-
-def latency(name, samples):
-    return [name, *(f"{ms} ms" for ms in spread(samples))]
 
 
 def command(supervisor, workspaces, quick):
@@ -90,14 +65,7 @@ def rate(supervisor, workspaces, quick):
 
 
 def node(supervisor, workspaces, quick):
-    printed = subprocess.check_output(
-        ["node", "--input-type=module", "-e", NODE, harness.SOURCE / "client/node/src/index.js",
-         supervisor.socket, next(workspaces), "20" if quick else "300"], text=True)
-    bare, ours = zip(*(map(float, line.split()) for line in printed.splitlines()))
-    ratio = p50(ours) / p50(bare)
-    yield latency("Node, `execFile`", bare)
-    yield latency("Node, `session.run`", ours) + ["faster than `execFile`",
-                                                  verdict(ratio < 1, f"{ratio:.2f} x")]
+    return against_exec_file("session", supervisor, next(workspaces), quick)
 
 
 def cpu_usec(supervisor):
@@ -124,8 +92,7 @@ def idle(supervisor, workspaces, quick):
         alone = resting_percent(supervisor, seconds)
         before = used_kib()
         for number, folder in enumerate(folders):
-            session = Session(supervisor, workspace=folder, tenant=f"t{number % 50}")
-            stack.enter_context(session).out("true")
+            stack.enter_context(used_session(supervisor, folder, number))
         time.sleep(STANDBY_SECONDS)
         each = (used_kib() - before) / count
         time.sleep(STANDBY_SECONDS)

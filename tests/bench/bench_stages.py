@@ -8,7 +8,8 @@ import shutil
 import subprocess
 import time
 
-from measure import TRUE, at_most, call, harness, interleave, main, p50, spawn, spread, verdict
+from measure import (TRUE, at_most, call, commit_all, harness, interleave, main, p50, run_git,
+                     spawn, spread, verdict)
 
 from sessions_support import Session
 
@@ -121,8 +122,8 @@ def git(supervisor, workspaces, quick):
     workspace, count = next(workspaces), 1000 if quick else 50_000
     fill(workspace, count, 10, lambda number: f"{number % 100:3}\n" * 256)
     time.sleep(1)  # git reads again every file that is no older than its index
-    subprocess.run("git init -q; git add .; git -c user.name=b -c user.email=b -c gc.auto=0 "
-                   "commit -qm files; git status --short", shell=True, cwd=workspace, check=True)
+    commit_all(workspace)
+    run_git(workspace, "status", "--short")
     settle(workspace)
     argv = [shutil.which("git"), "-C", str(workspace), "status", "--short"]
     with Session(supervisor, workspace=workspace, stage=next(names)) as session:

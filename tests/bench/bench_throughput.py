@@ -6,7 +6,7 @@ import time
 from measure import TRUE, Driver, at_least, call, main, rivals, spawn, spread, turns
 
 PARALLEL = 4
-TARGETS = {"workspace": 1.25, "strict": 2}
+TARGETS = {"workspace": 1.5, "strict": 2}
 SETTLE_SECONDS = 0.3  # the kernel frees namespaces late, at the cost of whoever runs next
 
 
@@ -34,12 +34,13 @@ def sustain(jobs, quick):
 
 def sustained(supervisor, workspaces, quick):
     workspace = next(workspaces)
-    jobs = {"bare spawn": spawn(TRUE)}
-    jobs |= {name: job() for name, job in rivals(lambda: workspace).items()}
     ours = {f"tooljail, `{policy}`": policy for policy in TARGETS}
-    jobs |= {name: call(supervisor, TRUE, workspace=workspace, policy=policy)
+    others = [rivals(lambda: workspace, caller) for caller in range(PARALLEL)]
+    jobs = {"bare spawn": [spawn(TRUE)] * PARALLEL}
+    jobs |= {name: [contenders[name]() for contenders in others] for name in others[0]}
+    jobs |= {name: [call(supervisor, TRUE, workspace=workspace, policy=policy)] * PARALLEL
              for name, policy in ours.items()}
-    times, rates = sustain({name: [job] * PARALLEL for name, job in jobs.items()}, quick)
+    times, rates = sustain(jobs, quick)
     for name in jobs:
         line = [name, f"{rates[name]:.0f}", *spread(times[name])]
         if name in ours:

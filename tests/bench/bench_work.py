@@ -1,26 +1,32 @@
-"""Real work, with and without a jail. The jailed time includes the launch."""
+"""Real work: unjailed, under a seccomp filter that only allows, and jailed (with the launch)."""
 
 import shlex
 import shutil
 import subprocess
 import time
 
-from measure import at_most, call, command_line, harness, interleave, main, p50, spawn, spread
+from measure import (DRIVER, at_most, call, command_line, commit_all, harness, interleave, main,
+                     p50, spawn, spread)
 
 
 def shell(script):
     return ["/bin/sh", "-ec", script]
 
 
-def compare(work, bare, jailed, rounds):
-    times = interleave({"bare": lambda: bare, "jailed": lambda: jailed}, rounds, warm_up=1)
-    yield [work, *spread(times["bare"]), *spread(times["jailed"]),
-           *at_most(1.05, p50(times["jailed"]) / p50(times["bare"]), "unjailed")]
+def compare(work, bare, filtered, jailed, rounds):
+    """Any filter at all slows each system call, so no jail can go below the filtered time."""
+    times = interleave({"unjailed": lambda: bare, "filtered": lambda: filtered,
+                        "jailed": lambda: jailed}, rounds, warm_up=1)
+    ratios = {name: p50(times["jailed"]) / p50(times[name]) for name in ["unjailed", "filtered"]}
+    floor = min(ratios, key=ratios.get)
+    yield [work, *(" / ".join(spread(samples)) for samples in times.values()),
+           *(f"{ratio:.2f}" for ratio in ratios.values()), *at_most(1.05, ratios[floor], floor)]
 
 
 def compare_script(work, supervisor, workspace, script, rounds):
     argv = shell(f"cd {shlex.quote(str(workspace))}; {script}")
-    return compare(work, spawn(argv), call(supervisor, argv, workspace=workspace), rounds)
+    return compare(work, spawn(argv), ["filtered", *argv],
+                   call(supervisor, argv, workspace=workspace), rounds)
 
 
 def build(supervisor, workspaces, quick):
@@ -38,14 +44,14 @@ def git(supervisor, workspaces, quick):
         path.parent.mkdir(exist_ok=True)
         path.write_text(f"{number % 100}\n" * 100)
     time.sleep(1)  # git reads again every file that is no older than its index
-    subprocess.run(shell("git init -q; git add .; git -c user.name=b -c user.email=b -c gc.auto=0 "
-                         "commit -qm files; sync -f ."), cwd=workspace, check=True)
+    commit_all(workspace)
+    subprocess.run(["sync", "-f", workspace], check=True)
     return compare_script(f"`git status`, {count:,} files", supervisor, workspace,
                           "git status --short", 3 if quick else 31)
 
 
 def pipe(supervisor, workspaces, quick):
-    workspace, size, rounds = next(workspaces), "100MB" if quick else "1GB", 1 if quick else 41
+    workspace, size, rounds = next(workspaces), "100MB" if quick else "1GB", 1 if quick else 27
     writer = ["head", "-c", size, "/dev/zero"]
 
     def drained(argv):
@@ -53,10 +59,11 @@ def pipe(supervisor, workspaces, quick):
 
     yield from compare_script(f"{size} pipe inside the jail", supervisor, workspace,
                               drained(writer), rounds)
-    yield from compare(f"{size} pipe out of `tooljail run`", spawn(shell(drained(writer))),
-                       spawn(shell(drained(command_line(supervisor, workspace, writer)))), rounds)
+    writers = [writer, [DRIVER, "filtered", *writer], command_line(supervisor, workspace, writer)]
+    yield from compare(f"{size} pipe out of `tooljail run`",
+                       *(spawn(shell(drained(argv))) for argv in writers), rounds)
 
 
 if __name__ == "__main__":
-    main(__doc__, ["work", "unjailed p50 ms", "p99", "jailed p50 ms", "p99", "target", "verdict"],
-         [build, git, pipe])
+    main(__doc__, ["work", "unjailed p50 / p99 ms", "filtered", "jailed", "x unjailed",
+                   "x filtered", "target", "verdict"], [build, git, pipe])

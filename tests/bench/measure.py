@@ -1,6 +1,8 @@
 """What the core benchmarks share: the contenders, the driver and the table."""
 
 import argparse
+import atexit
+import functools
 import itertools
 import math
 import os
@@ -20,6 +22,11 @@ PAUSE_USEC = 25_000
 SYSTEM = [path for path in ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"]
           if os.path.exists(path)]
 PROTECTED = [".git/hooks", ".git/config"]
+DRIVER = harness.BUILD / "tests/bench/driver"
+COMMITS = [["README.md", ".gitignore", "Makefile"],
+           ["src/main.c", "src/parser/parser.c", "src/parser/parser.h"],
+           ["README.md", "docs/manual.md", "tests/test_parser.c"]]
+FIRST_BOX = 990  # isolate's --init empties a box, and the low numbers are the ones in common use
 
 
 class Driver:
@@ -27,8 +34,8 @@ class Driver:
 
     def __init__(self):
         self.process = subprocess.Popen(
-            [harness.BUILD / "tests/bench/driver"], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-            text=True, cwd="/", env={"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"})
+            [DRIVER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd="/",
+            env={"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"})
 
     def __enter__(self):
         return self
@@ -61,15 +68,28 @@ def command_line(supervisor, workspace, argv):
             "--", *argv]
 
 
+def run_git(folder, *args):
+    subprocess.run(["git", "-c", "user.name=bench", "-c", "user.email=bench", "-c", "gc.auto=0",
+                    *args], cwd=folder, env={"PATH": os.environ["PATH"]}, check=True)
+
+
+def commit_all(folder):
+    run_git(folder, "add", ".")
+    run_git(folder, "commit", "-qm", "Change files")
+
+
 def workspaces(parent):
-    """Fresh folders without end, each an empty git repository."""
+    """Fresh folders without end, each a copy of one git repository with a few commits."""
+    template = parent / "template"
+    run_git(parent, "init", "-qb", "main", template)
+    for number, names in enumerate(COMMITS):
+        for name in names:
+            (template / name).parent.mkdir(parents=True, exist_ok=True)
+            (template / name).write_text(f"# {name}, version {number}\n" * 20)
+        commit_all(template)
+    run_git(template, "repack", "-adq")  # as in a clone
     for number in itertools.count():
-        folder = parent / f"workspace-{number}"
-        for name in ["hooks", "objects", "refs"]:
-            (folder / ".git" / name).mkdir(parents=True)
-        (folder / ".git/HEAD").write_text("ref: refs/heads/main\n")
-        (folder / ".git/config").touch()
-        yield folder
+        yield shutil.copytree(template, parent / f"workspace-{number}")
 
 
 def bubblewrap(workspace):
@@ -104,17 +124,36 @@ def nsjail(workspace):
     return options
 
 
-def rivals(next_workspace):
-    """The other sandboxes that are on PATH, as contenders that run /bin/true."""
+@functools.cache
+def isolate_box(caller):
+    box = f"--box-id={FIRST_BOX + caller}"
+    subprocess.run(["isolate", box, "--init"], check=True, stdout=subprocess.DEVNULL)
+    atexit.register(subprocess.run, ["isolate", box, "--cleanup"], check=True)
+    return box
+
+
+def isolate(workspace, caller):
+    """Only --run is timed, and without a cgroup. That favours isolate: its box is made once, and
+    keeps /box and /tmp from run to run, where a fresh one would take --init and --cleanup too."""
+    folders = ["/etc", f"{workspace}:rw", *(workspace / path for path in PROTECTED)]
+    return [isolate_box(caller), "--silent", "--processes", f"--chdir={workspace}",
+            *(f"--dir={folder}" for folder in folders), "--run"]
+
+
+def rivals(next_workspace, caller=0):
+    """The other sandboxes that are on PATH, as contenders that run /bin/true. Those that run at
+    the same time need a `caller` number each."""
     if not shutil.which("bwrap"):
         sys.exit("the targets are relative to bubblewrap, and bwrap is not on PATH")
 
     def contender(program, options):
         return lambda: spawn([program, *options(next_workspace()), "--", *TRUE])
 
-    known = {"bwrap": bubblewrap, "minijail0": minijail, "nsjail": nsjail}
-    return {options.__name__: contender(path, options)
-            for name, options in known.items() if (path := shutil.which(name))}
+    known = [("bubblewrap", "bwrap", bubblewrap), ("minijail", "minijail0", minijail),
+             ("nsjail", "nsjail", nsjail),
+             ("isolate", "isolate", functools.partial(isolate, caller=caller))]
+    return {name: contender(path, options)
+            for name, program, options in known if (path := shutil.which(program))}
 
 
 def turns(contenders, rounds):
@@ -144,6 +183,10 @@ def p50(samples):
 
 def spread(samples):
     return [f"{percentile(samples, percent):.2f}" for percent in (50, 99)]
+
+
+def latency(name, samples):
+    return [name, *(f"{ms} ms" for ms in spread(samples))]
 
 
 def verdict(met, figure):
