@@ -105,10 +105,12 @@ def kernel_usec():
 
 
 def spent(cgroup, work):
-    """The CPU time of the cgroup and of kernel threads during `work`, and its seconds."""
+    """The CPU time of the cgroup and of kernel threads during `work`, and its seconds. Those are
+    whole ones, because without the memory controller each idle jail wakes once a second."""
     kernel, ours, start = kernel_usec(), cgroup_usec(cgroup), time.monotonic()
     work()
     time.sleep(SETTLE_SECONDS / 2)  # the kernel frees a jail after its receipt
+    time.sleep(-(time.monotonic() - start) % 1)
     seconds, ours = time.monotonic() - start, cgroup_usec(cgroup) - ours
     return ours + sum(usec - kernel.get(pid, 0) for pid, usec in kernel_usec().items()), seconds
 
@@ -116,7 +118,7 @@ def spent(cgroup, work):
 def launch_cpu(supervisor, cgroup, workspaces, rounds, quick):
     """The CPU milliseconds of a launch in each round, from preparation to teardown, less what is
     used at rest in the same time."""
-    count, same = 20 if quick else 60, next(workspaces)
+    count, same = 20 if quick else 80, next(workspaces)
     folders = {"repeat call": [[same] * count] * rounds,
                "first call": [[next(workspaces) for _ in range(count)] for _ in range(rounds)]}
     subprocess.run(["sync", "-f", same], check=True)  # or kernel threads would write them out
@@ -128,7 +130,8 @@ def launch_cpu(supervisor, cgroup, workspaces, rounds, quick):
                 driver.finish()
 
         for number in range(rounds):
-            spent(cgroup, lambda: launch([same] * 3))  # leaves a standby, as each batch does
+            launch([same] * 3)  # leaves a standby, as each batch does
+            time.sleep(SETTLE_SECONDS / 2)
             resting, rested = spent(cgroup, lambda: None)
             for name, batches in folders.items():
                 usec, seconds = spent(cgroup, lambda: launch(batches[number]))
