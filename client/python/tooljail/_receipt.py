@@ -301,12 +301,21 @@ class CommitResult:
 
 
 @functools.cache
-def _camel_case(name: str) -> str:
-    return re.sub("_(.)", lambda match: match[1].upper(), name)
+def _fields(kind: type) -> tuple[tuple[str, str], ...]:
+    """Each field's name, and its name on the wire."""
+    return tuple((name, re.sub("_(.)", lambda match: match[1].upper(), name))
+                 for name in kind.__annotations__)
 
 
 def _build(kind: type[T], wire: dict[str, Any], **parsed: object) -> T:
-    return kind(**{name: wire.get(_camel_case(name)) for name in kind.__annotations__} | parsed)
+    # A frozen class's __init__ makes a call for each field, and a receipt has some 70.
+    plain: type = kind  # mypy does not see that a type[T] is hashable
+    result = object.__new__(kind)
+    values = result.__dict__
+    for name, wire_name in _fields(plain):
+        values[name] = wire.get(wire_name)
+    values.update(parsed)
+    return result
 
 
 def parse_bytes(wire: dict[str, Any]) -> bytes:

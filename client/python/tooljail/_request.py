@@ -6,7 +6,6 @@ import functools
 import inspect
 import math
 import os
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar, Union
 
@@ -54,13 +53,20 @@ def _absolute(path: Path | None) -> str | None:
 
 def _place(variable: str) -> str | None:
     path = os.environ.get(variable, "")
-    return path if os.path.isabs(path) else None
+    return path if path.startswith("/") else None
 
 
 def _usec(seconds: float | None) -> int | None:
     if seconds is None:
         return None
     return MAX if seconds == MAX else math.ceil(round(seconds * 1e6, 3))
+
+
+def _random_uuid() -> str:
+    """As str(uuid.uuid4()), in a fraction of its time."""
+    digits = os.urandom(16).hex()
+    variant = "89ab"[int(digits[16], 16) % 4]
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
 
 
 def _encode(data: str | bytes) -> Parameters:
@@ -216,7 +222,7 @@ def commit_parameters(*, allow: Sequence[Path] | None = None,
 def _common(options: Mapping[str, Any]) -> Parameters:
     return present({
         "cwd": _optional(os.fspath, options["cwd"]),
-        "id": str(uuid.uuid4()) if options["id"] is None else options["id"],
+        "id": _random_uuid() if options["id"] is None else options["id"],
         "labels": _optional(dict, options["labels"]),
         "env": _optional(dict, options["env"]),
         "umask": options["umask"],

@@ -46,7 +46,7 @@ def secret_list(secrets: Sequence[Secret | Mapping[str, Any]] | None) -> list[Se
 
 
 def reveal(item: object) -> dict[str, object]:
-    """For json.dumps, as `default`."""
+    """For a JSON encoder, as `default`."""
     if not isinstance(item, Secret):
         raise TypeError(f"Object of type {type(item).__name__} is not JSON serializable")
     return {"name": item.name, "value": item._value} | ({"hosts": item.hosts} if item.hosts else {})

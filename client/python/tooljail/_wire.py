@@ -25,6 +25,9 @@ MESSAGE_BYTES = 64 << 20
 READ_BYTES = 1 << 16
 RECONNECT_SECONDS = 0.02
 
+_ENCODER = json.JSONEncoder(default=reveal)
+_DECODER = json.JSONDecoder()
+
 Flag = Optional[Literal["more", "upgrade"]]
 
 
@@ -35,7 +38,7 @@ class Reply(NamedTuple):
 
 def encode_request(method: str, parameters: Parameters, flag: Flag) -> bytes:
     message = {"method": f"io.tooljail.Supervisor.{method}", "parameters": present(parameters)}
-    data = json.dumps(message | {flag: True} if flag else message, default=reveal).encode() + b"\0"
+    data = _ENCODER.encode(message | {flag: True} if flag else message).encode() + b"\0"
     if parameters.get("secrets"):
         data = Sealed(data)
     if len(data) > MESSAGE_BYTES:
@@ -69,7 +72,7 @@ class Connection:
         if end < 0:
             self._searched = len(self._buffer)
             return None
-        message = json.loads(self._buffer[:end])
+        message = _DECODER.decode(self._buffer[:end].decode(errors="surrogatepass"))
         del self._buffer[:end + 1]
         self._searched = 0
         reply = Reply(message.get("parameters") or {}, bool(message.get("continues")))

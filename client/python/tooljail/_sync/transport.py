@@ -95,16 +95,17 @@ class Transport:
     def _try_send(self, message: bytes) -> Connection | None:
         """None if the connection was an idle one that the supervisor has closed."""
         connection = self.pool.take()
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(connection.release)
-            try:
+        try:
+            if not connection.reused:
                 connection.socket.setblocking(True)
-                connection.socket.sendall(message, socket.MSG_NOSIGNAL)
-            except ConnectionError:
+            connection.socket.sendall(message, socket.MSG_NOSIGNAL)
+        except BaseException as error:
+            with connection.socket:
+                if not isinstance(error, ConnectionError):
+                    raise
                 if connection.reused:
                     return None
                 raise unsent(connection) from None
-            on_failure.pop_all()
         return connection
 
 
