@@ -1,6 +1,7 @@
 """Many idle calls or sessions at once: their memory, and what they do to the next launch."""
 
 import contextlib
+import itertools
 import os
 import resource
 import statistics
@@ -141,7 +142,7 @@ def launch_cpu(supervisor, cgroup, workspaces, rounds, quick):
 
 @contextlib.contextmanager
 def crowd(supervisor, member, folders):
-    """A member in each folder, or in as many as descriptors allow. Gives their number."""
+    """A member for each of `folders`, or as many as descriptors allow. Gives their number."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1] - SPARE_DESCRIPTORS
     pids, count = [supervisor.pid, supervisor.server()], 0
     with contextlib.ExitStack() as stack:
@@ -159,7 +160,9 @@ def crowd(supervisor, member, folders):
 
 def cpu(_, workspaces, quick):
     """The empty host is measured before and after each crowd."""
-    folders = [next(workspaces) for _ in range(50 if quick else CROWD)]
+    size = 50 if quick else CROWD
+    shared = [next(workspaces) for _ in range(size // 10)]  # one each would take minutes to copy
+    folders = list(itertools.islice(itertools.cycle(shared), size))
     crowded_rounds, empty_rounds = (1, 1) if quick else (5, 2)
     with metered_supervisor() as (supervisor, cgroup):
         def measure(rounds):
