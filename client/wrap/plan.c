@@ -250,6 +250,17 @@ static void ask_supervisor(struct server *server)
         server_note(server, "it would not start now: %.*s", (int)strcspn(errors, "\n"), errors);
 }
 
+/* An option may come from a folder's name or a program's output, and has to go into JSON. */
+static int check_spelling(struct server *server)
+{
+    STRV_FOREACH (option, &server->options) {
+        json_auto_t *as_utf8 = json_string(*option);
+        if (!as_utf8)
+            return error_set(&server->err, EINVAL, "it needs %.400s, which is not UTF-8", *option);
+    }
+    return 0;
+}
+
 int server_plan(struct server *server)
 {
     if (read_words(server) < 0)
@@ -271,6 +282,8 @@ int server_plan(struct server *server)
         (runner.kind != RUNNER_NONE && server_install(server, &runner) < 0))
         return -server->err.code;
     server_list_code(server, &server->options);
+    if (check_spelling(server) < 0)
+        return -EINVAL;
     note_unknowns(server);
     ask_supervisor(server);
     strv_add_all(&server->options, &server->wrap->options);

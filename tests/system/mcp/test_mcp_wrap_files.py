@@ -155,6 +155,17 @@ def test_bad_input_is_named_and_nothing_is_written(user, text, options, message)
     assert [file.read_text() for file in user.file.parent.iterdir()] == [text]
 
 
+def test_a_folder_whose_name_is_not_utf8_fails_only_its_server(user):
+    folder = user.home / os.fsdecode(b"\xff")
+    put(folder / "odd").chmod(0o755)
+    user.env["PATH"] = f"{folder}:/usr/bin:/bin"
+    put(user.file, {"mcpServers": {"odd": {"command": "odd"}, "plain": {"command": "cat"}}})
+    servers = json.loads(user.mcp("wrap", user.file, status=1))["mcpServers"]
+    assert "odd: NOT JAILED" in user.told and "not UTF-8" in user.told
+    assert servers["odd"] == {"command": "odd"}
+    assert servers["plain"]["args"][0] == "mcp"
+
+
 def test_every_option_of_mcp_is_taken(user):
     listed = set(re.findall(r"(?m)(?:^| ) (--[a-z-]+)", harness.cli("mcp", "--help").stdout))
     assert {"--per-call", "--cpu-time", "--secret"} < listed
