@@ -242,6 +242,7 @@ int exporter_serve(const char *address, const char *socket, struct error *err)
         event_free(stops[i]);
     event_free(sample.expiry);
     json_decref(sample.text);
+    sample.text = NULL;
     evconnlistener_free(listener);
     event_base_free(base);
     return r;

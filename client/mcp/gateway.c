@@ -345,6 +345,15 @@ static void on_close(void *data)
         mcp_server_finish(server);
 }
 
+static void forget_all(struct mcp_gateway *gateway)
+{
+    mcp_task_forget_all(gateway);
+    event_free(gateway->refill_timer);
+    span_free(&gateway->greeting);
+    span_free(&gateway->level);
+    span_free(&gateway->roots);
+}
+
 int mcp_gateway_run(int control_fd, void *data)
 {
     struct mcp_gateway *gateway = data;
@@ -363,5 +372,6 @@ int mcp_gateway_run(int control_fd, void *data)
     if (!mcp_server_start(gateway, MCP_MAIN, MCP_KEPT, NULL, false, &err))
         return complain("%s", err.message);
     mcp_session_run(session);
+    forget_all(gateway);
     return gateway->status;
 }

@@ -176,3 +176,4 @@ struct mcp_task *mcp_task_of(const struct mcp_server *server); /* one that the c
 /* Whether the id is that of a task which the main server does not know by it. */
 bool mcp_task_is_elsewhere(struct mcp_gateway *gateway, struct span shown_id);
 void mcp_task_lose_all(struct mcp_server *server, const char *cause);
+void mcp_task_forget_all(struct mcp_gateway *gateway);

@@ -68,6 +68,9 @@ struct shell_call {
 extern const struct shell_tool shell_run_fresh, shell_run_in_session, shell_job_output,
     shell_stop_job, shell_read_file, shell_write_file, shell_edit_file, shell_list_files;
 
+/* shell_command.c. Each ends with NULL. */
+extern const struct shell_tool *const shell_fresh_tools[], *const shell_session_tools[];
+
 /* shell.c */
 int mcp_shell_run(int control_fd, void *shell);
 void shell_answer_call(struct shell_call *call, json_t *owned_result); /* NULL: it gets none */

@@ -22,8 +22,8 @@ static const char help[] =
     "Example:\n"
     "  tooljail mcp-shell --session --workspace ~/project --timeout 2m\n";
 
-static const struct shell_tool *const fresh_tools[] = { &shell_run_fresh, NULL };
-static const struct shell_tool *const session_tools[] = {
+const struct shell_tool *const shell_fresh_tools[] = { &shell_run_fresh, NULL };
+const struct shell_tool *const shell_session_tools[] = {
     &shell_run_in_session, &shell_job_output, &shell_stop_job,   &shell_read_file,
     &shell_write_file,     &shell_edit_file,  &shell_list_files, NULL,
 };
@@ -87,7 +87,7 @@ static int prepare(struct mcp_setup *setup, struct mcp_shell *shell, const char 
     setup->broker.requests = must(json_pack("[O]", request));
     json_array_append(setup->broker.plans, plan);
     shell->output_bytes = (size_t)bytes;
-    shell->tools = shell->in_session ? session_tools : fresh_tools;
+    shell->tools = shell->in_session ? shell_session_tools : shell_fresh_tools;
     shell_describe(shell, request, plan);
     return mcp_setup_protect(setup, NULL, err);
 }

@@ -313,3 +313,11 @@ void mcp_task_lose_all(struct mcp_server *server, const char *cause)
         if (task->server == server)
             settle(task, lost_result(task, cause));
 }
+
+void mcp_task_forget_all(struct mcp_gateway *gateway)
+{
+    for (struct mcp_task *task = TAILQ_FIRST(&gateway->tasks), *next; task; task = next) {
+        next = TAILQ_NEXT(task, entry);
+        task_free(gateway, task);
+    }
+}

@@ -62,9 +62,11 @@ static int open_capture(void)
 
 static char *read_capture(int fd)
 {
-    char *text = must_calloc(OUTPUT_MAX + 1, 1);
+    off_t end = lseek(fd, 0, SEEK_CUR);
+    size_t size = MIN((size_t)MAX(end, 0), OUTPUT_MAX);
+    char *text = must_calloc(size + 1, 1);
 
-    if (pread(fd, text, (size_t)MAX(lseek(fd, 0, SEEK_CUR), 0), 0) < 0)
+    if (pread(fd, text, size, 0) < 0)
         text[0] = '\0';
     return text;
 }

@@ -190,6 +190,11 @@ static bool is_for_recovery(const char *name)
            str_equal(name, VARLINK_INTERFACE ".Signal");
 }
 
+const char *methods_name(size_t index)
+{
+    return index < ARRAY_LEN(methods) ? methods[index].name : NULL;
+}
+
 static const struct method *method_named(const char *name)
 {
     for (size_t i = 0; i < ARRAY_LEN(methods); i++)

@@ -5,6 +5,7 @@
 #include "daemon/server/wire/connection.h"
 
 connection_handler methods_dispatch;
+const char *methods_name(size_t index); /* of all but Run, and then NULL */
 
 /* Each answers the connection, or returns a failure for the dispatcher to send. */
 typedef int method_fn(struct connection *connection, json_t *parameters, struct error *err);
