@@ -1,11 +1,14 @@
 /* The input is what a tool sends to its proxy and, after PARTING, what each host or the upstream
- * proxy answers; without that it is both. It is also taken for /etc/hosts.
+ * proxy answers; without that it is both. It is also taken for /etc/hosts, for the
+ * supervisor's rules, and for a stream to take a secret out of.
  *
  * Nothing reaches a network: only addresses are granted, so there is no resolver, and this file
  * replaces socket and connect. */
 #include "egress/accept.h"
 #include "egress/control.h"
 #include "egress/names/hosts_file.h"
+#include "egress/rules_file.h"
+#include "tests/fuzz/fuzz.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -38,12 +41,6 @@ static struct server server = { .traffic = &traffic,
 static struct bytes answer;
 static struct peer hosts[HOSTS_MAX];
 static size_t host_count;
-
-static void require(bool condition)
-{
-    if (!condition)
-        abort();
-}
 
 /* Returns the proxy's end. */
 static int open_peer(struct peer *peer, struct bytes says)
@@ -144,6 +141,47 @@ static void converse(struct bytes request, bool has_upstream)
         close_peer(&hosts[--host_count]);
 }
 
+static void try_rules(const uint8_t *data, size_t size)
+{
+    struct server other = { .rules.routes_fd = -1 };
+    AUTO_CLOSE int fd = sealed_memfd("rules", data, size);
+    AUTO_STRV struct strv dns_servers = { 0 };
+    struct error err;
+
+    rules_file_read(fd, &other, &dns_servers, &err);
+    rules_done(&other.rules);
+    needles_done(&other.needles);
+    strv_done(&other.verifier.certificates);
+}
+
+static struct evbuffer *scrubbed(struct bytes text, size_t piece_size, bool keeps_length)
+{
+    struct scrub scrub = { &server.needles, .keeps_length = keeps_length };
+    struct evbuffer *out = must(evbuffer_new());
+
+    for (size_t at = 0; at < text.size; at += piece_size)
+        scrub_pass(&scrub, text.data + at, MIN(piece_size, text.size - at), out);
+    scrub_flush(&scrub, out);
+    scrub_done(&scrub);
+    return out;
+}
+
+/* How a stream is cut into pieces changes nothing. */
+static void try_scrub(struct bytes text)
+{
+    bool keeps_length = text.size % 2;
+    struct evbuffer *whole = scrubbed(text, text.size, keeps_length);
+    struct evbuffer *cut = scrubbed(text, 1 + text.size / 8, keeps_length);
+    size_t size = evbuffer_get_length(whole);
+
+    require(same_bytes(evbuffer_pullup(whole, -1), size, evbuffer_pullup(cut, -1),
+                       evbuffer_get_length(cut)));
+    require(evbuffer_search(whole, VALUE, strlen(VALUE), NULL).pos < 0);
+    require(!keeps_length || size == text.size);
+    evbuffer_free(whole);
+    evbuffer_free(cut);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const uint8_t *parting = memmem(data, size, PARTING, strlen(PARTING));
@@ -158,5 +196,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     converse(request, false);
     converse(request, true);
     hosts_file_find(text, "a.test", addresses, ARRAY_LEN(addresses));
+    try_rules(data, size);
+    try_scrub(answer);
     return 0;
 }

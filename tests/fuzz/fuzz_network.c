@@ -1,19 +1,13 @@
-/* The input is taken for each thing that lib/network parses. Whatever is accepted has one spelling,
- * which is accepted too. */
+/* The input is taken for a host, for each thing that lib/network parses, and for a proxy's table.
+ * Whatever is accepted has one spelling, which is accepted too. */
+#include "daemon/server/receipts/proxy_traffic.h"
+#include "helper/trust/java_store.h"
 #include "lib/network/grants.h"
 #include "lib/network/pem.h"
 #include "lib/network/request_rule.h"
 #include "lib/network/upstream.h"
 #include "lib/network/url_path.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-static void require(bool condition)
-{
-    if (!condition)
-        abort();
-}
+#include "tests/fuzz/fuzz.h"
 
 static char *normal(int (*normalize)(const char *, char **, struct error *), const char *text)
 {
@@ -25,6 +19,15 @@ static char *normal(int (*normalize)(const char *, char **, struct error *), con
         return NULL;
     require(normalize(once, &twice, &err) == 0 && str_equal(once, twice));
     return once;
+}
+
+static void try_host(const char *text)
+{
+    AUTO_FREE char *pattern = normal(host_pattern_normalize, text);
+    struct error err;
+
+    host_range_check(text, &err);
+    require(!pattern || host_pattern_covers(pattern, pattern));
 }
 
 static void try_path(const char *text)
@@ -80,7 +83,10 @@ static void try_upstream(const char *text)
 static void try_pem(const char *text)
 {
     AUTO_STRV struct strv certificates = { 0 };
+    struct pack store = { 0 };
 
+    java_store_make(text, &store);
+    free(store.data);
     pem_find_certificates(text, &certificates);
     STRV_FOREACH (base64, &certificates)
         require(!strpbrk(*base64, "- \r\n"));
@@ -106,15 +112,39 @@ static void try_grants(const uint8_t *data, size_t size)
     free(pack.data);
 }
 
+/* The input fills the first rows of each list. What a receipt gets of them is printable ASCII. */
+static void try_traffic(const uint8_t *data, size_t size)
+{
+    static struct traffic traffic;
+    struct traffic_row *lists[] = { traffic.denied, traffic.reached, traffic.refused,
+                                    traffic.secrets };
+    json_auto_t *parts = must(json_array());
+
+    if (size < sizeof(struct traffic_row))
+        return;
+    for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
+        memset(lists[i], 0, sizeof(traffic.denied));
+        memcpy(lists[i], data, MIN(size, sizeof(traffic.denied)));
+    }
+    proxy_traffic_report(&traffic, parts, parts);
+    json_array_append_new(parts, proxy_traffic_secrets(&traffic, &(struct grants){ 0 }));
+
+    AUTO_FREE char *text = must(json_dumps(parts, JSON_COMPACT));
+    for (const char *at = text; *at; at++)
+        require(*at >= ' ' && *at <= '~');
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_FREE char *text = must(strndup((const char *)data, size));
 
+    try_host(text);
     try_path(text);
     try_rule(text);
     try_secret(text);
     try_upstream(text);
     try_pem(text);
     try_grants(data, size);
+    try_traffic(data, size);
     return 0;
 }

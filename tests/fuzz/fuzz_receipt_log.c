@@ -1,9 +1,11 @@
 /* The input is a segment as a crash or a bad disk left it. Whatever it holds, the log opens (unless
- * it names a later version), a second recovery adds nothing, and a new receipt can be read back. */
+ * it names a later version), a second recovery adds nothing, and a new receipt can be read back.
+ * It is also taken for an index, for a day's refusals and for a cursor. */
 #include "daemon/server/base/background.h"
 #include "daemon/server/log/index_build.h"
 #include "daemon/server/log/receipt_log.h"
-#include "lib/text/timestamp.h"
+#include "daemon/server/log/refusals.h"
+#include "tests/fuzz/fuzz.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +13,8 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define REFUSAL_LINE_BYTES 128
 
 static char folder[] = "/dev/shm/tooljail-fuzz-XXXXXX";
 static char *receipts, *segment;
@@ -21,6 +25,16 @@ void background_run(background_fn *work, background_fn *done, void *data)
 {
     work(data);
     done(data);
+}
+
+/* Keeping room on the disk would take most of the time. */
+void STAND_IN(reserve_take)(void *reserve UNUSED)
+{
+}
+
+int STAND_IN(fallocate)(int fd UNUSED, int mode UNUSED, off_t offset UNUSED, off_t size UNUSED)
+{
+    return 0;
 }
 
 static int open_folder(enum log_folder which, struct error *failure)
@@ -87,15 +101,66 @@ static void build_indexes(size_t size)
         index_unref(must(index_build(&list, 0)));
 }
 
+static void try_cursor(const char *text)
+{
+    uint32_t identity = 0;
+    uint64_t position = 0;
+
+    if (position_parse(text, "", &identity, &position))
+        require(strlen(text) == strlen(position_format(0, 0, "").text));
+}
+
+/* It gets the right checksum, without which nothing else would be looked at. */
+static void try_index(const uint8_t *data, size_t size)
+{
+    struct index_head head;
+    const struct index_key *keys = NULL;
+
+    if (size < sizeof(head) || data[0] != '\0')
+        return;
+    memcpy(&head, data, sizeof(head));
+    struct index *made = index_new(
+        &head, &(struct pack){ (char *)data + sizeof(head), .size = size - sizeof(head) });
+    index_save(made, scratch_fd(), "index");
+    struct index *loaded = index_load(scratch_fd(), "index");
+    if (loaded) {
+        size_t count = index_find(loaded, 0, "a", &keys);
+        require(keys >= loaded->keys && keys + count <= loaded->keys + head.key_count);
+        require((const char *)(loaded->crossings + head.crossing_count) ==
+                (const char *)&loaded->head + size);
+    }
+    index_unref(loaded);
+    index_unref(made);
+}
+
+static void count_line(void *bytes, const struct refusal_count *refused)
+{
+    require(refused->count > 0);
+    *(uint64_t *)bytes += REFUSAL_LINE_BYTES;
+}
+
+/* Each whole line is either sound or damaged. */
+static void try_refusals(const uint8_t *data, size_t size)
+{
+    uint64_t sound = 0, damaged = 0;
+
+    if (size < REFUSAL_LINE_BYTES)
+        return;
+    scratch_write("refusals-2026-01-31", data, size);
+    require(refusals_read(scratch_fd(), 0, 0, count_line, &sound, &damaged) == 0);
+    require(sound + damaged == size - size % REFUSAL_LINE_BYTES);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct config config = { .log_bytes = GIB, .id_window_usec = INT64_MAX / 4 };
     AUTO_FREE char *text = memcpy(must_calloc(size + 1, 1), data, size);
     struct receipt_log *log = NULL;
     struct error err;
-    uint64_t usec = 0;
 
-    timestamp_parse(text, &usec);
+    try_cursor(text);
+    try_index(data, size);
+    try_refusals(data, size);
     if (!base)
         set_up();
     AUTO_CLOSE int fd = open(segment, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
