@@ -3,6 +3,7 @@
  * reaches only a jail with its tool's rights, and nothing is left in the end. */
 #include "client/mcp/gateway.h"
 #include "tests/fuzz/mcp_peers.h"
+#include "tests/fuzz/timers.h"
 
 #include <strings.h>
 

@@ -5,6 +5,7 @@
  * No order names another session, or a job that is not this one's. */
 #include "client/mcp/shell.h"
 #include "tests/fuzz/mcp_peers.h"
+#include "tests/fuzz/timers.h"
 
 static struct mcp_shell shell;
 

@@ -57,11 +57,6 @@ void STAND_IN(background_run)(background_fn *work, background_fn *done, void *da
         mailbox_post(loop_mailbox, done, data);
 }
 
-uint64_t STAND_IN(realtime_usec)(void)
-{
-    return 1769860800 * USEC_PER_SEC + clock_usec;
-}
-
 void STAND_IN(arc4random_buf)(void *data, size_t size)
 {
     static uint64_t count;

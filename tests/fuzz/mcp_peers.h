@@ -268,6 +268,7 @@ static void perform(int (*parser)(int control_fd, void *data))
     AUTO_CLOSE int control_fd = -1;
 
     signal(SIGPIPE, SIG_IGN);
+    json_object_seed(1);
     stage.unanswered = must(json_object());
     memset(stage.client.fds, -1, sizeof(stage.client.fds));
     for (size_t i = 0; i < ARRAY_LEN(stage.jails); i++)

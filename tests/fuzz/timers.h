@@ -21,6 +21,19 @@ int clock_gettime(clockid_t clock, struct timespec *now)
     return 0;
 }
 
+/* From this time plus the pid, libevent draws the order in which it serves what poll finds. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved
+int gettimeofday(struct timeval *now, void *zone UNUSED)
+{
+    *now = (struct timeval){ .tv_sec = 1769860800 - getpid() };
+    return 0;
+}
+
+uint64_t STAND_IN(realtime_usec)(void)
+{
+    return 1769860800 * USEC_PER_SEC + clock_usec;
+}
+
 struct next_timer {
     struct event *event;
     struct timeval due;
