@@ -42,7 +42,7 @@ static int64_t memory_byte_seconds(const struct result *result)
 {
     double figure = integral_read(&result->jail.memory, now_usec());
 
-    if (!result->jail.knows_memory)
+    if (!result->jail.knows_memory || !(figure >= 0)) /* nor is NaN a figure */
         return -1;
     return figure < (double)INT64_MAX ? (int64_t)figure : INT64_MAX;
 }
