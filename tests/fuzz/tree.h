@@ -17,7 +17,6 @@
 
 static int real_root = -1, real_folder = -1;
 static volatile sig_atomic_t is_in_tree;
-static struct sigaction fuzzers_actions[NSIG];
 
 static void go_in(void)
 {
@@ -43,27 +42,15 @@ void __ubsan_on_report(void)
     go_out();
 }
 
-/* libFuzzer's alarm returns unless the time is up. */
-static void on_signal(int number, siginfo_t *info, void *context)
+int REAL(__sanitizer_acquire_crash_state)(void);
+
+/* libFuzzer calls this before it reports a signal or a timeout. Its other thread, which watches the
+ * memory, must not take the root folder away from an input that is still at work. */
+int STAND_IN(__sanitizer_acquire_crash_state)(void)
 {
-    sig_atomic_t was_in_tree = is_in_tree;
-
-    go_out();
-    fuzzers_actions[number].sa_sigaction(number, info, context);
-    if (was_in_tree)
-        go_in();
-}
-
-static void pass_signal_on(int number)
-{
-    struct sigaction action;
-
-    sigaction(number, NULL, &action);
-    fuzzers_actions[number] = action;
-    action.sa_sigaction = on_signal;
-    sigfillset(&action.sa_mask);
-    if (action.sa_flags & SA_SIGINFO)
-        sigaction(number, &action, NULL);
+    if (gettid() == getpid())
+        go_out();
+    return REAL(__sanitizer_acquire_crash_state)();
 }
 
 /* Before libFuzzer has a thread. */
@@ -126,8 +113,6 @@ static struct unpack tree_enter(const uint8_t *data, size_t size)
     if (real_root < 0) {
         real_root = open("/", O_PATH | O_CLOEXEC);
         real_folder = open(".", O_PATH | O_CLOEXEC);
-        for (const int *number = (int[]){ SIGABRT, SIGALRM, SIGINT, SIGTERM, 0 }; *number; number++)
-            pass_signal_on(*number);
     }
     go_in();
     for (int count = 0; input.left > 0 && count < ENTRIES_MAX; count++) {
