@@ -43,6 +43,14 @@ void strv_sort(struct strv *list)
         qsort((void *)list->items, list->count, sizeof(char *), by_text);
 }
 
+char **strv_search(const struct strv *sorted, const char *text)
+{
+    if (sorted->count == 0)
+        return NULL;
+    return (char **)bsearch((void *)&text, (void *)sorted->items, sorted->count, sizeof(char *),
+                            by_text);
+}
+
 bool path_within_any(const char *path, const struct strv *folders)
 {
     STRV_FOREACH (folder, folders)

@@ -17,6 +17,7 @@ void strv_add(struct strv *list, const char *text);
 void strv_add_all(struct strv *list, const struct strv *more);
 bool strv_contains(const struct strv *list, const char *text);
 void strv_sort(struct strv *list);
+char **strv_search(const struct strv *sorted, const char *text); /* its item, or NULL */
 void strv_done(struct strv *list);
 
 /* Whether `path` is one of the list or lies below one; whether it is one or lies above one. */

@@ -74,6 +74,29 @@ int find_stage(struct jail *jail, struct error *err)
     return 0;
 }
 
+/* The info can be large, and this is not billed: it is gone through once. */
+static void pack_new_guards(struct pack *pack, const struct strv *guards)
+{
+    struct unpack info = { .at = stage.info, .left = stage.info_size };
+    AUTO_FREE bool *is_noted = must_calloc(guards->count + 1, sizeof(bool));
+    AUTO_STRV struct strv sorted = { 0 };
+
+    strv_add_all(&sorted, guards);
+    strv_sort(&sorted);
+    while (info.left > 0 && !info.bad) {
+        char **found = strv_search(&sorted, unpack_string(&info));
+        if (found)
+            is_noted[found - sorted.items] = true;
+    }
+    STRV_FOREACH (guard, &sorted) {
+        /* Of equal guards, a search finds only one. */
+        if (is_noted[guard - sorted.items] || strv_search(&sorted, *guard) != guard)
+            continue;
+        pack_string(pack, ""); /* ends what a failed write may have left */
+        pack_string(pack, *guard);
+    }
+}
+
 /* Adds the guards that the stage lacks. An older stage must have them on its disk before a tool
  * writes what they guard; a new one is not whole without them. */
 static int write_info(const struct jail *jail, struct error *err)
@@ -84,13 +107,7 @@ static int write_info(const struct jail *jail, struct error *err)
         pack_string(&pack, STAGE_FORMAT);
         pack_string(&pack, jail->plan.layers[0].at.path);
     }
-    STRV_FOREACH (guard, &jail->plan.stage_guards) {
-        size_t start = pack.size;
-        pack_string(&pack, ""); /* ends what a failed write may have left */
-        pack_string(&pack, *guard);
-        if (stage.info && memmem(stage.info, stage.info_size, pack.data + start, pack.size - start))
-            pack.size = start;
-    }
+    pack_new_guards(&pack, &jail->plan.stage_guards);
     AUTO_FREE char *bytes = pack.data;
     if (pack.size == 0)
         return 0;

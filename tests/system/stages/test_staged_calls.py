@@ -310,3 +310,16 @@ def test_what_one_call_has_protected_stays_so(stage):
     assert stage.commit() == (["ci/more", "ci/run"], [])
     assert os.listdir(stage.workspace) == ["plain"]
     assert unjailed(stage.workspace, "cat plain") == "z"
+
+
+def test_a_guard_is_noted_once_and_a_torn_one_again(users_stage):
+    info = users_stage.folder / "info"
+    users_stage.out("true")
+    with info.open("ab") as torn:
+        torn.write(b"\0atorn")
+    policy = own_policy(protect=["torn", "twice", "twice"], hide=["twice"])
+    users_stage.out("true", policyFiles=policy)
+    noted = info.read_bytes()
+    assert [noted.split(b"\0").count(guard) for guard in (b"atorn", b"atwice")] == [2, 1]
+    users_stage.out("true", policyFiles=policy)
+    assert info.read_bytes() == noted
