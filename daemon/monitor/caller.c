@@ -8,9 +8,11 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <linux/capability.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -40,7 +42,7 @@ static int look_failed(struct error *err, int code)
     return error_set(err, EIO, "identify the caller: %s", strerrordesc_np(code));
 }
 
-/* For kernels without SO_PEERPIDFD: at least a process that could take that uid. */
+/* At least a process that could take that uid. Root may have taken it only to connect. */
 static int check_uids(const struct caller *caller)
 {
     char status[KIB];
@@ -55,6 +57,20 @@ static int check_uids(const struct caller *caller)
     return size < 0 ? (int)size : -ESRCH;
 }
 
+/* An accepted socket is in the network namespace of the one that connected. So a container's caller
+ * cannot pass for a process outside it. A rootless monitor may not ask. */
+static int check_network(int socket, const struct caller *caller)
+{
+    AUTO_CLOSE int network = ioctl(socket, SIOCGSKNS);
+    struct stat sockets, callers;
+
+    if (network < 0)
+        return errno == EPERM || errno == EACCES ? 0 : -errno;
+    if (fstat(network, &sockets) < 0 || fstatat(caller->proc_fd, "ns/net", &callers, 0) < 0)
+        return errno == EACCES ? -ESRCH : -errno;
+    return same_file(&sockets, &callers) ? 0 : -ESRCH;
+}
+
 /* The pid in SO_PEERCRED may have passed to another process since the caller connected. */
 static int check_same_process(int socket, const struct caller *caller)
 {
@@ -63,9 +79,10 @@ static int check_same_process(int socket, const struct caller *caller)
 
     if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) == 0)
         return poll(&(struct pollfd){ .fd = pidfd, .events = POLLIN }, 1, 0) == 0 ? 0 : -ESRCH;
-    if (errno == ENOPROTOOPT)
-        return check_uids(caller);
-    return errno == EINVAL || errno == ENODATA ? -ESRCH : -errno;
+    if (errno != ENOPROTOOPT)
+        return errno == EINVAL || errno == ENODATA ? -ESRCH : -errno;
+    int r = check_uids(caller); /* an older kernel can only rule some processes out */
+    return r < 0 ? r : check_network(socket, caller);
 }
 
 /* These two return 1, 0 or a negative errno. */
