@@ -237,9 +237,8 @@ static int set_up(const struct jail *jail, int socket, struct error *err)
 {
     const struct mount_plan *plan = &jail->plan;
 
-    if (unshare(CLONE_NEWNS) < 0 ||
-        (backstage_fd = openat(jail->proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
-        return error_system(err, errno, "make a mount namespace");
+    if ((backstage_fd = openat(jail->proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+        return error_system(err, errno, "open the stagehand's mount namespace");
     if (overlays_prepare(jail, err) < 0 || become_stagehand(jail, err) < 0)
         return -err->code;
     for (size_t i = 0; i < plan->layer_count; i++)
@@ -286,7 +285,9 @@ static void drop_stagehands_descriptors(struct jail *jail)
     }
 }
 
-/* It sends no signal at its end, so pid 1's waits for the tool's processes pass it by. */
+/* It sends no signal at its end, so pid 1's waits for the tool's processes pass it by.
+ * It is born with its copy of the base view, before pid 1 puts an image or the caller's links
+ * there: a clerk that is not static starts with that view's loader, which nothing confines. */
 int start_stagehand(struct jail *jail, struct error *err)
 {
     int leaf = jail->launch.fds[LAUNCH_FD_STAGE_LEAF], link[2];
@@ -298,7 +299,7 @@ int start_stagehand(struct jail *jail, struct error *err)
         fd_close(&jail->plan.layers[i].at.fd);
     if ((jail->has_cgroup && fstat(leaf, &status) < 0) ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ||
-        (jail->stagehand = fork_into(leaf, 0, 0)) < 0)
+        (jail->stagehand = fork_into(leaf, CLONE_NEWNS, 0)) < 0)
         return error_system(err, errno, "start a process");
     close(link[jail->stagehand != 0]);
     if (jail->stagehand != 0) {
@@ -315,8 +316,6 @@ int start_stagehand(struct jail *jail, struct error *err)
     _exit(0);
 }
 
-/* The stagehand must have copied the base view before an image covers that: a clerk that is not
- * static would start with the image's loader, which nothing confines. */
 int await_stagehand(struct jail *jail, struct error *err)
 {
     return jail->plan.rootfs.rule ? receive_overlays(jail, err) : 0;

@@ -5,10 +5,12 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import harness
+import meddling
 import stages_support
 from harness import OTHER_USER, USER, wait_until
 from stages_support import Stage, clerks, stored
@@ -105,3 +107,20 @@ def test_a_tenant_has_sixteen_methods_under_way(start_supervisor, workspace):
                 sent += 1
         assert sent >= 16
         assert supervisor.call("ListStages", tenant="other")["stages"] == []
+
+
+@pytest.mark.needs_root
+def test_the_clerk_starts_where_no_link_of_the_callers_is(start_supervisor, workspace):
+    """If it is not static, its loader reads /etc. Any late copy of the mounts is made later yet."""
+    supervisor = start_supervisor({"pool": 1})
+    mounts = f"mount -t tmpfs none /etc; ln -s {workspace} /etc/planted"
+    worker, = wait_until(supervisor.started_children, "the pool")
+    wait_until(Path(f"/proc/{worker}/root/jail/home").exists, "the worker's namespaces")
+    with (meddling.injecting("unshare", "delay_enter=300ms", [worker]),
+          supervisor.connect(mounts=mounts) as caller):
+        caller.call("OpenSession", workspace=workspace, discard=True, read=["/etc/planted"])
+    procs, = harness.matching(supervisor.cgroup, "calls/*/*/*-stage/cgroup.procs")
+    stagehand, = procs.read_text().split()
+    assert harness.status(stagehand)["PPid"] == str(worker)
+    assert Path(f"/proc/{worker}/root/etc/planted").is_symlink()
+    assert not Path(f"/proc/{stagehand}/root/etc/planted").is_symlink()
