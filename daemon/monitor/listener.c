@@ -102,11 +102,14 @@ void listener_leave_to_successor(void)
         fd_close(&listen_fd);
 }
 
-void listener_close(void)
+/* A waiting connection may carry a lingering socket. A close waits for that, but an exit does not.
+ */
+void listener_shut_down(void)
 {
     if (own_file)
         unlink(platform.socket_path);
-    fd_close(&listen_fd);
+    if (!is_systemds)
+        shutdown(listen_fd, SHUT_RD);
 }
 
 void listener_carry(void)

@@ -15,6 +15,6 @@ int listener_accept(void);
 /* When the supervisor stops. Clients of systemd's socket then wait in it for the next supervisor.
  * Any other socket stays open while the calls drain, so that they can still be reached. */
 void listener_leave_to_successor(void);
-void listener_close(void);
+void listener_shut_down(void); /* before the exit */
 
 void listener_carry(void); /* see carry.h */

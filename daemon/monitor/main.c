@@ -125,7 +125,7 @@ int main(int argc, char **argv)
 
     if (status < 0)
         log_last_error(err.message);
-    listener_close();
+    listener_shut_down();
     cgroup_root_close();
     return status != 0;
 }

@@ -4,6 +4,8 @@ import contextlib
 import os
 import random
 import signal
+import socket
+import struct
 import subprocess
 import time
 from pathlib import Path
@@ -12,6 +14,7 @@ import pytest
 
 import harness
 from harness import MIB, Refused, is_running, output, status, wait_until
+from meddling import stopped
 
 BARE = {"pool": 0, "standby": 0}
 STUBBORN = ["sh", "-c", "trap '' TERM; setsid sleep 600 & echo ready; sleep 600"]
@@ -163,6 +166,28 @@ def test_stop_is_not_held_up_by_a_caller_that_does_not_read(start_supervisor):
         half_sent.send_bytes(b"{")
         supervisor.process.terminate()
         assert supervisor.process.wait(harness.TIMEOUT / 2) == 0
+
+
+def test_exit_is_not_held_up_by_a_lingering_socket_in_the_backlog(start_supervisor):
+    supervisor = start_supervisor(BARE)
+    server = supervisor.server()
+    with socket.create_server(("127.0.0.1", 0)) as deaf, stopped(server):
+        supervisor.process.terminate()
+        wait_until(lambda: int(status(supervisor.pid)["ShdPnd"], 16) == 0, "the signal to be read")
+        with stopped(supervisor.pid), socket.create_connection(deaf.getsockname()) as lingering:
+            lingering.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
+            with pytest.raises(BlockingIOError):
+                while True:
+                    lingering.send(bytes(MIB), socket.MSG_DONTWAIT)
+            for fds in [], [], [], [lingering]:  # the first may still be accepted
+                with supervisor.connect() as connection:
+                    connection.send_bytes(b"{", fds)
+            lingering.close()
+            os.kill(server, signal.SIGKILL)
+            wait_until(lambda: not is_running(server))
+        supervisor.process.wait(harness.TIMEOUT / 2)
+    assert not (supervisor.cgroup / "calls").exists() and not supervisor.socket.exists()
+    supervisor.kill()
 
 
 def test_reload_applies_to_new_calls_and_spares_running_ones(start_supervisor):
