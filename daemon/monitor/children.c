@@ -210,6 +210,11 @@ void children_orphan_all(void)
     first_orphan = first_kept(TAILQ_FIRST(&children));
 }
 
+bool children_have_orphans(void)
+{
+    return first_orphan != NULL;
+}
+
 struct child *children_adopt(void)
 {
     struct child *child = first_orphan;

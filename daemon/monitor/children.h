@@ -46,6 +46,7 @@ void child_keep(struct child *child, int fds[KEPT_FDS]);
 /* For the end of a server: ends all that are not kept. The rest are orphans, which no server can
  * name until children_adopt has given them out, oldest first. It gives NULL when none is left. */
 void children_orphan_all(void);
+bool children_have_orphans(void);
 struct child *children_adopt(void);
 void children_end_orphans(void);
 

@@ -25,7 +25,7 @@ static uint64_t watchdog_usec = 30 * USEC_PER_SEC;
 static uint64_t next_tick_usec, next_start_usec, next_accept_usec;
 static int signal_fd, exits_fd, lifeline_fd = -1, exit_status = RUNNING;
 static unsigned unready_starts;
-static bool announced, renewed, stopping, stops_at_once;
+static bool announced, renewed, stopping, stops_at_once, has_last_server;
 
 /* A renewal waits for the installed version's check, and then for the server to leave. */
 static int check_pidfd = -1;
@@ -55,6 +55,12 @@ static void notify(void)
                fault[0] ? "; the last reload failed: " : "", fault);
 }
 
+/* Only a server can close sessions. A stop that finds them without one starts one more. */
+static bool needs_last_server(void)
+{
+    return children_have_orphans() && !has_last_server;
+}
+
 /* A second signal, or the end of an embedded run's client, cuts the draining short. */
 static void stop(bool at_once)
 {
@@ -63,7 +69,7 @@ static void stop(bool at_once)
     sd_notify(false, "STOPPING=1");
     listener_leave_to_successor();
     server_tell(EVENT_STOP, &stops_at_once, sizeof(stops_at_once), NULL, 0);
-    if (server_report()->state == SERVER_ABSENT && !leaving)
+    if (server_report()->state == SERVER_ABSENT && !leaving && !needs_last_server())
         exit_status = 0;
 }
 
@@ -166,9 +172,11 @@ static void on_server_exit(void)
     }
     if (leaving && status == 0)
         return;
-    if (!leaving && (stopping || !(announced || renewed) || unready_starts >= STARTS_MAX))
+    bool is_over = stopping ? status == 0 || !needs_last_server()
+                            : !(announced || renewed) || unready_starts >= STARTS_MAX;
+    if (!leaving && is_over)
         exit_status = stopping && status == 0 ? 0 : 1;
-    else if (platform.traits.is_lasting)
+    else if (platform.traits.is_lasting && !stopping)
         settings_load(LOAD_VIEW); /* it may have seen a change, and not said so yet */
     if (exit_status == RUNNING || status > 1)
         log_line(LOG_ERR, "the server ended with status %d%s", status,
@@ -232,6 +240,7 @@ static uint64_t run_timers(void)
         now >= next_start_usec) {
         next_start_usec = now + PAUSE_USEC;
         unready_starts++;
+        has_last_server = stopping;
         if (server_start(&err) < 0)
             log_line(LOG_ERR, "%s", err.message);
         if (stopping && server_report()->state == SERVER_ABSENT)

@@ -1,6 +1,7 @@
 """How a session ends, and what it outlasts."""
 
 import contextlib
+import json
 import os
 import signal
 import time
@@ -310,3 +311,32 @@ def test_a_stop_closes_every_session(start_supervisor, scratch):
     for name in (call, session.id):
         receipt = receipt_of(second, name)
         assert receipt["outcome"] == "interrupted" and receipt["usage"]["cpuUsec"] > 0
+
+
+@pytest.mark.needs_root
+@pytest.mark.parametrize("is_absent", [True, False], ids=["between-servers", "server-dies"])
+def test_a_stop_without_a_server_still_closes_it(start_supervisor, workspace, is_absent):
+    supervisor = start_supervisor({"drainTimeout": "10ms"})
+    session = Session(supervisor, workspace=workspace)
+    session.detach("echo planted >.mcp.json; sleep 600")
+    wait_until((workspace / ".mcp.json").exists)
+    server, state = supervisor.server(), supervisor.state_dir
+    if is_absent:
+        aside = state.rename(state.with_name("aside"))
+        state.touch()  # no server can be started
+        os.kill(server, signal.SIGKILL)
+        wait_until(lambda: "Not a directory" in supervisor.log())
+        with meddling.stopped(supervisor.pid):
+            state.unlink()
+            aside.rename(state)
+            supervisor.process.terminate()
+    else:
+        with meddling.stopped(server):
+            supervisor.process.terminate()
+            wait_until(lambda: int(harness.status(supervisor.pid)["ShdPnd"], 16) == 0)
+            os.kill(server, signal.SIGKILL)
+    assert supervisor.process.wait(harness.TIMEOUT) == 0
+    assert not (workspace / ".mcp.json").exists()
+    records = [json.loads(line) for path in state.glob("receipts/*.jsonl")
+               for line in path.read_text().splitlines()]
+    assert session.id in [record["id"] for record in records if record["type"] == "end"]
