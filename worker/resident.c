@@ -112,6 +112,8 @@ int fork_jobs(struct jail *jail, struct error *err)
             free(sources.all);
             return 0;
         }
+        if (message_send(jail->link_fd, order.type, NULL, 0, NULL, 0) < 0) /* asks for the next */
+            _exit(1);
     }
 }
 

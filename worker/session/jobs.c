@@ -33,14 +33,29 @@ static void close_streams(struct job *job)
     closer_take(job->streams, ARRAY_LEN(job->streams));
 }
 
+static void close_fork_fds(struct job *job)
+{
+    for (size_t i = 0; i < ARRAY_LEN(job->fork_fds); i++)
+        fd_close(&job->fork_fds[i]);
+}
+
+static void close_all(struct job *job)
+{
+    fd_close(&job->link_fd);
+    close_fork_fds(job);
+    close_streams(job);
+    if (job->command.body)
+        closer_take(job->command.fds, 3);
+    message_done(&job->command);
+}
+
 static void free_if_done(struct job *job)
 {
     if (!job->is_released || job->news.phase != JOB_EMPTY)
         return;
     LIST_REMOVE(job, link);
     meter_remove_group(&job->group);
-    fd_close(&job->link_fd);
-    close_streams(job);
+    close_all(job);
     free(job);
 }
 
@@ -61,8 +76,7 @@ void job_tell(struct job *job)
 /* A process that still waits ends when its link closes. */
 void job_fail(struct job *job, enum failure_kind kind, const struct error *err)
 {
-    fd_close(&job->link_fd);
-    close_streams(job);
+    close_all(job);
     job->news.failure = (struct failure){ .kind = kind, .error = *err };
     job->news.has_failed = true;
     job->news.has_run = false;
@@ -77,42 +91,96 @@ struct job *job_new(uint64_t number)
     *job = (struct job){ .news = { .number = number,
                                    .report = { .memory_peak_bytes = -1, .tasks_peak = -1 } },
                          .link_fd = -1,
-                         .streams = { -1, -1, -1 } };
+                         .streams = { -1, -1, -1 },
+                         .fork_fds = { -1, -1 } };
     LIST_INSERT_HEAD(&jobs, job, link);
     meter_add_group(&job->group, number);
     return job;
 }
 
-int job_fork(const struct jail *jail, struct job *job, int cgroup_fd, struct error *err)
+int job_fork(struct job *job, int *cgroup_fd, struct error *err)
 {
     int link[2] = { -1, -1 };
 
     if (closer_start(err) < 0)
         return -err->code;
-    int r = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ? -errno : 0;
+    int r = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link);
 
     job->link_fd = link[0];
-    if (r == 0 && fcntl(link[0], F_SETFL, O_NONBLOCK) < 0)
-        r = -errno;
-    if (r == 0)
-        r = message_send(jail->link_fd, RESIDENT_FORK, &job->news.number, sizeof(job->news.number),
-                         (int[]){ cgroup_fd, link[1] }, 2);
-    fd_close(&link[1]);
-    return r < 0 ? error_system(err, -r, "order a process in the session") : 0;
+    job->fork_fds[0] = fd_take(cgroup_fd);
+    job->fork_fds[1] = link[1];
+    if (r < 0 || fcntl(link[0], F_SETFL, O_NONBLOCK) < 0)
+        return error_system(err, errno, "order a process in the session");
+    return 0;
 }
 
-void job_send_command(struct job *job, const struct message *command)
+static void pass_command(struct job *job)
 {
+    struct message *command = &job->command;
     size_t head = sizeof(job->order);
     int r = message_send(job->link_fd, MESSAGE_COMMAND, command->body + head, command->size - head,
                          command->fds, 3);
     struct error err;
 
-    job->news.phase = JOB_STARTING;
-    job->started_usec = now_usec();
+    message_done(command);
     if (r < 0 && r != -EPIPE && r != -ECONNRESET && /* else it has failed, and may have said why */
         error_system(&err, -r, "pass the command on"))
         job_fail(job, FAILURE_REFUSED, &err);
+}
+
+void job_send_command(struct job *job, struct message *command)
+{
+    job->news.phase = JOB_STARTING;
+    job->started_usec = now_usec();
+    job->command = *command;
+    command->body = NULL;
+    if (job->fork_fds[1] < 0)
+        pass_command(job);
+}
+
+/* These two return whether the resident has an order. */
+
+static bool order_fork(const struct jail *jail, struct job *job)
+{
+    int r = message_send(jail->link_fd, RESIDENT_FORK, &job->news.number, sizeof(job->news.number),
+                         job->fork_fds, ARRAY_LEN(job->fork_fds));
+    struct error err;
+
+    close_fork_fds(job);
+    if (r < 0 && error_system(&err, -r, "order a process in the session"))
+        job_fail(job, FAILURE_REFUSED, &err);
+    else if (job->command.body)
+        pass_command(job);
+    return r == 0;
+}
+
+static bool order_drain(const struct jail *jail, struct job *job)
+{
+    int r = message_send(jail->link_fd, RESIDENT_DRAIN, NULL, 0, &job->streams[1], 2);
+
+    close_streams(job);
+    return r == 0;
+}
+
+static struct job *oldest_with_order(void)
+{
+    struct job *job, *oldest = NULL;
+
+    LIST_FOREACH (job, &jobs, link)
+        if (job->fork_fds[1] >= 0 ||
+            (job->is_released && (job->streams[1] >= 0 || job->streams[2] >= 0)))
+            oldest = job;
+    return oldest;
+}
+
+void jobs_order_resident(const struct jail *jail, bool has_answered)
+{
+    static bool is_busy;
+
+    if (has_answered && recv(jail->link_fd, NULL, 0, MSG_TRUNC) > 0)
+        is_busy = false;
+    for (struct job *job; !is_busy && (job = oldest_with_order());)
+        is_busy = job->fork_fds[1] >= 0 ? order_fork(jail, job) : order_drain(jail, job);
 }
 
 static void start(struct job *job)
@@ -265,13 +333,12 @@ void job_signal_all(const struct job *job, int number)
     job_visit_processes(job, signal_one, &number);
 }
 
-void job_release(const struct jail *jail, struct job *job)
+void job_release(struct job *job)
 {
     if (job->news.phase == JOB_WAITING)
         job->news.phase = JOB_EMPTY;
     if (job->news.phase != JOB_EMPTY)
-        message_send(jail->link_fd, RESIDENT_DRAIN, NULL, 0, &job->streams[1], 2);
-    close_streams(job);
+        closer_take(&job->streams[0], 1); /* the others are for the resident to drain */
     job->is_released = true;
     free_if_done(job);
 }

@@ -13,6 +13,8 @@ struct job {
     struct job_pids pids;
     int link_fd, streams[3];
     bool has_sent_streams, is_released;
+    int fork_fds[2];        /* its cgroup and its end of the link, until the resident has them */
+    struct message command; /* if that comes sooner */
     uint64_t started_usec;
     struct integral memory; /* see memory_use.h */
     struct meter_group group;
@@ -33,8 +35,14 @@ extern struct job_list jobs;
 
 struct job *job_find(uint64_t number);
 struct job *job_new(uint64_t number);
-int job_fork(const struct jail *jail, struct job *job, int cgroup_fd, struct error *err);
-void job_send_command(struct job *job, const struct message *command);
+
+/* These two take the descriptor and the message. */
+int job_fork(struct job *job, int *cgroup_fd, struct error *err);
+void job_send_command(struct job *job, struct message *command);
+
+/* Descriptors in flight count against a uid that all sessions share, and a tool can stall its
+ * resident. So the resident gets one order at a time, and says when it has done that. */
+void jobs_order_resident(const struct jail *jail, bool has_answered);
 
 /* Ends a job that has not run, for this cause. */
 void job_fail(struct job *job, enum failure_kind kind, const struct error *err);
@@ -59,7 +67,7 @@ void job_signal_all(const struct job *job, int number);
 /* Tells the server all that is known. This and job_release free a job that is released and empty.
  */
 void job_tell(struct job *job);
-void job_release(const struct jail *jail, struct job *job);
+void job_release(struct job *job);
 
 /* Whether it has started, and still has processes. */
 bool job_is_alive(const struct job *job);

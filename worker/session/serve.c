@@ -78,7 +78,7 @@ static int check_guards(struct session *session, bool is_boundary, struct error 
     return r;
 }
 
-static void start_job(struct session *session, struct job *job, const struct message *command)
+static void start_job(struct session *session, struct job *job, struct message *command)
 {
     bool has_pipes = job->order.has_owners_pipes && !message_has_fds(command, 0);
     struct error err;
@@ -92,13 +92,12 @@ static void start_job(struct session *session, struct job *job, const struct mes
     job_send_command(job, command);
 }
 
-static void fork_job(struct session *session, uint64_t number, int cgroup_fd)
+static void fork_job(struct session *session, uint64_t number, int *cgroup_fd)
 {
     struct job *job = job_new(number);
     struct error err;
 
-    if (staging_return(&session->staging, &err) < 0 ||
-        job_fork(session->jail, job, cgroup_fd, &err) < 0)
+    if (staging_return(&session->staging, &err) < 0 || job_fork(job, cgroup_fd, &err) < 0)
         job_fail(job, FAILURE_REFUSED, &err);
 }
 
@@ -141,7 +140,7 @@ static void obey(struct session *session)
     if (message.type == JOB_RECALL) {
         recall(order.number);
     } else if (message.type == JOB_FORK && !job) {
-        fork_job(session, order.number, message.fds[0]);
+        fork_job(session, order.number, &message.fds[0]);
     } else if (message.type == JOB_LEAVE_STAGE) {
         leave_stage(session);
     } else if (message.type == JOB_COMMAND && phase == JOB_WAITING) {
@@ -157,7 +156,7 @@ static void obey(struct session *session)
     } else if (message.type == JOB_END_INPUT && job) {
         closer_take(&job->streams[0], 1);
     } else if (message.type == JOB_RELEASE && job) {
-        job_release(session->jail, job);
+        job_release(job);
     }
 }
 
@@ -248,7 +247,7 @@ static bool take_turn(struct session *session)
 
     events[ON_CHILD] = (struct pollfd){ .fd = jail->signal_fd, .events = POLLIN };
     events[ON_ORDER] = (struct pollfd){ .fd = WORKER_CONTROL_FD, .events = POLLIN };
-    events[ON_RESIDENT] = (struct pollfd){ .fd = jail->link_fd };
+    events[ON_RESIDENT] = (struct pollfd){ .fd = jail->link_fd, .events = POLLIN };
     events[ON_KEEPER] = (struct pollfd){ .fd = jail->keeper_fd };
     events[ON_STAGE] =
         (struct pollfd){ .fd = staging_wait_fd(&session->staging), .events = POLLIN };
@@ -276,9 +275,10 @@ static bool take_turn(struct session *session)
         staging_hear(&session->staging);
     if (events[ON_ORDER].revents)
         obey(session);
+    jobs_order_resident(jail, events[ON_RESIDENT].revents);
     watch_check(&session->watch);
     memory_use_check(jail);
-    return !events[ON_RESIDENT].revents && !events[ON_KEEPER].revents &&
+    return !(events[ON_RESIDENT].revents & ~POLLIN) && !events[ON_KEEPER].revents &&
            !session->report.unhidden && !session->report.over_memory && !meter_has_killed_all();
 }
 

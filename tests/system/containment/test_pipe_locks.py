@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -159,6 +160,25 @@ def test_a_background_process_holds_up_neither_the_receipt_nor_the_session(own, 
         assert [session.out("echo next") for _ in range(3)] == ["next"] * 3
         (workspace / "release").touch()
         session.await_file("released")
+
+
+@pytest.mark.needs_root
+def test_a_stalled_resident_is_sent_one_order(start_supervisor):
+    """Descriptors in flight count against a uid that all sessions share."""
+    own = start_supervisor()
+    with Session(own) as session, contextlib.ExitStack() as stack:
+        procs, = harness.matching(own.cgroup, "calls/*/*/session-*/resident/cgroup.procs")
+        resident = int(procs.read_text())
+        callers = [stack.enter_context(own.connect()) for _ in range(12)]
+        with stopped(resident):
+            for n, caller in enumerate(callers):
+                caller.send("Run", {"argv": ["echo", str(n)], "session": session.id, "id": f"c{n}"})
+                wait_until(lambda: len(own.call("List")["calls"]) > n, "it to be taken")
+            own.call("Cancel", id="c11")
+            assert callers.pop().reply()["outcome"] == "canceled"  # pid 1 has heard of them all
+            link = Path(f"/proc/{resident}/fdinfo/3").read_text()
+        assert re.search(r"scm_fds: (\d+)", link)[1] == "2"
+        assert [int(output(caller.reply())) for caller in callers] == list(range(11))
 
 
 def test_a_command_cannot_kill_what_closes_its_sessions_pipes(own):
