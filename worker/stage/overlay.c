@@ -37,7 +37,8 @@ int overlays_prepare(const struct jail *jail, struct error *err)
     int r = backstage < 0 ? backstage : mounts_attach(backstage, AT_FDCWD, BACKSTAGE);
 
     for (size_t i = 0; i < jail->plan.layer_count && r == 0; i++)
-        if ((r = attach_at(jail->lowers[i].tree, "lower", i)) == 0)
+        if ((r = attach_at(jail->lowers[i].tree, "lower", i)) == 0 &&
+            (r = attach_at(-1, "mask", i)) == 0)
             r = attach_at(-1, "overlay", i);
     if (r == 0 && stage.layers_tree >= 0)
         r = attach_at(stage.layers_tree, "layers", 0);
@@ -94,12 +95,15 @@ static int by_length(const void *a, const void *b)
     return (int)strlen(*(char *const *)a) - (int)strlen(*(char *const *)b);
 }
 
-/* Returns a new folder. A path comes before those below it, which would make it a folder. */
-static int make_mask(const struct layer *layer, int lower)
+/* Returns a new tmpfs, in place of the last overlay's. A path comes before those below it, which
+ * would make it a folder. */
+static int make_mask(const struct layer *layer, size_t number, int lower)
 {
-    char path[] = BACKSTAGE "/mask-XXXXXX";
-    AUTO_CLOSE int mask = mkdtemp(path) && chmod(path, 0755) == 0 ? open(path, FOLDER_FLAGS) : -1;
-    int r = mask < 0 ? -errno : 0;
+    AUTO_FREE char *path = must_printf(BACKSTAGE "/mask-%zu", number);
+
+    umount2(path, MNT_DETACH);
+    AUTO_CLOSE int mask = mounts_new_tmpfs();
+    int r = mask < 0 ? mask : mounts_attach(mask, AT_FDCWD, path);
 
     if (layer->hidden.count > 0)
         qsort(layer->hidden.items, layer->hidden.count, sizeof(char *), by_length);
@@ -246,7 +250,7 @@ int overlay_mount(const struct jail *jail, size_t number, struct error *err)
     if (r == 0)
         r = push(&stack, fcntl(lower->tree, F_DUPFD_CLOEXEC, 0));
     if (r == 0)
-        r = push(&stack, make_mask(layer, lower->tree));
+        r = push(&stack, make_mask(layer, number, lower->tree));
     if (r < 0)
         return error_set(err, EIO, "%s: prepare an overlay over %s: %s", layer->rule->origin,
                          layer->at.path, strerrordesc_np(-r));

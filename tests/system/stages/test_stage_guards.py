@@ -124,3 +124,20 @@ def test_the_clerk_starts_where_no_link_of_the_callers_is(start_supervisor, work
     assert harness.status(stagehand)["PPid"] == str(worker)
     assert Path(f"/proc/{worker}/root/etc/planted").is_symlink()
     assert not Path(f"/proc/{stagehand}/root/etc/planted").is_symlink()
+
+
+@pytest.mark.needs_root
+def test_a_new_overlay_leaves_no_old_mask(start_supervisor, workspace):
+    stage = Stage(start_supervisor(), workspace)
+    with stage.session() as session:
+        procs, = harness.matching(stage.supervisor.cgroup, "calls/*/*/*-stage/cgroup.procs")
+        stagehand = Path("/proc", procs.read_text().strip())
+
+        def held():
+            return (sorted(os.listdir(stagehand / "root/tmp")),
+                    len((stagehand / "mountinfo").read_text().splitlines()))
+
+        before = held()
+        stage.checkpoint()
+        session.out("true")
+        assert held() == before
