@@ -28,6 +28,16 @@ bool job_is_alive(const struct job *job)
     return job->news.phase > JOB_WAITING && job->news.phase < JOB_EMPTY;
 }
 
+bool jobs_have_one_alive(bool with_errands)
+{
+    const struct job *job;
+
+    LIST_FOREACH (job, &jobs, link)
+        if (job_is_alive(job) && (with_errands || !job->order.is_errand))
+            break;
+    return job != NULL;
+}
+
 static void close_streams(struct job *job)
 {
     closer_take(job->streams, ARRAY_LEN(job->streams));

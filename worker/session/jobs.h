@@ -71,3 +71,4 @@ void job_release(struct job *job);
 
 /* Whether it has started, and still has processes. */
 bool job_is_alive(const struct job *job);
+bool jobs_have_one_alive(bool with_errands);

@@ -88,22 +88,17 @@ static void tell_drift(uint64_t now)
 
 void memory_use_check(const struct jail *jail)
 {
-    bool is_due = charge_is_due(&pace), has_job = false, has_command = false;
+    bool is_due = charge_is_due(&pace), has_command = jobs_have_one_alive(false);
     bool is_watched = jail->spec.n.watch_memory;
     uint64_t now = now_usec();
-    const struct job *job;
 
-    LIST_FOREACH (job, &jobs, link) {
-        has_job |= job_is_alive(job);
-        has_command |= job_is_alive(job) && !job->order.is_errand;
-    }
     if (is_due) {
         sampled_usec = now;
         if (!is_watched)
             sample_charges();
         else if (!has_command) /* otherwise the watchdog looks */
             memory_use_note_sample(sample_stored_bytes());
-        if (is_watched || !has_job)
+        if (is_watched || !jobs_have_one_alive(true))
             pace.next_usec = 0;
     }
     if (now >= told_usec + TELL_GAP_USEC || (is_due && !has_command))

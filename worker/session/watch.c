@@ -211,16 +211,9 @@ void watch_note_start(struct session_watch *watch)
 
 void watch_check(struct session_watch *watch)
 {
-    bool has_job = false, has_command = false;
-    const struct job *job;
-
-    LIST_FOREACH (job, &jobs, link) {
-        has_job |= job_is_alive(job);
-        has_command |= job_is_alive(job) && !job->order.is_errand;
-    }
-    if (!has_command)
+    if (!jobs_have_one_alive(false))
         watch->memory_pace.next_usec = 0;
-    if (!has_job)
+    if (!jobs_have_one_alive(true))
         watch->disk_pace.next_usec = 0;
     take_reaped_bytes(watch); /* of orphans, whose job is not known */
     pace_check(&watch->memory_pace, look, watch);
