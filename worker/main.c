@@ -73,8 +73,7 @@ static const struct step {
     { ANY_CHORE, "command", receive_command, FAILURE_SETUP },
     { ANY_CHORE, "chore", run_chore, FAILURE_REFUSED },
     { ANY_INIT, "leave-caller", leave_caller, FAILURE_SETUP },
-    { ANY_INIT, "stagehand", start_stagehand, FAILURE_SETUP },  /* it mounts the overlays */
-    { ANY_INIT, "overlays", await_stagehand, FAILURE_REFUSED }, /* if there is an image */
+    { ANY_INIT, "stagehand", start_stagehand, FAILURE_SETUP }, /* it mounts the overlays */
     { ANY_INIT, "enter-image", enter_rootfs, FAILURE_SETUP },
     { ANY_INIT, "scratch-size", size_scratch, FAILURE_SETUP },
     { ANY_INIT, "accounts", write_accounts, FAILURE_SETUP },

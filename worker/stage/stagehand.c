@@ -316,17 +316,11 @@ int start_stagehand(struct jail *jail, struct error *err)
     _exit(0);
 }
 
-int await_stagehand(struct jail *jail, struct error *err)
-{
-    return jail->plan.rootfs.rule ? receive_overlays(jail, err) : 0;
-}
-
 int receive_overlays(struct jail *jail, struct error *err)
 {
     for (size_t i = 0; i < jail->plan.count; i++) {
         AUTO_MESSAGE struct message said = { 0 };
-        bool is_due = jail->plan.places[i].layer && jail->trees[i] < 0;
-        int r = is_due ? message_receive_small(jail->stagehand_fd, &said) : 1;
+        int r = jail->plan.places[i].layer ? message_receive_small(jail->stagehand_fd, &said) : 1;
         if (r < 0)
             return error_system(err, -r, "hear from the stagehand");
         if (r == 0 && message_read(&said, err, sizeof(*err)))

@@ -6,6 +6,6 @@
 /* taking.c */
 step_fn find_stage, take_stage;
 /* stagehand.c */
-step_fn start_stagehand, await_stagehand, receive_overlays;
+step_fn start_stagehand, receive_overlays;
 /* chores.c */
 step_fn run_chore;
