@@ -143,12 +143,16 @@ int move_workspace(struct jail *jail, struct error *err)
 int check_plan(struct jail *jail, struct error *err)
 {
     struct pollfd mounts = { .fd = jail->mountinfo_fd, .events = POLLPRI };
+    AUTO_MESSAGE struct message order = { 0 };
     struct mount_plan now = { 0 };
     bool is_untouched = false;
 
     if (!jail->made_ahead)
         return 0; /* planned for this very request */
-    AUTO_CLOSE int root = open_caller_root(jail, jail->start.fds[COMMAND_FD_CALLER]);
+    int r = message_receive(WORKER_CONTROL_FD, &order);
+    if (r < 0 || order.type != MESSAGE_RECHECK)
+        return error_system(err, r < 0 ? -r : EBADMSG, "wait for a request");
+    AUTO_CLOSE int root = open_caller_root(jail, order.fds[0]);
     bool is_same =
         root >= 0 && poll(&mounts, 1, 0) == 0 && become_caller(jail, err) == 0 &&
         scout_finds_the_same(jail, root, &is_untouched, err) &&
@@ -156,7 +160,8 @@ int check_plan(struct jail *jail, struct error *err)
         mount_plan_move(&now, jail->spec.workspace_at, err) == 0 &&
         mount_plan_equal(&now, &jail->plan);
     mount_plan_done(&now);
-    return is_same ? 0 : error_set(err, ESTALE, "the caller's files or mounts have changed");
+    return is_same ? credentials_become_root(err)
+                   : error_set(err, ESTALE, "the caller's files or mounts have changed");
 }
 
 /* Returns 1 if some file system cannot be id-mapped. */
@@ -303,17 +308,24 @@ static int note_hidden(struct jail *jail, int *tree)
     return 0;
 }
 
-/* A mount point cannot be renamed. */
-static int pin_folders(int root, const char *path, size_t outer_length)
+/* A mount point cannot be renamed. Counts each new one in `mounts`. */
+static int pin_folders(int root, const char *path, size_t outer_length, size_t *mounts)
 {
     AUTO_FREE char *way = must_strdup(path);
     int r = 0;
 
     for (char *end = way + outer_length; r == 0 && (end = strchr(end + 1, '/')); *end = '/') {
         AUTO_FOUND struct found folder = { .fd = -1 };
+        struct statx status;
         *end = '\0';
-        r = resolve_exact(root, way, &folder);
-        AUTO_CLOSE int tree = r < 0 ? r : mounts_clone(folder.fd, "", 0, -1);
+        if ((r = resolve_exact(root, way, &folder)) < 0)
+            return r;
+        if (statx(folder.fd, "", AT_EMPTY_PATH, 0, &status) < 0)
+            return -errno;
+        if (status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+            continue;
+        ++*mounts;
+        AUTO_CLOSE int tree = mounts_clone(folder.fd, "", 0, -1);
         r = tree < 0 ? tree : mounts_attach(tree, folder.fd, "");
     }
     return r;
@@ -324,6 +336,8 @@ static int pin_folders(int root, const char *path, size_t outer_length)
  * sees to this as it does for any hidden path that appears. */
 static int hide_staged(struct jail *jail, int root, bool pins, struct error *err)
 {
+    size_t mounts = jail->plan.count;
+
     STRV_FOREACH (path, &jail->plan.watched_hidden) {
         const struct place *around = mount_plan_find(&jail->plan, *path);
         AUTO_FOUND struct found at = { .fd = -1 };
@@ -334,7 +348,7 @@ static int hide_staged(struct jail *jail, int root, bool pins, struct error *err
         if (r == -ENOENT || r == -ENOTDIR || r == -ELOOP || r == -EACCES || r == -ENAMETOOLONG)
             continue;
         if (r == 0 && pins)
-            r = pin_folders(root, *path, strlen(around->at.path));
+            r = pin_folders(root, *path, strlen(around->at.path), &mounts);
         else if (r == 0 &&
                  (r = attach_place(root, &(struct place){ at, .access = ACCESS_NONE }, &tree)) ==
                      0 &&
@@ -342,6 +356,8 @@ static int hide_staged(struct jail *jail, int root, bool pins, struct error *err
             r = note_hidden(jail, &tree);
         if (r < 0)
             return error_system(err, -r, "hide %s", *path);
+        if (++mounts > PLACES_MAX) /* with the one that is to hide it */
+            return error_set(err, EINVAL, "the call needs more than %d mounts", PLACES_MAX);
     }
     return 0;
 }

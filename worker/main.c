@@ -73,8 +73,7 @@ static const struct step {
     { ANY_CHORE, "command", receive_command, FAILURE_SETUP },
     { ANY_CHORE, "chore", run_chore, FAILURE_REFUSED },
     { ANY_INIT, "leave-caller", leave_caller, FAILURE_SETUP },
-    { ANY_INIT, "stagehand", start_stagehand, FAILURE_SETUP },  /* it mounts the overlays */
-    { ANY_INIT, "overlays", await_stagehand, FAILURE_REFUSED }, /* if there is an image */
+    { ANY_INIT, "stagehand", start_stagehand, FAILURE_SETUP }, /* it mounts the overlays */
     { ANY_INIT, "enter-image", enter_rootfs, FAILURE_SETUP },
     { ANY_INIT, "scratch-size", size_scratch, FAILURE_SETUP },
     { ANY_INIT, "accounts", write_accounts, FAILURE_SETUP },
@@ -115,9 +114,9 @@ static const struct step {
     { RESIDENT, "tasks", limit_tasks, FAILURE_SETUP },
 
     /* Start: needs the command. A jail made ahead for a repeated call waits here. */
+    { INIT, "recheck", check_plan, FAILURE_STALE }, /* while the server logs the call */
     { INIT, "command", receive_command, FAILURE_SETUP },
     { INIT, "passed-pipes", share_passed_pipes, FAILURE_SETUP },
-    { INIT, "recheck", check_plan, FAILURE_STALE },
     { INIT, "init-identity", drop_init_privilege, FAILURE_SETUP },
     { INIT, "recheck-files", check_file_mounts, FAILURE_STALE },
     { INIT, "recheck-hidden", watch_hidden, FAILURE_STALE },

@@ -43,6 +43,14 @@ void strv_sort(struct strv *list)
         qsort((void *)list->items, list->count, sizeof(char *), by_text);
 }
 
+char **strv_search(const struct strv *sorted, const char *text)
+{
+    if (sorted->count == 0)
+        return NULL;
+    return (char **)bsearch((void *)&text, (void *)sorted->items, sorted->count, sizeof(char *),
+                            by_text);
+}
+
 bool path_within_any(const char *path, const struct strv *folders)
 {
     STRV_FOREACH (folder, folders)
@@ -57,6 +65,15 @@ bool path_above_any(const char *path, const struct strv *paths)
         if (path_within(*below, path))
             return true;
     return false;
+}
+
+bool strv_equal(const struct strv *a, const struct strv *b)
+{
+    bool equal = a->count == b->count;
+
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = str_equal(a->items[i], b->items[i]);
+    return equal;
 }
 
 void strv_done(struct strv *list)
