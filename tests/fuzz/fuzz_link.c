@@ -1,7 +1,10 @@
 /* What the command line reads from sockets. The input is a supervisor's replies, as far as what
  * `tooljail run` prints about them; and a request to `tooljail metrics --listen`, which gets one
- * answer if its head is whole, and the metrics only for their path. */
+ * answer if its head is whole, and the metrics only for their path. It is also the two files that
+ * are read about a supervisor's socket: /etc/group, and the status of the process that listens. */
+#include "client/base/endpoint.c" // NOLINT(bugprone-suspicious-include)
 #include "client/base/link.h"
+#include "client/base/own.c" // NOLINT(bugprone-suspicious-include)
 #include "client/base/report.h"
 #include "client/cli/exporter.h"
 #include "client/cli/output.h"
@@ -137,10 +140,31 @@ static void try_replies(void)
     link_free(link);
 }
 
+FILE *REAL(fopen)(const char *path, const char *mode);
+
+FILE *STAND_IN(fopen)(const char *path, const char *mode)
+{
+    if (!str_equal(path, "/etc/group") && !str_equal(path, "/proc/0/status"))
+        return REAL(fopen)(path, mode);
+    return must(fmemopen((void *)input.at, input.left, "r"));
+}
+
+static void try_files(void)
+{
+    AUTO_FREE char *name = group_name(42);
+    AUTO_FREE char *field = must_printf("%s:", name);
+
+    require(!strpbrk(name, ":\n"));
+    require(str_equal(name, "42") || (memmem(input.at, input.left, field, strlen(field)) &&
+                                      memmem(input.at, input.left, ":42", 3)));
+    require(pid_depth(0) == 0 || memmem(input.at, input.left, "NSpid:", 6));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     input = (struct unpack){ .at = (const char *)data, .left = size };
     try_replies();
     try_request();
+    try_files();
     return 0;
 }

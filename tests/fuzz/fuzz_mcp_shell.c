@@ -2,8 +2,12 @@
  * for --session. Only orders that the broker can take are given, and every call ends.
  *
  * The first line is also an order, as a subverted parser could give it: a kind, a text and a tag.
- * No order names another session, or a job that is not this one's. */
+ * No order names another session, or a job that is not this one's.
+ *
+ * After a first line that starts with "b", the rest is for the broker (broker_packets.h): that of a
+ * shell if the line has an "s", and else that of `tooljail mcp`. */
 #include "client/mcp/shell.h"
+#include "tests/fuzz/broker_packets.h"
 #include "tests/fuzz/mcp_peers.h"
 #include "tests/fuzz/timers.h"
 
@@ -59,6 +63,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct unpack modes = next_line(&script);
     json_auto_t *listed = must(json_array());
 
+    if (modes.left > 0 && modes.at[0] == 'b') {
+        try_packets(script, memchr(modes.at, 's', modes.left));
+        return 0;
+    }
     try_order(modes);
     if (!is_worth_acting(script))
         return 0;
