@@ -14,6 +14,18 @@
 #define UNUSED __attribute__((unused))
 #define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
+/* Unlike those of sys/param.h, these work out each argument once. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) CHOOSE(a, <, b, __COUNTER__)
+#define MAX(a, b) CHOOSE(a, >, b, __COUNTER__)
+#define CHOOSE(a, order, b, id) CHOOSE_NAMED(a, order, b, id)
+#define CHOOSE_NAMED(a, order, b, id)                                                              \
+    ({                                                                                             \
+        __typeof__((a) + (b)) first_##id = (a), second_##id = (b);                                 \
+        first_##id order second_##id ? first_##id : second_##id;                                   \
+    })
+
 #define KIB UINT64_C(1024)
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
