@@ -9,23 +9,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import audit
 import mix
+import supervisors
 from audit import harness
 
 BATCHES = 10
-HEAP_GROWTH_BYTES = 4 * harness.MIB
-DYING_CGROUPS = 2000
 
 
 def mixed(calls, seed, batches=BATCHES):
     """After each batch the log is checked, and the supervisor must hold what it held at first."""
     ledger = audit.Ledger()
-    with harness.Supervisor(mix.CONFIG) as supervisor, harness.scratch() as folder:
+    with supervisors.Root(mix.CONFIG) as supervisor, harness.scratch() as folder:
         workspaces = mix.make_workspaces(folder)
 
         def perform(number):
-            call = mix.Call(supervisor, workspaces, seed, number)
+            call = mix.numbered_call(supervisor, workspaces, seed, number)
             call.perform()
-            ledger.seen[call.name] = call.seen
+            ledger.note(call)
 
         for batch in range(batches):
             numbers = range(calls * batch // batches, calls * (batch + 1) // batches)
@@ -40,9 +39,8 @@ def mixed(calls, seed, batches=BATCHES):
             heap, dying = audit.heap_bytes(supervisor), audit.dying_cgroups(supervisor)
             print(f"{numbers.stop} calls:", *(f"{key} {count}," for key, count in counts.items()),
                   f"heap {heap // harness.KIB} KiB, nr_dying_descendants {dying}", flush=True)
-            # A sanitizer holds freed memory back, and reports leaks itself at the end.
-            assert heap - first_heap <= HEAP_GROWTH_BYTES or supervisor.is_sanitized()
-            assert dying <= DYING_CGROUPS
+            audit.check_heap(supervisor, first_heap)
+            assert dying <= audit.DYING_CGROUPS
     print(ledger.summary())
     return ledger.totals
 
@@ -68,14 +66,14 @@ def disturbed_calls(pool, supervisor, workspaces, seed, numbers, ledger):
     server = supervisor.server()
 
     def perform(number):
-        call = mix.Call(supervisor, workspaces, seed, number)
+        call = mix.numbered_call(supervisor, workspaces, seed, number)
         with contextlib.suppress(mix.Disturbed, harness.Refused):
             try:
                 call.perform()
             except (ConnectionError, FileNotFoundError):
                 harness.wait_until(lambda: not harness.is_running(server),
                                    f"the server's end, as it hung up on call {number}")
-        ledger.seen[call.name] = call.seen
+        ledger.note(call)
 
     return [pool.submit(perform, number) for number in numbers]
 
@@ -83,7 +81,7 @@ def disturbed_calls(pool, supervisor, workspaces, seed, numbers, ledger):
 def killed_children(calls, seed):
     """Workers and proxies die at random moments. The supervisor must carry on and lose nothing."""
     ledger, chooser, victims = audit.Ledger(), random.Random(seed), []
-    with harness.Supervisor(mix.CONFIG) as supervisor, harness.scratch() as folder:
+    with supervisors.Root(mix.CONFIG) as supervisor, harness.scratch() as folder:
         workspaces = mix.make_workspaces(folder)
         check_serves(supervisor, ledger, "before")
         baseline = audit.settled_census(supervisor)
@@ -106,7 +104,7 @@ def killed_children(calls, seed):
 def killed_servers(crashes, seed):
     """The server dies under load. The next must complete the log, and nothing may be left."""
     ledger, chooser, calls = audit.Ledger(), random.Random(seed), 60
-    with harness.Supervisor(mix.CONFIG) as supervisor, harness.scratch() as folder:
+    with supervisors.Root(mix.CONFIG) as supervisor, harness.scratch() as folder:
         workspaces = mix.make_workspaces(folder)
         check_serves(supervisor, ledger, "before")
         baseline = audit.settled_census(supervisor)
@@ -134,7 +132,7 @@ def killed_supervisors(crashes, seed):
         workspaces = mix.make_workspaces(folder)
         left_cgroup, left_pids = None, []
         for crash in range(crashes + 1):
-            with harness.Supervisor(mix.CONFIG, state_dir=folder / "state") as supervisor:
+            with supervisors.Root(mix.CONFIG, state_dir=folder / "state") as supervisor:
                 harness.wait_until(lambda: not any(map(harness.is_running, left_pids)) and
                                    not (left_cgroup and left_cgroup.exists()), "the sweep")
                 check_serves(supervisor, ledger, f"successor-{crash}")

@@ -13,24 +13,20 @@ FOREVER = "exec sleep 600"
 
 
 class Call:
-    """One call. `seen` is what its caller knows of it so far."""
+    """One call. `seen` is what its caller knows of it so far, and `usage` is from its receipt."""
 
-    def __init__(self, supervisor, workspaces, seed, number):
-        self.supervisor = supervisor
-        self.name = str(number)
-        self.random = random.Random(f"{seed}/{number}")
-        self.seen = UNKNOWN
-        self.connection = None
-        # Most calls repeat an earlier request, so standby jails are used, missed and dropped.
-        tenant = self.random.choices(range(len(workspaces)), [4] + [1] * (len(workspaces) - 1))[0]
-        self.fields = {"workspace": workspaces[tenant], "tenant": f"t{tenant}",
-                       "labels": {"call": self.name}}
+    def __init__(self, supervisor, name, random, **fields):
+        self.supervisor, self.name, self.random = supervisor, name, random
+        self.seen, self.usage, self.connection = UNKNOWN, None, None
+        self.fields = {**fields, "labels": {"call": name}}
 
-    def perform(self):
-        [kind] = self.random.choices(list(KINDS), KINDS.values())
+    def perform(self, kind=None, connection=None):
+        """On `connection`, or on one of its own that it closes."""
+        kind = kind or choose(self.random, KINDS)
         try:
-            with self.supervisor.connect() as self.connection:
-                kind(self)
+            with contextlib.ExitStack() as stack:
+                self.connection = connection or stack.enter_context(self.supervisor.connect())
+                return kind(self)
         except (AssertionError, TimeoutError) as error:
             raise RuntimeError(f"call {self.name} ({kind.__name__}) is stuck or wrong") from error
 
@@ -48,7 +44,9 @@ class Call:
             assert self.seen == UNKNOWN, "a call that had started was refused"
             self.seen = REFUSED
             raise
-        self.seen = reply.get("outcome", ACCEPTED)
+        self.seen, self.usage = reply.get("outcome", ACCEPTED), reply.get("usage")
+        if self.seen == "interrupted":
+            raise Interrupted(f"call {self.name}: {reply}")
         return reply
 
     def finish(self, *outcomes):
@@ -64,6 +62,21 @@ class Call:
 
 class Disturbed(Exception):
     """A call did not go as it does when nothing is killed or used up."""
+
+
+class Interrupted(Disturbed):
+    """A call's receipt says that the supervisor has ended it."""
+
+
+def numbered_call(supervisor, workspaces, seed, number):
+    """Most calls repeat an earlier request, so standby jails are used, missed and dropped."""
+    chooser = random.Random(f"{seed}/{number}")
+    [tenant] = chooser.choices(range(len(workspaces)), [4] + [1] * (len(workspaces) - 1))
+    return Call(supervisor, str(number), chooser, workspace=workspaces[tenant], tenant=f"t{tenant}")
+
+
+def choose(chooser, weights):
+    return chooser.choices(list(weights), weights.values())[0]
 
 
 def expect(condition, message):
@@ -105,7 +118,7 @@ def terminal(call):
 
 
 def piped(call):
-    reader, writer = harness.pipe()
+    reader, writer = harness.pipe(call.supervisor.uid)
     with reader:
         with writer:
             call.connection.send("Run", call.request("echo out", pipes={"stdout": 0}), [writer])
@@ -184,6 +197,9 @@ def slow_reader(call):
 KINDS = {plain: 30, orphans: 5, missing: 3, refused: 4, proxied: 4, terminal: 3, piped: 4,
          canceled: 12, hung_up: 15, hung_up_running: 4, half_sent: 2, timed_out: 4, out_of_cpu: 1,
          out_of_memory: 1, out_of_tasks: 2, forbidden: 2, flood: 2, slow_reader: 2}
+# A session's command cannot describe a jail.
+SESSION_KINDS = {kind: weight for kind, weight in KINDS.items()
+                 if kind not in (refused, proxied, forbidden)}
 
 
 def make_workspaces(folder):

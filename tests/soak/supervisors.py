@@ -1,0 +1,58 @@
+"""Root's supervisor and a rootless one. `uid` is that of their caller, who owns the workspaces."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+
+from audit import harness, rootless
+
+# Connects each socket that it is sent. A process for each connection would cost more than a call.
+CONNECTOR = """
+import socket, sys
+link = socket.socket(fileno=0)
+while fds := socket.recv_fds(link, 1, 1)[1]:
+    with socket.socket(fileno=fds[0]) as lent:
+        link.send(bytes([lent.connect_ex(sys.argv[1])]))
+"""
+
+
+class Root(harness.RootSupervisor):
+    uid = 0
+
+
+class UsersConnection(harness.Connection):
+    def __init__(self, supervisor):
+        self._supervisor = supervisor
+        super().__init__(supervisor.socket, supervisor.uid)
+
+    def _connect_as(self, *_):
+        self._supervisor.connect_socket(self.socket)
+
+
+class Rootless(rootless.Supervisor):
+    uid = harness.USER
+
+    def command(self):
+        self._link, its_end = socket.socketpair()
+        self._linking = threading.Lock()
+        with its_end:
+            self._cleanup.enter_context(subprocess.Popen(
+                [sys.executable, "-ISc", CONNECTOR, self.socket], stdin=its_end, cwd="/",
+                user=self.uid, group=self.uid, extra_groups=[]))
+        self._cleanup.enter_context(self._link)
+        return super().command()
+
+    def connect_socket(self, unconnected):
+        with self._linking:
+            socket.send_fds(self._link, [b"c"], [unconnected.fileno()])
+            [error] = self._link.recv(1)
+        if error:
+            raise OSError(error, os.strerror(error))
+
+    def connect(self, uid=None):
+        return UsersConnection(self)
+
+
+KINDS = {"root": Root, "rootless": Rootless}
