@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system/support"))
 
 import harness  # noqa: E402
 import network  # noqa: E402, F401
-import rootless  # noqa: E402
+import rootless  # noqa: E402, F401
 import sessions_support  # noqa: E402, F401
 
 # What a caller knows of its call, short of an outcome.
@@ -55,7 +55,7 @@ class Ledger:
         wait_idle(supervisor)
         logged, receipts = collections.defaultdict(list), list(self._read(supervisor))
         for receipt in receipts:
-            name = receipt["labels"]["call"]
+            assert (name := receipt["labels"].get("call")), f"a receipt lacks its label: {receipt}"
             logged[name].append(receipt["outcome"])
             assert self.usage.get(name, receipt["usage"]) == receipt["usage"], (
                 f"call {name}: caller saw {self.usage[name]}, logged {receipt['usage']}")
@@ -121,7 +121,7 @@ def count_descriptors(pids):
 
 def census(supervisor):
     """All that could be left behind. Every jail's processes descend from the monitor."""
-    children, processes = supervisor.children(), rootless.descendants(supervisor.pid)
+    children, processes = supervisor.children(), supervisor.descendants()
     return {
         "descriptors": count_descriptors([supervisor.pid, *processes]),
         "processes": len(processes),
@@ -137,7 +137,7 @@ def census(supervisor):
 def inventory(supervisor):
     lines = [f"stage {path.name}" for path in supervisor.state_dir.glob("stages/*")]
     lines += [f"cgroup {path}" for path in harness.matching(supervisor.cgroup, "calls/*/*/*/")]
-    for pid in [supervisor.pid, *rootless.descendants(supervisor.pid)]:
+    for pid in [supervisor.pid, *supervisor.descendants()]:
         with contextlib.suppress(FileNotFoundError):
             held = (re.sub(r":\[\d+\]|.*/", "", name) for name in supervisor.descriptors(pid))
             lines += [f"{pid} {harness.command_line(pid)[:2]} {dict(collections.Counter(held))}"]

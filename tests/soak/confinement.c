@@ -1,5 +1,5 @@
-/* confinement [PATH...]: prints what confines it, and whether it may read and write each PATH.
- * It first makes the file "ran" in the current folder, as proof that it ran at all. */
+/* confinement REPORT [PATH...]: writes to REPORT what confines it, and whether it may read and
+ * write each PATH. A file, since its call's output may be lost; it prints only that it ran. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdint.h>
@@ -14,17 +14,19 @@
 #define LANDLOCK_LAYERS_MAX 16
 #define LANDLOCK_MAKE_BLOCK (1 << 11)
 
+static FILE *report;
+
 static void print_file(const char *path)
 {
     char line[1024];
     FILE *file = fopen(path, "re");
 
     if (!file) {
-        printf("%s %s\n", path, strerrorname_np(errno));
+        (void)fprintf(report, "%s %s\n", path, strerrorname_np(errno));
         return;
     }
     while (fgets(line, sizeof(line), file))
-        printf("%s %s", path, line);
+        (void)fprintf(report, "%s %s", path, line);
     (void)fclose(file);
 }
 
@@ -34,12 +36,12 @@ static void print_link(const char *path)
     ssize_t size = readlink(path, target, sizeof(target));
 
     if (size > 0)
-        printf("%s %.*s\n", path, (int)size, target);
+        (void)fprintf(report, "%s %.*s\n", path, (int)size, target);
 }
 
 static const char *try_open(const char *path, int flags)
 {
-    int fd = open(path, flags | O_CLOEXEC, 0644);
+    int fd = open(path, flags | O_CLOEXEC);
 
     if (fd < 0)
         return strerrorname_np(errno);
@@ -69,7 +71,9 @@ int main(int argc, char **argv)
     struct utsname names = { 0 };
     char path[64];
 
-    printf("ran %s\n", try_open("ran", O_WRONLY | O_CREAT));
+    report = argc > 1 ? fopen(argv[1], "we") : NULL;
+    if (puts("ran") < 0 || !report)
+        return 1;
     for (int fd = 0; fd < DESCRIPTORS_CHECKED; fd++) {
         (void)snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
         print_link(path);
@@ -80,12 +84,12 @@ int main(int argc, char **argv)
     }
     for (size_t i = 0; i < sizeof(files) / sizeof(*files); i++)
         print_file(files[i]);
-    for (int i = 1; i < argc; i++) {
-        printf("read %s %s\n", argv[i], try_open(argv[i], O_RDONLY));
-        printf("write %s %s\n", argv[i], try_open(argv[i], O_WRONLY));
+    for (int i = 2; i < argc; i++) {
+        (void)fprintf(report, "read %s %s\n", argv[i], try_open(argv[i], O_RDONLY));
+        (void)fprintf(report, "write %s %s\n", argv[i], try_open(argv[i], O_WRONLY));
     }
     uname(&names);
-    printf("hostname %s\nleads-session %d\n", names.nodename, getsid(0) == getpid());
-    printf("landlock-layers %d\n", landlock_layers());
+    (void)fprintf(report, "hostname %s\nleads-session %d\n", names.nodename, getsid(0) == getpid());
+    (void)fprintf(report, "landlock-layers %d\nend\n", landlock_layers());
     return 0;
 }

@@ -17,7 +17,8 @@ import upsets
 import usage
 from audit import harness
 
-CONFIG = {**mix.CONFIG, "budget": {"running": 16}}
+CONFIG = {**mix.CONFIG, "budget": {"running": 16},
+          "launchTimeout": f"{round(harness.TIMEOUT / 2)}s"}
 
 
 class Pace(NamedTuple):

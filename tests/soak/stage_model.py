@@ -89,6 +89,7 @@ class Model:
 
     def commit(self):
         self.host, self.checkpoints = self.staged, []
+        self.check_host()
 
     def discard(self):
         self.roll_back(0)
@@ -96,6 +97,18 @@ class Model:
     def check_host(self):
         found = read_tree(self.workspace)
         assert found == self.host, f"the workspace is damaged: {difference(found, self.host)}"
+
+    def check_half_committed(self):
+        """Each file is whole: the old one or the new. Returns whether any has landed."""
+        found = {path: entry for path, entry in read_tree(self.workspace).items()
+                 if ".tooljail-" not in path}
+        for path, entry in found.items():
+            assert entry[0] == "d" or entry in (self.host.get(path), self.staged.get(path)), (
+                f"the workspace is damaged: {path} is {entry}")
+        lost = [path for path in self.host.keys() & self.staged.keys() - found.keys()
+                if self.host[path][0] == self.staged[path][0]]
+        assert not lost, f"the workspace is damaged: it lacks {lost}"
+        return found not in (self.host, self.staged)
 
     def check_staged(self, listing, possible=None):
         """`listing` is from LIST_TREE. Whichever of the `possible` trees it shows now holds."""
@@ -109,7 +122,7 @@ class Model:
             return {path: entry for path, entry in tree.items() if entry != FOLDER}
 
         before, after = files(self.host), files(self.staged)
-        expected = {path: "added" if path not in before else "modified" if path in after
+        expected = {path: "added" if path not in self.host else "modified" if path in after
                     else "deleted" for path in difference(after, before)}
         found = {change["path"]: change["change"] for change in changes
                  if change["kind"] != "folder"}

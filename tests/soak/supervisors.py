@@ -18,7 +18,33 @@ while fds := socket.recv_fds(link, 1, 1)[1]:
 """
 
 
-class Root(harness.RootSupervisor):
+def parents():
+    """Of all processes, at a tenth of the cost of their whole status."""
+    found = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+                found[int(name)] = int(file.read(128).rpartition(b") ")[2].split()[1])
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+    return found
+
+
+class Watched:
+    """The audits look at a supervisor's processes many times a second."""
+
+    def _all_children(self):
+        return {pid: facts for pid, parent in parents().items()
+                if parent == self.pid and (facts := harness.status(pid))}
+
+    def descendants(self):
+        found, known = [self.pid], parents()
+        for parent in found:
+            found += [child for child, its in known.items() if its == parent]
+        return found[1:]
+
+
+class Root(Watched, harness.RootSupervisor):
     uid = 0
 
 
@@ -31,7 +57,7 @@ class UsersConnection(harness.Connection):
         self._supervisor.connect_socket(self.socket)
 
 
-class Rootless(rootless.Supervisor):
+class Rootless(Watched, rootless.Supervisor):
     uid = harness.USER
 
     def command(self):

@@ -1,5 +1,6 @@
-"""Failures in a launch. Most tests are short forms of tests/soak/faults.py."""
+"""Failures in a launch. Most tests are short forms of tests/soak/injection.py and faults.py."""
 
+import collections
 import contextlib
 import errno
 import select
@@ -16,19 +17,62 @@ sys.path.insert(0, str(harness.SOURCE / "tests/soak"))
 
 import audit  # noqa: E402
 import faults  # noqa: E402
+import injection  # noqa: E402
 
 SO_PEEK_OFF, WORKER_CONTROL_FD = 42, 3
 
 
-@pytest.mark.parametrize("variant", faults.VARIANTS)
-def test_a_failed_system_call_never_weakens_the_jail(variant):
-    results = faults.system_calls(variant, [errno.EIO], seed=1, sample=100)
-    assert results["setup_failed"].total() + results[audit.REFUSED].total() > 20
+@pytest.fixture(scope="module")
+def bench():
+    with contextlib.ExitStack() as stack:
+        yield injection.Bench(stack, "root", ["plain", "proxy-and-terminal", "secret", "session",
+                                              "restart", "staged-call", "commit"])
 
 
-def test_a_survey_that_cannot_read_a_folder_fails():
-    results = faults.system_calls("plain", [errno.EIO], seed=1, only="getdents64")
-    assert results["setup_failed"].total() > 4
+def attempts(bench, name, sample=None, count=None, **selection):
+    """What came of those failures. The bench checks the promises after each."""
+    cases = [(site, error) for site, error in bench.cases(name, [errno.EIO], **selection)
+             if count in (None, site.count)]
+    results = collections.Counter(bench.attempt(name, *case)
+                                  for case in injection.sampled(cases, sample, seed=1))
+    del results[injection.NOT_REACHED]
+    assert results, "no system call has failed"
+    return results
+
+
+@pytest.mark.parametrize("name", ["plain", "proxy-and-terminal"])
+def test_a_failed_system_call_never_weakens_the_jail(bench, name):
+    results = attempts(bench, name, 60, parties=["children"])
+    assert results["setup_failed"] + results[audit.REFUSED] > 12
+
+
+@pytest.mark.parametrize("name, party", [
+    ("secret", "children"), ("session", "children"), ("staged-call", "children"),
+    ("plain", "monitor"), ("plain", "server")])
+def test_the_promises_hold_whichever_call_fails(bench, name, party):
+    attempts(bench, name, 6, parties=[party])
+
+
+def test_they_hold_without_root():
+    with contextlib.ExitStack() as stack:
+        attempts(injection.Bench(stack, "rootless", ["plain"]), "plain", 12)
+
+
+def test_a_commit_that_fails_part_way_is_finished_by_the_next(bench):
+    results = attempts(bench, "commit", only="renameat", count=5)
+    assert results["half committed"]
+
+
+def test_a_survey_that_cannot_read_a_folder_fails(bench):
+    results = attempts(bench, "plain", parties=["children"], only="getdents64")
+    assert results["setup_failed"] > 4
+
+
+def test_the_probe_notices_a_weaker_jail(bench):
+    probe = bench.scenarios["plain"].probe
+    assert probe.call() == "ran"
+    with pytest.raises(AssertionError, match="read [^ ]*/hidden yes"):
+        probe.call(hide=[])
 
 
 @pytest.mark.parametrize("variant", faults.VARIANTS)
