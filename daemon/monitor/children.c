@@ -12,17 +12,19 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 static int exits_fd = -1;
 static TAILQ_HEAD(, child) children = TAILQ_HEAD_INITIALIZER(children);
 static struct child *first_orphan; /* every kept child after it is one too */
 
-static void watch_exit(struct child *child)
+static int watch_exit(struct child *child, struct error *err)
 {
     struct epoll_event exit = { .events = EPOLLIN, .data.ptr = child };
 
-    /* epoll refuses a valid descriptor only when the kernel is out of memory. */
-    must(epoll_ctl(exits_fd, EPOLL_CTL_ADD, child->pidfd, &exit) == 0 ? child : NULL);
+    if (epoll_ctl(exits_fd, EPOLL_CTL_ADD, child->pidfd, &exit) < 0)
+        return error_system(err, errno, "watch a child");
+    return 0;
 }
 
 int children_init(struct error *err)
@@ -34,7 +36,8 @@ int children_init(struct error *err)
         return error_system(err, errno, "watch for children");
     TAILQ_FOREACH (child, &children, link) { /* those of the last monitor */
         if (child->pidfd >= 0) {
-            watch_exit(child);
+            if (watch_exit(child, err) < 0)
+                return -err->code;
             uids_mark_taken(child->uid);
         }
     }
@@ -54,8 +57,15 @@ static int child_start(const struct spawn *spawn, uid_t uid, enum child_state st
     }
     struct child *child = must_calloc(1, sizeof(*child));
     *child = (struct child){ .state = state, .uid = uid, .pidfd = pidfd, .launch_fd = -1 };
+    if (watch_exit(child, err) < 0) { /* it has started no process, so the wait is short */
+        spawn_kill(pidfd);
+        spawn_reap(pidfd);
+        close(pidfd);
+        free(child);
+        uids_give_back(uid);
+        return -err->code;
+    }
     *ret_child = child;
-    watch_exit(child);
     handles_add(HANDLE_CHILD, &child->handle);
     TAILQ_INSERT_TAIL(&children, child, link);
     return 0;

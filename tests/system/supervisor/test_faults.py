@@ -68,6 +68,10 @@ def test_a_survey_that_cannot_read_a_folder_fails(bench):
     assert results["setup_failed"] > 4
 
 
+def test_a_child_that_the_monitor_cannot_watch_costs_only_its_call(bench):
+    assert attempts(bench, "plain", parties=["monitor"], only="epoll_ctl", count=1)[audit.REFUSED]
+
+
 def test_the_probe_notices_a_weaker_jail(bench):
     probe = bench.scenarios["plain"].probe
     assert probe.call() == "ran"
