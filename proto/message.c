@@ -42,7 +42,8 @@ int message_send(int socket, uint32_t type, const void *body, size_t size, const
 
     struct iovec parts[] = { { &header, sizeof(header) },
                              { (void *)body, body_fd < 0 ? size : 0 } };
-    return (int)MIN(fds_send(socket, parts, ARRAY_LEN(parts), passed, count, 0), 0);
+    ssize_t sent = fds_send(socket, parts, ARRAY_LEN(parts), passed, count, 0);
+    return sent < 0 ? (int)sent : 0;
 }
 
 /* Returns whether the descriptors that came are those announced. */

@@ -72,6 +72,11 @@ def test_a_child_that_the_monitor_cannot_watch_costs_only_its_call(bench):
     assert attempts(bench, "plain", parties=["monitor"], only="epoll_ctl", count=1)[audit.REFUSED]
 
 
+def test_a_failed_message_is_reported_and_not_sent_again(bench):
+    results = attempts(bench, "plain", parties=["monitor"], only="sendmsg", count=1)
+    assert injection.UNHINDERED not in results
+
+
 def test_the_probe_notices_a_weaker_jail(bench):
     probe = bench.scenarios["plain"].probe
     assert probe.call() == "ran"
