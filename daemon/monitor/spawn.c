@@ -84,6 +84,7 @@ static bool drop_privilege(const struct spawn *spawn)
     for (long number = 0; syscall(SYS_prctl, PR_CAPBSET_READ, number, 0, 0, 0) >= 0; number++)
         if (!kept || number != to_read)
             good &= syscall(SYS_prctl, PR_CAPBSET_DROP, number, 0, 0, 0) == 0;
+    good &= errno == EINVAL; /* past the last capability */
     sets[0] = (struct __user_cap_data_struct){ kept, kept, kept };
     sets[1] = (struct __user_cap_data_struct){ 0 };
     return good && syscall(SYS_prctl, PR_SET_KEEPCAPS, 1, 0, 0, 0) == 0 &&

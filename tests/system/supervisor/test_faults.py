@@ -77,6 +77,10 @@ def test_a_failed_message_is_reported_and_not_sent_again(bench):
     assert injection.UNHINDERED not in results
 
 
+def test_a_server_that_cannot_empty_its_bounding_set_does_not_start(bench):
+    attempts(bench, "restart", parties=["children"], only="prctl", count=9)
+
+
 def test_the_probe_notices_a_weaker_jail(bench):
     probe = bench.scenarios["plain"].probe
     assert probe.call() == "ran"
