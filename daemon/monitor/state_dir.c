@@ -79,7 +79,7 @@ static int hand_file_over(int folder, const char *name, bool only_root_wrote)
 
 static int hand_over(int folder, const struct stat *status, struct error *err)
 {
-    AUTO_CLOSEDIR DIR *list = fdopendir(openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSEDIR DIR *list = dir_open_at(folder, ".");
     uid_t uid = uids_for_server();
     int r = list ? 0 : -errno;
 

@@ -32,6 +32,16 @@ void free_pointee(void *pointer)
     free(*(void **)pointer);
 }
 
+DIR *dir_open_at(int dir_fd, const char *path)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+
+    if (dir)
+        fd_take(&fd);
+    return dir;
+}
+
 void dir_close(DIR **dir)
 {
     int saved = errno;

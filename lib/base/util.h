@@ -29,6 +29,7 @@
 void fd_close(int *fd); /* accepts -1 and leaves -1 */
 int fd_take(int *fd);   /* returns *fd and leaves -1 */
 void free_pointee(void *pointer);
+DIR *dir_open_at(int dir_fd, const char *path); /* NULL, with errno */
 void dir_close(DIR **dir);
 void file_close(FILE **file);
 

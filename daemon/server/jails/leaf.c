@@ -143,8 +143,7 @@ void leaf_print_path(const struct leaf *leaf, char *path, size_t size)
 
 static void list_cgroups(int parent_fd, const char *path, struct strv *names)
 {
-    AUTO_CLOSEDIR DIR *folder =
-        fdopendir(openat(parent_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSEDIR DIR *folder = dir_open_at(parent_fd, path);
 
     for (const struct dirent *entry; folder && (entry = readdir(folder));)
         if (entry->d_type == DT_DIR && entry->d_name[0] != '.')

@@ -116,7 +116,7 @@ static int segment_compare(const void *a, const void *b)
 int segment_list_read(struct segment_list *list, struct error *err)
 {
     const char *state_dir = list->state_dir;
-    AUTO_CLOSEDIR DIR *dir = fdopendir(openat(list->dir_fd, ".", O_RDONLY | O_CLOEXEC));
+    AUTO_CLOSEDIR DIR *dir = dir_open_at(list->dir_fd, ".");
 
     if (!dir || getrandom(&list->identity, sizeof(list->identity), 0) < 0)
         return error_system(err, errno, "read %s/receipts", state_dir);

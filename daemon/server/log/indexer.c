@@ -50,7 +50,7 @@ static int folder_open(const struct indexer *indexer)
 /* Removes the indexes of segments that are gone. */
 static void folder_prune(int dir_fd, const struct segment_list *list)
 {
-    AUTO_CLOSEDIR DIR *dir = fdopendir(openat(dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSEDIR DIR *dir = dir_open_at(dir_fd, ".");
 
     for (const struct dirent *entry; dir && (entry = readdir(dir));) {
         uint32_t identity = 0;

@@ -88,7 +88,7 @@ static int visit_lines(int fd, refusal_visit_fn *visit, void *data)
 
 static int list_days(int dir_fd, struct strv *names)
 {
-    AUTO_CLOSEDIR DIR *dir = fdopendir(openat(dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSEDIR DIR *dir = dir_open_at(dir_fd, ".");
     uint64_t start_usec = 0;
 
     if (!dir)

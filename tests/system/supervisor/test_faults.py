@@ -11,7 +11,8 @@ import pytest
 
 import harness
 from harness import is_running, status, wait_until
-from meddling import copy_socket, stopped
+from meddling import copy_socket, injecting, stopped
+from sessions_support import Session, cgroups
 
 sys.path.insert(0, str(harness.SOURCE / "tests/soak"))
 
@@ -79,6 +80,18 @@ def test_a_failed_message_is_reported_and_not_sent_again(bench):
 
 def test_a_server_that_cannot_empty_its_bounding_set_does_not_start(bench):
     attempts(bench, "restart", parties=["children"], only="prctl", count=9)
+
+
+def test_a_folder_that_cannot_be_listed_leaks_no_descriptor(start_supervisor):
+    supervisor = start_supervisor()
+    with Session(supervisor) as session:
+        session.out("true")
+        [cgroup] = cgroups(supervisor)
+        with injecting("fcntl", "error=EIO", [supervisor.server()], cgroup) as log:
+            session.close()
+            wait_until(lambda: "INJECTED" in log.read_text(), "the listing")
+    wait_until(lambda: not any(cgroup.name in name for name in supervisor.descriptors()),
+               "the session's descriptors to be closed")
 
 
 def test_the_probe_notices_a_weaker_jail(bench):
