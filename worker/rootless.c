@@ -65,9 +65,10 @@ int open_caller_root(const struct jail *jail, int proc_fd)
  * that are other programs'. */
 int cover_cgroups(int tree, struct error *err)
 {
-    AUTO_CLOSEDIR DIR *top = fdopendir(openat(tree, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    int fd = openat(tree, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSEDIR DIR *top = fd < 0 ? NULL : fdopendir(fd);
 
-    for (const struct dirent *entry; top && (entry = readdir(top));) {
+    for (const struct dirent *entry; top && (errno = 0, entry = readdir(top));) {
         if (entry->d_type != DT_DIR || str_equal(entry->d_name, ".") ||
             str_equal(entry->d_name, ".."))
             continue;
@@ -76,7 +77,7 @@ int cover_cgroups(int tree, struct error *err)
         if (r < 0 && r != -ENOENT)
             return error_system(err, -r, "cover a cgroup");
     }
-    return 0;
+    return errno ? error_system(err, errno, "list the cgroups to cover") : 0;
 }
 
 /* These count against RLIMIT_NPROC too, since they have the tool's uid: pid 1 and the stagehand;

@@ -19,6 +19,7 @@ sys.path.insert(0, str(harness.SOURCE / "tests/soak"))
 import audit  # noqa: E402
 import faults  # noqa: E402
 import injection  # noqa: E402
+import supervisors  # noqa: E402
 
 SO_PEEK_OFF, WORKER_CONTROL_FD = 42, 3
 
@@ -92,6 +93,14 @@ def test_a_folder_that_cannot_be_listed_leaks_no_descriptor(start_supervisor):
             wait_until(lambda: "INJECTED" in log.read_text(), "the listing")
     wait_until(lambda: not any(cgroup.name in name for name in supervisor.descriptors()),
                "the session's descriptors to be closed")
+
+
+def test_a_rootless_jail_that_cannot_list_the_cgroups_to_cover_fails():
+    with supervisors.Rootless({"pool": 0, "standby": "0s"}) as supervisor:
+        harness.output(supervisor.run(["true"]))
+        with injecting("getdents64", "error=EIO", [supervisor.pid], "/sys/fs/cgroup"):
+            receipt = supervisor.run(["true"])
+    assert receipt["outcome"] == "setup_failed" and "list the cgroups" in receipt["message"]
 
 
 def test_the_probe_notices_a_weaker_jail(bench):
