@@ -132,6 +132,8 @@ def normalised(line):
         return " ".join(["mount", *re.sub(r":\d+", "", mount).split()[4:], system.split()[0]])
     if source == "/proc/self/cgroup":
         return re.sub(r"job-\d+", "job", line)
+    if rest.startswith("Max file locks"):  # where a job has no cgroup, this is its number
+        return re.sub(r"\d+ +", "N ", line)
     if "/ns/" in source:
         return f"{source} {'shared' if rest == os.readlink(source) else 'own'}"
     return re.sub(r"\[\d+\]", "", line) if "/fd/" in source else line
