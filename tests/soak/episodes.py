@@ -236,7 +236,7 @@ def with_a_secret(episode):
     secret, workspace = host.secret(episode.name), episode.run.workspaces[0]
     episode.perform(send, workspace=workspace, tenant="secrets", secrets=[secret])
     episode.open_session(workspace=workspace, tenant="secrets", secrets=[secret])
-    if episode.perform(send, is_kept=True) is LOST:
+    while episode.perform(send, is_kept=True) is LOST:
         episode.await_own_calls()
     secret = host.secret(f"{episode.name}-again")
     episode.demand("UpdateSession", secrets=[secret], **episode.fields)

@@ -79,11 +79,16 @@ static const char *descriptor_target(pid_t pid, int fd)
     return proc_link(pid, link);
 }
 
-/* One thread wakes another by writing to an eventfd, which cannot fail. */
-static bool is_wakeup(pid_t pid, const struct __ptrace_syscall_info *info)
+/* A write to an eventfd, and the monitor's poll that does not wait: neither allocates. */
+static bool cannot_fail(const struct task *task, const struct __ptrace_syscall_info *info)
 {
+#ifdef SYS_poll
+    if (info->entry.nr == SYS_poll && info->entry.args[2] == 0)
+        return strcmp(task->name, "monitor") == 0;
+#endif
     return info->entry.nr == SYS_write &&
-           strcmp(descriptor_target(pid, (int)info->entry.args[0]), "anon_inode:[eventfd]") == 0;
+           strcmp(descriptor_target(task->pid, (int)info->entry.args[0]), "anon_inode:[eventfd]") ==
+               0;
 }
 
 static void on_syscall(struct task *task)
@@ -98,7 +103,7 @@ static void on_syscall(struct task *task)
         task->failing = false;
         return;
     }
-    if (is_wakeup(task->pid, &info))
+    if (cannot_fail(task, &info))
         return;
     char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, (int)info.entry.nr);
     task->failing = (int)info.entry.nr == target_call && strcmp(task->name, target_process) == 0 &&

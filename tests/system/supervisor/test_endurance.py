@@ -53,7 +53,7 @@ def test_sessions_stages_and_secrets_outlast_their_servers(kind):
 @pytest.mark.guest
 def test_a_short_marathon():
     run = marathon.sprint("root", seed=1, pace=marathon.Pace(upset_every=6, steps=4, filler=1))
-    assert run.upsets.counts["kills"] and run.counts["stages"]
+    assert run.upsets.counts["kills"] and run.counts["requests with a secret"]
 
 
 @pytest.mark.parametrize("receipts, seen, ran", [
