@@ -120,7 +120,7 @@ int segment_list_read(struct segment_list *list, struct error *err)
 
     if (!dir || getrandom(&list->identity, sizeof(list->identity), 0) < 0)
         return error_system(err, errno, "read %s/receipts", state_dir);
-    for (const struct dirent *entry; (entry = readdir(dir));) {
+    for (const struct dirent *entry; (errno = 0, entry = readdir(dir));) {
         struct stat status;
         uint32_t identity = 0;
         uint64_t start = 0;
@@ -134,6 +134,8 @@ int segment_list_read(struct segment_list *list, struct error *err)
         list->identity = identity;
         segment_list_add(list, start, stamp_of(&status));
     }
+    if (errno != 0)
+        return error_system(err, errno, "read %s/receipts", state_dir);
     if (list->count == 0)
         segment_list_add(list, 0, (struct stamp){ 0 });
     qsort(list->items, list->count, sizeof(*list->items), segment_compare);

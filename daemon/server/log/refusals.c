@@ -93,9 +93,11 @@ static int list_days(int dir_fd, struct strv *names)
 
     if (!dir)
         return -errno;
-    for (const struct dirent *entry; (entry = readdir(dir));)
+    for (const struct dirent *entry; (errno = 0, entry = readdir(dir));)
         if (parse_name(entry->d_name, &start_usec))
             strv_add(names, entry->d_name);
+    if (errno != 0)
+        return -errno;
     strv_sort(names);
     return 0;
 }

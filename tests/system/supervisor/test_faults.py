@@ -103,6 +103,10 @@ def test_a_rootless_jail_that_cannot_list_the_cgroups_to_cover_fails():
     assert receipt["outcome"] == "setup_failed" and "list the cgroups" in receipt["message"]
 
 
+def test_a_log_that_cannot_be_listed_is_not_taken_for_an_empty_one(bench):
+    attempts(bench, "restart", parties=["children"], only="getdents64", count=1)
+
+
 def test_the_probe_notices_a_weaker_jail(bench):
     probe = bench.scenarios["plain"].probe
     assert probe.call() == "ran"
