@@ -131,8 +131,14 @@ struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t numbe
     AUTO_FREE char *name = must_printf("%s-%" PRIu64, kind, number);
     struct leaf *leaf = leaf_named(tenant, name, err);
 
-    if (leaf && !platform.has_no_cgroup)
-        leaf->fd = openat(tenant->cgroup_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (!leaf || platform.has_no_cgroup)
+        return leaf;
+    leaf->fd = openat(tenant->cgroup_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (leaf->fd < 0 && errno != ENOENT) { /* that of an ended jail may have been removed */
+        error_system(err, errno, "open the cgroup %s", name);
+        leaf_free(leaf);
+        return NULL;
+    }
     return leaf;
 }
 

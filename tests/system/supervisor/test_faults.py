@@ -12,7 +12,7 @@ import pytest
 import harness
 from harness import is_running, status, wait_until
 from meddling import copy_socket, injecting, stopped
-from sessions_support import Session, cgroups
+from sessions_support import Session, cgroups, crash_server
 
 sys.path.insert(0, str(harness.SOURCE / "tests/soak"))
 
@@ -105,6 +105,16 @@ def test_a_rootless_jail_that_cannot_list_the_cgroups_to_cover_fails():
 
 def test_a_log_that_cannot_be_listed_is_not_taken_for_an_empty_one(bench):
     attempts(bench, "restart", parties=["children"], only="getdents64", count=1)
+
+
+def test_a_session_whose_cgroup_a_new_server_cannot_open_is_ended(start_supervisor):
+    supervisor = start_supervisor()
+    with Session(supervisor) as session:
+        [cgroup] = cgroups(supervisor)
+        with injecting("openat", "error=EMFILE:when=1", [supervisor.pid], cgroup.name):
+            crash_server(supervisor)
+        assert session.await_end()["outcome"] == "interrupted"
+    wait_until(lambda: not cgroups(supervisor), "its cgroup's removal")
 
 
 def test_the_probe_notices_a_weaker_jail(bench):
