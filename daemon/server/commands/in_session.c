@@ -131,6 +131,8 @@ void in_session_restore(struct command *command, struct session *session,
     result->session = session->name.id;
     result->permit = permit_inherit(session->permit);
     command->labels = saved_read_result(&session->saved, saved, result, &result->permit->limits);
+    if (!command->labels)
+        command->labels = must(json_object());
     memcpy(result->program, saved->program, PROGRAM_MAX);
     cgroup_read_counters(-1, &result->jail.counters);
     command->ticket = (struct ticket){ .tenant = result->permit->tenant, .owner = command };

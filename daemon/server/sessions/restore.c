@@ -123,8 +123,11 @@ int session_restore(struct session *session, struct error *err)
     if (!bytes || saved->owner.group_count > IDENTITY_GROUPS_MAX ||
         !saved_read_grants(&session->saved, &grants))
         return error_set(err, EIO, "its saved state cannot be read");
+    json_t *labels = saved_read_result(&session->saved, NULL, &session->result, &limits);
+    if (!labels)
+        return error_set(err, EIO, "its labels cannot be read");
     json_decref(session->labels);
-    session->labels = saved_read_result(&session->saved, NULL, &session->result, &limits);
+    session->labels = labels;
     session->result.idle_usec = saved->idle_usec;
 
     struct permit *permit = restore_permit(saved, &limits, &texts);

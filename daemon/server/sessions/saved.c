@@ -171,7 +171,7 @@ json_t *saved_read_result(const struct saved *saved, struct saved_command *comma
     result->is_sessions_stop = from->is_sessions_stop;
     result->canceled_by = from->canceled_by;
     memcpy(limits, from->limits, sizeof(*limits));
-    return labels ? labels : must(json_object());
+    return labels || !text ? labels : must(json_object());
 }
 
 struct saved_command *saved_find_room(const struct saved *saved)

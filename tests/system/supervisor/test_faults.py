@@ -117,6 +117,10 @@ def test_a_session_whose_cgroup_a_new_server_cannot_open_is_ended(start_supervis
     wait_until(lambda: not cgroups(supervisor), "its cgroup's removal")
 
 
+def test_no_session_goes_on_without_its_labels(bench):
+    assert attempts(bench, "restart", parties=["children"], only="pread64")["session ended"]
+
+
 def test_the_probe_notices_a_weaker_jail(bench):
     probe = bench.scenarios["plain"].probe
     assert probe.call() == "ran"
