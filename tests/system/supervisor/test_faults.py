@@ -3,7 +3,10 @@
 import collections
 import contextlib
 import errno
+import itertools
+import os
 import select
+import signal
 import socket
 import sys
 
@@ -40,6 +43,17 @@ def attempts(bench, name, sample=None, count=None, **selection):
     del results[injection.NOT_REACHED]
     assert results, "no system call has failed"
     return results
+
+
+@contextlib.contextmanager
+def failing(supervisor, call, effect, path):
+    """In what the monitor starts. Strace is killed, since it hangs if it detaches in a vfork."""
+    with injecting(call, effect, [supervisor.pid], path) as log:
+        tracer = int(status(supervisor.pid)["TracerPid"])
+        try:
+            yield log
+        finally:
+            os.kill(tracer, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("name", ["plain", "proxy-and-terminal"])
@@ -98,7 +112,7 @@ def test_a_folder_that_cannot_be_listed_leaks_no_descriptor(start_supervisor):
 def test_a_rootless_jail_that_cannot_list_the_cgroups_to_cover_fails():
     with supervisors.Rootless({"pool": 0, "standby": "0s"}) as supervisor:
         harness.output(supervisor.run(["true"]))
-        with injecting("getdents64", "error=EIO", [supervisor.pid], "/sys/fs/cgroup"):
+        with failing(supervisor, "getdents64", "error=EIO", "/sys/fs/cgroup"):
             receipt = supervisor.run(["true"])
     assert receipt["outcome"] == "setup_failed" and "list the cgroups" in receipt["message"]
 
@@ -111,14 +125,25 @@ def test_a_session_whose_cgroup_a_new_server_cannot_open_is_ended(start_supervis
     supervisor = start_supervisor()
     with Session(supervisor) as session:
         [cgroup] = cgroups(supervisor)
-        with injecting("openat", "error=EMFILE:when=1", [supervisor.pid], cgroup.name):
+        with failing(supervisor, "openat", "error=EMFILE:when=1", cgroup.name):
             crash_server(supervisor)
         assert session.await_end()["outcome"] == "interrupted"
     wait_until(lambda: not cgroups(supervisor), "its cgroup's removal")
 
 
-def test_no_session_goes_on_without_its_labels(bench):
-    assert attempts(bench, "restart", parties=["children"], only="pread64")["session ended"]
+def test_no_session_goes_on_without_its_labels(start_supervisor):
+    """Each read of its saved state fails in turn."""
+    supervisor = start_supervisor()
+    for number in itertools.count(1):
+        with Session(supervisor, labels={"project": "web"}) as session, failing(
+                supervisor, "pread64", f"error=EIO:when={number}",
+                "/memfd:tooljail-session") as log:
+            crash_server(supervisor)
+            has_failed = "INJECTED" in log.read_text()
+        assert session.await_end()["labels"] == {"project": "web"}
+        if not has_failed:
+            break
+    assert number > 1
 
 
 def test_the_probe_notices_a_weaker_jail(bench):
