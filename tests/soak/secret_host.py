@@ -41,7 +41,7 @@ class SecretHost:
     def script(self, name, has_tls):
         """Sends the token, and prints the answer and all of its own environment."""
         url = (self.secure if has_tls else self.plain).url(f"/{name}")
-        return f'curl -sS -H "X-Token: $TOKEN" {url} && env'
+        return f'curl -fsS -H "X-Token: $TOKEN" {url} && env'
 
     def check(self, name, secret, receipt):
         """Of a call that has run `script` to its end."""

@@ -36,11 +36,11 @@ class Trial:
             return (connection or self.supervisor).call(method, **parameters)
         except harness.Refused as refusal:
             assert refusal.message, refusal
-            failure = REFUSED
+            failure, message = REFUSED, refusal.message
         except ConnectionError:
-            failure = UNKNOWN
+            failure, message = UNKNOWN, None
         self.mishap = self.mishap or failure
-        return {"failure": failure}
+        return {"failure": failure, "message": message}
 
     def ask(self, method, **parameters):
         """The reply, or None."""
