@@ -131,8 +131,14 @@ struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t numbe
     AUTO_FREE char *name = must_printf("%s-%" PRIu64, kind, number);
     struct leaf *leaf = leaf_named(tenant, name, err);
 
-    if (leaf && !platform.has_no_cgroup)
-        leaf->fd = openat(tenant->cgroup_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (!leaf || platform.has_no_cgroup)
+        return leaf;
+    leaf->fd = openat(tenant->cgroup_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (leaf->fd < 0 && errno != ENOENT) { /* that of an ended jail may have been removed */
+        error_system(err, errno, "open the cgroup %s", name);
+        leaf_free(leaf);
+        return NULL;
+    }
     return leaf;
 }
 
@@ -143,8 +149,7 @@ void leaf_print_path(const struct leaf *leaf, char *path, size_t size)
 
 static void list_cgroups(int parent_fd, const char *path, struct strv *names)
 {
-    AUTO_CLOSEDIR DIR *folder =
-        fdopendir(openat(parent_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSEDIR DIR *folder = dir_open_at(parent_fd, path);
 
     for (const struct dirent *entry; folder && (entry = readdir(folder));)
         if (entry->d_type == DT_DIR && entry->d_name[0] != '.')

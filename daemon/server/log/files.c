@@ -116,11 +116,11 @@ static int segment_compare(const void *a, const void *b)
 int segment_list_read(struct segment_list *list, struct error *err)
 {
     const char *state_dir = list->state_dir;
-    AUTO_CLOSEDIR DIR *dir = fdopendir(openat(list->dir_fd, ".", O_RDONLY | O_CLOEXEC));
+    AUTO_CLOSEDIR DIR *dir = dir_open_at(list->dir_fd, ".");
 
     if (!dir || getrandom(&list->identity, sizeof(list->identity), 0) < 0)
         return error_system(err, errno, "read %s/receipts", state_dir);
-    for (const struct dirent *entry; (entry = readdir(dir));) {
+    for (const struct dirent *entry; (errno = 0, entry = readdir(dir));) {
         struct stat status;
         uint32_t identity = 0;
         uint64_t start = 0;
@@ -134,6 +134,8 @@ int segment_list_read(struct segment_list *list, struct error *err)
         list->identity = identity;
         segment_list_add(list, start, stamp_of(&status));
     }
+    if (errno != 0)
+        return error_system(err, errno, "read %s/receipts", state_dir);
     if (list->count == 0)
         segment_list_add(list, 0, (struct stamp){ 0 });
     qsort(list->items, list->count, sizeof(*list->items), segment_compare);

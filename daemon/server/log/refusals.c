@@ -88,14 +88,16 @@ static int visit_lines(int fd, refusal_visit_fn *visit, void *data)
 
 static int list_days(int dir_fd, struct strv *names)
 {
-    AUTO_CLOSEDIR DIR *dir = fdopendir(openat(dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    AUTO_CLOSEDIR DIR *dir = dir_open_at(dir_fd, ".");
     uint64_t start_usec = 0;
 
     if (!dir)
         return -errno;
-    for (const struct dirent *entry; (entry = readdir(dir));)
+    for (const struct dirent *entry; (errno = 0, entry = readdir(dir));)
         if (parse_name(entry->d_name, &start_usec))
             strv_add(names, entry->d_name);
+    if (errno != 0)
+        return -errno;
     strv_sort(names);
     return 0;
 }
