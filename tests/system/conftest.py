@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 sys.path.insert(0, str(Path(__file__).with_name("support")))
-pytest.register_assert_rewrite("harness", "git_support")
+pytest.register_assert_rewrite("harness", "varlink_client", "git_support")
 
 import harness  # noqa: E402
 import rootless  # noqa: E402
