@@ -137,6 +137,18 @@ def status(pid):
     return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
 
+def parents():
+    """Each process's parent. Tests poll this, so it reads as little as it can."""
+    found = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+                found[int(pid)] = int(file.read(128).rpartition(b")")[2].split(None, 2)[1])
+        except (FileNotFoundError, ProcessLookupError):
+            pass
+    return found
+
+
 def is_running(pid):
     return status(pid).get("State", "Z")[0] not in "ZX"
 
@@ -167,6 +179,7 @@ class Supervisor:
     """
 
     program = TOOLJAILD
+    _last_server = None
 
     def __init__(self, config=None, args=(), state_dir=None, policies=None, wrapper=(), env=None,
                  socket=None):
@@ -266,14 +279,19 @@ class Supervisor:
         return pids
 
     def _all_children(self):
-        pids = filter(str.isdigit, os.listdir("/proc"))
-        found = {int(pid): status(pid) for pid in pids}
-        return {pid: facts for pid, facts in found.items() if facts.get("PPid") == str(self.pid)}
+        return [pid for pid, parent in parents().items() if parent == self.pid]
+
+    def _is_own_server(self, pid):
+        if not is_server(pid):
+            return False
+        facts = status(pid)
+        return facts.get("PPid") == str(self.pid) and facts["State"][0] != "Z"
 
     def server(self):
         """The pid of the unprivileged server, or None. `pid` is that of the monitor."""
-        return next((pid for pid, facts in self._all_children().items()
-                     if is_server(pid) and facts["State"][0] != "Z"), None)
+        if not (self._last_server and self._is_own_server(self._last_server)):
+            self._last_server = next(filter(self._is_own_server, self._all_children()), None)
+        return self._last_server
 
     def children(self):
         """The pids of the monitor's children but the server, zombies included."""

@@ -7,7 +7,6 @@ is given the files that the test has made as root.
 import atexit
 import contextlib
 import functools
-import os
 import shutil
 import subprocess
 
@@ -35,11 +34,10 @@ def give_fixtures():
 
 
 def descendants(pid):
-    parents = {int(name): harness.status(name).get("PPid")
-               for name in filter(str.isdigit, os.listdir("/proc"))}
+    parents = harness.parents()
     found = [pid]
     for parent in found:
-        found += [child for child, its in parents.items() if its == str(parent)]
+        found += [child for child, its in parents.items() if its == parent]
     return found[1:]
 
 
