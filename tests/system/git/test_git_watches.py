@@ -11,6 +11,8 @@ from git_support import warned
 from harness import output, wait_until
 
 HIDE = {"hide": ["**/.env"]}
+# 20,000 events, where the queue holds 16,384. Two names take turns, since equal events are merged.
+OVERFLOW = "yes a/1/x a/1/y | head -n 10000 | xargs touch; rm a/1/x a/1/y"
 
 
 @pytest.fixture
@@ -59,7 +61,7 @@ def watched(request, place):
 @pytest.mark.parametrize("fields", [{}, {"workspaceAt": "/w"}], ids=str)
 @pytest.mark.parametrize("prepare, folder", [
     ("true", "a/7"), ("true", "a/new"), ("rmdir a/7", "a/8"), ("mv a/7 a/moved", "a/moved"),
-    ("seq 20000 | xargs -n 1000 sh -c 'cd a/1; touch \"$@\"; rm \"$@\"' -", "a/7")],
+    (OVERFLOW, "a/7")],
     ids=["old", "new", "removed", "moved", "overflow"])
 def test_what_a_command_makes_is_found(watched, prepare, folder, fields):
     receipt = watched(**fields).sh(f"{prepare}; git init -q {folder}; touch {folder}/.git/hooks/x")

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -54,15 +55,20 @@ def until_full():
     assert caught.value.errno == errno.ENOSPC
 
 
+@pytest.fixture
+def disk_mib():
+    return 16
+
+
 @pytest.fixture(params=["tmpfs", "ext4"])
-def disk(request, scratch, state):
+def disk(request, scratch, state, disk_mib):
     state.mkdir()
-    script = f"mount -t tmpfs -o size=16m,nr_inodes=128,mode=700 tmpfs {state}"
+    script = f"mount -t tmpfs -o size={disk_mib}m,nr_inodes=128,mode=700 tmpfs {state}"
     if request.param == "ext4":
         if not harness.load_module("loop"):
             pytest.skip("needs a kernel with loop devices")
         subprocess.run(["/sbin/mkfs.ext4", "-q", "-m0", "-b4096", "-N128", scratch / "image",
-                        "24M"], check=True)
+                        f"{disk_mib + 4}M"], check=True)  # the journal takes four
         script = f"mount -o loop {scratch}/image {state}"
     with subprocess.Popen([*harness.with_mounts(script), "sh", "-c", "echo; read _"],
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
@@ -82,10 +88,12 @@ def run_while_filling(supervisor, disk, rounds):
     return ids
 
 
+@pytest.mark.parametrize("disk_mib", [11])  # one under 10 gets no reserve
 @pytest.mark.parametrize("size", [pytest.param("256M", marks=pytest.mark.guest), "1M"])
 def test_calls_are_logged_for_longer_than_the_whole_disk_would_last(restart, disk, size):
     supervisor = restart({"logSize": size}, wrapper=disk.wrapper)
-    ids = run_while_filling(supervisor, disk, 50)
+    ids = run_while_filling(supervisor, disk, 25)
+    assert len(ids) * 2 * len(json.dumps(LARGE)) > shutil.disk_usage(disk.path).total
     kept = logged(supervisor)
     assert 4 <= len(kept) < len(ids) and kept == ids[-len(kept):]
     assert ("oldest receipts go early" in supervisor.log()) == (size == "256M")
