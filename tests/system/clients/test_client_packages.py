@@ -40,6 +40,7 @@ def supervisor(start_supervisor):
     return start_supervisor()
 
 
+@pytest.mark.peers
 def test_python(sources, supervisor, scratch, workspace):
     pip = [sys.executable, "-m", "pip", "--quiet", "--no-cache-dir"]
     offline = ["--no-index", "--no-build-isolation"]
@@ -52,6 +53,7 @@ def test_python(sources, supervisor, scratch, workspace):
     assert printed == "exited a\nb\n\nHELLO\n0\nhi\n\n" + SESSION + STAGE
 
 
+@pytest.mark.peers
 def test_node(sources, supervisor, scratch, workspace):
     npm = ["npm", "--offline", "--no-audit", "--no-fund", f"--cache={scratch}/cache"]
     package = scratch / run(*npm, "pack", "--silent", sources / "client/node",

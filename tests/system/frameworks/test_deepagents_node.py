@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+import pytest
+
 import harness
 import manual
 
@@ -16,6 +18,7 @@ def node(supervisor, *args, cwd=None, **env):
                           timeout=2 * harness.TIMEOUT)
 
 
+@pytest.mark.peers
 def test_suite(start_supervisor, workspace):
     result = node(start_supervisor(), CLIENT / "test/deepagents.test.js",
                   TOOLJAIL_TEST_WORKSPACE=str(workspace))
@@ -23,6 +26,7 @@ def test_suite(start_supervisor, workspace):
     assert "fail 0" in result.stdout and "pass 0" not in result.stdout
 
 
+@pytest.mark.peers
 def test_the_manuals_example_with_the_packed_client(supervisor, scratch, workspace):
     (scratch / "package.json").write_text("{}")
     subprocess.run(["npm", "install", "--offline", "--no-audit", "--no-fund", "--install-links",

@@ -34,6 +34,7 @@ def node(*args, cwd=None, prefix=(), **env):
                           env={**os.environ, **NO_TRACING, **env}, timeout=3 * harness.TIMEOUT)
 
 
+@pytest.mark.peers
 def test_suite(start_supervisor, scratch, workspace, uid):
     supervisor = start_supervisor({"callers": [{"user": harness.USER, "hosts": ["*"]}]})
     # The checkout may be closed to the user, and Debian 13's Node refuses to change its own uid.
@@ -60,6 +61,7 @@ def npm(*args, cwd):
         text=True, timeout=harness.TIMEOUT)
 
 
+@pytest.mark.peers
 def test_a_packed_install(tarball, start_supervisor, scratch, workspace):
     (scratch / "package.json").write_text("{}")
     npm("install", tarball, cwd=scratch)

@@ -224,6 +224,7 @@ def test_python(supervisor, scratch):
 
 
 @pytest.mark.needs_root
+@pytest.mark.peers
 def test_node_and_its_adapters(supervisor, image, workspace):
     assert node(supervisor.socket, f"""
         import {{ TooljailSandbox }} from "{NODE_SOURCE}/deepagents/index.js";

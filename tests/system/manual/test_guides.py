@@ -46,6 +46,7 @@ def test_every_guide_has_a_test():
     assert guides and [name for name in guides if f"test_{name}" not in globals()] == []
 
 
+@pytest.mark.peers
 def test_readme(scratch, repository):
     with Machine(scratch, repository) as laptop:
         # Compiling would take minutes, so `./dev run` finds the build under test in place, and a
@@ -58,6 +59,7 @@ def test_readme(scratch, repository):
         assert laptop.you.output("ls -A ~/demo; tooljail stage list --json") == "old.txt\n"
 
 
+@pytest.mark.peers
 def test_commands(start_laptop):
     Reader(start_laptop(), varying=[
         r"(?<=^call) +\w{24}", r"^time .* wall, .* CPU.*", r"^peak .*",
@@ -65,10 +67,12 @@ def test_commands(start_laptop):
     ]).follow("docs/guides/commands.md")
 
 
+@pytest.mark.peers
 def test_changes(start_laptop):
     Reader(start_laptop()).follow("docs/guides/changes.md")
 
 
+@pytest.mark.peers
 def test_episode(start_laptop, scratch):
     laptop = start_laptop()
     registry = serve_https(laptop, scratch, "registry.example.com", network.Web)
@@ -83,6 +87,7 @@ def test_episode(start_laptop, scratch):
     assert laptop.path("/home/you/page.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.peers
 def test_network(start_laptop, scratch):
     laptop = start_laptop()
     host = serve_https(laptop, scratch, "git.example.com", forge.Forge)
@@ -94,6 +99,7 @@ def test_network(start_laptop, scratch):
     assert laptop.you.run("grep -rF $GIT_TOKEN ~/work ~/.local") == (1, "")
 
 
+@pytest.mark.peers
 def test_mcp(start_laptop):
     pinned = json.loads((MCP_TESTS / "package.json").read_text())["devDependencies"]
     name = "@modelcontextprotocol/server-filesystem"
@@ -105,6 +111,7 @@ def test_mcp(start_laptop):
     ]).follow("docs/guides/mcp.md")
 
 
+@pytest.mark.peers
 def test_tenants(server):
     service = server.start_service("/usr/sbin/tooljaild")
 

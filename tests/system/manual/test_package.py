@@ -6,6 +6,8 @@ The package is unpacked over a private /usr. installation/test_service.py has dp
 import re
 import shlex
 
+import pytest
+
 import harness
 import pages
 from machine import CLONE, OFFLINE
@@ -48,6 +50,7 @@ def check_calls(you, identity):
         assert printed == f"{identity} 1 granted\n/usr\n"
 
 
+@pytest.mark.peers
 def test_the_package_and_the_clients_work_without_the_checkout(server):
     you = server.you
     you.output("echo secret >outside && mkdir app && cd app && echo granted >inside")
@@ -68,6 +71,7 @@ def test_the_package_and_the_clients_work_without_the_checkout(server):
     assert len(service.call("ReadReceipts")["receipts"]) == 1 + 4 * len(CALLS)
 
 
+@pytest.mark.peers
 def test_the_package_has_the_manual(package):
     installed = package / "usr/share/doc/tooljail"
     examples = [path for path in harness.SOURCE.glob("docs/examples/**/*") if path.is_file()]

@@ -80,7 +80,7 @@ def uvx(web):
              "--env", "UV_PYTHON_DOWNLOADS=never"], [Path(uv).with_name("uvx"), "demo"])
 
 
-@pytest.mark.parametrize("installer", [npx, uvx])
+@pytest.mark.parametrize("installer", [pytest.param(npx, marks=pytest.mark.peers), uvx])
 def test_an_installer_without_its_registry(rig, web, installer):
     flags, server = installer(web)
     message = greet(rig, *flags, server=server)

@@ -9,16 +9,20 @@ import harness
 from mcp_client import FOLDER, PACKAGES
 
 
+def peer(*values):
+    return pytest.param(*values, marks=pytest.mark.peers)
+
+
 @pytest.mark.parametrize("scenario, mode", [
     ("filesystem", []),
-    ("roots", ["--per-call", "--spares", "1"]),
+    peer("roots", ["--per-call", "--spares", "1"]),
     ("rights", ["--per-call", "--spares", "0"]),
-    ("everything", []),
-    ("everything", ["--per-call", "--spares", "1"]),
-    ("stateless", ["--per-call", "--spares", "1"]),
-    ("shell", []),
-    ("session", []),
-    ("npx", []),
+    peer("everything", []),
+    peer("everything", ["--per-call", "--spares", "1"]),
+    peer("stateless", ["--per-call", "--spares", "1"]),
+    peer("shell", []),
+    peer("session", []),
+    peer("npx", []),
 ], ids=lambda value: value if isinstance(value, str) else "".join(value[:1]))
 def test_scenario(supervisor, workspace, scenario, mode):
     assert PACKAGES.is_dir(), f"run `npm ci` in {FOLDER}"

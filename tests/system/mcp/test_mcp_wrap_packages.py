@@ -83,7 +83,8 @@ def test_npx_installs_without_the_servers_rights_and_then_runs_offline(user, npm
 
 
 @pytest.mark.parametrize("words", [
-    ["/usr/bin/npx", "@team/probe@latest"], ["npx", "--yes", "-p", "@team/probe@1.0.0", "probe"]])
+    pytest.param(["/usr/bin/npx", "@team/probe@latest"], marks=pytest.mark.peers),
+    ["npx", "--yes", "-p", "@team/probe@1.0.0", "probe"]])
 def test_spellings_of_npx(user, npm, words):
     wrapped = user.wrap({"command": words[0], "args": words[1:]})
     assert user.call(wrapped, ("changed", "")) == ["false"]

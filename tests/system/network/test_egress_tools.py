@@ -71,6 +71,7 @@ def test_git(fetch, web):
                  web.url("/demo/.git")) == "hello"
 
 
+@pytest.mark.peers
 def test_pip(fetch, web):
     network_tools.need_module("pip")
     network.publish_to_pip(web, "print('hello')")
@@ -81,6 +82,7 @@ def test_pip(fetch, web):
                  env={"PIP_CONFIG_FILE": "/dev/null"}) == "hello"
 
 
+@pytest.mark.peers
 def test_npm(fetch, web):
     need("npm")
     network.publish_to_npm(web, "demo", "console.log('hello')")
@@ -89,6 +91,7 @@ def test_npm(fetch, web):
                  web.url("/")) == "hello"
 
 
+@pytest.mark.peers
 def test_node_fetch(fetch, web):
     node, read = network_tools.new_node()
     script = "fetch(process.argv[1]).then(r => r.ok ? r.text() : process.exit(1)).then(console.log)"
@@ -96,6 +99,7 @@ def test_node_fetch(fetch, web):
                  env={"NODE_EXTRA_CA_CERTS": "certificate.pem"}) == "hello"
 
 
+@pytest.mark.peers
 def test_cargo(fetch, web, workspace):
     path, read = network_tools.rust()
     network.publish_to_cargo(web, "hello", workspace)
@@ -115,6 +119,7 @@ def classes():
         yield folder
 
 
+@pytest.mark.peers
 def test_java(fetch, web, workspace, classes):
     subprocess.run(["keytool", "-importcert", "-noprompt", "-file", "certificate.pem", "-keystore",
                     "trust", "-storepass", "secret"], check=True, cwd=workspace)
@@ -123,6 +128,7 @@ def test_java(fetch, web, workspace, classes):
                  classes, web.url(), read=[classes]) == "hello"
 
 
+@pytest.mark.peers
 def test_java_and_loopback(jails, classes, scratch):
     receipt = jails.run(["java", "Local"], workspace=classes, allowHosts=["other.test"])
     assert harness.output(receipt).split() == ["[DIRECT]"] * 3

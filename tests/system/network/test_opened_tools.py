@@ -140,8 +140,12 @@ def name_of(value):
     return getattr(value, "__name__", None)
 
 
-@pytest.mark.parametrize("tool", [curl, curl_basic, wget, git, urllib, requests, pip, npm,
-                                  node_fetch, go, cargo, java], ids=name_of)
+def peer(*values):
+    return pytest.param(*values, marks=pytest.mark.peers)
+
+
+@pytest.mark.parametrize("tool", [curl, curl_basic, wget, git, urllib, requests,
+                                  *map(peer, [pip, npm, node_fetch, go, cargo, java])], ids=name_of)
 def test_a_tool_uses_the_token(site, web, workspace, tool):
     script, fields = tool(web, workspace)
     receipt = site.jails.sh(f'echo "$TOKEN" && {script}', workspace=workspace, secrets=[SECRET],
@@ -196,8 +200,8 @@ def beside_a_secret(site, workspace, script, fields, env):
 @pytest.mark.parametrize("tool, variable", [
     (curl, "CURL_CA_BUNDLE"), (curl, "SSL_CERT_FILE"), (git, "GIT_SSL_CAINFO"),
     (urllib, "SSL_CERT_FILE"), (requests, "REQUESTS_CA_BUNDLE"), (requests, "CURL_CA_BUNDLE"),
-    (pip, "PIP_CERT"), (pip, "REQUESTS_CA_BUNDLE"), (node_fetch, "NODE_EXTRA_CA_CERTS"),
-    (go, "SSL_CERT_FILE"), (cargo, "CARGO_HTTP_CAINFO")], ids=name_of)
+    peer(pip, "PIP_CERT"), peer(pip, "REQUESTS_CA_BUNDLE"), (node_fetch, "NODE_EXTRA_CA_CERTS"),
+    peer(go, "SSL_CERT_FILE"), peer(cargo, "CARGO_HTTP_CAINFO")], ids=name_of)
 def test_the_callers_own_authority_still_counts(site, private, workspace, tool, variable):
     receipt = beside_a_secret(site, workspace, *tool(private, workspace),
                               {variable: str(workspace / "certificate.pem")})
@@ -205,6 +209,7 @@ def test_the_callers_own_authority_still_counts(site, private, workspace, tool, 
     assert uses(receipt) == {"TOKEN": 0}
 
 
+@pytest.mark.peers
 def test_the_callers_own_java_trust_store_still_counts(site, private, workspace):
     script, fields = java(private, workspace)
     subprocess.run(["keytool", "-importcert", "-noprompt", "-file", "certificate.pem", "-keystore",

@@ -73,6 +73,7 @@ def test_clone_one_repository_and_no_other(sh, web):
     assert succeeds(sh([rule.replace("app", "other") for rule in CLONE], clone)) == "hello"
 
 
+@pytest.mark.peers
 def test_npm_install_but_not_publish(sh, web, workspace):
     need("npm")
     network.publish_to_npm(web, "@team/demo", "console.log('hello')")
@@ -89,6 +90,7 @@ def test_npm_install_but_not_publish(sh, web, workspace):
     assert web.uploads() == [("PUT", "/@team%2Fapp")]
 
 
+@pytest.mark.peers
 def test_pip_install_but_not_upload(sh, web):
     need_module("pip")
     network.publish_to_pip(web, "print('hello')")

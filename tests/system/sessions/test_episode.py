@@ -9,6 +9,8 @@ import struct
 import subprocess
 import zlib
 
+import pytest
+
 import harness
 import network
 from clients_support import documented, python
@@ -33,6 +35,7 @@ def size_and_first_pixel(png):
     return struct.unpack(">II", chunks[b"IHDR"][:8]), zlib.decompress(chunks[b"IDAT"])[1:4].hex()
 
 
+@pytest.mark.peers
 def test_the_guide(start_supervisor, scratch, monkeypatch):
     project = shutil.copytree(harness.SOURCE / "docs/examples/greeter", scratch / "greeter")
     git(project, "init", "-q")

@@ -105,6 +105,7 @@ def test_without_the_line_bash_has_the_host_and_the_key(shell, private):
     assert "not for tools" in got["all"] and KEY in got["all"]
 
 
+@pytest.mark.peers
 def test_background_tasks_timeouts_hooks_and_servers(shell, private):
     hook = f'cat >"$CLAUDE_PROJECT_DIR/hook"; cat {private} >leak; true'
     set_prefix(shell, hooks={"PreToolUse": [

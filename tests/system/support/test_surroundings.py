@@ -45,6 +45,7 @@ def start_pytest(folder, source, *options, before=":", **env):
 
 
 @pytest.mark.parametrize("kind", SPOILERS)
+@pytest.mark.peers
 def test_spoilt_surroundings_do_not_reach_a_test(scratch, kind):
     spoiler, check = SPOILERS[kind]
     source = f"import os\ndef test_it():\n    assert os.system({check!r}) == 0\n"
@@ -53,6 +54,7 @@ def test_spoilt_surroundings_do_not_reach_a_test(scratch, kind):
             assert summary in inner.communicate(timeout=harness.TIMEOUT)[0]
 
 
+@pytest.mark.peers
 def test_a_test_that_hangs_fails(scratch):
     with start_pytest(scratch, WAITS_TWICE, "-p", "conftest") as inner:
         assert "1 passed" in inner.communicate(timeout=harness.TIMEOUT)[0]  # its input ends

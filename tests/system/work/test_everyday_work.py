@@ -43,7 +43,12 @@ def play(caller, case, jail):
     return done, run(["sh", "-c", case.get("after", "")], workspace).stdout
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def marked(case):
+    is_peer = case["name"] == "chromium-launcher"
+    return pytest.param(case, id=case["name"], marks=[pytest.mark.peers] if is_peer else [])
+
+
+@pytest.mark.parametrize("case", [marked(case) for case in CASES])
 def test_case(caller, case):
     done, after = play(caller, case, jail=True)
     expected = (case.get("stdout", done.stdout), case.get("afterStdout", ""))

@@ -92,6 +92,7 @@ def test_terminals_and_sockets_still_answer(volume):
 
 
 @pytest.mark.parametrize("volume", ["xfs", "btrfs"], indirect=True)
+@pytest.mark.peers
 def test_ordinary_work_gives_its_exact_output(volume):
     for number, case in enumerate(SCRIPTS):
         volume.on_host("mkdir", f"case-{number}")

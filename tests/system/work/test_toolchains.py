@@ -434,6 +434,7 @@ def use_real(caller, program, folder):
     caller.env = {**HOST_ENV, "TOOLJAIL_SOCKET": caller.env["TOOLJAIL_SOCKET"]}
 
 
+@pytest.mark.peers
 def test_real_pyenv(caller):
     use_real(caller, "python3", ".pyenv")
     command = "python3 -c 'import sqlite3, ssl, sys; print(sys.executable)'"
@@ -441,6 +442,7 @@ def test_real_pyenv(caller):
     assert (done.returncode, done.stdout, done.stderr) == (0, caller.shell(command).stdout, "")
 
 
+@pytest.mark.peers
 def test_real_cargo(caller):
     use_real(caller, "cargo", ".cargo")
     done = caller.sh("cargo new -q --vcs none hello && cd hello && cargo run -q")
