@@ -160,8 +160,7 @@ int check_plan(struct jail *jail, struct error *err)
         mount_plan_move(&now, jail->spec.workspace_at, err) == 0 &&
         mount_plan_equal(&now, &jail->plan);
     mount_plan_done(&now);
-    return is_same ? credentials_become_root(err)
-                   : error_set(err, ESTALE, "the caller's files or mounts have changed");
+    return is_same ? 0 : error_set(err, ESTALE, "the caller's files or mounts have changed");
 }
 
 /* Returns 1 if some file system cannot be id-mapped. */

@@ -68,6 +68,9 @@ int share_passed_pipes(struct jail *jail, struct error *err)
     struct statfs system;
     struct stat status;
 
+    /* A jail made ahead has just looked at its paths as the caller. */
+    if (jail->made_ahead && !message_has_fds(&jail->start, 0) && credentials_become_root(err) < 0)
+        return -err->code;
     for (int i = 0; i < 3; i++) {
         int fd = jail->start.fds[i];
         if (fd < 0)

@@ -216,7 +216,7 @@ static void on_waiting(struct command *command)
         timer_set(command->deadline, jail_patience_usec(command->jail));
 }
 
-static void take_jail(struct command *command, bool may_be_standby);
+static void take_fresh_jail(struct command *command);
 
 /* A standby jail may have gone stale, or failed, for reasons that are past: a fresh one decides. */
 static void on_failed(struct command *command)
@@ -228,7 +228,7 @@ static void on_failed(struct command *command)
         jail_discard(command->jail);
         command->jail = NULL;
         command->facts = NULL;
-        take_jail(command, false);
+        take_fresh_jail(command);
     } else if (command->result.stop != STOP_NONE) {
         give_up(command);
     } else {
@@ -255,11 +255,11 @@ static void run_if_logged(struct command *command)
         fail(command, FAILURE_REFUSED, &err);
 }
 
-static void take_jail(struct command *command, bool may_be_standby)
+static void take_fresh_jail(struct command *command)
 {
     struct error err;
 
-    if (place_take(command, may_be_standby, &err) < 0)
+    if (place_take(command, false, &err) < 0)
         fail(command, FAILURE_REFUSED, &err);
     else
         run_if_logged(command);
@@ -340,15 +340,20 @@ static void log_ahead(struct command *command)
                    command->state == COMMAND_QUEUED);
 }
 
+/* The jail comes first: it has more to do than the log before the tool can start. */
 static void launch(struct command *command)
 {
+    struct error err;
+
     json_decref(command->parameters);
     command->parameters = NULL;
     command->result.launched_usec = now_usec();
     command->result.started_at_usec = realtime_usec();
     enter(command, COMMAND_LAUNCHING, config_of(command)->launch_timeout_usec);
+    int r = place_take(command, true, &err);
     log_ahead(command);
-    take_jail(command, true);
+    if (r < 0)
+        fail(command, FAILURE_REFUSED, &err);
 }
 
 static void admit_waiting(void)

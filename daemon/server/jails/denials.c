@@ -72,6 +72,8 @@ static void on_denial(evutil_socket_t fd, short what UNUSED, void *data)
     if (poll(&ready, 1, 0) <= 0 || !(ready.revents & POLLIN)) {
         if (ready.revents & POLLHUP)
             event_drop(&denials->on_denial);
+        if ((ready.revents & POLLHUP) && denials->emptied)
+            denials->emptied(denials->data);
         return;
     }
     if (ioctl(fd, SECCOMP_IOCTL_NOTIF_RECV, &notice) < 0)

@@ -25,7 +25,8 @@ struct denials {
     struct denial_counts *counts;
     int fd;
     struct event *on_denial;
-    void (*fatal)(void *data); /* the call must end; the tool is left waiting */
+    void (*fatal)(void *data);   /* the call must end; the tool is left waiting */
+    void (*emptied)(void *data); /* no process has the filter any more; may be NULL */
     void *data;
 
     /* A session listens for as long as it lasts. This says whose count a thread's call goes to. */

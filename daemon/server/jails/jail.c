@@ -171,6 +171,15 @@ static void on_forbidden(void *jail)
     tell(jail, JAIL_FORBIDDEN);
 }
 
+/* The receipt waits for the proxy's end, which so comes about during pid 1's last look. */
+static void on_emptied(void *data)
+{
+    struct jail *jail = data;
+
+    if (jail->state == JAIL_RUNNING && jail->proxy)
+        proxy_stop(jail->proxy);
+}
+
 static void handle(struct jail *jail, struct message *message)
 {
     struct jail_facts *facts = &jail->facts;
@@ -298,6 +307,7 @@ static struct jail *jail_of_worker(uint64_t handle, int control_fd)
                            .pipes = { -1, -1, -1 },
                            .terminal = { -1, -1 } };
     denials_init(&jail->denials, &jail->facts.denials, on_forbidden, jail);
+    jail->denials.emptied = on_emptied;
     child_watch(&jail->worker);
     count++;
     return jail;

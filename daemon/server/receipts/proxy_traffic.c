@@ -18,7 +18,7 @@ static const char *row_target(const struct traffic_row *row, char buffer[HOST_TE
     struct error ignored;
     struct host host;
 
-    if (!memchr(row->target, '\0', sizeof(row->target)) ||
+    if (!row->target[0] || !memchr(row->target, '\0', sizeof(row->target)) ||
         host_parse_target(row->target, &host, &ignored) < 0)
         return OTHERS;
     host_format(&host, buffer);

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import MIB, OTHER_USER, USER, Refused, give, output, wait_until
+from harness import MIB, OTHER_USER, USER, Refused, give, output, pipe, wait_until
 from standby import prime, runs_in
 
 
@@ -32,6 +32,15 @@ def test_waiting_jail_takes_the_new_requests_command_and_streams(supervisor, wor
     receipt = supervisor.sh('cat; echo "$OLD$NEW" ${PWD##*/} $(umask)', workspace=workspace,
                             env={"NEW": "new"}, cwd="sub", umask=0o77, stdin={"text": "in "})
     assert output(receipt) == "in new sub 0077\n"
+
+
+def test_waiting_jail_takes_another_users_pipe_from_root(supervisor, workspace):
+    inode = prime(supervisor, workspace=workspace).stat().st_ino
+    reader, writer = pipe(USER)
+    with reader, writer, supervisor.connect() as connection:
+        output(connection.run(["sh", "-c", "stat -c %i /sys/fs/cgroup >/dev/stdout"], fds=[writer],
+                              workspace=workspace, pipes={"stdout": 0}))
+        assert int(reader.read(100)) == inode
 
 
 @pytest.mark.parametrize("shows_twice", [False, True])
