@@ -39,6 +39,10 @@ static int look_failed(struct error *err, int code)
         return error_set(err, EPERM,
                          "the process that connected has exited, or is in a pid namespace that the "
                          "supervisor cannot see");
+    if (code == EXDEV)
+        return error_set(err, EPERM,
+                         "the process that connected has exited, or its main thread is in another "
+                         "network namespace than its socket, which needs Linux 6.5");
     return error_set(err, EIO, "identify the caller: %s", strerrordesc_np(code));
 }
 
@@ -58,7 +62,7 @@ static int check_uids(const struct caller *caller)
 }
 
 /* An accepted socket is in the network namespace of the one that connected. So a container's caller
- * cannot pass for a process outside it. A rootless monitor may not ask. */
+ * cannot pass for a process outside it. Asking takes CAP_NET_ADMIN over that namespace. */
 static int check_network(int socket, const struct caller *caller)
 {
     AUTO_CLOSE int network = ioctl(socket, SIOCGSKNS);
@@ -68,7 +72,7 @@ static int check_network(int socket, const struct caller *caller)
         return errno == EPERM || errno == EACCES ? 0 : -errno;
     if (fstat(network, &sockets) < 0 || fstatat(caller->proc_fd, "ns/net", &callers, 0) < 0)
         return errno == EACCES ? -ESRCH : -errno;
-    return same_file(&sockets, &callers) ? 0 : -ESRCH;
+    return same_file(&sockets, &callers) ? 0 : -EXDEV;
 }
 
 /* The pid in SO_PEERCRED may have passed to another process since the caller connected. */

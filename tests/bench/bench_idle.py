@@ -18,6 +18,7 @@ SLEEP = ["sleep", "3600"]
 CROWD = 5000
 CONFIG = {"budget": {"running": CROWD + 100, "sessions": CROWD + 100}}
 TENANTS = 50
+CALLS_A_UID = 2000  # each has a connection, and a uid may have 2,048
 SPARE_DESCRIPTORS = 400
 LAUNCH_PAUSE_USEC = 10_000
 # The whole host's, because most of a jail is kernel memory that no process is charged for.
@@ -41,8 +42,12 @@ def bare_kib(count):
 
 
 def live_call(supervisor, workspace, number):
-    return supervisor.start(SLEEP, workspace=workspace, tenant=f"t{number % TENANTS}",
-                            limits={"timeoutUsec": -1})
+    os.seteuid(0 if number < CALLS_A_UID else harness.USER + number // CALLS_A_UID)
+    try:
+        return supervisor.start(SLEEP, workspace=workspace, tenant=f"t{number % TENANTS}",
+                                limits={"timeoutUsec": -1})
+    finally:
+        os.seteuid(0)
 
 
 def used_session(supervisor, workspace, number):

@@ -307,7 +307,6 @@ static struct jail *jail_of_worker(uint64_t handle, int control_fd)
                            .pipes = { -1, -1, -1 },
                            .terminal = { -1, -1 } };
     denials_init(&jail->denials, &jail->facts.denials, on_forbidden, jail);
-    jail->denials.emptied = on_emptied;
     child_watch(&jail->worker);
     count++;
     return jail;
@@ -403,6 +402,7 @@ int jail_launch(struct jail *jail, struct permit *permit, const struct jail *las
 
     jail->permit = permit_ref(permit);
     jail->denials.filter = permit->filter;
+    jail->denials.emptied = permit->spec.n.is_session ? NULL : on_emptied;
     if (jail->state == JAIL_PREPARED)
         jail->state = is_chore ? JAIL_CHORE : JAIL_BUILDING;
     if (make_leaves(jail, err) < 0 ||
