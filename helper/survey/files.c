@@ -15,9 +15,14 @@
 
 static int fault, lease_tries; /* of one survey */
 
+bool files_is_fault(int r)
+{
+    return r == -EIO || r == -ENOMEM || r == -EMFILE || r == -ENFILE;
+}
+
 int files_check(int r)
 {
-    if (r == -EIO || r == -ENOMEM || r == -EMFILE || r == -ENFILE)
+    if (files_is_fault(r))
         fault = r;
     return r;
 }

@@ -10,6 +10,7 @@
 
 /* A lookup that fails for want of memory or descriptors, or with EIO, says nothing of the file. All
  * that follows notes such a result by files_check, and a survey that has met one fails. */
+bool files_is_fault(int r);
 int files_check(int r);
 int files_take_fault(void);
 

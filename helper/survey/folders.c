@@ -192,7 +192,7 @@ static void walk(struct search *search, struct visit visit)
                                status.st_nlink == 2))
         return;
     int r = list(search, &visit, folders);
-    if (r < 0 && r != -ENOENT)
+    if (r < 0 && r != -ENOENT && !files_is_fault(r)) /* a session would keep the guard for good */
         guard_unread(search, &visit, &status);
     visit.depth++;
     for (enum access access = ACCESS_WRITE; access < ACCESS_NONE; access++) {

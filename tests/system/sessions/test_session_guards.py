@@ -1,5 +1,6 @@
 """Protected and hidden paths stay guarded while the host changes them."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -234,8 +235,11 @@ def test_folders_that_are_moved_away_are_no_longer_watched(start_supervisor, wor
     with Session(supervisor, workspace=workspace) as session:
         for number in range(20):
             session.out(f"test ! -d .git || mv .git old-{number}; mkdir .git")
-        notes = Path(f"/proc/{init_of(supervisor)}/fdinfo").iterdir()
-        assert sum(note.read_text().count("inotify wd") for note in notes) == 2
+        watches = 0
+        for note in Path(f"/proc/{init_of(supervisor)}/fdinfo").iterdir():
+            with contextlib.suppress(FileNotFoundError):  # it was the next job's
+                watches += note.read_text().count("inotify wd")
+        assert watches == 2
 
 
 def test_a_busy_folder_does_not_hold_commands_up(supervisor, workspace):

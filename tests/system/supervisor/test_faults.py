@@ -84,6 +84,11 @@ def test_a_survey_that_cannot_read_a_folder_fails(bench):
     assert results["setup_failed"] > 4
 
 
+def test_a_session_does_not_hide_a_folder_that_it_has_once_failed_to_read(bench):
+    results = attempts(bench, "session", parties=["children"], only="getdents64")
+    assert results[audit.REFUSED] > 0
+
+
 def test_a_child_that_the_monitor_cannot_watch_costs_only_its_call(bench):
     assert attempts(bench, "plain", parties=["monitor"], only="epoll_ctl", count=1)[audit.REFUSED]
 
