@@ -200,6 +200,9 @@ class Probe:
             self._whole = report
             self._check_first("stage" in fields)
         extra, missing = report - self._whole, self._whole - report
+        if "session" in fields:  # a guard that pid 1 could not look at is mounted once more
+            extra = [line for line in extra if not line.startswith(tuple(
+                f"mount {guard} ro," for guard in [self.protected[0], self.protected[1].parent]))]
         if may_see_less:
             missing = [line for line in missing if not SYSTEM_MOUNT.match(line)]
         # The failure may end the call while its tool runs, and so cut the report short.

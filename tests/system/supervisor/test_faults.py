@@ -89,6 +89,11 @@ def test_a_session_does_not_hide_a_folder_that_it_has_once_failed_to_read(bench)
     assert results[audit.REFUSED] > 0
 
 
+def test_a_stage_does_not_lack_a_folder_that_could_not_be_looked_at(bench):
+    assert attempts(bench, "staged-call", parties=["children"], only="newfstatat",
+                    count=2)["setup_failed"] > 0
+
+
 def test_a_child_that_the_monitor_cannot_watch_costs_only_its_call(bench):
     assert attempts(bench, "plain", parties=["monitor"], only="epoll_ctl", count=1)[audit.REFUSED]
 
