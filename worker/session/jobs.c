@@ -221,7 +221,7 @@ void job_hear(struct job *job)
             if (job->streams[i] < 0)
                 job->streams[i] = fd_take(&said.fds[i]);
     }
-    if (r == -EAGAIN)
+    if (r == -EAGAIN || r == -ENOMEM || r == -EIO) /* what is still unread may say that it runs */
         return;
     if (job->news.has_run)
         start(job);

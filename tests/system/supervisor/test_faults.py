@@ -94,6 +94,12 @@ def test_a_stage_does_not_lack_a_folder_that_could_not_be_looked_at(bench):
                     count=2)["setup_failed"] > 0
 
 
+def test_a_command_that_pid_1_has_failed_to_hear_is_not_said_not_to_have_run(bench):
+    sites = [site for site in bench.sites["session"] if site[:2] == ("monitor.1", "recvmsg")]
+    results = {bench.attempt("session", site, errno.ENOMEM) for site in sites[6:14]}
+    assert injection.UNHINDERED in results
+
+
 def test_a_child_that_the_monitor_cannot_watch_costs_only_its_call(bench):
     assert attempts(bench, "plain", parties=["monitor"], only="epoll_ctl", count=1)[audit.REFUSED]
 
