@@ -165,7 +165,7 @@ def test_a_background_process_holds_up_neither_the_receipt_nor_the_session(own, 
 @pytest.mark.needs_root
 def test_a_stalled_resident_is_sent_one_order(start_supervisor):
     """Descriptors in flight count against a uid that all sessions share."""
-    own = start_supervisor()
+    own = start_supervisor({"standby": "0s"})  # a job that is forked ahead would run
     with Session(own) as session, contextlib.ExitStack() as stack:
         procs, = harness.matching(own.cgroup, "calls/*/*/session-*/resident/cgroup.procs")
         resident = int(procs.read_text())
