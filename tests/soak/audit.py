@@ -136,7 +136,7 @@ def census(supervisor):
 
 def inventory(supervisor):
     lines = [f"stage {path.name}" for path in supervisor.state_dir.glob("stages/*")]
-    lines += [f"cgroup {path}" for path in harness.matching(supervisor.cgroup, "calls/*/*/*/")]
+    lines += [f"cgroup {path}" for path in harness.matching(supervisor.cgroup, "calls/**/")]
     for pid in [supervisor.pid, *supervisor.descendants()]:
         with contextlib.suppress(FileNotFoundError):
             held = (re.sub(r":\[\d+\]|.*/", "", name) for name in supervisor.descriptors(pid))

@@ -202,6 +202,24 @@ void leaf_free(struct leaf *leaf)
     try_removal(-1, 0, leaf);
 }
 
+static uint64_t number_in(const char *name)
+{
+    return strtoull(name + strcspn(name, "0123456789"), NULL, 10);
+}
+
+void leaf_sweep_jobs(const struct leaf *session, bool (*is_known)(void *, uint64_t), void *data)
+{
+    AUTO_STRV struct strv names = { 0 };
+    struct error err;
+
+    list_cgroups(session->fd, ".", &names);
+    STRV_FOREACH (name, &names) {
+        AUTO_FREE char *path = must_printf("%s/%s", session->name, *name);
+        if (strcmp(*name, RESIDENT_CGROUP) != 0 && !is_known(data, number_in(*name)))
+            leaf_free(leaf_named(session->tenant, path, &err));
+    }
+}
+
 static void sweep_tenant(struct account *tenant)
 {
     AUTO_STRV struct strv names = { 0 };
@@ -211,7 +229,7 @@ static void sweep_tenant(struct account *tenant)
         return;
     list_cgroups(tenant->cgroup_fd, ".", &names);
     STRV_FOREACH (name, &names)
-        if (!child_is_watched(strtoull(*name + strcspn(*name, "0123456789"), NULL, 10)))
+        if (!child_is_watched(number_in(*name)))
             leaf_free(leaf_named(tenant, *name, &err));
     account_leave_cgroup(tenant);
 }

@@ -51,3 +51,6 @@ void leaf_free(struct leaf *leaf);
 
 /* Removes the cgroups that an earlier server left, as they empty; not those of watched children. */
 void leaves_sweep(void);
+
+/* The same for a session's jobs, by their numbers. */
+void leaf_sweep_jobs(const struct leaf *session, bool (*is_known)(void *, uint64_t), void *data);

@@ -118,11 +118,18 @@ static struct job *adopt_unowned(struct session *session, uint64_t number)
     return job;
 }
 
+static bool is_known(void *session, uint64_t number)
+{
+    return find(session, number) != NULL;
+}
+
 static void end_recall(struct session *session)
 {
     struct job *job;
 
     session->is_recalling = false;
+    /* A job's cgroup is made before pid 1 hears of the job, and removed after it has forgotten. */
+    leaf_sweep_jobs(session->jail->leaf, is_known, session);
     if (session->jail->denials.on_denial)
         event_add(session->jail->denials.on_denial, NULL);
     LIST_FOREACH (job, &session->jobs, link)

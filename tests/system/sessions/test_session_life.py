@@ -267,6 +267,17 @@ def test_a_command_does_not_take_a_part_of_its_input_for_the_whole(start_supervi
     assert not (workspace / "count").exists()
 
 
+def test_the_next_server_removes_the_cgroup_of_a_job_that_never_was(start_supervisor):
+    supervisor = start_supervisor()
+    session = Session(supervisor)
+    session.sh("sleep 600 >/dev/null 2>&1 &")
+    left = cgroups(supervisor)[0] / "job-999"
+    left.mkdir()
+    crash_server(supervisor)
+    wait_until(lambda: not left.exists(), "the empty cgroup to go")
+    assert pids(supervisor, "sleep", "600") and session.out("echo on") == "on"
+
+
 def test_crashes_at_any_moment_leave_each_command_one_receipt(start_supervisor, workspace):
     supervisor = start_supervisor()
     session = Session(supervisor, workspace=workspace)
