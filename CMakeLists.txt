@@ -24,6 +24,9 @@ if(TOOLJAIL_SANITIZE OR TOOLJAIL_FUZZ)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
                       -UNDEBUG)
   add_link_options(-fsanitize=address,undefined)
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU) # as clang does; programs then start sooner
+    add_link_options(-static-libasan -static-libubsan)
+  endif()
   set(LINK_ALONE -pie)
 else()
   add_compile_options($<$<NOT:$<CONFIG:Debug>>:-D_FORTIFY_SOURCE=2>)
