@@ -148,7 +148,8 @@ static void remove_old_days(int dir_fd)
     uint64_t bytes = MIB;
     struct stat status;
 
-    list_days(dir_fd, &names);
+    if (list_days(dir_fd, &names) < 0)
+        return;
     for (size_t i = names.count; i > 0; i--) {
         if (fstatat(dir_fd, names.items[i - 1], &status, AT_SYMLINK_NOFOLLOW) == 0)
             bytes += (uint64_t)status.st_size;
