@@ -11,6 +11,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define HEARING_FAULTS_MAX 4
+
 struct job_list jobs;
 
 struct job *job_find(uint64_t number)
@@ -204,9 +206,12 @@ static void start(struct job *job)
 void job_hear(struct job *job)
 {
     struct failure failure = { .kind = FAILURE_SETUP };
-    int r = 0;
+    int r = 0, faults = 0;
 
-    while (r == 0) {
+    /* After a fault, what is still unread may say that it runs. */
+    while (r == 0 || r == -EMFILE || r == -ENOMEM || r == -EIO) {
+        if (r < 0 && ++faults > HEARING_FAULTS_MAX)
+            _exit(1); /* a session that cannot be watched does not go on */
         AUTO_MESSAGE struct message said;
         r = message_receive_small(job->link_fd, &said);
         if (r == 0 && said.type == MESSAGE_FAILED &&
@@ -214,14 +219,14 @@ void job_hear(struct job *job)
             job_fail(job, failure.kind, &failure.error);
             return;
         }
-        job->news.has_terminal |= r == 0 && said.type == MESSAGE_TERMINAL;
+        job->news.has_terminal |= said.type == MESSAGE_TERMINAL;
         job->news.has_run |=
             said.type == MESSAGE_EXECUTING && message_read(&said, &job->pids, sizeof(job->pids));
         for (size_t i = 0; i < ARRAY_LEN(job->streams); i++)
             if (job->streams[i] < 0)
                 job->streams[i] = fd_take(&said.fds[i]);
     }
-    if (r == -EAGAIN || r == -ENOMEM || r == -EIO) /* what is still unread may say that it runs */
+    if (r == -EAGAIN)
         return;
     if (job->news.has_run)
         start(job);
