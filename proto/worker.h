@@ -77,6 +77,7 @@ enum lapse_kind {
     LAPSE_HELD_BACK,  /* the note names keys of that configuration file */
     LAPSE_UNSAVED,    /* the note says why */
     LAPSE_UNSEARCHED, /* a survey reached a limit */
+    LAPSE_UNJUDGED,   /* a survey of what a tool has left met a fault */
     LAPSE_KINDS
 };
 

@@ -35,6 +35,9 @@ static char *describe(const struct lapse *lapse)
         [LAPSE_UNSEARCHED] = "The writable folders hold a closed git folder, or more folders or "
                              "repositories than are searched, so some may be unguarded; use a "
                              "narrower workspace, or a stage.",
+        [LAPSE_UNJUDGED] = "The search for new hooks and other protected paths failed with an I/O "
+                           "error, or for want of memory or descriptors: look at the writable "
+                           "folders before anything trusts them.",
     };
     AUTO_FREE char *path = must(strndup(lapse->path, sizeof(lapse->path)));
     AUTO_FREE char *note = must(strndup(lapse->note, sizeof(lapse->note)));
