@@ -130,9 +130,9 @@ void in_session_restore(struct command *command, struct session *session,
     command->detaches = true;
     result->session = session->name.id;
     result->permit = permit_inherit(session->permit);
-    command->labels = saved_read_result(&session->saved, saved, result, &result->permit->limits);
-    if (!command->labels)
-        command->labels = must(json_object());
+    command->labels = json_incref(json_array_get(
+        session->commands_labels, (size_t)(saved - session->saved.session->commands)));
+    saved_read_result(&saved->result, result, &result->permit->limits);
     memcpy(result->program, saved->program, PROGRAM_MAX);
     cgroup_read_counters(-1, &result->jail.counters);
     command->ticket = (struct ticket){ .tenant = result->permit->tenant, .owner = command };

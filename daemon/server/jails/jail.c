@@ -344,8 +344,10 @@ int jail_adopt(struct kept_child *worker, struct kept_child *proxy, struct permi
 {
     struct leaf *leaf = leaf_adopt(permit->tenant, "session", worker->handle, err);
 
-    if (!leaf)
+    if (!leaf || leaf_open(leaf, err) < 0) {
+        leaf_free(leaf);
         return -err->code;
+    }
     struct jail *jail = *ret_jail =
         jail_of_worker(worker->handle, fd_take(&worker->fds[KEPT_FD_CONTROL]));
     jail->state = JAIL_OPEN;

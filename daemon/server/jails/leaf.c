@@ -129,17 +129,18 @@ struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t numbe
                         struct error *err)
 {
     AUTO_FREE char *name = must_printf("%s-%" PRIu64, kind, number);
-    struct leaf *leaf = leaf_named(tenant, name, err);
 
-    if (!leaf || platform.has_no_cgroup)
-        return leaf;
-    leaf->fd = openat(tenant->cgroup_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (leaf->fd < 0 && errno != ENOENT) { /* that of an ended jail may have been removed */
-        error_system(err, errno, "open the cgroup %s", name);
-        leaf_free(leaf);
-        return NULL;
-    }
-    return leaf;
+    return leaf_named(tenant, name, err);
+}
+
+int leaf_open(struct leaf *leaf, struct error *err)
+{
+    if (platform.has_no_cgroup)
+        return 0;
+    leaf->fd = openat(leaf->tenant->cgroup_fd, leaf->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (leaf->fd < 0 && errno != ENOENT) /* that of an ended jail may have been removed */
+        return error_system(err, errno, "open the cgroup %s", leaf->name);
+    return 0;
 }
 
 void leaf_print_path(const struct leaf *leaf, char *path, size_t size)

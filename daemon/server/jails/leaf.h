@@ -39,9 +39,10 @@ int leaf_new_job(struct leaf *session, uint64_t number, struct leaf **ret_leaf, 
 int leaf_narrow(const struct leaf *leaf, const struct limits *own, const struct limits *of_session,
                 struct error *err);
 
-/* One that an earlier server made. Its `fd` is -1 if it is gone. */
+/* One that an earlier server made. Until it is opened, it serves only to be freed. */
 struct leaf *leaf_adopt(struct account *tenant, const char *kind, uint64_t number,
                         struct error *err);
+int leaf_open(struct leaf *leaf, struct error *err); /* its `fd` stays -1 if it is gone */
 
 void leaf_print_path(const struct leaf *leaf, char *path,
                      size_t size); /* below its caller's cgroup */

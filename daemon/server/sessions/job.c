@@ -2,6 +2,7 @@
 #include "daemon/server/sessions/job.h"
 
 #include "daemon/server/base/background.h"
+#include "daemon/server/base/log.h"
 #include "daemon/server/sessions/orders.h"
 #include "proto/platform.h"
 
@@ -112,6 +113,11 @@ struct job *job_adopt(struct session *session, uint64_t number)
     struct error err;
     struct leaf *leaf = leaf_adopt(session->permit->tenant, kind, number, &err);
 
+    if (!leaf || leaf_open(leaf, &err) < 0) {
+        log_line(LOG_ERR, "a session cannot go on: %s", err.message);
+        session->has_unwatched_job = true;
+        session_wake(session);
+    }
     if (!leaf)
         return NULL;
     struct job *job = job_new(session, number, leaf);

@@ -123,11 +123,12 @@ int session_restore(struct session *session, struct error *err)
     if (!bytes || saved->owner.group_count > IDENTITY_GROUPS_MAX ||
         !saved_read_grants(&session->saved, &grants))
         return error_set(err, EIO, "its saved state cannot be read");
-    json_t *labels = saved_read_result(&session->saved, NULL, &session->result, &limits);
+    json_t *labels = saved_read_labels(&session->saved, NULL);
     if (!labels)
         return error_set(err, EIO, "its labels cannot be read");
     json_decref(session->labels);
     session->labels = labels;
+    saved_read_result(&saved->result, &session->result, &limits);
     session->result.idle_usec = saved->idle_usec;
 
     struct permit *permit = restore_permit(saved, &limits, &texts);
@@ -155,12 +156,28 @@ static struct kept_child *find_kept(const struct kept_children *children, uint64
     return NULL;
 }
 
+/* While the session can still be left to the log, whose receipts have the labels. */
+static int read_commands_labels(struct session *session, struct error *err)
+{
+    struct saved_session *saved = session->saved.session;
+
+    session->commands_labels = must(json_array());
+    for (size_t i = 0; i < saved->commands_used; i++) {
+        json_t *labels = saved->commands[i].state == SAVED_RUNNING
+                             ? saved_read_labels(&session->saved, &saved->commands[i])
+                             : json_null();
+        if (json_array_append_new(session->commands_labels, labels) < 0)
+            return error_set(err, EIO, "a command's labels cannot be read");
+    }
+    return 0;
+}
+
 /* Whose session it is, is the monitor's word. */
 static int adopt(struct session *session, struct kept_child *worker,
                  const struct kept_children *children, struct error *err)
 {
     if (saved_open(&session->saved, fd_take(&worker->fds[KEPT_FD_SAVED]), err) < 0 ||
-        session_restore(session, err) < 0)
+        session_restore(session, err) < 0 || read_commands_labels(session, err) < 0)
         return -err->code;
     const struct saved_session *saved = session->saved.session;
     struct kept_child *proxy = saved->proxy ? find_kept(children, saved->proxy) : NULL;
@@ -255,6 +272,8 @@ resume_session(struct session *session, const struct log_claim *claim, command_r
         else if (command->state != SAVED_FREE)
             kept_restore_ended(session, command);
     }
+    json_decref(session->commands_labels);
+    session->commands_labels = NULL;
     if (before.stop != STOP_NONE)
         session_stop(session, before.stop, before.canceled_by);
     else if (!is_logged || !session->permit->ceiling) /* it can have no receipt, or no budget */

@@ -155,13 +155,19 @@ int saved_write_result(const struct saved *saved, struct saved_command *command,
                 : 0;
 }
 
-json_t *saved_read_result(const struct saved *saved, struct saved_command *command,
-                          struct result *result, struct limits *limits)
+json_t *saved_read_labels(const struct saved *saved, struct saved_command *command)
 {
-    const struct saved_result *from = command ? &command->result : &saved->session->result;
-    AUTO_FREE char *text = read_at(saved, area_of(saved, command), from->labels_size, LABELS_MAX);
-    json_t *labels = text ? json_loads(text, 0, NULL) : NULL;
+    size_t size = (command ? &command->result : &saved->session->result)->labels_size;
 
+    if (size == 0)
+        return must(json_object());
+    AUTO_FREE char *text = read_at(saved, area_of(saved, command), size, LABELS_MAX);
+    return text ? json_loads(text, 0, NULL) : NULL;
+}
+
+void saved_read_result(const struct saved_result *from, struct result *result,
+                       struct limits *limits)
+{
     memcpy(result->id, from->id, REQUEST_ID_MAX);
     result->received_usec = from->received_usec;
     result->launched_usec = from->launched_usec;
@@ -171,7 +177,6 @@ json_t *saved_read_result(const struct saved *saved, struct saved_command *comma
     result->is_sessions_stop = from->is_sessions_stop;
     result->canceled_by = from->canceled_by;
     memcpy(limits, from->limits, sizeof(*limits));
-    return labels || !text ? labels : must(json_object());
 }
 
 struct saved_command *saved_find_room(const struct saved *saved)

@@ -86,9 +86,10 @@ bool saved_read_grants(const struct saved *saved, struct grants *grants);
 /* These two go by `command`, or by the session itself if that is NULL. */
 int saved_write_result(const struct saved *saved, struct saved_command *command,
                        const struct result *result, const json_t *labels, struct error *err);
-/* Gives the labels, or NULL if they cannot be read. */
-json_t *saved_read_result(const struct saved *saved, struct saved_command *command,
-                          struct result *result, struct limits *limits);
+json_t *saved_read_labels(const struct saved *saved, struct saved_command *command); /* or NULL */
+
+void saved_read_result(const struct saved_result *from, struct result *result,
+                       struct limits *limits);
 void saved_note_stop(struct saved_result *saved, const struct result *result);
 
 /* A free place, cleared; or NULL. It counts once its `state` is set. */

@@ -202,6 +202,8 @@ static void advance(evutil_socket_t fd UNUSED, short what UNUSED, void *data)
 
     if (session->state == SESSION_OPENING || session->state > SESSION_EMPTY)
         return;
+    if (session->has_unwatched_job)
+        session_stop(session, STOP_INTERRUPTED, -1);
     bool has_processes = jobs_keep_up(session);
     bool is_frozen = session->saved.session->is_paused && leaf_freezes_for_sure();
     bool is_working = has_processes && !is_frozen;
@@ -320,6 +322,7 @@ void session_free(struct session *session)
     saved_done(&session->saved);
     permit_unref(session->permit);
     json_decref(session->labels);
+    json_decref(session->commands_labels);
     json_decref(session->receipt);
     strv_done(&session->env);
     free(session->result.jail.proxy.traffic);

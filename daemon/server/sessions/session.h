@@ -42,6 +42,7 @@ struct session {
     struct permit *permit; /* `result`'s */
     struct saved saved;
     json_t *labels, *receipt;
+    json_t *commands_labels; /* by their saved place, until a new server has resumed them */
     struct strv env;
     char *cwd;
     struct filter filter; /* only which calls are fatal */
@@ -63,7 +64,8 @@ struct session {
     struct job *spare, *last_denied;
     uint64_t spare_end_usec;
     bool wants_spare, is_recalling;
-    uint64_t recall_mark; /* until pid 1 has answered with it, all that it says is old */
+    bool has_unwatched_job; /* its cgroup could not be opened, so the session must end */
+    uint64_t recall_mark;   /* until pid 1 has answered with it, all that it says is old */
 
     /* staging.c's. */
     struct stage_loan *loan;

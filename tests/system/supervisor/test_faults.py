@@ -13,9 +13,11 @@ import sys
 import pytest
 
 import harness
+import network
 from harness import is_running, status, wait_until
 from meddling import copy_socket, injecting, stopped
-from sessions_support import Session, cgroups, crash_server
+from sessions_support import Session, cgroups, crash_server, init_of, pids, receipt_of
+from tenants_support import refused
 
 sys.path.insert(0, str(harness.SOURCE / "tests/soak"))
 
@@ -100,6 +102,46 @@ def test_a_command_that_pid_1_has_failed_to_hear_is_not_said_not_to_have_run(ben
     assert injection.UNHINDERED in results
 
 
+@pytest.mark.parametrize("error", ["ENOMEM", "EMFILE"])
+def test_nor_is_its_exit_lost(start_supervisor, error):
+    """Pid 1 reads two orders, and then fails to hear of the start until the command has ended."""
+    supervisor = start_supervisor({"pool": 0, "standby": "0s"})
+    with Session(supervisor) as session, injecting(
+            "recvmsg", f"error={error}:delay_enter=50000:when=3..5", [init_of(supervisor)]) as log:
+        assert session.sh("exit 7")["exitCode"] == 7
+        assert log.read_text().count("INJECTED") == 3
+
+
+def test_a_receipt_says_that_the_search_for_new_hooks_has_failed(start_supervisor, workspace):
+    supervisor = start_supervisor({"pool": 0})
+    (workspace / "vendor").mkdir()
+    with Session(supervisor, workspace=workspace) as session:
+        for name in "one", "two":
+            call = session.detach(f"git init -q vendor/{name}; touch {name}; "
+                                  f"while test -e {name}; do sleep 0.01; done")
+            wait_until((workspace / name).exists)
+            with injecting("getdents64", "error=EIO", [init_of(supervisor)], workspace / "vendor"):
+                (workspace / name).unlink()
+                [warning] = receipt_of(supervisor, call)["warnings"]
+            assert warning.startswith("The search for new hooks")
+
+
+def test_no_refusals_are_removed_while_their_folder_cannot_be_listed(start_supervisor):
+    supervisor = start_supervisor()
+    folder = supervisor.state_dir / "receipts"
+    days = [folder / f"refusals-2025-01-{day:02}" for day in range(1, 21)]
+    for day in days:
+        day.touch()
+        os.truncate(day, 8 * harness.MIB)
+    with injecting("getdents64", "error=EIO:when=2", [supervisor.server()], folder) as log:
+        with refused("NoSuchSession"):
+            supervisor.run(["true"], session="none")
+        wait_until(lambda: "INJECTED" in log.read_text(), "the listing")
+        wait_until(lambda: any(path.stat().st_size for path in folder.glob("refusals-*")
+                               if path not in days), "the count")
+    assert all(day.exists() for day in days)
+
+
 def test_a_child_that_the_monitor_cannot_watch_costs_only_its_call(bench):
     assert attempts(bench, "plain", parties=["monitor"], only="epoll_ctl", count=1)[audit.REFUSED]
 
@@ -147,15 +189,42 @@ def test_a_session_whose_cgroup_a_new_server_cannot_open_is_ended(start_supervis
     wait_until(lambda: not cgroups(supervisor), "its cgroup's removal")
 
 
-def test_no_session_goes_on_without_its_labels(start_supervisor):
+@pytest.mark.parametrize("is_background", [False, True])
+def test_so_is_one_with_a_command_whose_cgroup_it_cannot_open(start_supervisor, is_background):
+    supervisor = start_supervisor()
+    with Session(supervisor) as session:
+        (session.background if is_background else session.detach)("sleep 600")
+        [tool] = wait_until(lambda: pids(supervisor, "sleep", "600"))
+        [cgroup] = cgroups(supervisor)
+        with failing(supervisor, "openat", "error=EMFILE", f"{cgroup.name}/job-1") as log:
+            crash_server(supervisor)
+            wait_until(lambda: "INJECTED" in log.read_text(), "the failure")
+        assert session.await_end()["outcome"] == "interrupted"
+    assert not is_running(tool)
+    wait_until(lambda: not cgroups(supervisor), "its cgroup's removal")
+
+
+def test_a_new_server_keeps_a_proxy_whose_cgroup_it_cannot_open(start_supervisor, scratch):
+    with network.serving(network.Dns()) as dns, network.serving(network.Web(scratch)) as web:
+        supervisor = start_supervisor(dns.config())
+        with Session(supervisor, allowHosts=[web.target()]) as session:
+            [cgroup] = harness.matching(supervisor.cgroup, "calls/*/*/proxy-*")
+            with failing(supervisor, "openat", "error=EMFILE", cgroup.name):
+                crash_server(supervisor)
+            assert session.out('curl -s "$1"', web.url()).startswith("hello")
+
+
+def test_no_session_or_command_goes_on_without_its_labels(start_supervisor):
     """Each read of its saved state fails in turn."""
     supervisor = start_supervisor()
     for number in itertools.count(1):
         with Session(supervisor, labels={"project": "web"}) as session, failing(
                 supervisor, "pread64", f"error=EIO:when={number}",
                 "/memfd:tooljail-session") as log:
+            call = session.detach("sleep 600", labels={"step": "serve"})
             crash_server(supervisor)
             has_failed = "INJECTED" in log.read_text()
+        assert receipt_of(supervisor, call)["labels"]["step"] == "serve"
         assert session.await_end()["labels"] == {"project": "web"}
         if not has_failed:
             break
