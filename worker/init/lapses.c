@@ -18,3 +18,11 @@ void lapses_add(struct exit_report *report, enum lapse_kind kind, const char *pa
 {
     lapses_add_note(report, kind, path, "");
 }
+
+bool lapses_have(const struct exit_report *report, enum lapse_kind kind)
+{
+    for (size_t i = 0; i < MIN(report->lapse_count, ARRAY_LEN(report->lapses)); i++)
+        if (report->lapses[i].kind == kind)
+            return true;
+    return false;
+}

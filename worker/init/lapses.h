@@ -6,3 +6,4 @@
 void lapses_add(struct exit_report *report, enum lapse_kind kind, const char *path);
 void lapses_add_note(struct exit_report *report, enum lapse_kind kind, const char *path,
                      const char *note);
+bool lapses_have(const struct exit_report *report, enum lapse_kind kind);

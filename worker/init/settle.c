@@ -88,9 +88,9 @@ static int survey(struct settle *settle, bool blames_tool, struct exit_report *r
         fd_close(&settle->watch_fd);
     settle->has_surveyed = settle->is_fresh = true;
     int r = survey_jail(&jail->spec, &jail->plan, &inside, &settle->findings, &settle->stamps, err);
-    if (files_is_fault(r) && blames_tool)
+    if (files_is_fault(r) && blames_tool && !lapses_have(report, LAPSE_UNJUDGED))
         lapses_add(report, LAPSE_UNJUDGED, "");
-    else if (r < 0 || settle->findings.n.is_cut)
+    if ((r < 0 && !files_is_fault(r)) || settle->findings.n.is_cut)
         warn_of_limit(settle, report);
     if (r < 0)
         pack_bytes(&settle->stamps, "", 1); /* they hold no more, so it is tried again */

@@ -209,17 +209,17 @@ void job_hear(struct job *job)
     int r = 0, faults = 0;
 
     /* After a fault, what is still unread may say that it runs. */
-    while (r == 0 || r == -EMFILE || r == -ENOMEM || r == -EIO) {
-        if (r < 0 && ++faults > HEARING_FAULTS_MAX)
-            _exit(1); /* a session that cannot be watched does not go on */
+    while (r == 0 || r == -ENOMEM || r == -EIO) {
         AUTO_MESSAGE struct message said;
         r = message_receive_small(job->link_fd, &said);
+        if (r == -EMFILE || ((r == -ENOMEM || r == -EIO) && ++faults > HEARING_FAULTS_MAX))
+            _exit(1); /* its streams are lost, or it cannot be watched */
         if (r == 0 && said.type == MESSAGE_FAILED &&
             message_read(&said, &failure, sizeof(failure))) {
             job_fail(job, failure.kind, &failure.error);
             return;
         }
-        job->news.has_terminal |= said.type == MESSAGE_TERMINAL;
+        job->news.has_terminal |= r == 0 && said.type == MESSAGE_TERMINAL;
         job->news.has_run |=
             said.type == MESSAGE_EXECUTING && message_read(&said, &job->pids, sizeof(job->pids));
         for (size_t i = 0; i < ARRAY_LEN(job->streams); i++)

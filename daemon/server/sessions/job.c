@@ -176,7 +176,8 @@ void job_close(struct job *job, const struct limits *limits)
     int64_t tasks = permit->limits.value[LIMIT_TASKS];
 
     /* Without a cgroup only pid 1 can kill a job. If it has not in time, all goes with pid 1. */
-    if (platform.has_no_cgroup && job->must_empty && job->phase != JOB_EMPTY)
+    if ((platform.has_no_cgroup || job->session->has_unwatched_job) && job->must_empty &&
+        job->phase != JOB_EMPTY)
         child_kill(&job->session->jail->worker);
     job->has_ended = true;
     orders_forget(job->session, JOB_COMMAND, job->number);

@@ -194,10 +194,10 @@ struct saved_command *saved_find_room(const struct saved *saved)
 
 void saved_free_command(const struct saved *saved, struct saved_command *command)
 {
+    command->state = SAVED_FREE; /* first, so that no crash leaves it running without labels */
     if (command->kept_size > 0 || command->result.labels_size > 0)
         fallocate(saved->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, area_of(saved, command),
                   AREA_BYTES);
-    command->state = SAVED_FREE;
 }
 
 void *saved_map_output(const struct saved *saved, const struct saved_command *command)

@@ -102,14 +102,15 @@ def test_a_command_that_pid_1_has_failed_to_hear_is_not_said_not_to_have_run(ben
     assert injection.UNHINDERED in results
 
 
-@pytest.mark.parametrize("error", ["ENOMEM", "EMFILE"])
-def test_nor_is_its_exit_lost(start_supervisor, error):
+@pytest.mark.parametrize("error, when, outcome", [
+    ("ENOMEM", "3..5", "exited"), ("ENOMEM", "3+", "interrupted"), ("EMFILE", "3", "interrupted")])
+def test_nor_is_its_end_lost(start_supervisor, error, when, outcome):
     """Pid 1 reads two orders, and then fails to hear of the start until the command has ended."""
     supervisor = start_supervisor({"pool": 0, "standby": "0s"})
-    with Session(supervisor) as session, injecting(
-            "recvmsg", f"error={error}:delay_enter=50000:when=3..5", [init_of(supervisor)]) as log:
-        assert session.sh("exit 7")["exitCode"] == 7
-        assert log.read_text().count("INJECTED") == 3
+    effect = f"error={error}:delay_enter=50000:when={when}"
+    with Session(supervisor) as session, injecting("recvmsg", effect, [init_of(supervisor)]) as log:
+        assert session.run(["true"])["outcome"] == outcome
+        assert "INJECTED" in log.read_text()
 
 
 def test_a_receipt_says_that_the_search_for_new_hooks_has_failed(start_supervisor, workspace):
@@ -124,6 +125,33 @@ def test_a_receipt_says_that_the_search_for_new_hooks_has_failed(start_superviso
                 (workspace / name).unlink()
                 [warning] = receipt_of(supervisor, call)["warnings"]
             assert warning.startswith("The search for new hooks")
+
+
+def test_a_failed_search_is_one_warning_however_often_it_is_tried(start_supervisor, workspace):
+    supervisor = start_supervisor({"pool": 0})
+    with Session(supervisor, workspace=workspace) as session:
+        session.background("sleep 600")
+        (workspace / "vendor/lib").mkdir(parents=True)
+        with injecting("getdents64", "error=EIO", [init_of(supervisor)], workspace / "vendor"):
+            for _ in range(3):
+                with pytest.raises(harness.Refused, match="Input/output error"):
+                    session.run(["true"])
+        [warning] = session.run(["true"])["warnings"]
+    assert warning.startswith("The search for new hooks")
+
+
+def test_a_crash_as_a_command_is_forgotten_leaves_its_session_open(start_supervisor):
+    supervisor = start_supervisor()
+    with Session(supervisor) as session:
+        with injecting("fallocate", "delay_exit=60s", [supervisor.server()]) as log:
+            with supervisor.connect() as connection:
+                connection.send("Run", {"argv": ["true"], "session": session.id,
+                                        "labels": {"step": "build"}})
+                wait_until(lambda: "PUNCH_HOLE" in log.read_text(), "the labels to go")
+                old = supervisor.server()
+                os.kill(old, signal.SIGKILL)
+        wait_until(lambda: supervisor.server() not in (None, old), "the next server")
+        assert session.out("echo open") == "open"
 
 
 def test_no_refusals_are_removed_while_their_folder_cannot_be_listed(start_supervisor):
