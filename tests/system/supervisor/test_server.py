@@ -36,7 +36,8 @@ def test_the_monitor_has_no_json_parser_and_no_thread(supervisor):
         return subprocess.check_output(["nm", "-D", "--undefined-only", program], text=True)
 
     output(supervisor.run(TRUE))
-    for name in "json_", "pthread_create":
+    # A sanitizer puts its own pthread_create into every program, so only the plain build shows it.
+    for name in ["json_"] if supervisor.is_sanitized() else ["json_", "pthread_create"]:
         assert name in imports(harness.BUILD / "libexec/tooljail/tooljail-server")
         assert name not in imports(harness.TOOLJAILD)
         assert name not in imports(harness.BUILD / "libexec/tooljail/tooljail-worker")
