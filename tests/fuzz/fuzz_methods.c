@@ -231,7 +231,8 @@ static void restore_edited(const struct session *session, struct unpack line)
         edit(texts, saved->texts_size, line);
     require(saved_new(&copy->saved, &err) == 0 &&
             saved_write_texts(&copy->saved, &(struct pack){ texts, .size = saved->texts_size },
-                              &err) == 0);
+                              &err) == 0 &&
+            saved_write_result(&copy->saved, NULL, &session->result, session->labels, &err) == 0);
     memcpy(copy->saved.session, saved, head_size);
     if (!edits_texts)
         edit(copy->saved.session, head_size, line);
@@ -240,6 +241,7 @@ static void restore_edited(const struct session *session, struct unpack line)
     if (line.left == 0)
         require(r == 0 && str_equal(copy->cwd, session->cwd) &&
                 copy->env.count == session->env.count &&
+                json_equal(copy->labels, session->labels) &&
                 str_equal(copy->result.id, session->result.id));
     session_free(copy);
 }
