@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define READING_USEC_MAX (UINT64_C(1) << 53) /* centuries, and far from overflowing a sum */
+
 void leaf_connect(struct leaf *leaf, int control_fd, uint64_t job)
 {
     leaf->control_fd = control_fd;
@@ -18,7 +20,9 @@ void leaf_take_readings(struct leaf *leaf, const struct message *readings)
 
     for (size_t at = 0; at + sizeof(reading) <= readings->size; at += sizeof(reading)) {
         memcpy(&reading, readings->body + at, sizeof(reading));
-        if (reading.job != leaf->reading.job)
+        if (reading.job != leaf->reading.job ||
+            (uint64_t)reading.used.user_usec > READING_USEC_MAX ||
+            (uint64_t)reading.used.system_usec > READING_USEC_MAX)
             continue;
         leaf->reading = reading;
         leaf->read_usec = now_usec();
