@@ -167,6 +167,8 @@ static bool ended_with_session(const struct result *result)
 {
     const struct jail_facts *jail = &result->jail;
 
+    if (!result->permit->session)
+        return false;
     if (result->is_sessions_stop)
         return true_stop(result) != STOP_NONE;
     return jail->report.lost_session && result->stop == STOP_NONE && !jail->report.over_memory &&
