@@ -289,6 +289,7 @@ static void stop_everything(void)
             session_stop(session, STOP_INTERRUPTED, -1);
         chores_cancel_all();
         pool_flush();
+        settle(); /* or the pool's timer would always be the next */
         if (turns > 0)
             fire_next_timer(loop_base);
         settle();
