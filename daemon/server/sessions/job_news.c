@@ -157,7 +157,7 @@ void jobs_hear(struct jail *jail, struct message *message, bool has_lost_fds)
         return;
     }
     if (message->type == JOB_RECALL_BEGUN && message_read(message, &mark, sizeof(mark)) &&
-        mark == session->recall_mark) {
+        mark != 0 && mark == session->recall_mark) {
         session->recall_mark = 0;
         session->is_recalling = true;
     } else if (session->recall_mark != 0) {
