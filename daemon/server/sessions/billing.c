@@ -14,7 +14,10 @@ static void take_off(int64_t *figure, int64_t billed)
 
 static void charge(int64_t *of_session, int64_t *of_command, int64_t now)
 {
-    *of_session += MAX(now, 0) - *of_command;
+    int64_t sum;
+    bool overflows = __builtin_add_overflow(*of_session, MAX(now, 0) - *of_command, &sum);
+
+    *of_session = overflows ? INT64_MAX : MAX(sum, 0);
     *of_command = MAX(now, 0);
 }
 
