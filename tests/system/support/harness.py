@@ -131,7 +131,7 @@ def load_module(name):
 def status(pid):
     """/proc/PID/status as a dictionary; empty once the process has been reaped."""
     try:
-        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
     except (FileNotFoundError, ProcessLookupError):
         return {}
     return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
@@ -155,7 +155,7 @@ def is_running(pid):
 
 def command_line(pid):
     with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
     return [""]
 
 
