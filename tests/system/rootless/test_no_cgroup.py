@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -120,8 +121,11 @@ def test_a_standby_jail_is_held_too(jails):
         return re.findall(r'launches_total.*source="standby".*', jails.call("GetMetrics")["text"])
 
     def spin_in_a_standby():
+        limits = {"cpuTimeUsec": 50_000}
+        jails.run(["true"], limits=limits)  # a call that was ended leaves no standby
+        time.sleep(0.05)
         before = standbys()
-        assert jails.sh(SPIN, limits={"cpuTimeUsec": 50_000})["outcome"] == "cpu_time"
+        assert jails.sh(SPIN, limits=limits)["outcome"] == "cpu_time"
         return standbys() != before
 
     wait_until(spin_in_a_standby, "a call to get a standby")
