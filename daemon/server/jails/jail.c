@@ -470,6 +470,13 @@ bool jail_has_unread_message(const struct jail *jail)
     return jail->state != JAIL_OVER && poll(&control, 1, 0) > 0;
 }
 
+bool jail_is_over(const struct jail *jail)
+{
+    struct pollfd hangup = { .fd = jail->control_fd };
+
+    return jail->state == JAIL_OVER || poll(&hangup, 1, 0) > 0;
+}
+
 bool jail_close(struct jail *jail)
 {
     struct jail_facts *facts = &jail->facts;

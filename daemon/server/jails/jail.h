@@ -96,6 +96,7 @@ void jail_terminate(struct jail *jail);         /* SIGTERM for every process */
 void jail_kill(struct jail *jail);              /* SIGKILL for every process but pid 1 */
 
 bool jail_has_unread_message(const struct jail *jail);
+bool jail_is_over(const struct jail *jail); /* also if its worker's death is yet to be heard of */
 
 /* Stops listening. From now on no tool can start, so `facts.may_have_run` is the truth. */
 void jail_call_off(struct jail *jail);

@@ -63,7 +63,7 @@ static struct jail *first_alive(struct jail_list *list)
 {
     struct jail *jail;
 
-    while ((jail = TAILQ_FIRST(&list->jails)) && jail->state == JAIL_OVER)
+    while ((jail = TAILQ_FIRST(&list->jails)) && jail_is_over(jail))
         discard(jail);
     return jail;
 }
@@ -208,8 +208,8 @@ static struct jail *find_standby(const struct permit *permit)
     struct jail *jail;
 
     TAILQ_FOREACH (jail, &standby.jails, link)
-        if (jail->state != JAIL_OVER && jail->mounts_id == permit->caller->mounts_id &&
-            permit_same_jail(jail->permit, permit))
+        if (jail->mounts_id == permit->caller->mounts_id &&
+            permit_same_jail(jail->permit, permit) && !jail_is_over(jail))
             return jail;
     return NULL;
 }

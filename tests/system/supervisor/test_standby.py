@@ -1,11 +1,14 @@
 """A jail made in advance for a repeated request is used only if it is still exactly right."""
 
+import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
-from harness import MIB, OTHER_USER, USER, Refused, give, output, pipe, wait_until
+from harness import MIB, OTHER_USER, USER, Refused, give, is_running, output, pipe, wait_until
+from meddling import injecting
 from standby import prime, runs_in
 
 
@@ -207,6 +210,27 @@ def test_reloaded_policy_is_noticed(supervisor, workspace):
     supervisor.reload()
     wait_until(lambda: "reloaded" in str(supervisor.call("GetPolicies")))
     assert supervisor.run(["touch", "f"], workspace=workspace, policy="mine")["exitCode"] == 1
+
+
+@pytest.mark.parametrize("pool", [0, 2], ids=["standby", "pool"])
+def test_a_death_that_the_server_has_yet_to_hear_of_costs_no_call(start_supervisor, pool):
+    supervisor = start_supervisor({"pool": pool, "standby": "1min"})
+    if not pool:
+        prime(supervisor)
+    wait_until(lambda: len(supervisor.started_children()) == (pool or 1))
+    server = supervisor.server()
+    with supervisor.connect() as connection:
+        connection.call("List")
+        try:
+            with injecting("recvmsg", "signal=STOP:when=1", [server]) as log:
+                connection.send("Run", {"argv": ["echo", "served"]})
+                wait_until(lambda: "stopped by SIGSTOP" in log.read_text(), "the request")
+                for worker in supervisor.children():
+                    os.kill(worker, signal.SIGKILL)
+                    wait_until(lambda: not is_running(worker))
+        finally:
+            os.kill(server, signal.SIGCONT)
+        assert output(connection.reply()) == "served\n"
 
 
 def test_waiting_jail_expires(start_supervisor, workspace):
