@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import select
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +47,7 @@ def mixed(calls, seed, batches=BATCHES):
 
 
 def kill_child(supervisor, chooser):
-    """Kills one worker or proxy, and returns its name, or None if it had gone."""
+    """Kills one worker or proxy, and returns its name once it is dead, or None if it had gone."""
     children = supervisor.children()
     proxies = [pid for pid in children if harness.status(pid).get("Name") == "tooljail-egress"]
     children = proxies or children  # they are few and short-lived
@@ -57,6 +58,7 @@ def kill_child(supervisor, chooser):
             status = harness.status(pid)  # read after the open, so the number cannot be reused
             if status.get("PPid") == str(supervisor.pid):
                 signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+                assert select.select([pidfd], [], [], harness.TIMEOUT)[0], f"{pid} does not die"
                 return status["Name"]
     return None
 
@@ -154,5 +156,6 @@ def killed_supervisors(crashes, seed):
 
 
 def check_serves(supervisor, ledger, name):
-    ledger.seen[name] = supervisor.run(["true"], labels={"call": name})["outcome"]
-    assert ledger.seen[name] == "exited"
+    receipt = supervisor.run(["true"], labels={"call": name})
+    ledger.seen[name] = receipt["outcome"]
+    assert receipt["outcome"] == "exited", receipt
