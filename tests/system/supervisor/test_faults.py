@@ -232,6 +232,20 @@ def test_so_is_one_with_a_command_whose_cgroup_it_cannot_open(start_supervisor, 
     wait_until(lambda: not cgroups(supervisor), "its cgroup's removal")
 
 
+def test_such_a_command_does_not_outlive_its_receipt(start_supervisor):
+    """It ignores SIGTERM, and its session's own grace period is far from over."""
+    supervisor = start_supervisor()
+    with Session(supervisor, limits={"graceUsec": 60 * harness.SECOND}) as session:
+        call = session.detach("trap '' TERM; exec sleep 600", limits={"graceUsec": 1000})
+        [tool] = wait_until(lambda: pids(supervisor, "sleep", "600"))
+        [cgroup] = cgroups(supervisor)
+        with failing(supervisor, "openat", "error=EMFILE", f"{cgroup.name}/job-1") as log:
+            crash_server(supervisor)
+            wait_until(lambda: "INJECTED" in log.read_text(), "the failure")
+        assert receipt_of(supervisor, call)["outcome"] == "interrupted"
+        wait_until(lambda: not is_running(tool), "the command's end")
+
+
 def test_a_new_server_keeps_a_proxy_whose_cgroup_it_cannot_open(start_supervisor, scratch):
     with network.serving(network.Dns()) as dns, network.serving(network.Web(scratch)) as web:
         supervisor = start_supervisor(dns.config())
