@@ -158,6 +158,8 @@ void job_kill(struct job *job)
         send_order(job, JOB_TERMINATE);
     job->must_empty = true;
     job->must_kill = leaf_kill(job->leaf) < 0;
+    if (job->must_kill && job->session->has_unwatched_job) /* the session is ending anyway */
+        jail_kill(job->session->jail);
     if (job->must_kill)
         timer_set(job->session->turn, RETRY_USEC);
 }
@@ -175,9 +177,8 @@ void job_close(struct job *job, const struct limits *limits)
     const struct permit *permit = job->session->permit;
     int64_t tasks = permit->limits.value[LIMIT_TASKS];
 
-    /* Without a cgroup only pid 1 can kill a job. If it has not in time, all goes with pid 1. */
-    if ((platform.has_no_cgroup || job->session->has_unwatched_job) && job->must_empty &&
-        job->phase != JOB_EMPTY)
+    /* If no cgroup has killed it, and it has not gone in time, all goes with pid 1. */
+    if ((platform.has_no_cgroup || job->must_kill) && job->must_empty && job->phase != JOB_EMPTY)
         child_kill(&job->session->jail->worker);
     job->has_ended = true;
     orders_forget(job->session, JOB_COMMAND, job->number);
