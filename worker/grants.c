@@ -142,7 +142,8 @@ int move_workspace(struct jail *jail, struct error *err)
 /* This caller is the server's word, so nothing is told of its files but that they differ. */
 int check_plan(struct jail *jail, struct error *err)
 {
-    struct pollfd mounts = { .fd = jail->mountinfo_fd, .events = POLLPRI };
+    struct pollfd changes[] = { { .fd = jail->mountinfo_fd, .events = POLLPRI },
+                                { .fd = jail->link_fd } }; /* the tool's process may have died */
     AUTO_MESSAGE struct message order = { 0 };
     struct mount_plan now = { 0 };
     bool is_untouched = false;
@@ -154,7 +155,7 @@ int check_plan(struct jail *jail, struct error *err)
         return error_system(err, r < 0 ? -r : EBADMSG, "wait for a request");
     AUTO_CLOSE int root = open_caller_root(jail, order.fds[0]);
     bool is_same =
-        root >= 0 && poll(&mounts, 1, 0) == 0 && become_caller(jail, err) == 0 &&
+        root >= 0 && poll(changes, ARRAY_LEN(changes), 0) == 0 && become_caller(jail, err) == 0 &&
         scout_finds_the_same(jail, root, &is_untouched, err) &&
         mount_plan_remake(&jail->spec, root, is_untouched ? &jail->plan : NULL, &now, err) == 0 &&
         mount_plan_move(&now, jail->spec.workspace_at, err) == 0 &&

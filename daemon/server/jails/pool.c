@@ -231,7 +231,7 @@ int pool_take(struct permit *permit, bool may_be_standby, struct jail **ret_jail
             jail = NULL;
         }
     } else {
-        *ret_source = prepared.count > 0 ? JAIL_POOL : JAIL_BUILT;
+        *ret_source = first_alive(&prepared) ? JAIL_POOL : JAIL_BUILT;
         schedule(AT_LATEST_USEC);
         jail = launch_next(permit, NULL, err);
     }

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -198,8 +199,9 @@ bool proxy_is_running(const struct proxy *proxy)
 bool proxy_is_as_new(const struct proxy *proxy)
 {
     struct name_stamps now = stamp_name_files();
+    struct pollfd hangup = { .fd = proxy->control_fd };
 
-    return proxy_is_running(proxy) && !proxy->child.ended &&
+    return proxy_is_running(proxy) && !proxy->child.ended && poll(&hangup, 1, 0) == 0 &&
            memcmp(&now, &proxy->at_start, sizeof(now)) == 0;
 }
 

@@ -9,7 +9,7 @@ import harness
 import network
 from harness import output, wait_until
 from network import ADDRESS, denied, reached
-from standby import prime, runs_in
+from standby import prime, run_as_they_die, runs_in
 
 NAME, OTHER_NAME = "www.mirror.test", "other.mirror.test"
 
@@ -104,6 +104,12 @@ def test_an_outdated_proxy_is_not_used(jails, web, scratch, event):
     inode, page, receipt = fetch(jails, web.url(), [web.target()])
     assert inode != waiting and page == "hello" and receipt["warnings"] == []
     wait_until(lambda: proxy not in jails.children())
+
+
+def test_nor_is_one_whose_death_the_server_has_yet_to_hear_of(jails, web):
+    _, proxy = prime_with_proxy(jails, [web.target()])
+    receipt = run_as_they_die(jails, [proxy], ["curl", "-sS", web.url()], allowHosts=[web.target()])
+    assert output(receipt) == "hello"
 
 
 def test_the_proxy_ends_with_the_waiting_jail(jails):

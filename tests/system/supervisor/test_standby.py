@@ -1,15 +1,13 @@
 """A jail made in advance for a repeated request is used only if it is still exactly right."""
 
-import os
-import signal
+import re
 import subprocess
 import sys
 
 import pytest
 
-from harness import MIB, OTHER_USER, USER, Refused, give, is_running, output, pipe, wait_until
-from meddling import injecting
-from standby import prime, runs_in
+from harness import MIB, OTHER_USER, USER, Refused, give, output, pipe, wait_until
+from standby import kill, prime, run_as_they_die, runs_in
 
 
 @pytest.fixture
@@ -218,19 +216,16 @@ def test_a_death_that_the_server_has_yet_to_hear_of_costs_no_call(start_supervis
     if not pool:
         prime(supervisor)
     wait_until(lambda: len(supervisor.started_children()) == (pool or 1))
-    server = supervisor.server()
-    with supervisor.connect() as connection:
-        connection.call("List")
-        try:
-            with injecting("recvmsg", "signal=STOP:when=1", [server]) as log:
-                connection.send("Run", {"argv": ["echo", "served"]})
-                wait_until(lambda: "stopped by SIGSTOP" in log.read_text(), "the request")
-                for worker in supervisor.children():
-                    os.kill(worker, signal.SIGKILL)
-                    wait_until(lambda: not is_running(worker))
-        finally:
-            os.kill(server, signal.SIGCONT)
-        assert output(connection.reply()) == "served\n"
+    receipt = run_as_they_die(supervisor, supervisor.started_children(), ["echo", "ran"])
+    assert output(receipt) == "ran\n"
+    assert not re.search(r'source="pool"} [1-9]', supervisor.call("GetMetrics")["text"])
+
+
+def test_nor_does_the_death_of_a_waiting_jails_tool_process(supervisor):
+    """It is in its tenant's cgroup, where the kernel may end it for that one's memory."""
+    prime(supervisor)
+    kill(*supervisor.processes())
+    assert output(supervisor.run(["echo", "ran"])) == "ran\n"
 
 
 def test_waiting_jail_expires(start_supervisor, workspace):

@@ -1,6 +1,10 @@
 """Gets a jail to wait for a repeated request, and tells whether a call has run in it."""
 
-from harness import output, wait_until
+import os
+import signal
+
+from harness import is_running, output, wait_until
+from meddling import injecting
 
 
 def prime(supervisor, via=None, **fields):
@@ -20,3 +24,24 @@ def prime(supervisor, via=None, **fields):
 def runs_in(leaf, via, **fields):
     inode = leaf.stat().st_ino
     return int(output(via.run(["stat", "-c", "%i", "/sys/fs/cgroup"], **fields))) == inode
+
+
+def kill(*pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not any(map(is_running, pids)), "their end")
+
+
+def run_as_they_die(supervisor, pids, argv, **fields):
+    """Kills them when the server has read the request, so that it acts before it hears of that."""
+    server = supervisor.server()
+    with supervisor.connect() as connection:
+        connection.call("List")
+        try:
+            with injecting("recvmsg", "signal=STOP:when=1", [server]) as log:
+                connection.send("Run", {"argv": argv, **fields})
+                wait_until(lambda: "stopped by SIGSTOP" in log.read_text(), "the request")
+                kill(*pids)
+        finally:
+            os.kill(server, signal.SIGCONT)
+        return connection.reply()
