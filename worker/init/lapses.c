@@ -19,10 +19,13 @@ void lapses_add(struct exit_report *report, enum lapse_kind kind, const char *pa
     lapses_add_note(report, kind, path, "");
 }
 
-bool lapses_have(const struct exit_report *report, enum lapse_kind kind)
+void lapses_add_once(struct exit_report *report, enum lapse_kind kind)
 {
-    for (size_t i = 0; i < MIN(report->lapse_count, ARRAY_LEN(report->lapses)); i++)
+    size_t shown = MIN(report->lapse_count, ARRAY_LEN(report->lapses));
+
+    for (size_t i = 0; i < shown; i++)
         if (report->lapses[i].kind == kind)
-            return true;
-    return false;
+            return;
+    report->lapses[MIN(shown, ARRAY_LEN(report->lapses) - 1)] = (struct lapse){ .kind = kind };
+    report->lapse_count++;
 }

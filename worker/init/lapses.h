@@ -6,4 +6,6 @@
 void lapses_add(struct exit_report *report, enum lapse_kind kind, const char *path);
 void lapses_add_note(struct exit_report *report, enum lapse_kind kind, const char *path,
                      const char *note);
-bool lapses_have(const struct exit_report *report, enum lapse_kind kind);
+
+/* For a kind that has no path. In a full report it takes the last one's place. */
+void lapses_add_once(struct exit_report *report, enum lapse_kind kind);

@@ -69,7 +69,7 @@ static bool open_up(const void *jail, const char *path)
 static void warn_of_limit(struct settle *settle, struct exit_report *report)
 {
     if (!settle->has_warned)
-        lapses_add(report, LAPSE_UNSEARCHED, "");
+        lapses_add_once(report, LAPSE_UNSEARCHED);
     settle->has_warned = true;
 }
 
@@ -88,8 +88,8 @@ static int survey(struct settle *settle, bool blames_tool, struct exit_report *r
         fd_close(&settle->watch_fd);
     settle->has_surveyed = settle->is_fresh = true;
     int r = survey_jail(&jail->spec, &jail->plan, &inside, &settle->findings, &settle->stamps, err);
-    if (files_is_fault(r) && blames_tool && !lapses_have(report, LAPSE_UNJUDGED))
-        lapses_add(report, LAPSE_UNJUDGED, "");
+    if (files_is_fault(r) && blames_tool)
+        lapses_add_once(report, LAPSE_UNJUDGED);
     if ((r < 0 && !files_is_fault(r)) || settle->findings.n.is_cut)
         warn_of_limit(settle, report);
     if (r < 0)
