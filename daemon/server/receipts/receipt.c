@@ -237,7 +237,7 @@ static int64_t refused_forks(const struct result *result)
 
     int64_t ahead = platform.is_rootless && result->session;
     return has_own_task_count(result) && !result->is_session &&
-           tasks_peak(result) + ahead >= result->permit->limits.value[LIMIT_TASKS] &&
+           tasks_peak(result) >= result->permit->limits.value[LIMIT_TASKS] - ahead &&
            tasks_peak(result) > 1;
 }
 
