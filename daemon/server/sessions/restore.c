@@ -271,6 +271,8 @@ resume_session(struct session *session, const struct log_claim *claim, command_r
             resume(session, command, own);
         else if (command->state != SAVED_FREE)
             kept_restore_ended(session, command);
+        else
+            saved_free_command(&session->saved, command); /* a crash may have cut that short */
     }
     json_decref(session->commands_labels);
     session->commands_labels = NULL;

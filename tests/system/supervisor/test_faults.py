@@ -9,6 +9,7 @@ import select
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -127,6 +128,23 @@ def test_a_receipt_says_that_the_search_for_new_hooks_has_failed(start_superviso
             assert warning.startswith("The search for new hooks")
 
 
+def test_it_says_so_however_many_other_warnings_it_has(start_supervisor, workspace):
+    supervisor = start_supervisor({"pool": 0})
+    (workspace / "vendor").mkdir()
+    names = [f"late-{number}" for number in range(9)]
+    with Session(supervisor, workspace=workspace, hide=names) as session:
+        call = session.detach("touch up; while test -e up; do sleep 0.01; done")
+        wait_until((workspace / "up").exists)
+        with injecting("getdents64", "error=EIO", [init_of(supervisor)], workspace / "vendor"):
+            for name in names:
+                (workspace / name).touch()
+            (workspace / "vendor/lib").mkdir()
+            (workspace / "up").unlink()
+            warnings = receipt_of(supervisor, call)["warnings"]
+    assert len(warnings) == 9
+    assert sum(warning.startswith("The search for new hooks") for warning in warnings) == 1
+
+
 def test_a_failed_search_is_one_warning_however_often_it_is_tried(start_supervisor, workspace):
     supervisor = start_supervisor({"pool": 0})
     with Session(supervisor, workspace=workspace) as session:
@@ -140,10 +158,22 @@ def test_a_failed_search_is_one_warning_however_often_it_is_tried(start_supervis
     assert warning.startswith("The search for new hooks")
 
 
-def test_a_crash_as_a_command_is_forgotten_leaves_its_session_open(start_supervisor):
+def saved_blocks(supervisor):
+    """Of the one session's saved state."""
+    for link in Path(f"/proc/{supervisor.server()}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if "memfd:tooljail-session" in os.readlink(link):
+                return link.stat().st_blocks
+    raise AssertionError("the server holds no saved state")
+
+
+@pytest.mark.parametrize("moment", ["enter", "exit"])
+def test_a_crash_as_a_command_is_forgotten_costs_its_session_nothing(start_supervisor, moment):
     supervisor = start_supervisor()
     with Session(supervisor) as session:
-        with injecting("fallocate", "delay_exit=60s", [supervisor.server()]) as log:
+        session.out("true")
+        blocks = saved_blocks(supervisor)
+        with injecting("fallocate", f"delay_{moment}=60s", [supervisor.server()]) as log:
             with supervisor.connect() as connection:
                 connection.send("Run", {"argv": ["true"], "session": session.id,
                                         "labels": {"step": "build"}})
@@ -152,6 +182,7 @@ def test_a_crash_as_a_command_is_forgotten_leaves_its_session_open(start_supervi
                 os.kill(old, signal.SIGKILL)
         wait_until(lambda: supervisor.server() not in (None, old), "the next server")
         assert session.out("echo open") == "open"
+        assert saved_blocks(supervisor) == blocks
 
 
 def test_no_refusals_are_removed_while_their_folder_cannot_be_listed(start_supervisor):
@@ -243,7 +274,19 @@ def test_such_a_command_does_not_outlive_its_receipt(start_supervisor):
             crash_server(supervisor)
             wait_until(lambda: "INJECTED" in log.read_text(), "the failure")
         assert receipt_of(supervisor, call)["outcome"] == "interrupted"
-        wait_until(lambda: not is_running(tool), "the command's end")
+        assert not is_running(tool)
+
+
+def test_a_command_that_cannot_be_killed_takes_its_session_with_it(start_supervisor):
+    supervisor = start_supervisor()
+    with Session(supervisor) as session:
+        call = session.detach("trap '' TERM; exec sleep 600", limits={"graceUsec": 1000})
+        [tool] = wait_until(lambda: pids(supervisor, "sleep", "600"))
+        with injecting("openat", "error=EMFILE", [supervisor.server()], "cgroup.kill"):
+            supervisor.call("Cancel", id=call)
+            assert receipt_of(supervisor, call)["outcome"] == "canceled"
+            wait_until(lambda: not is_running(tool), "the command's end")
+        assert session.await_end()["outcome"] == "interrupted"
 
 
 def test_a_new_server_keeps_a_proxy_whose_cgroup_it_cannot_open(start_supervisor, scratch):
