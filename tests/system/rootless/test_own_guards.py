@@ -75,7 +75,8 @@ if ends == "True":
     with open("/proc/sys/kernel/ns_last_pid", "w") as last:
         last.write(str(pid - 1))
     assert subprocess.Popen(["sleep", "60"]).pid == pid
-subprocess.Popen(command, stderr=subprocess.DEVNULL)  # it may complain before it is killed
+# Before it is killed, it may complain, or start a supervisor and print that one's path.
+subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 print(bool(listener.accept()[0].recv(1)))
 """
 
