@@ -6,6 +6,7 @@
  * of them. */
 
 #include "helper/helper.h"
+#include "proto/platform.h"
 #include "worker/drain.h"
 #include "worker/steps.h"
 
@@ -86,7 +87,9 @@ int fork_jobs(struct jail *jail, struct error *err)
     int r = close_all_but((int[]){ jail->link_fd, jail->renewal_fd }, 2);
 
     jail->resident = getpid();
-    setfsuid(jail->cgroup_owner);
+    setfsuid(jail->cgroup_owner); /* only a second call tells whether it has worked */
+    if (!platform.is_rootless && (uid_t)setfsuid((uid_t)-1) != jail->cgroup_owner)
+        r = -EPERM;
     if (r < 0 || (!jail->is_renewed &&
                   (r = message_send(jail->link_fd, MESSAGE_OPENED, NULL, 0, NULL, 0)) < 0))
         return error_system(err, -r, "become the resident");

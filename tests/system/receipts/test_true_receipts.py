@@ -12,7 +12,7 @@ import pytest
 
 import harness
 from harness import MIB, SECOND, USER, output, wait_until
-from tenants_support import SLEEP, TRUE, read_log, refused, submit  # noqa: F401
+from tenants_support import SLEEP, TRUE, read_log, refused, states, submit  # noqa: F401
 
 without_controllers = pytest.mark.skipif(
     harness.has_controllers(), reason="needs a host without the cgroup v2 controllers")
@@ -114,7 +114,7 @@ def test_call_that_was_queued_at_a_crash_gets_a_receipt(start_supervisor, scratc
     submit(first, "queued", id="had-its-turn")
     submit(first, "queued", id="waiting")
     first.call("Cancel", id="blocker")
-    wait_until(lambda: first.call("List")["calls"][0]["id"] == "had-its-turn")
+    wait_until(lambda: states(first)["had-its-turn"] == "running")
     first.kill()
 
     second = start_supervisor(**options)

@@ -203,7 +203,8 @@ def test_a_background_process_outlasts_its_commands_terminal(session):
         stream.expect(b"up")
         session.supervisor.call("Input", id=stream.id, text="\x03")
         assert stream.finish()["signal"] == signal.SIGINT
-    assert "no job control" not in session.out("bash -ic 'sleep 0 & fg'", terminal=terminal)
+    script = "bash -ic '(kill -STOP $BASHPID; echo resumed) & wait $!; fg'"
+    assert session.out(script, terminal=terminal).splitlines()[-1] == "resumed"
 
 
 def test_a_command_whose_terminals_leader_is_stopped_never_runs_unwatched(start_supervisor):

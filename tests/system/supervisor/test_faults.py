@@ -92,6 +92,10 @@ def test_a_session_does_not_hide_a_folder_that_it_has_once_failed_to_read(bench)
     assert results[audit.REFUSED] > 0
 
 
+def test_a_session_that_could_start_no_command_does_not_open(bench):
+    assert attempts(bench, "session", parties=["children"], only="setfsuid")[audit.REFUSED] == 2
+
+
 def test_a_stage_does_not_lack_a_folder_that_could_not_be_looked_at(bench):
     assert attempts(bench, "staged-call", parties=["children"], only="newfstatat",
                     count=2)["setup_failed"] > 0
