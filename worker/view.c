@@ -177,9 +177,10 @@ static int make_point(struct jail *jail, const char *path, bool folder)
         const char *end =
             path_within(path, shared[i][1]) && path[length] ? strchr(path + length + 1, '/') : NULL;
         AUTO_FREE char *first = end ? must(strndup(path, (size_t)(end - path))) : NULL;
-        if (!first || mkdir(first, 0755) < 0)
-            continue; /* it is there already, or make_path fails too */
-        AUTO_CLOSE int fresh = unseal(jail, first);
+        int r = first && mkdir(first, 0755) < 0 ? -errno : 0;
+        if (!first || r == -EEXIST)
+            continue;
+        AUTO_CLOSE int fresh = r < 0 ? r : unseal(jail, first);
         if (fresh < 0)
             return fresh;
     }
