@@ -9,6 +9,7 @@
 #include "stage/reply.h"
 #include "stage/verbs.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -39,8 +40,11 @@ static int run(const struct verb *verb, struct error *err)
 {
     if (confine(verb->rights, err) < 0)
         return -err->code;
-    json_auto_t *request = verb->has_request ? json_loadf(stdin, 0, NULL) : NULL;
+    json_error_t problem;
+    json_auto_t *request = verb->has_request ? json_loadf(stdin, 0, &problem) : NULL;
 
+    if (verb->has_request && !request)
+        return error_set(err, EIO, "read the request: %s", problem.text);
     reply_streams = json_is_true(json_object_get(request, "more"));
     return verb->run(request, err);
 }
