@@ -19,7 +19,11 @@ static char *name_notes(int number)
 /* A stage that no overlay has used yet has no layer. Returns the number of the one written to. */
 static int open_top(struct error *err)
 {
-    if (faccessat(CLERK_NOTES_FD, STAGE_APPLYING, F_OK, 0) == 0)
+    int r = file_exists(CLERK_NOTES_FD, STAGE_APPLYING);
+
+    if (r < 0)
+        return error_system(err, -r, "look for an interrupted commit");
+    if (r > 0)
         return error_set(err, EINVAL,
                          "a commit of the stage was interrupted; commit it again to finish that");
     if (mkdirat(CLERK_LAYERS_FD, "0", 0700) < 0 && errno != EEXIST)

@@ -123,9 +123,12 @@ static int check(struct commit *commit, struct steps *steps, bool has_begun, str
     return commit->conflict_count > 0 ? STEP_CONFLICT : STEP_DUE;
 }
 
-static bool has_layer(const char *layer)
+/* Returns 1 if it is there. */
+static int find_next_layer(struct error *err)
 {
-    return faccessat(CLERK_LAYERS_FD, layer, F_OK, 0) == 0;
+    int r = file_exists(CLERK_LAYERS_FD, STAGE_NEXT);
+
+    return r < 0 ? error_system(err, -r, "see how far the commit has come") : r;
 }
 
 static int rename_note(const char *from, const char *to, bool syncs, struct error *err)
@@ -139,24 +142,23 @@ static int rename_note(const char *from, const char *to, bool syncs, struct erro
 
 static int replace_layers(void)
 {
-    if (has_layer(STAGE_NEXT) &&
-        renameat(CLERK_LAYERS_FD, STAGE_NEXT, CLERK_LAYERS_FD, STAGE_LAST) < 0)
+    if (renameat(CLERK_LAYERS_FD, STAGE_NEXT, CLERK_LAYERS_FD, STAGE_LAST) < 0 && errno != ENOENT)
         return -errno;
-    if (!has_layer(STAGE_LAST))
-        return 0;
-    int r = checkpoints_drop(0);
+    int r = file_exists(CLERK_LAYERS_FD, STAGE_LAST);
+    if (r <= 0)
+        return r;
+    r = checkpoints_drop(0);
     return r == 0 && renameat(CLERK_LAYERS_FD, STAGE_LAST, CLERK_LAYERS_FD, "0") < 0 ? -errno : r;
 }
 
 static int apply(struct commit *commit, const struct steps *steps, struct error *err)
 {
     AUTO_SCAN struct scan left = { 0 };
+    int r = find_next_layer(err);
 
-    if (has_layer(STAGE_NEXT) && steps_take(steps, err) < 0)
+    if (r < 0 || (r > 0 && steps_take(steps, err) < 0) || layers_open(err) < 0)
         return -err->code;
-    if (layers_open(err) < 0)
-        return -err->code;
-    int r = replace_layers();
+    r = replace_layers();
     if (r < 0)
         return error_system(err, -r, "empty the stage");
     if (scan_make(&left, err) < 0 || scan_save(&left, err) < 0)
@@ -179,7 +181,9 @@ static int take_up_earlier(struct commit *commit, struct error *err)
     int r = steps_load(&steps, STAGE_APPLYING, err);
 
     if (r == 0) {
-        int state = has_layer(STAGE_NEXT) ? check(commit, &steps, true, err) : STEP_DUE;
+        if ((r = find_next_layer(err)) < 0)
+            return r;
+        int state = r > 0 ? check(commit, &steps, true, err) : STEP_DUE;
         if (state != STEP_LOST)
             return state == STEP_DUE ? apply(commit, &steps, err) : MIN(state, 1);
         json_array_clear(commit->conflicts);

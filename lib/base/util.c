@@ -153,6 +153,11 @@ ssize_t file_read(int dir_fd, const char *name, char *buffer, size_t size)
     return n < 0 ? -errno : n;
 }
 
+int file_exists(int dir_fd, const char *name)
+{
+    return faccessat(dir_fd, name, F_OK, AT_EACCESS) == 0 ? 1 : errno == ENOENT ? 0 : -errno;
+}
+
 int file_write(int dir_fd, const char *name, const char *format, ...)
 {
     char text[256];

@@ -74,6 +74,8 @@ int write_all(int fd, const void *data, size_t size);
 ssize_t file_read(int dir_fd, const char *name, char *buffer, size_t size);
 int file_write(int dir_fd, const char *name, const char *format, ...) PRINTF(3);
 
+int file_exists(int dir_fd, const char *name); /* 1, 0, or a negative errno if that is unknown */
+
 /* A memfd that holds `data` and can never change, read from its start; or a negative errno. */
 int sealed_memfd(const char *name, const void *data, size_t size);
 

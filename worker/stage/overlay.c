@@ -243,12 +243,14 @@ int overlay_mount(const struct jail *jail, size_t number, struct error *err)
     mounter.capabilities = CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_DAC_OVERRIDE) |
                            CAPABILITY(CAP_DAC_READ_SEARCH) |
                            (lower->is_mapped ? CAPABILITY(CAP_CHOWN) : 0);
-    if (is_stage && faccessat(stage.notes_tree, STAGE_APPLYING, F_OK, AT_EACCESS) == 0)
+    int r = is_stage ? file_exists(stage.notes_tree, STAGE_APPLYING) : 0;
+    if (r > 0)
         return error_set(
             err, EINVAL,
             "a commit of the stage \"%s\" was interrupted; commit it again to finish that",
             jail->spec.stage.name);
-    int r = is_stage ? note_opening() : 0;
+    if (r == 0 && is_stage)
+        r = note_opening();
     if (r == 0)
         r = push(&stack, fcntl(lower->tree, F_DUPFD_CLOEXEC, 0));
     if (r == 0)

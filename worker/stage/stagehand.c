@@ -153,8 +153,8 @@ static bool is_untouched(void)
 
     while (first && names <= 2 && readdir(first))
         names++;
-    return names == 2 && faccessat(stage.layers_tree, "1", F_OK, AT_EACCESS) < 0 &&
-           faccessat(stage.notes_tree, STAGE_SEEN, F_OK, AT_EACCESS) < 0;
+    return names == 2 && file_exists(stage.layers_tree, "1") == 0 &&
+           file_exists(stage.notes_tree, STAGE_SEEN) == 0;
 }
 
 static struct stage_counts count(const struct jail *jail)
