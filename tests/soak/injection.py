@@ -26,7 +26,7 @@ PARTIES = ["monitor", "server", "children"]
 CANNOT_FAIL = {"exit", "exit_group", "rt_sigreturn", "restart_syscall", "brk", "umask", "getpid",
                "getppid", "gettid", "getuid", "geteuid", "getgid", "getegid", "set_tid_address",
                "rt_sigaction", "rt_sigprocmask", "clock_gettime", "futex", "wait4", "waitid",
-               "pidfd_send_signal", "epoll_wait", "epoll_pwait", "timerfd_settime"}
+               "pidfd_send_signal", "epoll_wait", "epoll_pwait", "timerfd_settime", "getrandom"}
 # A sanitizer makes these for itself, and reports a crash when one fails.
 SANITIZERS_OWN = {"mmap", "munmap", "mprotect", "madvise", "sigaltstack", "prlimit64"}
 UNHINDERED, NOT_REACHED = "no mishap", "not reached"  # a loop's calls differ in number

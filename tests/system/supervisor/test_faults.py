@@ -34,7 +34,7 @@ SO_PEEK_OFF, WORKER_CONTROL_FD = 42, 3
 def bench():
     with contextlib.ExitStack() as stack:
         yield injection.Bench(stack, "root", ["plain", "proxy-and-terminal", "secret", "session",
-                                              "restart", "staged-call", "commit"])
+                                              "restart", "staged-call", "commit", "rollback"])
 
 
 def attempts(bench, name, sample=None, count=None, **selection):
@@ -75,6 +75,20 @@ def test_the_promises_hold_whichever_call_fails(bench, name, party):
 def test_they_hold_without_root():
     with contextlib.ExitStack() as stack:
         attempts(injection.Bench(stack, "rootless", ["plain"]), "plain", 12)
+
+
+def test_a_rootless_tool_never_owns_the_way_to_its_workspace():
+    with contextlib.ExitStack() as stack:
+        results = attempts(injection.Bench(stack, "rootless", ["plain"]), "plain", only="mkdir")
+    assert set(results) == {"setup_failed"}
+
+
+def test_a_commit_does_not_take_a_layer_that_it_cannot_see_for_absent(bench):
+    assert attempts(bench, "commit", parties=["children"], only="faccessat2")[audit.REFUSED]
+
+
+def test_a_rollback_that_cannot_read_its_checkpoint_does_not_go_to_the_start(bench):
+    assert attempts(bench, "rollback", parties=["children"], only="read", count=1)[audit.REFUSED]
 
 
 def test_a_commit_that_fails_part_way_is_finished_by_the_next(bench):
