@@ -32,7 +32,9 @@ static int copy_attributes(int from, int to)
     static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
     ssize_t length = flistxattr(from, names, sizeof(names));
 
-    for (const char *name = names; name < names + MAX(length, 0); name += strlen(name) + 1) {
+    if (length < 0)
+        return errno == EOPNOTSUPP ? 0 : -errno;
+    for (const char *name = names; name < names + length; name += strlen(name) + 1) {
         bool is_users = str_starts(name, "user.") && !str_starts(name, "user.overlay.") &&
                         !str_starts(name, "user.fuseoverlayfs.");
         if (!is_users && !str_equal(name, ACCESS_LIST))

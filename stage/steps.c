@@ -191,8 +191,11 @@ int steps_flush(const struct steps *steps, struct error *err)
         const char *name;
         AUTO_CLOSE int folder =
             files_open_parent(CLERK_HOST_FD, are_few ? steps->items[i].path : "", &name);
-        if (folder >= 0 && (are_few ? fsync(folder) : syncfs(folder)) < 0 && errno != EINVAL)
-            return error_system(err, errno, "flush the workspace to its disk");
+        if (is_unreachable(folder) || folder == -EACCES)
+            continue;
+        if (folder < 0 || ((are_few ? fsync(folder) : syncfs(folder)) < 0 && errno != EINVAL))
+            return error_system(err, folder < 0 ? -folder : errno,
+                                "flush the workspace to its disk");
     }
     return 0;
 }

@@ -26,6 +26,9 @@ void lapses_add_once(struct exit_report *report, enum lapse_kind kind)
     for (size_t i = 0; i < shown; i++)
         if (report->lapses[i].kind == kind)
             return;
-    report->lapses[MIN(shown, ARRAY_LEN(report->lapses) - 1)] = (struct lapse){ .kind = kind };
+    size_t at = shown;
+    while (at == ARRAY_LEN(report->lapses) || (at < shown && at > 0 && !report->lapses[at].path[0]))
+        at--;
+    report->lapses[at] = (struct lapse){ .kind = kind };
     report->lapse_count++;
 }

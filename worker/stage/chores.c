@@ -17,9 +17,10 @@
 
 static uint64_t used_usec(void)
 {
-    struct stat status = { 0 };
+    struct stat status;
 
-    fstat(stage.folder_fd, &status);
+    if (fstat(stage.folder_fd, &status) < 0)
+        return realtime_usec(); /* it must not seem to have expired */
     return (uint64_t)status.st_mtim.tv_sec * USEC_PER_SEC + (uint64_t)status.st_mtim.tv_nsec / 1000;
 }
 

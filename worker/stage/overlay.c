@@ -72,7 +72,7 @@ static int mask_path(int lower_root, int mask_root, const char *path)
         if (str_equal(name, ".") || str_equal(name, ".."))
             return -EINVAL;
         bool is_seen = next && fstatat(lower, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
-        if (next && !is_seen && (errno == EIO || errno == ENOMEM))
+        if (next && !is_seen && errno != ENOENT && errno != EACCES && errno != ENAMETOOLONG)
             return -errno;
         if (is_seen && S_ISREG(status.st_mode))
             return 0;

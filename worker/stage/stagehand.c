@@ -151,9 +151,10 @@ static bool is_untouched(void)
     AUTO_CLOSEDIR DIR *first = fdopendir(openat(stage.layers_tree, "0", FOLDER_FLAGS));
     int names = 0;
 
+    errno = 0;
     while (first && names <= 2 && readdir(first))
         names++;
-    return names == 2 && file_exists(stage.layers_tree, "1") == 0 &&
+    return names == 2 && errno == 0 && file_exists(stage.layers_tree, "1") == 0 &&
            file_exists(stage.notes_tree, STAGE_SEEN) == 0;
 }
 

@@ -16,7 +16,7 @@ import pytest
 import harness
 import network
 from harness import is_running, status, wait_until
-from meddling import copy_socket, injecting, stopped
+from meddling import copy_socket, failing, injecting, stopped
 from sessions_support import Session, cgroups, crash_server, init_of, pids, receipt_of
 from tenants_support import refused
 
@@ -46,17 +46,6 @@ def attempts(bench, name, sample=None, count=None, **selection):
     del results[injection.NOT_REACHED]
     assert results, "no system call has failed"
     return results
-
-
-@contextlib.contextmanager
-def failing(supervisor, call, effect, path):
-    """In what the monitor starts. Strace is killed, since it hangs if it detaches in a vfork."""
-    with injecting(call, effect, [supervisor.pid], path) as log:
-        tracer = int(status(supervisor.pid)["TracerPid"])
-        try:
-            yield log
-        finally:
-            os.kill(tracer, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("name", ["plain", "proxy-and-terminal"])

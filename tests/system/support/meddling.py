@@ -45,6 +45,17 @@ def injecting(call, effect, pids, path=None):
             tracer.terminate()
 
 
+@contextlib.contextmanager
+def failing(supervisor, call, effect, path=None):
+    """In what the monitor starts. Strace is killed, since it hangs if it detaches in a vfork."""
+    with injecting(call, effect, [supervisor.pid], path) as log:
+        tracer = int(harness.status(supervisor.pid)["TracerPid"])
+        try:
+            yield log
+        finally:
+            os.kill(tracer, signal.SIGKILL)
+
+
 def stopping_at(call, pids, path=None):
     return injecting(call, "signal=STOP", pids, path)
 
