@@ -171,14 +171,10 @@ def detached(episode):
             stream = harness.Stream(connection)
             return stream.finish()["outcome"], stream.stdout.decode()
 
-    epoch = episode.run.upsets.epoch
     if (started := episode.perform(start, is_kept=True)) is not LOST:
         name, id = started
         outcome, output = episode.insist(attach)
-        possible = [f"{name}\nend\n"]
-        if episode.run.upsets.has_killed_since(epoch):  # with what it had read and not yet kept
-            possible += [f"{name}\n", "end\n", ""]
-        assert outcome == "exited" and output in possible, (name, outcome, output)
+        assert (outcome, output) == ("exited", f"{name}\nend\n"), (name, outcome, output)
         episode.run.ledger.seen[name] = outcome
 
 

@@ -21,7 +21,6 @@ class Upsets:
         self.supervisor, self.random, self.every = supervisor, random.Random(seed), every
         self.counts, self.renews = collections.Counter(), True
         self.epoch = 0  # odd while a server is being replaced
-        self._last_kill = -1  # its epoch
         self._kinds = (kind for kind in itertools.cycle(CYCLE) if kind != "renewals" or self.renews)
         self._calls, self._due, self._is_on = 0, threading.Event(), False
 
@@ -33,9 +32,6 @@ class Upsets:
     def calm_since(self, epoch):
         """Whether one server has served ever since `epoch` was read. A reload excuses nothing."""
         return epoch == self.epoch and epoch % 2 == 0
-
-    def has_killed_since(self, epoch):
-        return self._last_kill >= epoch
 
     @contextlib.contextmanager
     def happening(self):
@@ -58,8 +54,6 @@ class Upsets:
                 reload(self.supervisor)
             else:
                 self.epoch += 1
-                if kind == "kills":
-                    self._last_kill = self.epoch
                 (sessions_support.crash_server if kind == "kills" else renew)(self.supervisor)
                 self.epoch += 1
             self.counts[kind] += 1

@@ -204,7 +204,8 @@ def test_a_background_process_outlasts_its_commands_terminal(session):
         session.supervisor.call("Input", id=stream.id, text="\x03")
         assert stream.finish()["signal"] == signal.SIGINT
     script = "bash -ic '(kill -STOP $BASHPID; echo resumed) & wait $!; fg'"
-    assert session.out(script, terminal=terminal).splitlines()[-1] == "resumed"
+    said = session.out(script, terminal=terminal)
+    assert "no job control" not in said and said.splitlines()[-1] == "resumed"
 
 
 def test_a_command_whose_terminals_leader_is_stopped_never_runs_unwatched(start_supervisor):
