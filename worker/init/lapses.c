@@ -21,14 +21,15 @@ void lapses_add(struct exit_report *report, enum lapse_kind kind, const char *pa
 
 void lapses_add_once(struct exit_report *report, enum lapse_kind kind)
 {
-    size_t shown = MIN(report->lapse_count, ARRAY_LEN(report->lapses));
+    size_t shown = MIN(report->lapse_count, ARRAY_LEN(report->lapses)), last_with_path = 0;
 
-    for (size_t i = 0; i < shown; i++)
+    for (size_t i = 0; i < shown; i++) {
         if (report->lapses[i].kind == kind)
             return;
-    size_t at = shown;
-    while (at == ARRAY_LEN(report->lapses) || (at < shown && at > 0 && !report->lapses[at].path[0]))
-        at--;
-    report->lapses[at] = (struct lapse){ .kind = kind };
+        if (report->lapses[i].path[0])
+            last_with_path = i;
+    }
+    report->lapses[shown < ARRAY_LEN(report->lapses) ? shown : last_with_path] =
+        (struct lapse){ .kind = kind };
     report->lapse_count++;
 }

@@ -158,10 +158,11 @@ void job_kill(struct job *job)
         send_order(job, JOB_TERMINATE);
     job->must_empty = true;
     job->must_kill = leaf_kill(job->leaf) < 0;
-    if (job->must_kill && job->session->has_unwatched_job) /* the session is ending anyway */
+    if (!job->must_kill)
+        return;
+    if (job->session->has_unwatched_job) /* the session is ending anyway */
         jail_kill(job->session->jail);
-    if (job->must_kill)
-        timer_set(job->session->turn, RETRY_USEC);
+    timer_set(job->session->turn, RETRY_USEC);
 }
 
 void job_end_input(struct job *job)
